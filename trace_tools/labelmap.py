@@ -55,6 +55,21 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     source: str | None = None
     #: The origins of a fused kernel, each a path below `scope`.
     fused: tuple[tuple[str, ...], ...] | None = None
+    #: A child graph or conditional node whose body's events have no nodes of their own.
+    opaque: bool = False
+    #: In a pinned graph: the event fitted several labels, and `scope` is their deepest common ancestor.
+    ambiguous: bool = False
+
+
+class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Marks a graph whose nodes are just the events, in start order, of some replays in the trace that holds it.
+
+    This is how an annotated trace keeps labels that came from elsewhere than a capture. Its `deps` are unknown.
+    """
+
+    source: Literal["annotation", "borrowed"]
+    correlations: tuple[int, ...]
+    partial: bool = False
 
 
 class Graph(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -64,6 +79,7 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     scopes: tuple[Scope, ...]
     nodes: tuple[Node, ...]
     meta: dict[str, Any] | None = None
+    pinned: Pin | None = None
 
 
 class _Header(msgspec.Struct):

@@ -1,0 +1,77 @@
+"""Warnings. Each kind of loss has a code, a count and an explanation. The codes are public: see docs/warnings.md."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+#: code -> (what is counted, what happened to those and what to do about it)
+KINDS: dict[str, tuple[str, str]] = {
+    "truncated": (
+        "file",
+        "cut off before the end. Everything up to the cut counts; copy or record it again for the rest.",
+    ),
+    "repaired_json": ("record", "not valid JSON, and repaired. `graphlabel annotate` writes a valid copy."),
+    "unreadable_event": ("record", "damaged beyond repair, and left out. Record the trace again if that matters."),
+    "impossible_event": (
+        "record",
+        "left out for an impossible time: 0, a negative duration, or one far longer than the trace.",
+    ),
+    "no_gpu_events": ("trace", "without any kernel, copy or memset. Profile with ProfilerActivity.CUDA."),
+    "missing_launch": (
+        "GPU event",
+        "launched before the trace began, or with no CPU side recorded, so the ranges around the launch are unknown. "
+        "Synchronize before the profiler starts, and profile with ProfilerActivity.CPU too.",
+    ),
+    "shared_correlation": (
+        "GPU event",
+        "left unlabelled because several processes in this file use the same correlation id. "
+        "Pass each process's trace as a file of its own.",
+    ),
+    "unlabelled_graph": (
+        "replay",
+        "of a graph that has no label map. Capture it with graphlabel.capture(), run the program with "
+        "`graphlabel run`, or pass --labels with a label map or with a trace of the same step run eagerly.",
+    ),
+    "map_mismatch": (
+        "replay",
+        "matching no graph in the label map, so given no label from it. The map is of other code or other shapes, "
+        "or too many records were lost. Save the map in the run that is profiled.",
+    ),
+    "partial_replay": (
+        "replay",
+        "missing some records. The rest count in totals, but not in per-replay figures. The profiler drops records "
+        "as it starts and when its buffers fill: give it a warm-up step, and profile fewer steps.",
+    ),
+    "ambiguous_graph": (
+        "replay",
+        "fitting several graphs, with no replay marker to tell which. To get markers, replay through "
+        "CUDAGraph.replay() on the thread that is profiled, with ProfilerActivity.CPU enabled.",
+    ),
+    "ambiguous_label": (
+        "GPU event",
+        "fitting several labels, and given their deepest common ancestor. Node ids settle this: they need "
+        "torch 2.12+ and a driver for CUDA 13.1+.",
+    ),
+    "search_limit": (
+        "replay",
+        "with too many look-alike parallel kernels to try every assignment. The labels given are right, "
+        "but some may be shallower than the evidence allows.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Notice:
+    code: str
+    count: int
+    message: str
+
+
+def notices(counts: Counter[str]) -> tuple[Notice, ...]:
+    """The warnings for `counts`, in the order of `KINDS`."""
+    return tuple(
+        Notice(code, count, f"{count:,} {unit}{'' if count == 1 else 's'} {text}")
+        for code, (unit, text) in KINDS.items()
+        if (count := int(counts[code]))
+    )
