@@ -1,0 +1,60 @@
+"""Progress and warnings, which go to standard error so that results can be piped."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from trace_tools.text import printable
+
+if TYPE_CHECKING:
+    from trace_tools.notices import Notice
+
+_QUIET_SECONDS = 0.7
+
+
+def show_warnings(warnings: Iterable[Notice]) -> None:
+    width = min(shutil.get_terminal_size().columns, 100)
+    for warning in warnings:
+        text = printable(f"warning [{warning.code}]: {warning.message}")
+        click.echo(
+            textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False), err=True
+        )
+
+
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Yields a function to call with the work done and its total. A bar appears once the work has proven long."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    began = time.monotonic()
+    bar: Callable[[int, int], None] | None = None
+
+    def advance(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None and time.monotonic() - began > _QUIET_SECONDS:
+            bar = stack.enter_context(_bar(title))
+        if bar:
+            bar(done, total)
+
+    with contextlib.ExitStack() as stack:
+        yield advance
+
+
+@contextlib.contextmanager
+def _bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(escape(printable(title)))
+        yield lambda done, total: progress.update(task, completed=done, total=total)

@@ -1,0 +1,1 @@
+"""Analyses: from labelled events to figures."""

@@ -1,0 +1,21 @@
+"""The functions that `graphlabel` re-exports, a module each. Each is imported when it is first used."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..analyse.summary import Summary as Summary
+    from .summarizing import summarize as summarize
+
+_HOMES = {
+    "Summary": "..analyse.summary",
+    "summarize": ".summarizing",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(name)
+    return getattr(importlib.import_module(_HOMES[name], __name__), name)
