@@ -1,0 +1,61 @@
+"""Give every kernel in a CUDA graph replay the name of the code that it came from."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._label import label
+
+__all__ = [
+    "InputError",
+    "Summary",
+    "annotate",
+    "capture",
+    "diff",
+    "install",
+    "label",
+    "label_modules",
+    "profile",
+    "report",
+    "save_labels",
+    "summarize",
+    "uninstall",
+]
+
+# Loaded on first use: reading a trace must not need torch, and labelling must not load the readers.
+_HOMES = {
+    "InputError": "trace_tools.errors",
+    "Summary": "trace_tools.api",
+    "annotate": "trace_tools.api",
+    "capture": "graphlabel._capture",
+    "diff": "trace_tools.api",
+    "install": "graphlabel._install",
+    "label_modules": "graphlabel._modules",
+    "profile": "graphlabel._profile",
+    "report": "trace_tools.api",
+    "save_labels": "graphlabel._graphs",
+    "summarize": "trace_tools.api",
+    "uninstall": "graphlabel._install",
+}
+
+if TYPE_CHECKING:
+    from trace_tools.api import Summary, annotate, diff, report, summarize
+    from trace_tools.errors import InputError
+
+    from ._capture import capture
+    from ._graphs import save_labels
+    from ._install import install, uninstall
+    from ._modules import label_modules
+    from ._profile import profile
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'graphlabel' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

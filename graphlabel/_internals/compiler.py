@@ -1,0 +1,168 @@
+"""Private names of Dynamo and Inductor. Importing this module imports neither."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+
+# What we patch, as `module:attribute`.
+TRACE_CALL = "torch._dynamo.variables.functions:UserFunctionVariable.call_function"
+TRACE_MODULE = "torch._dynamo.variables.nn_module:record_nn_module_stack"
+TRACE_NODE = "torch._dynamo.output_graph:SubgraphTracer.create_node"
+CACHE_KEY = "torch._inductor.codecache:FxGraphHashDetails.__init__"
+REPLACE_PATTERN = "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph"
+WRITE_LIBRARY_CALL = "torch._inductor.scheduler:Scheduler.codegen_extern_call"
+WRITE_KERNEL_CALL = "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_kernel_call"
+WRITE_CPU_KERNEL = "torch._inductor.codegen.cpp:CppScheduling.flush"
+
+#: Earlier versions do not carry a node's custom metadata into the backward graph.
+CARRIES_METADATA = torch.__version__ >= (2, 10)
+
+
+def is_loaded() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+# Dynamo. `tx` is its interpreter of one function; `output` is the graph that all of a frame's interpreters build.
+
+
+def output_of_interpreter(tx: Any) -> Any:
+    return tx.output
+
+
+def output_of_tracer(tracer: Any) -> Any:
+    return tracer.output_graph
+
+
+def is_export(output: Any) -> bool:
+    return bool(output.export)
+
+
+def compiled_self(output: Any) -> tuple[object, str]:
+    """The `self` of the frame that is being compiled, and its `variable`."""
+    return output.local_scope.get("self"), "L['self']"
+
+
+def variable(source: Any) -> str:
+    """The local or global from which the compiled frame reaches a value."""
+    name = source.name() if callable(source.name) else source.name
+    found = re.search(r"[LG]\['[^']*'\]", name)
+    return str(found.group() if found else name)
+
+
+def traced_function(function_variable: Any) -> object:
+    return function_variable.fn
+
+
+def constant(value: Any) -> Any:
+    """The value of a traced variable, or None if it is known only at run time."""
+    value = value.realize()
+    return value.as_python_constant() if value.is_python_constant() else None
+
+
+def traced_none() -> Any:
+    from torch._dynamo.variables import ConstantVariable
+
+    return ConstantVariable.create(None)
+
+
+def traced_context(enter: Callable[[], None], leave: Callable[[], None], again: Any, args: tuple[str, ...]) -> Any:
+    """A context manager that acts only while tracing. After a graph break inside it, `again(*args)` is entered."""
+    return _context_class()(enter, leave, again, args)
+
+
+@functools.cache
+def _context_class() -> Any:
+    from torch._dynamo.variables.ctx_manager import ContextWrappingVariable
+
+    base: Any = ContextWrappingVariable
+
+    class LabelVariable(base):  # type: ignore[misc]
+        _nonvar_fields = frozenset({"on_enter", "on_exit", "again", *base._nonvar_fields})
+
+        def __init__(self, on_enter: Any, on_exit: Any, again: Any, target_values: Any, **kwargs: Any) -> None:
+            super().__init__(target_values=target_values, **kwargs)
+            self.on_enter, self.on_exit, self.again = on_enter, on_exit, again
+
+        def enter(self, tx: Any) -> Any:
+            self.on_enter()
+            return traced_none()
+
+        def exit(self, tx: Any, *args: Any) -> Any:
+            self.on_exit()
+            return traced_none()
+
+        def module_name(self) -> str:
+            return str(self.again.__module__)
+
+        def fn_name(self) -> str:
+            return str(self.again.__name__)
+
+    return LabelVariable
+
+
+# Inductor.
+
+
+def matched_nodes(match: Any) -> list[torch.fx.Node]:
+    return list(match.nodes)
+
+
+@contextlib.contextmanager
+def noting_new_nodes(graph: Any, created: list[torch.fx.Node]) -> Iterator[None]:
+    module = graph.owning_module
+    if module is None:
+        yield
+        return
+    module._register_create_node_hook(created.append)
+    try:
+        yield
+    finally:
+        module._unregister_create_node_hook(created.append)
+
+
+def writable_wrapper() -> Any:
+    """The Python program that is being generated, or None for C++ and for a subgraph that several callers share."""
+    from torch._inductor.graph import SubgraphLowering
+    from torch._inductor.virtualized import V
+
+    graph = V.graph
+    plain = not (graph.cpp_wrapper or graph.fx_wrapper or graph.aot_mode or isinstance(graph, SubgraphLowering))
+    return graph.wrapper_code if plain else None
+
+
+def write_header(wrapper: Any, line: str) -> None:
+    if not wrapper.header.contains(line):
+        wrapper.header.writeline(line)
+
+
+def write_line(wrapper: Any, line: str) -> None:
+    wrapper.writeline(line)
+
+
+def scheduled_now() -> list[Any]:
+    """The scheduler node whose code is being generated."""
+    from torch._inductor.virtualized import V
+
+    node = getattr(V.graph.scheduler, "current_node", None)
+    return [] if node is None else [node]
+
+
+def scheduled_for_cpu(scheduling: Any) -> list[Any]:
+    """The CPU backend gathers several scheduler nodes into one kernel."""
+    return list(scheduling.kernel_group.scheduled_nodes)
+
+
+def origins(scheduled: Iterable[Any]) -> Iterator[torch.fx.Node]:
+    """The FX nodes that a kernel computes."""
+    for node in scheduled:
+        for part in node.get_nodes():
+            # A library call's `origins` include whatever was computed for its inputs, so take the call itself.
+            call = getattr(part.node, "fx_node", None)
+            yield from [call] if call is not None else part.node.get_origins()
