@@ -15,7 +15,7 @@ import msgspec
 
 from ..errors import InputError
 from . import files
-from .foreign import RECORD
+from .foreign import RECORD, recognise
 from .nesting import MAX_NESTING, too_deep
 from .pieces import Chunk, Decode, Key, T
 from .repair import BOUNDARY, LOOKAHEAD, Hopeless, Incomplete, repair
@@ -60,6 +60,8 @@ class _Scanner(Generic[T]):
         self._text = b""
         self._at = 0
         self._found_events = False
+        #: The top-level keys with the start of their values, to tell what a file with no events is.
+        self._outline = b"{"
 
     def document(self) -> Iterator[Key | Chunk[T]]:
         self._fill(len(_BOM))
@@ -78,7 +80,8 @@ class _Scanner(Generic[T]):
                 raise InputError(self._name, cause, "Wait for the profiler to finish, or record it again") from None
             self._warnings["truncated"] += 1
         if not self._found_events:
-            raise InputError(self._name, 'this JSON has no "traceEvents" list, so it is no trace', RECORD)
+            cause = 'this JSON has no "traceEvents" list, so it is no trace'
+            raise recognise(self._name, self._outline) or InputError(self._name, cause, RECORD)
 
     def _members(self) -> Iterator[Key | Chunk[T]]:
         self._at += 1
@@ -95,6 +98,7 @@ class _Scanner(Generic[T]):
             if name == "traceEvents" and self._peek() == b"[":
                 yield from self._events()
             elif (value := self._value(b',}"', _MAX_HEADER_VALUE, _NEXT_KEY)) is not None:
+                self._outline = (self._outline + key[0] + value[:40])[:4096]
                 yield Key(name, value)
         self._at += 1
 

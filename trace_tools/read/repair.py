@@ -121,13 +121,16 @@ class _Mender:
             self.parts.append(plain[0])
             self.at = plain.end()
             return
+        if self.parts[-2:-1] in ([b'"ph"'], [b'"cat"']):
+            raise Hopeless  # these hold no user's text, and a guess would hide that the event is lost
         # Nothing was escaped. It ends at the first quote that JSON can go on from, with its inner quotes paired.
         end = start
         for inner in range(_MAX_INNER_QUOTES):
             end = text.find(b'"', end + 1)
             if end < 0:
                 raise Incomplete
-            if after.match(text, end + 1) and (inner % 2 == 0 or _SURELY_AFTER.match(text, end + 1)):
+            ends_list = after is _AFTER_ITEM and text.startswith(b"]", end + 1)
+            if after.match(text, end + 1) and (inner % 2 == 0 or ends_list or _SURELY_AFTER.match(text, end + 1)):
                 if BOUNDARY.search(text, start, end):
                     break
                 self.parts.append(_literal(text[start + 1 : end]))

@@ -19,6 +19,8 @@ def drop_impossible(gpu: Columns, calls: Columns, cpu: list[Columns], window: Co
     tables = [table for table in (gpu, calls, *cpu, window) if len(table["start"])]
     first, last = _extent(tables)
     longest = max(_OUTLASTS * (last - first), _SHORT_NS, int(window["duration"].max(initial=0)))
+    if len(gpu["start"]) < 3:  # nothing to compare with
+        longest = 1 << 62
     # A trace that someone shifted to begin at 0 has a real event there.
     begins_at_zero = first <= last - first
     for table in tables:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...arrays import Bools, Ints
 from .candidates import Candidates
-from .search import Budget, Exhausted, search
+from .search import Budget, Exhausted, all_pairs
 from .serial import subsequence_windows
 from .slots import Slots
 from .windows import Problem
@@ -33,7 +33,7 @@ def place(
     if not problem.narrow_by_deps():
         return None
     try:
-        pairs = search(problem, budget)
+        pairs = all_pairs(problem, budget)
     except Exhausted:
         return problem.candidates(exact=False)
     if pairs is None:

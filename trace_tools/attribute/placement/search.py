@@ -30,7 +30,7 @@ class Budget:
         self.steps = max(self.steps, 0) + 20 * events
 
 
-def search(problem: Problem, budget: Budget) -> tuple[Ints, Ints] | None:
+def all_pairs(problem: Problem, budget: Budget) -> tuple[Ints, Ints] | None:
     """Each pair of an event and a slot that is part of some assignment, or None if there is no assignment."""
     takers, only = problem.takers()
     if (takers == 1).all() and (problem.tie_first == problem.tie_last).all() and problem.sure[only].all():
