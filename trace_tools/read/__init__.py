@@ -13,13 +13,13 @@ from .. import labelmap
 from ..arrays import take
 from ..errors import InputError
 from ..trace import Calls, CpuEvents, GpuEvents, Role, Trace
-from . import chrome_json, events, foreign, tidy
+from . import chrome_json, events, foreign, pftrace, tidy
 from .builder import Builder
 from .files import TraceFile
 from .pieces import Chunk, Decode, Key, T
 
 #: Each has `accepts(head)` and `scan(file, decode, warnings)`.
-FORMATS = (chrome_json,)
+FORMATS = (pftrace, chrome_json)
 
 
 def scan(file: TraceFile, decode: Decode[T], warnings: Counter[str]) -> Iterator[Key | Chunk[T]]:
