@@ -1,0 +1,100 @@
+"""`graphlabel run`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from .stderr import show_warnings
+
+if TYPE_CHECKING:
+    from graphlabel._run.settings import Recording
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-m", "module", is_flag=True, help="PROGRAM is a module, as in `python -m`.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="TRACE",
+    help="Profile a window of replays, write it here (.json, .json.gz or .json.zst) and print its summary. "
+    "Each process gets a file of its own; the name may hold {rank} and {pid}.",
+)
+@click.option(
+    "--skip", type=click.IntRange(min=0), default=0, metavar="N", help="Let N replays pass first. The default is 0."
+)
+@click.option(
+    "--replays", type=click.IntRange(min=1), default=20, metavar="N", help="Profile N replays. The default is 20."
+)
+@click.option("--eager", is_flag=True, help="For a program with no graphs: count calls of its model, not replays.")
+@click.option("--force", is_flag=True, help="Replace existing traces.")
+@click.option("--modules/--no-modules", default=True, help="Label by nn.Module path. This is the default.")
+@click.option("--ops", is_flag=True, help="Also note each node's ATen op, input shapes and source line.")
+@click.argument("program")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.pass_context
+def run(
+    context: click.Context,
+    program: str,
+    arguments: tuple[str, ...],
+    module: bool,
+    output: str | None,
+    skip: int,
+    replays: int,
+    eager: bool,
+    force: bool,
+    modules: bool,
+    ops: bool,
+) -> None:
+    """Run a program with every CUDA graph labelled.
+
+    PROGRAM is a Python script, a module, or a command such as torchrun. Its child processes are labelled too. Our
+    options come before it, and all that follows is passed on. The exit status is the program's.
+
+    \b
+      graphlabel run -o trace.json.gz train.py --epochs 1
+      graphlabel run -o trace.json.gz torchrun --nproc-per-node 8 train.py
+    """
+    import tempfile
+
+    from graphlabel._run import launch, outputs, supervise
+    from graphlabel._run.settings import Recording, Settings
+
+    command = launch.command_line(program, arguments, module=module)
+    if output is None:
+        for name in ("skip", "replays", "eager", "force"):
+            if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
+                raise click.UsageError(f"--{name} is about the trace, so it needs -o TRACE.")
+        supervise.become(command, launch.environment(Settings(modules, ops)))
+
+    outputs.check(output, force=force)
+    with tempfile.TemporaryDirectory(prefix="graphlabel-run-", ignore_cleanup_errors=True) as journal:
+        recording = Recording(output, os.getcwd(), journal, skip, replays, eager, force)
+        status = supervise.supervise(command, launch.environment(Settings(modules, ops, recording)))
+        _report(context, recording)
+    supervise.exit_like(status)
+
+
+def _report(context: click.Context, recording: Recording) -> None:
+    """Whatever goes wrong here, the exit status stays the program's."""
+    import contextlib
+
+    from graphlabel._run.journal import outcome
+    from trace_tools.errors import InputError
+    from trace_tools.notices import notices
+    from trace_tools.text import printable
+
+    from .summarize import summarize
+
+    traces, warnings = outcome(recording)
+    with contextlib.suppress(OSError):  # The terminal has hung up, or the pipe's reader has left.
+        try:
+            if traces:
+                with summarize.make_context("summarize", ["--", *traces], parent=context) as inner:
+                    summarize.invoke(inner)
+        except InputError as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+        show_warnings(notices(warnings))

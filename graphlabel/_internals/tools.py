@@ -1,0 +1,32 @@
+"""Private names that only `graphlabel run` and `graphlabel doctor` use. tests/run/ fails when one moves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+_torch: Any = torch
+
+# What we patch, as `module:attribute`. A schedule's warm-up lies between the first two; `emit_nvtx` skips the first.
+PREPARE_PROFILER = "torch.autograd.profiler:_prepare_profiler"
+BEFORE_PROFILER = "torch.autograd.profiler:_run_on_profiler_start"
+AFTER_PROFILER = "torch.autograd.profiler:_run_on_profiler_stop"
+
+
+def profiler_config_for_all_threads() -> Any:
+    """Makes a profile that any thread may stop. None where torch has no such thing."""
+    try:
+        return _torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+    except TypeError:
+        return None
+
+
+def stop_recording_ops() -> None:
+    """For this thread, without a call into Kineto or CUPTI."""
+    _torch.autograd._enable_record_function(False)
+
+
+def spin(cycles: int) -> None:
+    """Launches a kernel that does nothing for that many clock cycles."""
+    _torch.cuda._sleep(cycles)

@@ -1,0 +1,51 @@
+"""One profile that we start in the middle of someone else's program."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from pathlib import Path
+
+import torch
+
+from .._internals import core, tools
+from .._profile import _store, trace_path
+from .._stack import local, process
+from . import outputs
+from .settings import Recording
+
+
+def can_switch_profiler() -> bool:
+    """A profiler belongs to its thread, whose state autograd restores after each node. Stopping one synchronizes."""
+    return core.backward_call_id() < 0 and not process.recorders and not local.thread.in_seen_capture
+
+
+class Session:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        # Now, while the process group still knows the rank.
+        self._wanted = Path(recording.directory, trace_path(recording.output, 0))
+        # Any other thread may end, or sit idle in a pool, before the window does.
+        config = None
+        if threading.current_thread() is not threading.main_thread():
+            config = tools.profiler_config_for_all_threads()
+        self._thread = None if config else threading.current_thread()
+        self._profiler = torch.profiler.profile(experimental_config=config)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # Or the trace would begin with the tail of a skipped replay.
+        self._profiler.start()
+
+    def can_stop(self) -> bool:
+        return self._thread in (None, threading.current_thread()) and can_switch_profiler()
+
+    def stop(self) -> None:
+        self._profiler.stop()
+
+    def write(self) -> Path:
+        with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
+            exported = os.path.join(folder, "trace.json")
+            self._profiler.export_chrome_trace(exported)
+            path = outputs.claim(self._recording, self._wanted)
+            _store(exported, path)
+        return path

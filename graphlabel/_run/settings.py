@@ -1,0 +1,44 @@
+"""The command's options, which reach the program's processes in one environment variable."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+#: site/sitecustomize.py spells this out too.
+VARIABLE = "GRAPHLABEL_RUN"
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What `-o` asks for."""
+
+    output: str
+    #: Where the command was run. The program may move elsewhere.
+    directory: str
+    #: The folder of this run's journal.
+    journal: str
+    skip: int
+    replays: int
+    eager: bool
+    force: bool
+
+    @property
+    def unit(self) -> str:
+        return "model call" if self.eager else "replay"
+
+
+@dataclass(frozen=True)
+class Settings:
+    modules: bool
+    ops: bool
+    recording: Recording | None = None
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def loads(text: str) -> Settings:
+        fields = json.loads(text)
+        recording = fields.pop("recording")
+        return Settings(**fields, recording=recording and Recording(**recording))

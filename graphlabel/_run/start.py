@@ -1,0 +1,15 @@
+"""What happens in one of the program's processes when it has imported torch."""
+
+from __future__ import annotations
+
+from .._install import install
+from .settings import Settings
+
+
+def start(inherited: str) -> None:
+    settings = Settings.loads(inherited)
+    install(modules=settings.modules, ops=settings.ops)
+    if settings.recording is not None:
+        from .window import Window
+
+        Window(settings.recording, modules=settings.modules).watch()
