@@ -10,6 +10,7 @@ from trace_tools.errors import InputError
 from trace_tools.text import printable
 
 # A command's module imports only click at its top, so that --help stays fast.
+from .doctor import doctor
 from .run import run
 from .summarize import summarize
 
@@ -34,3 +35,4 @@ def main() -> None:
 
 main.add_command(summarize)
 main.add_command(run)
+main.add_command(doctor)
