@@ -55,6 +55,11 @@ def ints(values: Iterable[int]) -> Ints:
     return np.fromiter(values, np.int64)
 
 
+def narrow(numbers: Ints) -> Ints:
+    """Row numbers in the narrowest type that is stored."""
+    return numbers.astype(np.int16 if numbers.max(initial=0) < 1 << 15 else np.int32)
+
+
 def windows(length: int) -> Iterator[slice]:
     return (slice(start, min(start + WINDOW, length)) for start in range(0, length, WINDOW))
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import ModuleType
 
 import msgspec
 import numpy as np
 
 from .. import labelmap
-from ..arrays import take
+from ..arrays import narrow, take
 from ..errors import InputError
 from ..trace import Calls, CpuEvents, GpuEvents, Role, Trace
-from . import chrome_json, events, foreign, pftrace, tidy
-from .builder import Builder
+from . import chrome_json, events, foreign, parts, pftrace, tidy
+from .builder import Builder, Collected
 from .files import TraceFile
 from .pieces import Chunk, Decode, Key, T
 
@@ -24,47 +27,36 @@ FORMATS = (pftrace, chrome_json)
 
 def scan(file: TraceFile, decode: Decode[T], warnings: Counter[str]) -> Iterator[Key | Chunk[T]]:
     """The file's top-level keys and events. Every scan of a file gives the same events in the same order."""
+    pieces: Iterator[Key | Chunk[T]] = _format_of(file).scan(file, decode, warnings)
+    return pieces
+
+
+def _format_of(file: TraceFile) -> ModuleType:
     head = file.head()
     if error := foreign.recognise(file.name, head):
         raise error
     for format_ in FORMATS:
         if format_.accepts(head):
-            pieces: Iterator[Key | Chunk[T]] = format_.scan(file, decode, warnings)
-            return pieces
+            return format_
     raise InputError(file.name, "this is neither a JSON trace nor a Perfetto trace", foreign.RECORD)
 
 
 def read_trace(file: TraceFile, *, positions: bool = False, details: bool = False) -> Trace:
     """`positions` notes where each GPU event is in the file. `details` keeps every op and Python frame."""
-    warnings: Counter[str] = Counter()
-    builder = Builder(warnings, positions=positions, details=details)
-    header: dict[str, bytes] = {}
-    graphs: list[labelmap.Graph] = []
-    recognised = False
-    for piece in scan(file, functools.partial(events.decode, details=details), warnings):
-        if isinstance(piece, Chunk):
-            recognised = recognised or any(event.ph for event in piece.events.events)
-            builder.add(piece.events)
-            continue
-        header[piece.name] = piece.value
-        if piece.name.startswith(labelmap.TRACE_KEY_PREFIX) and piece.value.startswith(b'"'):
-            graphs += labelmap.unpack(msgspec.json.decode(piece.value, type=str), file.name)
-    builder.finish()
-    if builder.count and not recognised:
+    collect = functools.partial(_collect, positions=positions, details=details)
+    found = _collect_in_parts(file, collect) or collect(file)
+    if found.count and not found.has_events:
         raise InputError(file.name, "this JSON list holds no trace events", foreign.RECORD)
+    graphs = [graph for text in found.maps for graph in labelmap.unpack(msgspec.json.decode(text, type=str), file.name)]
 
-    gpu, calls = builder.gpu.finish(), builder.calls.finish()
-    cpu = {role: table.finish() for role, table in builder.cpu.items()}
+    gpu, calls, cpu, warnings = found.gpu, found.calls, found.cpu, found.warnings
     labelling = [cpu[role] for role in (Role.RANGE, Role.LABEL, Role.REPLAY, Role.STEP, Role.MODULE, Role.EVALUATE)]
     tidy.drop_impossible(gpu, calls, labelling, cpu[Role.WINDOW], warnings)
-
     # Signatures are numbered in sorted order, so that no result depends on the order of the file.
-    signatures = sorted(builder.signatures)
-    renumbered = np.argsort([builder.signatures[signature] for signature in signatures])
+    signatures = sorted(found.signatures)
+    renumbered = narrow(np.argsort(found.signatures.numbers(signatures)))
     for table in (gpu, calls):
-        table["signature"] = take(
-            renumbered.astype(np.int16 if len(signatures) < 1 << 15 else np.int32), table["signature"]
-        )
+        table["signature"] = take(renumbered, table["signature"])
     tidy.sort_gpu(gpu)
     warnings["no_gpu_events"] += not len(gpu["start"])
     return Trace(
@@ -73,13 +65,39 @@ def read_trace(file: TraceFile, *, positions: bool = False, details: bool = Fals
         calls=Calls(**calls),
         cpu={role: CpuEvents(**columns) for role, columns in cpu.items()},
         signatures=tuple(signatures),
-        lanes=tuple(builder.lanes),
-        annotations=tuple(builder.annotations),
-        threads=tuple(builder.threads),
-        names=tuple(builder.names),
-        inputs=tuple(builder.inputs),
-        header=header,
+        lanes=tuple(found.lanes),
+        annotations=tuple(found.annotations),
+        threads=tuple(found.threads),
+        names=tuple(found.names),
+        inputs=tuple(found.inputs),
+        header=found.header,
         graphs=tuple(graphs),
-        pair_ends=builder.pair_ends,
+        pair_ends=found.pair_ends,
         warnings=+warnings,
     )
+
+
+def _collect(file: TraceFile, *, positions: bool, details: bool) -> Collected:
+    warnings: Counter[str] = Counter()
+    pieces = scan(file, functools.partial(events.decode, details=details), warnings)
+    return Builder(warnings, positions=positions, details=details).collect(pieces)
+
+
+def _collect_in_parts(file: TraceFile, collect: Callable[[TraceFile], Collected]) -> Collected | None:
+    """None where the file is not split, or where a part leaves any doubt that it was cut between two events."""
+    pieces = parts.split(file) if _format_of(file) is chrome_json else []
+    if not pieces:
+        return None
+    whole = None
+    with parts.in_background(collect, pieces[1:]) as others, contextlib.suppress(InputError):
+        for piece, found in zip(pieces, itertools.chain([collect(pieces[0])], others), strict=True):
+            if found is None or found.has_pairs:
+                return None
+            damaged = found.warnings["truncated"] or found.warnings["unreadable_event"]
+            if piece is not pieces[-1] and (damaged or not found.ends_with_events):
+                return None
+            if whole:
+                whole.absorb(found)
+            whole = whole or found
+        return whole
+    return None

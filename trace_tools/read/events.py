@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import decimal
 import functools
+import operator
 from collections.abc import Sequence
-from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from ..arrays import Ints, ints
+from .roles import Category
 
 #: Stands for a time that is missing or is no number.
 NO_TIME = -(1 << 62)
@@ -49,15 +51,13 @@ class DetailedArgs(Args, frozen=True, gc=False):
 
 
 A = TypeVar("A", bound=Args)
-P = TypeVar("P")
 M = TypeVar("M")
 _NO_ARGS: Any = DetailedArgs()
 _MISSING: Any = None
 
 
-class Event(msgspec.Struct, Generic[A, P, M], gc=False):
-    ph: P = _MISSING
-    cat: str = ""
+class _Fields(msgspec.Struct, Generic[A, M], gc=False):
+    cat: Category = Category.OTHER
     name: str = ""
     pid: int | str = 0
     tid: int | str = 0
@@ -66,8 +66,22 @@ class Event(msgspec.Struct, Generic[A, P, M], gc=False):
     args: A = _NO_ARGS
 
 
-AnyEvent = Event[Any, Any, Any]
-_Unpaired = Literal["X", "i", "I", "C", "M", "s", "t", "f", "b", "n", "e"]
+class Event(_Fields[A, M], Generic[A, M], gc=False):
+    """An event of any phase."""
+
+    ph: str = ""
+
+
+class _Complete(_Fields[A, M], Generic[A, M], tag_field="ph", tag="X", gc=False):
+    ph = "X"
+
+
+#: Flows, instants, counters and metadata. These have no fields, so msgspec skips their text.
+_SKIPPED = [
+    msgspec.defstruct("Skipped", [], tag_field="ph", tag=ph, gc=False, namespace={"ph": ph, "cat": Category.OTHER})
+    for ph in "iICMstfbne"
+]
+AnyEvent = Event[Any, Any]
 
 
 class Decoded(NamedTuple):
@@ -92,10 +106,12 @@ def decode(data: bytes, details: bool = False) -> Decoded:
 @functools.cache
 def _decoders(details: bool) -> tuple[msgspec.json.Decoder[Any], ...]:
     event: Any = Event
+    complete: Any = _Complete
     args = DetailedArgs if details else Args
-    loose = event[args, str, msgspec.Raw]
+    loose = event[args, msgspec.Raw]
+    regular = functools.reduce(operator.or_, _SKIPPED, complete[args, _Micros])
     return (
-        msgspec.json.Decoder(list[event[args, _Unpaired, _Micros]]),
+        msgspec.json.Decoder(list[regular]),  # type: ignore[valid-type]
         msgspec.json.Decoder(list[loose], strict=False),  # type: ignore[valid-type]
         msgspec.json.Decoder(loose, strict=False),
     )

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import shutil
 import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import BinaryIO
 
 from ..errors import InputError
@@ -19,9 +19,10 @@ StrPath = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 
 BLOCK = 1 << 18
+_HEAD = 1 << 18
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class TraceFile:
     name: str
     path: str
@@ -29,18 +30,32 @@ class TraceFile:
 
     def blocks(self) -> Iterator[bytes]:
         """The file's content, decompressed. A compressed stream that was cut off ends early."""
+        return (block for _, block in self.blocks_from(0))
+
+    def blocks_from(self, share: float) -> Iterator[tuple[float, bytes]]:
+        """Each block with the share of the file that is read by its end. Those before `share` may be left out."""
         with _named_errors(self.name), open(self.path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            magic = file.peek(4)
-            unpack = _gunzip if magic.startswith(b"\x1f\x8b") else _unzstd if magic.startswith(_ZSTD) else _plain
+            size = max(os.fstat(file.fileno()).st_size, 1)
+            unpack = _unpacker(file.peek(4))
+            if unpack is _plain:
+                file.seek(max(int(share * size) // BLOCK - 1, 0) * BLOCK)
             for block in unpack(file):
                 if self.progress:
                     self.progress(file.tell(), size)
-                yield block
+                yield min(file.tell() / size, 1), block
 
     def head(self) -> bytes:
-        """The first block of the content: enough to tell what the file is."""
-        return next(TraceFile(self.name, self.path).blocks(), b"")
+        """The start of the content: enough to tell what the file is."""
+        head = b""
+        for block in dataclasses.replace(self, progress=None).blocks():
+            head += block
+            if len(head) >= _HEAD:
+                break
+        return head[:_HEAD]
+
+    def is_compressed(self) -> bool:
+        with _named_errors(self.name), open(self.path, "rb") as file:
+            return _unpacker(file.read(4)) is not _plain
 
 
 @contextlib.contextmanager
@@ -79,6 +94,10 @@ def _named_errors(name: str, remedy: str = "Check the path and its permissions")
         raise InputError(name, f"cannot be read ({error.strerror or error})", remedy) from None
     except _Damaged as error:
         raise InputError(name, f"its compressed data is damaged ({error})", "Copy or record it again") from None
+
+
+def _unpacker(magic: bytes) -> Callable[[BinaryIO], Iterator[bytes]]:
+    return _gunzip if magic.startswith(b"\x1f\x8b") else _unzstd if magic.startswith(_ZSTD) else _plain
 
 
 def _plain(file: BinaryIO) -> Iterator[bytes]:

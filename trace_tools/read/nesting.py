@@ -6,11 +6,12 @@ import re
 
 import numpy as np
 
+from ..arrays import Bools, Ints
+
 MAX_NESTING = 200
 
 _BLOCK = 64
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
-_ADD_BYTES = np.uint64(0x0101010101010101)
 
 
 def too_deep(text: bytes) -> bool:
@@ -25,8 +26,12 @@ def too_deep(text: bytes) -> bool:
 def _may_be_deep(text: bytes) -> bool:
     """A bound from the brackets in each block of 64 bytes, strings included: fast enough to run on every chunk."""
     folded = np.frombuffer(text, np.uint8, len(text) // _BLOCK * _BLOCK) | 0x20  # `[` becomes `{`, and `]` `}`
-    step = (folded == 0x7B).view(np.uint8) + (folded != 0x7D).view(np.uint8)  # 1 more than the change in depth
-    lanes = np.einsum("ij->i", step.view(np.uint64).reshape(-1, _BLOCK // 8))
-    depth = np.cumsum((lanes * _ADD_BYTES >> np.uint64(56)).astype(np.int64) - _BLOCK)
-    floor = np.minimum(np.minimum.accumulate(depth), 0)
-    return bool((depth - floor).max() + _BLOCK > MAX_NESTING)
+    depth = np.cumsum(_per_block(folded == 0x7B) - _per_block(folded == 0x7D), dtype=np.int32)
+    return bool(max(depth.max(), 0) - min(depth.min(), 0) + _BLOCK > MAX_NESTING)
+
+
+def _per_block(found: Bools) -> Ints:
+    if hasattr(np, "bitwise_count"):  # numpy 2
+        counts: Ints = np.bitwise_count(np.packbits(found).view(np.uint64)).view(np.int8)
+        return counts
+    return found.reshape(-1, _BLOCK).sum(axis=1, dtype=np.int8)

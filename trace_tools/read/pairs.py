@@ -6,12 +6,16 @@ from collections import defaultdict
 
 import msgspec
 
-from .events import NO_TIME, AnyEvent, Event, format_time, parse_time
+from .events import NO_TIME, AnyEvent, format_time, parse_time
 
 
 class Pairs:
     def __init__(self) -> None:
         self._open: dict[tuple[str, str], list[tuple[int, AnyEvent]]] = defaultdict(list)
+
+    @property
+    def seen(self) -> bool:
+        return bool(self._open)
 
     def join(self, events: list[AnyEvent], first_position: int) -> dict[int, int]:
         """Puts the complete event in the place of each `E`. Returns the position of each `B` by that of its `E`."""
@@ -39,4 +43,4 @@ def _complete(begin: AnyEvent, end: AnyEvent) -> AnyEvent:
         if (value := getattr(end.args, field, getattr(blank, field))) != getattr(blank, field)
     }
     args = msgspec.structs.replace(begin.args, **late)
-    return Event("X", begin.cat, begin.name, begin.pid, begin.tid, begin.ts, duration, args)
+    return msgspec.structs.replace(begin, ph="X", dur=duration, args=args)

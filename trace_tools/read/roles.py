@@ -2,26 +2,74 @@
 
 from __future__ import annotations
 
+import enum
 import re
+from collections.abc import Callable
 
 from .. import markers
 from ..labelmap import Kind
 from ..trace import Role
 
+
+class Group(enum.IntEnum):
+    """Categories that are read alike."""
+
+    IGNORED = 0
+    GPU = 1
+    CALL = 2
+    OP = 3
+    OLD_OP = 4
+    RANGE = 5
+    FRAME = 6
+    WINDOW = 7
+
+
+class Category(str, enum.Enum):
+    """An event's `cat`. Decoding it to a member makes no string, and finding its group needs no look-up."""
+
+    group: int
+
+    def __new__(cls, value: str, group: Group = Group.IGNORED) -> Category:
+        member = str.__new__(cls, value)
+        member._value_, member.group = value, int(group)
+        return member
+
+    @classmethod
+    def _missing_(cls, value: object) -> Category:
+        return cls.OTHER
+
+    OTHER = ""
+    KERNEL = "kernel", Group.GPU
+    MEMCPY = "gpu_memcpy", Group.GPU
+    MEMSET = "gpu_memset", Group.GPU
+    RUNTIME = "cuda_runtime", Group.CALL
+    DRIVER = "cuda_driver", Group.CALL
+    OP = "cpu_op", Group.OP
+    RANGE = "user_annotation", Group.RANGE
+    FRAME = "python_function", Group.FRAME
+    WINDOW = "Trace", Group.WINDOW
+    # As written in 2021.
+    OLD_KERNEL = "Kernel", Group.GPU
+    OLD_MEMCPY = "Memcpy", Group.GPU
+    OLD_MEMSET = "Memset", Group.GPU
+    OLD_RUNTIME = "Runtime", Group.CALL
+    OLD_OP = "Operator", Group.OLD_OP
+    # Ignored, but so common that `_missing_` would slow reading down.
+    SPAN = "graphlabel"
+    GPU_RANGE = "gpu_user_annotation"
+    SYNC = "cuda_sync"
+
+
 GPU_KINDS: dict[str, Kind] = {
-    "kernel": "kernel",
-    "gpu_memcpy": "memcpy",
-    "gpu_memset": "memset",
-    # 2021
-    "Kernel": "kernel",
-    "Memcpy": "memcpy",
-    "Memset": "memset",
+    Category.KERNEL.value: "kernel",
+    Category.MEMCPY.value: "memcpy",
+    Category.MEMSET.value: "memset",
+    Category.OLD_KERNEL.value: "kernel",
+    Category.OLD_MEMCPY.value: "memcpy",
+    Category.OLD_MEMSET.value: "memset",
 }
-CALL_CATEGORIES = ("cuda_runtime", "cuda_driver", "Runtime")
-OP_CATEGORIES = ("cpu_op", "Operator")
-RANGE_CATEGORIES = ("user_annotation",)
-FRAME_CATEGORIES = ("python_function",)
-WINDOW_CATEGORIES = ("Trace",)
+#: The groups whose damaged records are worth a warning.
+MISSED_IF_LOST = (Group.GPU, Group.CALL, Group.RANGE)
 
 MODULE_PREFIX = "nn.Module: "
 STEP = re.compile(r"ProfilerStep#(\d{1,18})")
@@ -60,3 +108,12 @@ def _marked(name: str) -> Role | None:
     if STEP.fullmatch(name):
         return Role.STEP
     return next((role for prefix, role in _MARKERS if name.startswith(prefix)), None)
+
+
+ROLE_OF_NAME: dict[Group, Callable[[str], Role]] = {
+    Group.OP: role_of_op,
+    Group.OLD_OP: role_of_old_op,
+    Group.RANGE: role_of_range,
+    Group.FRAME: lambda name: Role.MODULE if name.startswith(MODULE_PREFIX) else Role.FRAME,
+    Group.WINDOW: lambda name: Role.WINDOW,
+}

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from ..arrays import Bools, Ints, windows
-from .builder import Columns
+from .tables import Columns
 
 # A record is impossible if it is this many times longer than all the rest of the trace, and is not short.
 _OUTLASTS = 100
