@@ -38,6 +38,31 @@ KINDS: dict[str, tuple[str, str]] = {
         "matching no graph in the label map, so given no label from it. The map is of other code or other shapes, "
         "or too many records were lost. Save the map in the run that is profiled.",
     ),
+    "borrow_mismatch": (
+        "replay",
+        "matching nothing in the trace that --labels names, so given no label from it. That trace is of other code, "
+        "or too many records were lost. Pass an eager run of the same step, or a profile of this graph's capture.",
+    ),
+    "borrow_limit": (
+        "replay",
+        "too costly to align with the trace that --labels names, so given no label from it. "
+        "Pass a trace of a single step, or one that marks its steps with the profiler's step().",
+    ),
+    "nothing_to_borrow": (
+        "replay",
+        "matching launches that have no ranges around them. Record the eager run or the capture with "
+        "with_stack=True, which names the modules, or put record_function ranges in the code.",
+    ),
+    "damaged_lender": (
+        "trace",
+        "named by --labels with records cut off or unreadable, so some ranges may be missing from the borrowed labels. "
+        "Copy or record it again.",
+    ),
+    "pickle_mismatch": (
+        "replay",
+        "matching no graph in the mark_kernels pickle, so given no label from it. A pickle holds only node ids: "
+        "the trace needs them too (torch 2.12+), and must come from the same run.",
+    ),
     "partial_replay": (
         "replay",
         "missing some records. The rest count in totals, but not in per-replay figures. The profiler drops records "

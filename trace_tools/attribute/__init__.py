@@ -9,17 +9,19 @@ import numpy as np
 
 from .. import markers
 from ..arrays import Bools, Ints, ints, take
-from ..labelmap import Graph
+from ..labelmap import Graph, Pin
 from ..paths import ROOT, Paths, matcher
 from ..read import read_trace
 from ..read.files import TraceFile
 from ..trace import Role, Trace
+from .borrow import from_lenders
 from .compose import scope_paths
 from .enclosing import innermost
 from .evidence import Evidence, LabelSource
 from .from_maps import captured_graphs, from_maps
 from .label_files import LabelFiles
 from .launches import Launches, find_launches
+from .mark_kernels import from_mark_kernels
 from .match import Match, Scopes, Source
 from .options import Options
 from .pinned import from_pins
@@ -28,9 +30,13 @@ from .replays import Replays, collect_replays, in_order
 from .surroundings import Surroundings, surround
 
 #: In order of precedence: a replay gets its labels from the first that has any for it.
-SOURCES: tuple[LabelSource, ...] = (from_maps, from_pins)
+SOURCES: tuple[LabelSource, ...] = (from_maps, from_pins, from_mark_kernels, from_lenders)
 
 NO_LAUNCH = "(launch not recorded)"
+
+#: An empty graph, by which an annotated copy knows that `nn.Module: ` events were labels when it was written.
+_MODULES_ARE_LABELS = Graph("modules", "", (), (), (), pinned=Pin("borrowed", ()))
+_LOSSES = ("truncated", "unreadable_event")
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,9 @@ def attribute(
 
     pinned = [m.scopes.graph for m in dict.fromkeys(filter(None, replays.match)) if m.scopes.graph.pinned]
     if options.modules is None:
-        options = replace(options, modules=any(graph.pinned and graph.pinned.source == "borrowed" for graph in pinned))
+        options = replace(options, modules=_modules_by_default(trace, label_files, pinned))
+    if options.modules and len(trace.cpu[Role.MODULE]):
+        pinned.append(_MODULES_ARE_LABELS)
     paths = Paths()
     surroundings = surround(trace, launches.thread, launches.time, paths, options)
     if not matcher(options.hide)(NO_LAUNCH):
@@ -81,12 +89,23 @@ def attribute(
         if match:
             warnings.update(match.warnings)
         else:
-            expected = label_files.graphs or evidence.markers.get(launch) in keys
-            warnings["map_mismatch" if expected else "unlabelled_graph"] += 1
+            warnings[_why_unlabelled(label_files, evidence.markers.get(launch) in keys)] += 1
+    warnings["damaged_lender"] += sum(any(map(lender.warnings.get, _LOSSES)) for lender in label_files.lenders)
     warnings["partial_replay"] += int(replays.partial.sum())
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
     graphs = (*captured, *pinned)
     return Labelled(trace, launches, surroundings, replays, paths, path, source, backward, graphs, options, +warnings)
+
+
+def _modules_by_default(trace: Trace, label_files: LabelFiles, pinned: list[Graph]) -> bool:
+    borrowed_now = any(g.pinned and g.pinned.source == "borrowed" and g not in trace.graphs for g in pinned)
+    return bool(label_files.lenders) or borrowed_now or _MODULES_ARE_LABELS in trace.graphs
+
+
+def _why_unlabelled(label_files: LabelFiles, has_map: bool) -> str:
+    if label_files.graphs or has_map:
+        return "map_mismatch"
+    return "borrow_mismatch" if label_files.lenders else "pickle_mismatch" if label_files.marks else "unlabelled_graph"
 
 
 def _markers(trace: Trace, launches: Launches) -> dict[int, str]:

@@ -2,27 +2,85 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
 from .. import labelmap
+from ..errors import InputError
 from ..labelmap import Graph
+from ..read import foreign, read_trace
 from ..read.files import StrPath, TraceFile, opened
+from ..trace import Trace
+from . import plain_pickle
+from .marks import NodeMarks, from_pickle
+
+_BOM = b"\xef\xbb\xbf"
+_MAP = re.compile(rb'"format"\s*:\s*"graphlabel\.labels"')
+_TRACE_KEY = re.compile(rb'"(?:traceEvents|schemaVersion|deviceProperties)"\s*:')
+_MAP_KEY = re.compile(rb'"(?:format|graphs)"\s*:')
+_LABEL_ENDINGS = re.compile(r"[^.].*\.(?:json|pftrace|perfetto-trace|pkl|pickle)(?:\.gz|\.zst)?")
 
 
 @dataclass(frozen=True)
 class LabelFiles:
     graphs: tuple[Graph, ...] = ()
+    #: One per pickle of `mark_kernels`.
+    marks: tuple[NodeMarks, ...] = ()
+    #: Traces to borrow labels from, read with details.
+    lenders: tuple[Trace, ...] = ()
 
 
 def load_label_files(paths: Sequence[StrPath]) -> LabelFiles:
     graphs: list[Graph] = []
-    for path in paths:
+    pickles, lenders = [], []
+    for path in itertools.chain.from_iterable(map(_files, paths)):
         with opened(path) as file:
-            graphs += labelmap.loads(_content(file).removeprefix(b"\xef\xbb\xbf"), file.name)
-    return LabelFiles(tuple(graph for graph in graphs if not graph.pinned))
+            head = file.head()
+            if plain_pickle.accepts(head):
+                pickles.append(from_pickle(_content(file, plain_pickle.MAX_BYTES), file.name))
+            elif _is_map(head):
+                graphs += labelmap.loads(_content(file, labelmap.MAX_BYTES).removeprefix(_BOM), file.name)
+            else:
+                trace = read_trace(file, details=True)
+                graphs += trace.graphs
+                if all(graph.pinned for graph in trace.graphs):
+                    lenders.append(trace)
+    return LabelFiles(tuple(graph for graph in graphs if not graph.pinned), tuple(pickles), tuple(lenders))
+
+
+def _files(path: StrPath) -> list[StrPath]:
+    """A folder stands for the traces, maps and pickles directly in it. What else it holds is left alone."""
+    if not os.path.isdir(path):
+        return [path]
+    try:
+        names = sorted(filter(_LABEL_ENDINGS.fullmatch, os.listdir(path)))
+    except OSError as error:
+        raise InputError(path, f"cannot be read ({error.strerror})", "Check the folder's permissions") from None
+    files = [file for name in names if os.path.isfile(file := os.path.join(path, name))]
+    found: list[StrPath] = [file for file in files if _holds_labels(TraceFile(file, file).head())]
+    if not found:
+        cause = "this folder holds no trace, label map or mark_kernels pickle"
+        raise InputError(path, cause, "Name the folder that holds the files themselves, or one of the files")
+    return found
+
+
+def _holds_labels(head: bytes) -> bool:
+    if plain_pickle.accepts(head):
+        return not re.search(rb"segments|device_traces", head[:256])
+    if not head.removeprefix(_BOM).lstrip().startswith((b"{", b"[")):
+        return bool(head) and foreign.recognise("", head) is None
+    return bool(_MAP.search(head) or _TRACE_KEY.search(head) or re.search(rb'"(?:ph|exec_ids)"\s*:', head))
+
+
+def _is_map(head: bytes) -> bool:
+    """Also true of JSON that only looks like a map, for which the map's reader has the better message."""
+    is_object = head.removeprefix(_BOM).lstrip().startswith(b"{")
+    return is_object and bool(_MAP.search(head[:256]) or _MAP_KEY.search(head) and not _TRACE_KEY.search(head))
 
 
 def pool(graphs: Iterable[Graph]) -> tuple[Graph, ...]:
@@ -40,11 +98,11 @@ def pool(graphs: Iterable[Graph]) -> tuple[Graph, ...]:
     return tuple(graph for known in by_key.values() for graph in known)
 
 
-def _content(file: TraceFile) -> bytes:
-    """Stops just past the limit on a label map's size."""
+def _content(file: TraceFile, limit: int) -> bytes:
+    """Stops just past the limit."""
     content = bytearray()
     for block in file.blocks():
         content += block
-        if len(content) > labelmap.MAX_BYTES:
+        if len(content) > limit:
             break
     return bytes(content)

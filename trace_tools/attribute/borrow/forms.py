@@ -1,0 +1,66 @@
+"""Replays that show the same events in the same order, which are aligned once."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...arrays import Interner, Ints
+from ...trace import TrackId
+from ..evidence import Evidence
+from .align import Work
+from .runs import Vocabulary
+
+
+@dataclass(eq=False)
+class Form:
+    """The events are in the order of their node ids, which is that of their launches, or else in start order."""
+
+    work: Work
+    signature: Ints
+    #: The place of each event in start order.
+    order: Ints
+    node_id: Ints | None
+    #: Whether the events ran on several streams and have no ids, so that their order proves less.
+    interleaved: bool
+    launched: bool
+    #: How many of the trace's own captures had ended by the launch.
+    captures_before: int
+    replays: list[int] = field(default_factory=list)
+    graph_ids: set[int] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return len(self.work)
+
+    @functools.cached_property
+    def counts(self) -> Counter[int]:
+        return Counter(self.work.name.tolist())
+
+    @functools.cached_property
+    def signature_counts(self) -> Counter[int]:
+        return Counter(self.signature.tolist())
+
+
+def find_forms(evidence: Evidence, replays: Sequence[int], vocabulary: Vocabulary, capture_ends: Ints) -> list[Form]:
+    trace, gpu, launches = evidence.trace, evidence.trace.gpu, evidence.launches
+    work = vocabulary.work(trace.signatures)
+    streams = Interner[tuple[TrackId, TrackId]]().numbers((lane.device, lane.stream) for lane in trace.lanes)
+    before = np.searchsorted(capture_ends, launches.time[list(replays)], "right").tolist()
+    forms: dict[tuple[object, ...], Form] = {}
+    for launch, captures in zip(replays, before, strict=True):
+        rows = launches.rows(launch)
+        signature, node_id, stream = gpu.signature[rows], gpu.node_id[rows], streams[gpu.lane[rows]]
+        has_ids, launched = bool(node_id.min() >= 0), bool(launches.call[launch] >= 0)
+        interleaved = not has_ids and bool((stream != stream[0]).any())
+        key = (signature.tobytes(), node_id.tobytes(), interleaved, launched, captures)
+        if key not in forms:
+            order = np.argsort(node_id, kind="stable") if has_ids else np.arange(len(signature))
+            ids = node_id[order] if has_ids else None
+            forms[key] = Form(work[signature[order]], signature[order], order, ids, interleaved, launched, captures)
+        forms[key].replays.append(launch)
+        forms[key].graph_ids |= {int(gpu.graph_id[rows.start])} - {0}
+    return list(forms.values())
