@@ -27,7 +27,7 @@ class CpuSide:
         self._details = details
         self._pending: dict[int, list[AnyEvent]] = defaultdict(list)
         self._thread: Memo[int] = Memo(lambda pair: self.threads[Thread(*map(track_id, pair))])
-        self._call_matters: Memo[bool] = Memo(roles.call_matters)
+        self._call_matters: Memo[bool] = Memo(lambda name: roles.call_matters(name) or details and roles.FORK in name)
         self._role: dict[int, Memo[int]] = {group: Memo(role_of) for group, role_of in roles.ROLE_OF_NAME.items()}
 
     def add(self, group: int, events: Iterable[AnyEvent], regular: bool) -> None:

@@ -41,6 +41,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     forward_thread: _Int64 = msgspec.field(default=0, name="Fwd thread id")
     annotation: str = ""
     name: str = ""
+    old_name: str = msgspec.field(default="", name="str")
     autograd_phase: str = ""
 
 

@@ -49,7 +49,9 @@ class GpuSide:
         self._node += [a.node_id for a in args]
         annotations = self.annotations
         self._annotation += [
-            annotations[Annotation(a.annotation, a.name, a.autograd_phase)] if a.annotation or a.name else 0
+            annotations[Annotation(a.annotation, a.name or a.old_name, a.autograd_phase)]
+            if a.annotation or a.name or a.old_name
+            else 0
             for a in args
         ]
         if positions is not None:

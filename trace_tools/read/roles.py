@@ -71,6 +71,8 @@ GPU_KINDS: dict[str, Kind] = {
 #: The groups whose damaged records are worth a warning.
 MISSED_IF_LOST = (Group.GPU, Group.CALL, Group.RANGE)
 
+#: In the name of the call by which another stream joins a capture.
+FORK = "StreamWaitEvent"
 MODULE_PREFIX = "nn.Module: "
 STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 

@@ -14,6 +14,7 @@ import numpy as np
 from ... import steps as step_ranges  # as a module, since it imports this package
 from ...arrays import Interner, Ints, groups, ints, run_starts, take
 from ...paths import Paths
+from ...read.roles import FORK
 from ...trace import Signature, Trace, TrackId
 from ..enclosing import middle
 from ..kinds import true_kind
@@ -160,7 +161,7 @@ def captures(trace: Trace, vocabulary: Vocabulary, options: Options) -> list[Cap
     work = Work(
         np.where(signature >= 0, take(named.name, signature), unnamed.name[by_kind]), take(named.shape, signature)
     )
-    waits = np.isin(calls.name, [number for number, name in enumerate(trace.names) if "StreamWaitEvent" in name])
+    waits = np.isin(calls.name, [number for number, name in enumerate(trace.names) if FORK in name])
     wait_times, times, process = np.sort(calls.start[waits]), calls.start[rows], _processes(trace)
 
     found_captures = []
