@@ -104,6 +104,22 @@ KINDS: dict[str, tuple[str, str]] = {
         "not written, because the program was running a profiler of its own. If that is the PyTorch profiler, "
         "its traces carry the labels: leave out -o, and pass them to `graphlabel summarize`.",
     ),
+    "origin_unknown": (
+        "GPU event",
+        "with no recorded op or source line. Capture with ops=True; for the source lines of eager kernels, "
+        "profile with with_stack=True.",
+    ),
+    "unreadable_file": ("file", "left out, while the others count."),
+    "unlike_steps": (
+        "trace",
+        "with another kind of step than the rest (a ProfilerStep, a replay or the whole trace), so per-step figures "
+        "do not compare. Call the profiler's step() in every run, or pass --step-label.",
+    ),
+    "outside_steps": (
+        "GPU event",
+        "in no whole step, and so not compared. Call the profiler's step() after each step, or pass --step-label "
+        "with a range around all of its work.",
+    ),
 }
 
 

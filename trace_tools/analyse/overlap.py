@@ -1,55 +1,132 @@
-"""Busy and exposed time per path: what is left of summed durations once overlap is accounted for."""
+"""What is left of summed durations once overlap is accounted for: busy, exposed and idle time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import WINDOW, Interner, Ints, run_starts, sum_by
-from ..trace import Trace, TrackId
+from .. import arrays
+from ..arrays import Bools, Interner, Ints, run_starts, sum_by
+from ..attribute import Labelled
+from ..trace import GpuEvents, TrackId
+from .kernel_kinds import is_communication, is_kernel
+from .spans import Spans
 from .tree import Tree
 
 
-def busy_and_exposed(trace: Trace, path: Ints, tree: Tree) -> tuple[Ints, Ints]:
-    gpu = trace.gpu
-    alone, busy, exposed = np.zeros((3, len(tree)), np.int64)
-    for rows in stretches(trace):
-        start, duration, own = gpu.start[rows], gpu.duration[rows], path[rows]
-        end = start + duration
-        touches = np.zeros(len(rows), bool)
-        touches[1:] = start[1:] < np.maximum.accumulate(end)[:-1]
-        touches[:-1] |= touches[1:].copy()
-        alone += sum_by(own[~touches], duration[~touches], len(tree))
-        if touches.any():
-            _add_overlapping(start[touches], end[touches], own[touches], tree, busy, exposed)
-    alone = tree.totals(alone)
-    return alone + busy, alone + exposed
+@dataclass(frozen=True)
+class Overlap:
+    #: A row per path.
+    busy: Ints
+    exposed: Ints
+    exposed_comm: Ints
+    #: A row per replay: how long its device ran nothing since the replay before it there.
+    idle_before: Ints
 
 
-def stretches(trace: Trace) -> Iterator[Ints]:
-    """The GPU events of one device at a time, by start, in pieces that are cut only where the device is idle."""
-    gpu = trace.gpu
+def overlap(labelled: Labelled, path: Ints, tree: Tree, spans: Spans) -> Overlap:
+    trace, gpu = labelled.trace, labelled.trace.gpu
+    communicates = is_communication(trace)
+    computes = is_kernel(trace) & ~communicates
     devices: Interner[TrackId] = Interner()
-    device_of_lane = devices.numbers(lane.device for lane in trace.lanes).astype(np.int32)
+    device_of_lane = devices.numbers(lane.device for lane in trace.lanes)
+    device_of_replay = device_of_lane[gpu.lane[labelled.launches.first[labelled.replays.launch]]]
+    everything, communication = _Unions(tree), _Unions(tree)
+    idle_before = np.zeros(len(device_of_replay), np.int64)
     for device in range(len(devices)):
-        if len(devices) == 1:
-            order = np.argsort(gpu.start, kind="stable")
-        else:
-            order = np.flatnonzero((device_of_lane == device)[gpu.lane])
-            order = order[np.argsort(gpu.start[order], kind="stable")]
-        at, size = 0, WINDOW
-        while at < len(order):
-            rows = order[at : at + size]
-            if at + size < len(order):
-                start = gpu.start[rows]
-                idle = np.flatnonzero(start[1:] >= np.maximum.accumulate(start + gpu.duration[rows])[:-1])
-                if not len(idle):
-                    size *= 2
-                    continue
-                rows = rows[: idle[-1] + 1]
-            yield rows
-            at, size = at + len(rows), WINDOW
+        replays = np.flatnonzero(device_of_replay == device)
+        idle = _IdleBetween(spans.start[replays], spans.end[replays])
+        for rows in _stretches(gpu, (device_of_lane == device) if len(devices) > 1 else None):
+            start, own = gpu.start[rows].astype(np.int64), path[rows]
+            end = start + gpu.duration[rows]
+            reach = np.maximum.accumulate(end)
+            everything.add(start, end, reach, own)
+            idle.add(start, reach)
+            if communicates.any() and (comm := communicates[gpu.signature[rows]]).any():
+                compute = computes[gpu.signature[rows]]
+                low, high = (_without(start[compute], end[compute], times[comm]) for times in (start, end))
+                communication.add(low, high, np.maximum.accumulate(high), own[comm])
+        idle_before[replays[1:]] = idle.finish()
+    return Overlap(*everything.finish(), communication.finish()[0], idle_before)
+
+
+def _stretches(gpu: GpuEvents, lanes: Bools | None) -> Iterator[Ints]:
+    """The GPU events on `lanes`, or all, by start, in pieces that are cut only where none of them runs."""
+    order: Ints | None = None
+    if lanes is not None:
+        order = np.flatnonzero(lanes[gpu.lane])
+        order = order[np.argsort(gpu.start[order], kind="stable")]
+    elif (gpu.start[1:] < gpu.start[:-1]).any():
+        order = np.argsort(gpu.start, kind="stable")
+    count = len(gpu if order is None else order)
+    at, size = 0, arrays.WINDOW
+    while at < count:
+        rows = np.arange(at, min(at + size, count)) if order is None else order[at : at + size]
+        if at + size < count:
+            start = gpu.start[rows].astype(np.int64)
+            idle = np.flatnonzero(start[1:] >= np.maximum.accumulate(start + gpu.duration[rows])[:-1])
+            if not len(idle):
+                size *= 2
+                continue
+            rows = rows[: idle[-1] + 1]
+        yield rows
+        at, size = at + len(rows), arrays.WINDOW
+
+
+def _without(start: Ints, end: Ints, times: Ints) -> Ints:
+    """`times` on a clock that stands still during the given intervals, which are sorted by start."""
+    if not len(start):
+        return times
+    reach = np.maximum.accumulate(end)
+    covered = np.cumsum(reach - np.maximum(start, np.append(start[0], reach[:-1])))
+    at = np.searchsorted(start, times, "right") - 1
+    moved: Ints = times - np.where(at < 0, 0, covered[at] - np.maximum(reach[at] - times, 0))
+    return moved
+
+
+class _IdleBetween:
+    """Reads a clock that runs only while the device is idle at the start and the end of each of its replays."""
+
+    def __init__(self, start: Ints, end: Ints) -> None:
+        self._times = (start[1:], np.maximum.accumulate(end)[:-1])
+        self._readings = np.zeros((2, len(start[1:])), np.int64)
+        self._clock = 0
+        self._reach: int | None = None
+
+    def add(self, start: Ints, reach: Ints) -> None:
+        before = np.append(start[0] if self._reach is None else self._reach, reach[:-1])
+        clock = self._clock + np.cumsum(np.maximum(start - before, 0))
+        for times, readings in zip(self._times, self._readings, strict=True):
+            within = slice(np.searchsorted(times, start[0]), np.searchsorted(times, reach[-1], "right"))
+            readings[within] = clock[np.searchsorted(start, times[within], "right") - 1]
+        self._clock, self._reach = int(clock[-1]), int(reach[-1])
+
+    def finish(self) -> Ints:
+        idle: Ints = np.maximum(self._readings[0] - self._readings[1], 0)
+        return idle
+
+
+class _Unions:
+    """Per path, the length of the union of its intervals, and of the part that no other path's interval covers."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._alone, self._busy, self._exposed = np.zeros((3, len(tree)), np.int64)
+
+    def add(self, start: Ints, end: Ints, reach: Ints, path: Ints) -> None:
+        """Intervals by start, which overlap none that were added before. `reach` is the running maximum of `end`."""
+        touches = np.zeros(len(start), bool)
+        touches[1:] = start[1:] < reach[:-1]
+        touches[:-1] |= touches[1:].copy()
+        np.add.at(self._alone, path.astype(np.intp), (end - start) * ~touches)
+        if touches.any():
+            _add_overlapping(start[touches], end[touches], path[touches], self._tree, self._busy, self._exposed)
+
+    def finish(self) -> tuple[Ints, Ints]:
+        alone = self._tree.totals(self._alone)
+        return alone + self._busy, alone + self._exposed
 
 
 def _add_overlapping(start: Ints, end: Ints, path: Ints, tree: Tree, busy: Ints, exposed: Ints) -> None:

@@ -1,74 +1,69 @@
-"""The figures of the summary that are sums over a whole trace."""
+"""The figures per path that are plain sums over its events."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
 
 import numpy as np
 
-from ..arrays import sum_by, windows
+from ..arrays import Interner, Ints, windows
 from ..attribute import Labelled
-from ..attribute.match import Source
-from ..paths import ROOT, Path
-from .gaps import gaps
-from .overlap import busy_and_exposed
+from ..paths import Paths
+from . import critical
+from .batches import sum_equal
+from .kernel_kinds import TINY_NS, is_communication, is_kernel
+from .select import Selected
 from .tree import Tree
 
 
-@dataclass(frozen=True)
-class LabelRow:
-    """The events at or below one path. docs/formats.md defines each field."""
+def path_sums(labelled: Labelled, path: Ints, tree: Tree, selected: Selected) -> dict[str, Ints]:
+    """Columns with a row per path, named as in `LabelRow`; and the time in steps, and when each path first ran."""
+    gpu, launches = labelled.trace.gpu, labelled.launches
+    communicates, kernel = is_communication(labelled.trace), is_kernel(labelled.trace)
+    eager = np.repeat(~launches.is_replay, launches.count)
+    in_step = np.repeat(selected.steps.of_launch >= 0, launches.count)
+    state = critical.critical_events(labelled)
+    own: dict[str, Ints] = defaultdict(lambda: np.zeros(len(tree), np.int64))
+    first = np.full(len(tree), np.iinfo(np.int64).max)
+    for rows in windows(len(path)) if len(path) else [slice(0)]:
+        at, duration = path[rows].astype(np.intp), gpu.duration[rows].astype(np.int64)
+        signature = gpu.signature[rows].astype(np.intp)
+        comm = communicates[signature]
+        tiny = (duration < TINY_NS) & kernel[signature] & ~comm
+        np.add.at(own["events"], at, 1)
+        np.add.at(own["time_ns"], at, duration)
+        np.add.at(own["tiny_events"], at, tiny.astype(np.int64))
+        np.minimum.at(first, at, gpu.start[rows].astype(np.int64))
+        for name, holds in (
+            ("backward_ns", labelled.backward[rows]),
+            ("outside_graph_ns", eager[rows]),
+            ("critical_ns", state[rows] == critical.ON),
+            ("critical_unknown_ns", state[rows] == critical.UNKNOWN),
+            ("comm_ns", comm),
+            ("tiny_ns", tiny),
+            ("step_ns", in_step[rows]),
+            ("step_comm_ns", in_step[rows] & comm),
+        ):
+            column = own[name]
+            if holds.any():
+                np.add.at(column, at, duration * holds)
+    sums = {name: tree.totals(column) for name, column in own.items()}
+    return sums | {"self_events": own["events"], "self_ns": own["time_ns"], "first": tree.least(first)}
 
-    path: Path
-    events: int
-    self_events: int
-    time_ns: int
-    self_ns: int
-    backward_ns: int
-    busy_ns: int
-    exposed_ns: int
-    gap_ns: int
 
-
-@dataclass(frozen=True)
-class GraphRow:
-    name: str
-    replays: int
-    partial_replays: int
-
-
-def label_rows(labelled: Labelled) -> list[LabelRow]:
-    """A row for the root, and for every path with an event at or below it."""
-    tree, path, duration = Tree(labelled.paths), labelled.path, labelled.trace.gpu.duration
-    events, time, backward, gap = np.zeros((4, len(tree)), np.int64)
+def kernel_sums(labelled: Labelled, path: Ints, paths: Paths) -> dict[tuple[tuple[str, ...], str], tuple[int, int]]:
+    """The count and time of each kernel name at exactly each path."""
+    gpu = labelled.trace.gpu
+    interner: Interner[str] = Interner()
+    name_of = interner.numbers(signature.name for signature in labelled.trace.signatures)
+    names = list(interner)
+    sums: tuple[Ints, ...] = (np.zeros(0, np.int64),) * 3
     for rows in windows(len(path)):
-        events += np.bincount(path[rows], minlength=len(tree))
-        time += sum_by(path[rows], duration[rows], len(tree))
-        chosen = labelled.backward[rows]
-        backward += sum_by(path[rows][chosen], duration[rows][chosen], len(tree))
-    for enders, lengths in gaps(labelled):
-        gap += sum_by(path[enders], lengths, len(tree))
-    busy, exposed = busy_and_exposed(labelled.trace, path, tree)
-    columns = (
-        tree.totals(events),
-        events,
-        tree.totals(time),
-        time,
-        tree.totals(backward),
-        busy,
-        exposed,
-        tree.totals(gap),
-    )
-    figures = np.stack(columns, axis=1).tolist()
-    return [LabelRow(labelled.paths.parts[n], *row) for n, row in enumerate(figures) if row[0] or n == ROOT]
-
-
-def graph_rows(labelled: Labelled) -> list[GraphRow]:
-    replays = labelled.replays
-    counts = np.bincount(replays.graph, minlength=len(replays.names)).tolist()
-    partial = np.bincount(replays.graph[replays.partial], minlength=len(replays.names)).tolist()
-    return [GraphRow(*row) for row in zip(replays.names, counts, partial, strict=True)]
-
-
-def source_counts(labelled: Labelled) -> dict[str, int]:
-    return {source.name.lower(): int(np.count_nonzero(labelled.source == source.value)) for source in Source}
+        key = path[rows].astype(np.int64) * len(names) + name_of[gpu.signature[rows]]
+        fresh = (key, np.ones(len(key), np.int64), gpu.duration[rows])
+        sums = sum_equal(*map(np.concatenate, zip(sums, fresh, strict=True)))
+    return {
+        (paths.parts[key // len(names)], names[key % len(names)]): (events, time)
+        for key, events, time in np.stack(sums, axis=1).tolist()
+        if key // len(names) < len(paths)
+    }

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import Ints, ints
+from ..arrays import Ints, groups, ints
 from ..paths import Paths
 
 
 class Tree:
+    """The paths, and after them a second root, `outside`, for the events that the user did not select."""
+
     def __init__(self, paths: Paths) -> None:
-        self.parent = ints(paths.parent)
-        self.depth = ints(map(len, paths.parts))
+        self.outside = len(paths)
+        self.parent = ints([*paths.parent, -1])
+        self.depth = ints([*map(len, paths.parts), 0])
+        self._deepest_first = [level for depth, level in groups(self.depth) if depth][::-1]
 
     def __len__(self) -> int:
         return len(self.parent)
@@ -19,7 +23,13 @@ class Tree:
     def totals(self, own: Ints) -> Ints:
         """Each path's own value plus those of all the paths below it."""
         totals = own.astype(np.int64)
-        for depth in range(int(self.depth.max()), 0, -1):
-            level = np.flatnonzero(self.depth == depth)
+        for level in self._deepest_first:
             np.add.at(totals, self.parent[level], totals[level])
         return totals
+
+    def least(self, own: Ints) -> Ints:
+        """The least value at or below each path."""
+        least = own.copy()
+        for level in self._deepest_first:
+            np.minimum.at(least, self.parent[level], least[level])
+        return least

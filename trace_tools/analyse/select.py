@@ -1,0 +1,123 @@
+"""What a step is in this trace, and which events the user's selection holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Bools, Ints, ints, take
+from ..attribute import Labelled
+from ..errors import InputError
+from ..paths import matcher
+from ..steps import Numbers, find_steps
+from .question import Selection
+from .rows import Unit
+
+
+@dataclass(frozen=True)
+class Units:
+    """The steps or the replays that count in statistics."""
+
+    #: As users number them.
+    number: Ints
+    #: For each launch, a row of `number`, or -1.
+    of_launch: Ints
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+    def only(self, kept: Bools) -> Units:
+        row = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+        return Units(self.number[kept], take(row, self.of_launch))
+
+    def holding(self, launches: Ints | Bools) -> Bools:
+        """For each unit, whether one of `launches` is in it."""
+        found = np.zeros(len(self) + 1, bool)
+        found[self.of_launch[launches]] = True
+        return found[:-1]
+
+
+@dataclass(frozen=True)
+class Selected:
+    #: A row per launch: whether any of its events is selected.
+    launches: Bools
+    #: A row per event. None where all are selected.
+    events: Bools | None
+    unit: Unit
+    steps: Units
+    replays: Units
+
+
+def select(labelled: Labelled, selection: Selection) -> Selected:
+    launches, replays = labelled.launches, labelled.replays
+    of_launch = np.full(len(launches), -1, np.int32)
+    of_launch[replays.launch] = np.arange(len(replays))
+    all_replays = Units(np.arange(len(replays)), of_launch)
+    unit, steps = _steps(labelled, selection.step_label, all_replays)
+
+    chosen = np.ones(len(launches), bool)
+    if selection.graphs:
+        chosen &= _in_graphs(labelled, selection.graphs)
+    if selection.steps:
+        chosen &= _numbered(labelled, steps, selection.steps, "step")
+    if selection.replays:
+        chosen &= _numbered(labelled, all_replays, selection.replays, "replay")
+    on_device = _on_devices(labelled, selection.devices) if selection.devices else None
+    if on_device is not None:
+        chosen &= np.logical_or.reduceat(on_device, launches.first)
+    if len(chosen) and not chosen.any():
+        cause = "no GPU event passes all of --graph, --steps, --replays and --device"
+        raise InputError(labelled.trace.origin, cause, "Leave one of them out")
+
+    partial = replays.launch[replays.partial & chosen[replays.launch]]
+    steps = steps.only(steps.holding(chosen) & (~steps.holding(partial) | (unit == "trace")))
+    if selection.whole_steps:
+        chosen &= steps.of_launch >= 0
+    events = None if chosen.all() else np.repeat(chosen, launches.count)
+    if on_device is not None:
+        events = on_device if events is None else events & on_device
+    return Selected(chosen, events, unit, steps, all_replays.only(chosen[replays.launch] & ~replays.partial))
+
+
+def _steps(labelled: Labelled, label: str | None, replays: Units) -> tuple[Unit, Units]:
+    found = find_steps(labelled.trace, labelled.launches, label)
+    if label is not None or (found.of_launch >= 0).any():
+        return "step", Units(found.number, found.of_launch)
+    if len(labelled.replays.names) == 1:
+        return "replay", replays
+    return "trace", Units(ints([0]), np.zeros(len(labelled.launches), np.int8))
+
+
+def _in_graphs(labelled: Labelled, patterns: tuple[str, ...]) -> Bools:
+    replays = labelled.replays
+    wanted = np.array(list(map(matcher(patterns), replays.names)), bool)
+    if not wanted.any():
+        names = ", ".join(map(repr, replays.names[:8])) + (" and more" if len(replays.names) > 8 else "")
+        remedy = f"Its graphs are {names}" if names else "It has no replays: leave out --graph"
+        raise InputError(labelled.trace.origin, f"it has no graph named {' or '.join(map(repr, patterns))}", remedy)
+    chosen = np.zeros(len(labelled.launches), bool)
+    chosen[replays.launch] = wanted[replays.graph]
+    return chosen
+
+
+def _numbered(labelled: Labelled, units: Units, numbers: Numbers, noun: str) -> Bools:
+    used = units.holding(units.of_launch >= 0)
+    wanted = numbers.holds(units.number) & used
+    if not wanted.any():
+        known = units.number[used]
+        remedy = f"Choose from {known.min()}-{known.max()}" if len(known) else f"It has none: leave out --{noun}s"
+        raise InputError(labelled.trace.origin, f"it has no {noun} {numbers.text} with GPU work", remedy)
+    chosen: Bools = np.append(wanted, False)[units.of_launch]
+    return chosen
+
+
+def _on_devices(labelled: Labelled, numbers: Numbers) -> Bools:
+    devices = [lane.device for lane in labelled.trace.lanes]
+    wanted = [isinstance(d, int) and any(low <= d <= high for low, high in numbers.spans) for d in devices]
+    on_device: Bools = np.array(wanted, bool)[labelled.trace.gpu.lane]
+    if not on_device.any():
+        known = ", ".join(sorted({str(device) for device in devices}))
+        remedy = f"Choose from {known}" if known else "It has no GPU events: leave out --device"
+        raise InputError(labelled.trace.origin, f"it has no device {numbers.text}", remedy)
+    return on_device

@@ -1,0 +1,53 @@
+"""Measures files on a Dask cluster. Only paths go out and only small results come back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..errors import InputError
+from ..read.files import Progress
+from .job import Job, Result, died
+
+_CONNECT_SECONDS = 10
+
+
+def on_cluster(job: Job, files: Sequence[str], address: str, progress: Progress | None) -> list[Result]:
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler", "Dask is not installed", "Run pip install 'graphlabel[dask]'") from None
+    dask: Any = distributed  # only partly typed
+    try:
+        client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(address, f"no Dask scheduler answers ({error})", "Check the address") from None
+
+    # Workers have working folders of their own.
+    job = replace(job, labelling=replace(job.labelling, labels=tuple(map(os.path.abspath, job.labelling.labels))))
+    results: dict[str, Result] = {}
+    with client:
+        # Not pure: a file may have changed since the cluster last read it.
+        futures = {client.submit(_run, job, os.path.abspath(file), file, pure=False): file for file in files}
+        for future in dask.as_completed(futures, loop=client.loop):
+            file = futures[future]
+            try:
+                results[file] = future.result()
+            except dask.KilledWorker:
+                results[file] = died(file)
+            except Exception as error:
+                remedy = "Check that it is running, and that its workers have this version of graphlabel"
+                raise InputError(address, f"the cluster failed on {file} ({error!r})", remedy) from error
+            if progress:
+                progress(len(results), len(files))
+    return [results[file] for file in files]
+
+
+def _run(job: Job, path: str, name: str) -> Result:
+    """The result speaks of the file by the name that the user gave."""
+    result = job(path)
+    if isinstance(result, InputError):
+        return InputError(name, *result.args[1:]) if result.args[0] == path else result
+    return replace(result, file=name)
