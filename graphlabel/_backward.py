@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -17,21 +17,10 @@ from . import _scopes
 from ._internals import core
 from ._patches import Patches
 from ._recorder import Span
-from ._stack import Frame, Thread, local, process
+from ._stack import Thread, local, process
 from ._warnings import warn_fault
 
 Spans = dict[Thread, list[Span]]
-
-
-class Accumulation(NamedTuple):
-    """After a node's hooks, autograd adds its results to the gradients that are already waiting.
-
-    A trace of an eager run counts those sums to the node. So do we, if exactly that many nodes follow it: any more
-    are the work of someone's hook.
-    """
-
-    frame: Frame
-    sums: int
 
 
 class History:
@@ -61,23 +50,21 @@ class _Call:
         self._launch = frame.launch = frame.launch or frame
         frame.parent = self._launch.parent
         self._handles: list[Any] = []
-        self._filled: set[tuple[int, int]] = set()
         self._running: list[object] = []
 
     def start(self, outputs: Sequence[Any]) -> None:
         _scopes.enter(self._frame)
         logs = self._logs()
         pending = [output.grad_fn if isinstance(output, torch.Tensor) else output.node for output in outputs]
-        # The dict keeps each node's Python object, and so its id, alive.
-        self._nodes: dict[int, Any] = {}
+        seen = set()
         while pending:
             node = pending.pop()
-            if node is not None and id(node) not in self._nodes:
-                self._nodes[id(node)] = node
+            if node is not None and node not in seen:
+                seen.add(node)
                 edges = node.next_functions
                 pending += [following for following, _ in edges]
                 if edges:  # Without any it accumulates a leaf's gradient.
-                    self._hook(node, _origin(logs, core.sequence_number(node)), edges)
+                    self._hook(node, _origin(logs, core.sequence_number(node)))
 
     def stop(self, *, create_graph: bool) -> None:
         for handle in self._handles:
@@ -105,9 +92,8 @@ class _Call:
             [own for spans in earlier for own in spans.values()],
         ]
 
-    def _hook(self, node: Any, origin: Span | None, edges: Sequence[tuple[Any, int]]) -> None:
+    def _hook(self, node: Any, origin: Span | None) -> None:
         owner = object()
-        slots = [(id(following), number) if following is not None else None for following, number in edges]
 
         @core.untraced
         def before(_: object) -> None:
@@ -118,14 +104,8 @@ class _Call:
             _scopes.enter(frame)
 
         @core.untraced
-        def after(gradients: Sequence[torch.Tensor | None], _: object) -> None:
-            sums = 0
-            for slot, gradient in zip(slots, gradients, strict=False):
-                if slot is not None and gradient is not None:
-                    sums += slot in self._filled
-                    self._filled.add(slot)
-            top = local.thread.top
-            _scopes.leave(owner, Accumulation(top, sums) if top is not None and sums else None)
+        def after(*_: object) -> None:
+            _scopes.leave(owner)
             self._running.remove(owner)
 
         self._handles += node.register_prehook(before), node.register_hook(after)

@@ -50,7 +50,7 @@ def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str,
             "run get only the label that all of them share",
         )
     graph = Graph("", name, (), tuple(scopes.scopes), tuple(nodes), meta)
-    return replace(graph, key=hashlib.sha256(msgspec.msgpack.encode(graph)).hexdigest()[:16])
+    return replace(graph, key=hashlib.sha256(msgspec.json.encode(graph)).hexdigest()[:16])
 
 
 def _check_order(recorder: Recorder, listing: Listing) -> None:
@@ -60,7 +60,7 @@ def _check_order(recorder: Recorder, listing: Listing) -> None:
         raise OutOfOrder
     for mark in recorder.marks:
         for node in mark.frontier:
-            if listing.index[int(node)] >= mark.start:
+            if listing.positions[int(node)] >= mark.start:
                 raise OutOfOrder
 
 
@@ -75,9 +75,6 @@ def _stretches(recorder: Recorder, total: int) -> Iterator[tuple[int, int, Frame
     starts = [mark.start for mark in recorder.marks]
     frames = [mark.frame for mark in recorder.marks]
     bounds = list(pairwise([*starts, total]))
-    for index, mark in enumerate(recorder.marks):
-        if mark.accumulation is not None and bounds[index][1] - mark.start == mark.accumulation.sums:
-            frames[index] = mark.accumulation.frame
     for marks in recorder.contested:
         shared = _common_ancestor([frames[index] for index in (marks.start - 1, *marks)])
         if any(frames[index] is not shared and bounds[index][0] < bounds[index][1] for index in marks):

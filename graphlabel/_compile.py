@@ -18,6 +18,8 @@ from ._stack import Part, local, process
 from ._warnings import warn_fault, warn_once
 
 _LABELS = object()
+#: By class name, when such a root last ran forward.
+_is_stranger: dict[str, bool] = {}
 _GROUPS = (_dynamo.STAMPS, _inductor.PATCHES) if compiler.CARRIES_METADATA else ()
 
 
@@ -66,8 +68,7 @@ def enter_kernel(origins: str) -> _Launch | None:
 @core.untraced
 def _enter_kernel(origins: str) -> _Launch | None:
     try:
-        anchor = local.thread.anchor
-        shared, fused = _resolve(origins, _dynamo.MODULES.active, anchor and class_name(anchor.module))
+        shared, fused = _resolve(origins, _dynamo.MODULES.active, _shown_roots(origins))
     except Exception as error:
         warn_fault("a compiled kernel has only the labels around it", error)
         return None
@@ -79,13 +80,29 @@ def _enter_kernel(origins: str) -> _Launch | None:
     return _Launch(frame.owner)
 
 
+def _shown_roots(origins: str) -> frozenset[str]:
+    """A root has a part only where it is a stranger to the module that is running. Backward follows forward."""
+    roots, anchor, task = _roots(origins), local.thread.anchor, core.backward_call_id()
+    if anchor is not None and anchor.task == task:
+        _is_stranger.update((root, root != class_name(anchor.module)) for root in roots)
+    elif task < 0:
+        _is_stranger.update(dict.fromkeys(roots, False))
+    return frozenset(root for root in roots if _is_stranger.get(root))
+
+
 @functools.lru_cache(maxsize=1 << 14)
-def _resolve(origins: str, modules: bool, running: str | None) -> tuple[list[Part], tuple[tuple[str, ...], ...] | None]:
+def _roots(origins: str) -> set[str]:
+    return {name for path in json.loads(origins) for name, _, kind in path if kind == "root"}
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _resolve(
+    origins: str, modules: bool, roots: frozenset[str]
+) -> tuple[list[Part], tuple[tuple[str, ...], ...] | None]:
     """The deepest path that all origins share, and the rest of each if they differ."""
 
     def shown(name: str, kind: str) -> bool:
-        # A root has a part only where it is a stranger to the module that is running.
-        return kind == "label" or (modules and (kind == "module" or running not in (None, name)))
+        return kind == "label" or (modules and (kind == "module" or name in roots))
 
     paths = [[(name, meta) for name, meta, kind in path if shown(name, kind)] for path in json.loads(origins)]
     depth = _shared_depth([[name for name, _ in path] for path in paths])

@@ -50,8 +50,8 @@ class Work(NamedTuple):
 class Listing(NamedTuple):
     """A graph's nodes, in the driver's order."""
 
-    #: Positions by handle.
-    index: dict[int, int]
+    #: By handle.
+    positions: dict[int, int]
     work: list[Work]
     deps: list[tuple[int, ...]]
     ids: list[int] | None
@@ -171,4 +171,4 @@ class Driver:
         status, *results = function(*args)
         if status:
             raise DriverError(f"{function.__name__} gave {status.name}")
-        return results
+        return list(results)

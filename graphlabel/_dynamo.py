@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -29,19 +30,35 @@ class _Entry(NamedTuple):
 def _entries(output: Any) -> list[_Entry]:
     """What is open in one attempt at tracing. Dynamo starts again after a graph break, with a new `output`."""
     if not hasattr(output, "graphlabel_entries"):
-        module, variable = compiler.compiled_self(output)
-        is_method = MODULES.active and isinstance(module, Module)
-        output.graphlabel_entries = [_root(module, variable)] if is_method else []
+        output.graphlabel_entries = _holder(output, compiler.SELF) if MODULES.active else []
     entries: list[_Entry] = output.graphlabel_entries
     return entries
 
 
-def _root(module: Any, variable: str) -> _Entry:
+def _holder(output: Any, variable: str) -> list[_Entry]:
+    """The module in a variable of the compiled frame, or the one whose method is there."""
+    value = compiler.value_of(output, variable)
+    module = value.__self__ if inspect.ismethod(value) else value
+    return [_root(module, variable)] if isinstance(module, Module) else []
+
+
+def _root(module: Module, variable: str) -> _Entry:
     return _Entry([(class_name(module), {"class": class_name(module)}, "root")], module, variable)
 
 
-def _module_entry(entries: list[_Entry], module: Module, variable: str) -> _Entry:
-    callers = [entry for entry in reversed(entries) if entry.module is not None]
+def _module_entry(output: Any, module: Module, variable: str) -> _Entry:
+    callers = [entry for entry in reversed(_entries(output)) if entry.module is not None]
+    if not callers:  # Often a decorated `forward`, whose module is in `args`.
+        for holder in _holder(output, variable):
+            if (entry := _named_from([holder], module, variable)) is not None:
+                return _Entry(holder.steps + entry.steps, entry.module or holder.module, variable)
+    entry, root = _named_from(callers, module, variable), _root(module, variable)
+    if entry is None and callers:
+        return root._replace(steps=[(name, meta, "module") for name, meta, _ in root.steps])
+    return root if entry is None else entry
+
+
+def _named_from(callers: list[_Entry], module: Module, variable: str) -> _Entry | None:
     for caller in callers:
         # Dynamo guards the way from the variable to the module, so the name holds for every instance that shares
         # this compilation. That of a module in another variable may not.
@@ -54,8 +71,7 @@ def _module_entry(entries: list[_Entry], module: Module, variable: str) -> _Entr
             elif parts and only_holds(module):
                 return _Entry([])
             return _Entry([(name, meta, "module") for name, meta in parts], module, variable)
-    root = _root(module, variable)
-    return root._replace(steps=[(name, meta, "module") for name, meta, _ in root.steps]) if callers else root
+    return None
 
 
 def _trace_module(original: Function) -> Function:
@@ -64,8 +80,8 @@ def _trace_module(original: Function) -> Function:
         entries: list[_Entry] = []
         entry = _Entry([])
         try:
-            entries = _entries(compiler.output_of_interpreter(tx))
-            entry = _module_entry(entries, module, compiler.variable(source))
+            output = compiler.output_of_interpreter(tx)
+            entries, entry = _entries(output), _module_entry(output, module, compiler.variable(source))
         except Exception as error:
             warn_fault("a compiled module has no label", error)
         entries.append(entry)
@@ -98,22 +114,13 @@ def _trace_node(original: Function) -> Function:
 
 
 def _trace_call(original: Function) -> Function:
-    ours = (_label.traced_region, _label.traced_push, _label.traced_pop)
-
     def call_function(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-        function = compiler.traced_function(self)
-        if not any(function is each for each in ours):
+        if compiler.traced_function(self) is not _label.traced_region:
             return original(self, tx, args, kwargs)
         entries = _entries(compiler.output_of_interpreter(tx))
-        if function is _label.traced_pop:
-            _remove(entries, next((entry for entry in reversed(entries) if entry.variable == "label"), _Entry([])))
-            return compiler.traced_none()
         name, meta = map(compiler.constant, args)
         meta = json.loads(meta) if isinstance(meta, str) else _meta.snapshot(meta)
         steps: list[Step] = [(_meta.text(name), meta, "label")] if isinstance(name, str) else []
-        if function is _label.traced_push:
-            entries.append(_Entry(steps, variable="label"))
-            return compiler.traced_none()
         entry = _Entry(steps)
         arguments = (str(name), json.dumps(meta))
         return compiler.traced_context(

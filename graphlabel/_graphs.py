@@ -88,16 +88,13 @@ def save_labels(path: str | os.PathLike[str]) -> None:
         file.write(labelmap.dumps(_profiler.merged(graphs)))
 
 
-@contextlib.contextmanager
-def listening(before: Callable[[Any], None], after: Callable[[Any], None]) -> Iterator[None]:
-    """Calls back around each replay of any graph, labelled or not. `after` is called after a failed replay too."""
+def listening(before: Callable[[Any], None], after: Callable[[Any], None]) -> contextlib.ExitStack:
+    """Calls back around each replay of any graph, a failed one too, until the result is closed."""
     listener = ReplayListener(before, after)
     registry.listeners.append(listener)
-    try:
-        with PATCHES.held():
-            yield
-    finally:
-        registry.listeners.remove(listener)
+    stack = PATCHES.held()
+    stack.callback(registry.listeners.remove, listener)
+    return stack
 
 
 def has_explicit_graphs() -> bool:

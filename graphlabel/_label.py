@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -59,6 +60,8 @@ def label(name: str, /, *, meta: Mapping[str, Any] | None = None) -> Label:
     labels the graph nodes added on any stream. Under the PyTorch profiler it labels eager kernels too. A decorated
     generator or coroutine is labelled while it runs, and not while it is suspended.
 
+    Inside `torch.compile`, write `with label(...)` in place: Dynamo cannot enter one that was made outside.
+
     `meta` is copied, and shown beside the label. Objects that JSON cannot hold appear as their type.
     """
     if not isinstance(name, str):
@@ -89,7 +92,7 @@ def _leave(owner: Label) -> None:
                 open_ranges(thread.top)
 
 
-# torch.compile traces the stand-ins below instead of the code above. `_dynamo` gives the last three their meaning.
+# torch.compile traces the stand-ins below instead of the code above. `_dynamo` gives `traced_region` its meaning.
 
 
 @constant_when_traced
@@ -106,29 +109,8 @@ def _traced_label(name: str, /, *, meta: Mapping[str, Any] | None = None) -> Any
     return traced_region(name, meta)
 
 
-@traced_as(Label.__enter__)
-def _traced_enter(self: Label) -> None:
-    _prepare_compiler()
-    traced_push(self.name, self.meta)
-
-
-@traced_as(Label.__exit__)
-def _traced_exit(self: Label, kind: object = None, error: object = None, traceback: object = None) -> None:
-    traced_pop()
-
-
 def traced_region(name: str, meta: Mapping[str, Any] | None) -> Any:
-    import contextlib
-
     return contextlib.nullcontext()
-
-
-def traced_push(name: str, meta: Mapping[str, Any] | None) -> None:
-    """Opens a label that was made outside the compiled code."""
-
-
-def traced_pop() -> None:
-    """Closes it."""
 
 
 def resume(name: str, meta: str) -> Label:

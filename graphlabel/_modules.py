@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -76,25 +76,21 @@ def label_modules(model: Module) -> ModuleLabels:
     return ModuleLabels(model)
 
 
-@contextlib.contextmanager
-def labelling_all() -> Iterator[None]:
-    """Labels every model. The patch is in place only while something watches, so at other times it costs nothing."""
-    holder = object()
+def labelling_all() -> contextlib.ExitStack:
+    """Labels every model, until the result is closed. The patch is in place only while something watches."""
+    stack = contextlib.ExitStack()
 
     def follow() -> None:
-        (PATCHES.hold if process.watching else PATCHES.release)(holder)
+        (PATCHES.hold if process.watching else PATCHES.release)(stack)
 
-    _labelled.everything.add(holder)
-    _compile.follow_modules(holder)
+    _labelled.everything.add(stack)
+    _compile.follow_modules(stack)
     process.listeners.append(follow)
+    for undo in (_labelled.everything.remove, _compile.release_modules, PATCHES.release):
+        stack.callback(undo, stack)
+    stack.callback(process.listeners.remove, follow)
     follow()
-    try:
-        yield
-    finally:
-        process.listeners.remove(follow)
-        PATCHES.release(holder)
-        _compile.release_modules(holder)
-        _labelled.everything.remove(holder)
+    return stack
 
 
 @core.untraced

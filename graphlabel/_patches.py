@@ -8,7 +8,7 @@ import importlib.abc
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -51,14 +51,15 @@ class Patches:
                 if not self._holders:
                     self._undo()
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        holder = object()
-        self.hold(holder)
-        try:
-            yield
-        finally:
-            self.release(holder)
+    def held(self) -> contextlib.ExitStack:
+        """Holds the patches from now until the result is closed, as by a `with` block.
+
+        Not a generator, which would undo them when the interpreter collects it, half way through shutting down.
+        """
+        stack = contextlib.ExitStack()
+        self.hold(stack)
+        stack.callback(self.release, stack)
+        return stack
 
     def wrap_on_instance(self, instance: object, name: str, replace: Callable[[Any], Any]) -> None:
         """Replaces a function in one object's `__dict__`, once, until the group is released."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from . import _scopes
@@ -18,14 +18,17 @@ Function = Callable[..., Any]
 _DEPTH = "_graphlabel_depth"
 
 
-@contextlib.contextmanager
-def following() -> Iterator[None]:
-    try:
-        with PATCHES.held():
-            yield
-    finally:
-        if not PATCHES.active:  # We would not see them end.
-            _scopes.leave_all(("range", "nvtx"))
+def following() -> contextlib.ExitStack:
+    """Until the result is closed."""
+    stack = contextlib.ExitStack()
+    stack.callback(_drop_unfollowed)
+    stack.enter_context(PATCHES.held())
+    return stack
+
+
+def _drop_unfollowed() -> None:
+    if not PATCHES.active:  # We would not see them end.
+        _scopes.leave_all(("range", "nvtx"))
 
 
 @core.untraced
@@ -135,7 +138,6 @@ def _decorate_annotate(original: Function) -> Function:
         message, domain = _message_and_domain(self)
         name = message or getattr(func, "__name__", None)
 
-        @functools.wraps(func)
         def call(*args: Any, **kwargs: Any) -> Any:
             _push(name, domain)
             try:
@@ -144,6 +146,7 @@ def _decorate_annotate(original: Function) -> Function:
                 _pop(domain)
 
         core.never_compile(call.__code__)
+        functools.update_wrapper(call, func)
         traced_as(call)(annotated)
         return call
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,9 +11,6 @@ from ._driver import Capture, Driver, Listing
 from ._internals import core
 from ._stack import Frame, Thread, local, process
 from ._warnings import warn_fault
-
-if TYPE_CHECKING:
-    from ._backward import Accumulation
 
 
 class Mark(NamedTuple):
@@ -23,7 +20,6 @@ class Mark(NamedTuple):
     frame: Frame | None
     #: The capturing stream's latest nodes. They all precede `start` if the driver lists nodes in creation order.
     frontier: list[Any]
-    accumulation: Accumulation | None
 
 
 class Span(NamedTuple):
@@ -95,7 +91,7 @@ class Recorder:
             thread.recorder = self
             self._guests[thread] = _Guest(entry, len(self.marks), current_stream())
 
-    def mark(self, thread: Thread, left: Frame | None = None, accumulation: Accumulation | None = None) -> None:
+    def mark(self, thread: Thread, left: Frame | None = None) -> None:
         """Call it after `thread.top` has changed. `left` is the frame that was left, if any."""
         try:
             with self._lock:
@@ -103,7 +99,7 @@ class Recorder:
                 if capture is not None:
                     self._note_autograd_nodes(thread, entering=left is None)
                     frame = self._share(thread, left, capture) if self._guests else thread.top
-                    self.marks.append(Mark(self._driver.count(capture.graph), frame, capture.frontier, accumulation))
+                    self.marks.append(Mark(self._driver.count(capture.graph), frame, capture.frontier))
                     return
         except Exception as error:
             warn_fault("a graph has no labels", error)
@@ -146,7 +142,8 @@ class Recorder:
             first = min(self._guests[other].first_mark for other in (*others, thread) if other in self._guests)
             self._contested_from = first if self._contested_from is None else min(first, self._contested_from)
         if departs:
-            del self._guests[thread], self._cursors[thread]
+            del self._guests[thread]
+            self._cursors.pop(thread, None)
             thread.recorder = None
         if self._contested_from is not None and not self._busy_guests():
             self.contested.append(range(self._contested_from, len(self.marks)))

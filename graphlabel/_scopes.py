@@ -16,7 +16,6 @@ from ._internals import core
 from ._stack import Frame, Kind, Part, Thread, ancestry, close_ranges, find, local, nearest_named, open_ranges, process
 
 if TYPE_CHECKING:
-    from ._backward import Accumulation
     from ._recorder import Recorder
 
 _MARKED = ("label", "module", "nvtx", "kernel")
@@ -66,12 +65,12 @@ def enter(frame: Frame) -> None:
 
 
 @core.untraced
-def leave(owner: object, accumulation: Accumulation | None = None) -> None:
+def leave(owner: object) -> None:
     """Leaves the owner's innermost frame, if it has one open."""
     thread = local.thread
     top = thread.top
     if top is not None and top.owner is owner:
-        _pop(thread, top, accumulation)
+        _pop(thread, top)
     elif found := find(owner):
         # Out of turn, as in a generator: what was entered since goes on without this frame.
         thread, frames = found
@@ -88,10 +87,10 @@ def leave_all(kinds: Sequence[Kind]) -> None:
             leave(frame.owner)
 
 
-def _pop(thread: Thread, frame: Frame, accumulation: Accumulation | None = None) -> None:
+def _pop(thread: Thread, frame: Frame) -> None:
     thread.top = frame.below
     if thread.recorder is not None:
-        thread.recorder.mark(thread, frame, accumulation)
+        thread.recorder.mark(thread, frame)
     if frame.markers:
         close_markers(frame)
     if frame.ranges and thread is local.thread:
@@ -110,7 +109,9 @@ def _join(thread: Thread, frame: Frame) -> Recorder | None:
     recorder = next((recorder for recorder in tuple(process.recorders) if recorder.owns_current_stream()), None)
     if recorder is not None:
         if frame.kind != "node":
-            frame.parent = recorder.origin.top
+            frame.parent = host = recorder.origin.top
+            if frame.launch is None and host is not None:
+                frame.launch = host.launch
             for open_frame in reversed(list(ancestry(frame.below))):
                 if open_frame.kind == "label":
                     grafted = copy.copy(open_frame)

@@ -22,7 +22,11 @@ WRITE_KERNEL_CALL = "torch._inductor.codegen.wrapper:PythonWrapperCodegen.genera
 WRITE_CPU_KERNEL = "torch._inductor.codegen.cpp:CppScheduling.flush"
 
 #: Earlier versions do not carry a node's custom metadata into the backward graph.
-CARRIES_METADATA = torch.__version__ >= (2, 10)
+CARRIES_METADATA = torch.__version__ >= "2.10.0.dev0"
+
+#: The `variable` of a method's object.
+SELF = "L['self']"
+_VARIABLE = re.compile(r"([LG])\['([^']*)'\](?:\[(\d+)\])?")
 
 
 def is_loaded() -> bool:
@@ -44,15 +48,19 @@ def is_export(output: Any) -> bool:
     return bool(output.export)
 
 
-def compiled_self(output: Any) -> tuple[object, str]:
-    """The `self` of the frame that is being compiled, and its `variable`."""
-    return output.local_scope.get("self"), "L['self']"
+def value_of(output: Any, variable: str) -> object:
+    found = _VARIABLE.fullmatch(variable)
+    if found is None:
+        return None
+    scope, name, index = found.groups()
+    value = (output.local_scope if scope == "L" else output.global_scope).get(name)
+    return value[int(index)] if index and type(value) in (tuple, list) else value
 
 
 def variable(source: Any) -> str:
-    """The local or global from which the compiled frame reaches a value."""
+    """The local, global or item of `*args` from which the compiled frame reaches a value."""
     name = source.name() if callable(source.name) else source.name
-    found = re.search(r"[LG]\['[^']*'\]", name)
+    found = _VARIABLE.search(name)
     return str(found.group() if found else name)
 
 

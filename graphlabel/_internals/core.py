@@ -86,7 +86,6 @@ def untraced(function: F) -> F:
     """Hides a function and all that it calls from Dynamo. `torch.compiler.disable` would import Dynamo: seconds."""
     set_callback = _eval_frame.set_eval_frame
 
-    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         callback = set_callback(None)
         try:
@@ -95,7 +94,7 @@ def untraced(function: F) -> F:
             set_callback(callback)
 
     never_compile(call.__code__)
-    return cast(F, call)
+    return cast(F, functools.wraps(function)(call))
 
 
 class OpWatcher(TorchDispatchMode):

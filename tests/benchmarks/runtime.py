@@ -1,0 +1,122 @@
+"""What graphlabel costs at run time, on the simulator. Prints one JSON object; each figure has a peer beside it.
+
+python tests/benchmarks/runtime.py
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+import timeit
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from tests import simulator
+
+NODES, SCOPES = 100_000, 15_000
+
+
+def best(*measures, rounds):
+    """The least of each measure. They take turns, so a busy spell of the machine hits all alike."""
+    return [min(values) for values in zip(*([measure() for measure in measures] for _ in range(rounds)), strict=True)]
+
+
+def per_call_us(function, number):
+    return lambda: timeit.timeit(function, number=number) / number * 1e6
+
+
+def import_ms():
+    def importing(module):
+        code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+        plain = {name: value for name, value in os.environ.items() if name != simulator.VARIABLE}
+        return lambda: float(subprocess.check_output([sys.executable, "-c", code], env=plain)) * 1000
+
+    ours, peer = best(importing("graphlabel"), importing("nvtx"), rounds=5)
+    return {"ours": ours, "target": 30, "peer": peer, "peer_is": "import nvtx"}
+
+
+def label_us():
+    def ours():
+        with graphlabel.label("a"):
+            pass
+
+    def peer():
+        with torch.profiler.record_function("a"):
+            pass
+
+    ours, peer = best(per_call_us(ours, 5000), per_call_us(peer, 1000), rounds=30)
+    return {"ours": ours, "target": 2, "peer": peer, "peer_is": "record_function"}
+
+
+def replay_added_us():
+    with graphlabel.capture() as graph:
+        launch()
+    patched = torch.cuda.CUDAGraph.replay
+    measures = [per_call_us(lambda replay=replay: replay(graph), 2000) for replay in (patched, patched.__wrapped__)]
+    ours, peer = best(*measures, rounds=50)
+    return {"ours": ours - peer, "target": 1, "peer": peer, "peer_is": "a whole unpatched replay, simulated"}
+
+
+def capture_s():
+    """Everything but the launches: entering and leaving the capture and its labels, driver calls included."""
+    counts = []
+
+    def run(labelled):
+        graph = torch.cuda.CUDAGraph()
+        launching, before, start = 0, driver.counts.value, time.perf_counter()
+        with graphlabel.capture(graph) if labelled else torch.cuda.graph(graph):
+            for scope in range(SCOPES):
+                with graphlabel.label(f"layer {scope % 80}") if labelled else contextlib.nullcontext():
+                    began = time.perf_counter()
+                    for node in range(scope * NODES // SCOPES, (scope + 1) * NODES // SCOPES):
+                        launch(f"_ZN2at6native8kernel{node % 90 + 10}Ei", grid=(node % 7 + 1, 1, 1))
+                    launching += time.perf_counter() - began
+        counts.append(driver.counts.value - before)
+        return time.perf_counter() - start - launching
+
+    ours, peer = best(lambda: run(True), lambda: run(False), rounds=3)
+    return {
+        "ours": ours,
+        "target": 0.65,
+        "peer": peer,
+        "peer_is": "an unlabelled capture, less its launches",
+        "nodes": NODES,
+        "scopes": SCOPES,
+        "node_counts": max(counts),
+        "boundaries": 2 * SCOPES + 2,
+    }
+
+
+def installed_model_us():
+    """A model that is nearly all module calls, which is the worst case for a hook on them."""
+    model, x = torch.nn.Sequential(*(torch.nn.ReLU() for _ in range(100))), torch.ones(1)
+    forward = per_call_us(lambda: model(x), 20)
+
+    def installed():
+        graphlabel.install()
+        try:
+            return forward()
+        finally:
+            graphlabel.uninstall()
+
+    ours, peer = best(installed, forward, rounds=100)
+    return {"ours": ours, "peer": peer, "peer_is": "the same 100 modules without install()"}
+
+
+if __name__ == "__main__":
+    if not simulator.is_active():
+        sys.exit(subprocess.run([sys.executable, __file__], env=simulator.environment()).returncode)
+
+    import torch
+
+    import graphlabel
+    from tests.simulator import driver
+    from tests.simulator.gpu import launch
+
+    figures = {each.__name__: each() for each in (import_ms, label_us, replay_added_us, capture_s, installed_model_us)}
+    for figure in figures.values():
+        figure.update({name: round(value, 3) for name, value in figure.items() if isinstance(value, float)})
+    print(json.dumps(figures, indent=1))

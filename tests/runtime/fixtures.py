@@ -1,0 +1,25 @@
+"""Fixtures for every test that captures in its own process."""
+
+import gc
+import warnings
+
+import pytest
+
+import graphlabel
+from graphlabel import _graphs, _profiler, _stack, _warnings
+
+
+@pytest.fixture(autouse=True)
+def clean_slate():
+    """Each test starts with no warning given, and must end with no label open and no warning that it did not expect."""
+    _warnings.given.clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", message="graphlabel:")
+        yield
+    graphlabel.uninstall()
+    _profiler.session.last = []
+    if _graphs.registry.labelled:
+        gc.collect()
+    assert [str(warning.message) for warning in caught if "graphlabel:" in str(warning.message)] == []
+    assert _stack.local.thread.top is None
+    assert not _stack.process.watching
