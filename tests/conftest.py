@@ -1,0 +1,22 @@
+"""In CI a skip is a failure, because it would hide a missing tool or missing data. Only tests/gpu may skip."""
+
+import os
+
+import pytest
+
+
+def _forbid_skip(report):
+    if report.skipped and os.environ.get("CI") and not report.nodeid.startswith("tests/gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, which CI does not allow: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))
