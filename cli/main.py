@@ -9,8 +9,11 @@ import click
 from trace_tools.errors import InputError
 from trace_tools.text import printable
 
+from .diff import diff
+
 # A command's module imports only click at its top, so that --help stays fast.
 from .doctor import doctor
+from .report import report
 from .run import run
 from .summarize import summarize
 
@@ -34,5 +37,7 @@ def main() -> None:
 
 
 main.add_command(summarize)
+main.add_command(diff)
+main.add_command(report)
 main.add_command(run)
 main.add_command(doctor)

@@ -16,7 +16,7 @@ from .findings import findings
 from .measure import Measured
 from .outliers import stands_out
 from .question import Question, Shape
-from .ranks import compare_ranks, rank_numbers
+from .ranks import compare_ranks
 from .rows import SUMS, GraphRow, KernelRow, LabelRow, Outlier, StepInfo
 from .samples import Samples, divide, spread
 from .shape import shaped
@@ -31,11 +31,9 @@ _Extras = dict[Path, dict[str, Any]]
 def combine(given: Sequence[Measured | Notice], question: Question, shape: Shape | None = None) -> Summary:
     """`given` has a warning in place of each file that could not be read. At least one was."""
     shape = shape or Shape()
-    places = [place for place, file in enumerate(given) if isinstance(file, Measured)]
-    files = [file for file in given if isinstance(file, Measured)]
-    by_rank = sorted(zip(rank_numbers(files, places), files, strict=True), key=lambda pair: pair[0])
-    numbers, files = [number for number, _ in by_rank], [file for _, file in by_rank]
-    ranked: list[tuple[int | None, Measured]] = [(None, files[0])] if len(given) == 1 else list(by_rank)
+    ordered = by_rank(given)
+    numbers, files = [number for number, _ in ordered], [file for _, file in ordered]
+    ranked: list[tuple[int | None, Measured]] = [(None, files[0])] if len(given) == 1 else list(ordered)
 
     interner: Interner[Path] = Interner()
     places_of = [interner.numbers(file.paths) for file in files]
@@ -82,6 +80,13 @@ def combine(given: Sequence[Measured | Notice], question: Question, shape: Shape
         _question=question,
         _shape=shape,
     )
+
+
+def by_rank(given: Sequence[Measured | Notice]) -> list[tuple[int, Measured]]:
+    """The files under the ranks that they state, if each states another; else under their places in `given`."""
+    placed = [(place, file) for place, file in enumerate(given) if isinstance(file, Measured)]
+    stated = {file.rank: file for _, file in placed if file.rank is not None}
+    return sorted(stated.items()) if len(stated) == len(placed) else placed
 
 
 def _with_like_steps(

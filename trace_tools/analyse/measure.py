@@ -50,8 +50,6 @@ class Measured:
     paths: list[Path]
     columns: dict[str, Ints]
     labelled_ns: int
-    #: All the time in the file, selected or not.
-    file_ns: int
     unit: Unit
     steps: int
     per_step: dict[Path, Samples]
@@ -92,7 +90,7 @@ def measure(labelled: Labelled, question: Question) -> Measured:
     def samples(units: Units) -> dict[Path, Samples]:
         return {paths.parts[n]: found for n, found in samples_per_path(labelled, path, tree, units).items()}
 
-    warnings = labelled.warnings.copy()
+    warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps)
     if question.by in UNKNOWN and (UNKNOWN[question.by],) in paths.parts:
         warnings["origin_unknown"] += int(columns["events"][paths.parts.index((UNKNOWN[question.by],))])
     rank, simulated = _header(labelled, "distributedInfo", dict), _header(labelled, "simulated", str)
@@ -104,7 +102,6 @@ def measure(labelled: Labelled, question: Question) -> Measured:
         paths=[paths.parts[n] for n in kept.tolist()],
         columns={name: column[kept] for name, column in columns.items()},
         labelled_ns=labelled_ns,
-        file_ns=int(columns["time_ns"][ROOT] + columns["time_ns"][tree.outside]),
         unit=selected.unit,
         steps=len(selected.steps),
         per_step=samples(selected.steps) if question.per_step else {},

@@ -1,4 +1,4 @@
-"""Compares ranks. A collective lasts longest on the ranks that reach it first, so its time is never held against one."""
+"""Compares ranks. A collective lasts longest on the ranks that reach it first, so its time is held against none."""
 
 from __future__ import annotations
 
@@ -17,12 +17,6 @@ from .samples import divide
 _MARGIN = 0.05
 #: It is the straggler only if it holds the others up by this share of a step.
 _OF_STEP = 0.01
-
-
-def rank_numbers(files: Sequence[Measured], places: Sequence[int]) -> list[int]:
-    """The ranks that the traces state, if each states another; else their `places` among the files given."""
-    stated = [file.rank for file in files if file.rank is not None]
-    return stated if len(set(stated)) == len(files) else list(places)
 
 
 def compare_ranks(

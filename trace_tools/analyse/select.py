@@ -47,6 +47,8 @@ class Selected:
     unit: Unit
     steps: Units
     replays: Units
+    #: How many events `whole_steps` left out.
+    outside_steps: int
 
 
 def select(labelled: Labelled, selection: Selection) -> Selected:
@@ -72,12 +74,15 @@ def select(labelled: Labelled, selection: Selection) -> Selected:
 
     partial = replays.launch[replays.partial & chosen[replays.launch]]
     steps = steps.only(steps.holding(chosen) & (~steps.holding(partial) | (unit == "trace")))
+    outside_steps = 0
     if selection.whole_steps:
+        outside_steps = int(launches.count[chosen & (steps.of_launch < 0)].sum())
         chosen &= steps.of_launch >= 0
     events = None if chosen.all() else np.repeat(chosen, launches.count)
     if on_device is not None:
         events = on_device if events is None else events & on_device
-    return Selected(chosen, events, unit, steps, all_replays.only(chosen[replays.launch] & ~replays.partial))
+    whole_replays = all_replays.only(chosen[replays.launch] & ~replays.partial)
+    return Selected(chosen, events, unit, steps, whole_replays, outside_steps)
 
 
 def _steps(labelled: Labelled, label: str | None, replays: Units) -> tuple[Unit, Units]:

@@ -6,11 +6,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ..analyse.diff import Diff as Diff
     from ..analyse.summary import Summary as Summary
+    from .diffing import diff as diff
+    from .reporting import report as report
     from .summarizing import summarize as summarize
 
 _HOMES = {
+    "Diff": "..analyse.diff",
     "Summary": "..analyse.summary",
+    "diff": ".diffing",
+    "report": ".reporting",
     "summarize": ".summarizing",
 }
 

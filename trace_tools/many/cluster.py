@@ -30,7 +30,7 @@ def on_cluster(job: Job, files: Sequence[str], address: str, progress: Progress 
     results: dict[str, Result] = {}
     with client:
         # Not pure: a file may have changed since the cluster last read it.
-        futures = {client.submit(_run, job, os.path.abspath(file), file, pure=False): file for file in files}
+        futures = {client.submit(job.under_name, os.path.abspath(file), file, pure=False): file for file in files}
         for future in dask.as_completed(futures, loop=client.loop):
             file = futures[future]
             try:
@@ -43,11 +43,3 @@ def on_cluster(job: Job, files: Sequence[str], address: str, progress: Progress 
             if progress:
                 progress(len(results), len(files))
     return [results[file] for file in files]
-
-
-def _run(job: Job, path: str, name: str) -> Result:
-    """The result speaks of the file by the name that the user gave."""
-    result = job(path)
-    if isinstance(result, InputError):
-        return InputError(name, *result.args[1:]) if result.args[0] == path else result
-    return replace(result, file=name)

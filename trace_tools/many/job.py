@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..analyse.measure import Measured, measure
 from ..analyse.question import Question
@@ -25,6 +25,13 @@ class Job:
                 return measure(labelled, self.question)
         except InputError as error:
             return InputError(*error.args)  # a fresh one, whose traceback keeps no trace alive
+
+    def under_name(self, path: str, name: str, progress: Progress | None = None) -> Result:
+        """The result speaks of the file at `path` by the `name` that the user gave."""
+        result = self(path, progress)
+        if isinstance(result, InputError):
+            return InputError(name, *result.args[1:]) if result.args[0] == path else result
+        return replace(result, file=name)
 
 
 def died(file: str) -> InputError:

@@ -18,18 +18,20 @@ from ..text import printable
 if TYPE_CHECKING:
     import pandas
 
+    from ..analyse.diff import Diff
     from ..analyse.summary import Summary
 
 
 def builtins(value: object) -> Any:
     """As `json.loads` would give it, with lists for tuples."""
-    return msgspec.json.decode(msgspec.json.encode(value))
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except UnicodeEncodeError:  # a file's name may hold bytes that are no text
+        return json.loads(json.dumps(msgspec.to_builtins(value)))
 
 
 def summary_dict(summary: Summary) -> dict[str, Any]:
-    # File names may hold bytes that are no Unicode, which msgspec does not encode.
-    ranks = summary.ranks and json.loads(json.dumps(msgspec.to_builtins(summary.ranks)))
-    optional = {"ranks": ranks, "simulated": summary.simulated}
+    optional = {"ranks": builtins(summary.ranks), "simulated": summary.simulated}
     return {
         "format": "graphlabel.summary",
         "version": 1,
@@ -44,6 +46,11 @@ def summary_dict(summary: Summary) -> dict[str, Any]:
     } | {key: value for key, value in optional.items() if value}
 
 
+def diff_dict(diff: Diff) -> dict[str, Any]:
+    fields = ("labels", "before", "after", "threshold_percent", "fail_above_percent", "failed", "warnings")
+    return {"format": "graphlabel.diff", "version": 1} | {name: builtins(getattr(diff, name)) for name in fields}
+
+
 def json_text(result: dict[str, Any]) -> str:
     """A row a line: compact, and still fit for grep and diff. All ASCII, so that a terminal shows it safely."""
 
@@ -56,7 +63,10 @@ def json_text(result: dict[str, Any]) -> str:
 
 
 def flat_records(rows: Sequence[msgspec.Struct]) -> list[dict[str, Any]]:
-    """Rows without nesting: a path is joined, `per_step.mean_ns` is `per_step_mean_ns`, and a kernel is a row."""
+    """Rows without nesting: a path is joined, `per_step.mean_ns` is `per_step_mean_ns`, and a kernel is a row.
+
+    Of the kernels that came or went in a diff, only the number is left.
+    """
     records = []
     for row in builtins(rows):
         record = {"path": join(row["path"]), "depth": len(row.pop("path"))}
@@ -65,7 +75,7 @@ def flat_records(rows: Sequence[msgspec.Struct]) -> list[dict[str, Any]]:
             if isinstance(value, dict):
                 record |= {f"{key}_{k}": join(v) if isinstance(v, list) else v for k, v in value.items()}
             else:
-                record[key] = join(value) if isinstance(value, list) else value
+                record[key] = len(value) if isinstance(value, list) else value
         records.append(record)
         place = {"path": record["path"], "depth": record["depth"]}
         records += [place | {"kernel": kernel.pop("name")} | kernel for kernel in kernels]

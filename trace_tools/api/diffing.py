@@ -1,0 +1,78 @@
+"""`graphlabel.diff`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..analyse.diff import THRESHOLD, Diff, compare
+from ..analyse.measure import Measured
+from ..analyse.question import NumbersLike, Question, Selection, Shape, patterns
+from ..attribute.options import Backward
+from ..errors import InputError
+from ..load import Labelling
+from ..many.job import Job
+from ..read.files import StrPath, TraceFile, opened
+
+
+def diff(
+    before: StrPath,
+    after: StrPath,
+    *,
+    labels: StrPath | Sequence[StrPath] | None = None,
+    hide: str | Sequence[str] = (),
+    backward: Backward = "forward",
+    modules: bool | None = None,
+    graph: str | Sequence[str] = (),
+    steps: NumbersLike | None = None,
+    replays: NumbersLike | None = None,
+    device: NumbersLike | None = None,
+    step_label: str | None = None,
+    fold: bool = False,
+    threshold: str | None = None,
+    fail_above: str | None = None,
+    depth: int | None = None,
+    top: int | None = None,
+    match: str | Sequence[str] = (),
+    all_rows: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Diff:
+    """What got slower or faster, per label and per step. The result prints as a table.
+
+    Each keyword is the option of `graphlabel diff` with that name (`all_rows` is `--all`), and applies to both traces.
+    `threshold` and `fail_above` are percentages such as `"5%"`; the labels that fail are the result's `failed`.
+
+    Raises `InputError` for a file or an option that cannot be used.
+    """
+    limit = None if fail_above is None else _percent(fail_above, "--fail-above")
+    least = THRESHOLD if threshold is None else _percent(threshold, "--threshold")
+    selection = replace(Selection.of(graph, steps, replays, device, step_label), whole_steps=True)
+    question = Question(selection, fold=fold, kernels=True, per_step=True)
+    shape = Shape(depth, top, patterns(match), all_rows=all_rows)
+
+    def measured(file: TraceFile, modules: bool | None) -> Measured:
+        job = Job(Labelling.of(labels, hide, backward, modules), question)
+        result = job.under_name(file.path, file.name, progress)
+        if isinstance(result, InputError):
+            raise result
+        return result
+
+    with opened(before) as old_file, opened(after) as new_file:
+        # Borrowed labels include modules, so where one side borrows, the other must show its own modules too.
+        new = measured(new_file, modules)
+        old = measured(old_file, new.modules or modules)
+        if old.modules and not new.modules:
+            new = measured(new_file, True)
+    return compare(old, new, least if limit is None else min(least, limit), limit, shape)
+
+
+def _percent(text: str, option: str) -> float:
+    """The sign is required, as 0.05 could mean either 5% or 0.05%."""
+    try:
+        value = float(text[:-1]) if str(text).endswith("%") else math.nan
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise InputError(option, f"{text!r} is no percentage", "Write it as 5% or 0.5%")
+    return value
