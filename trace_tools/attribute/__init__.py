@@ -9,11 +9,12 @@ import numpy as np
 
 from .. import markers
 from ..arrays import Bools, Ints, ints, take
-from ..labelmap import Graph, Pin
+from ..labelmap import Graph
 from ..paths import ROOT, Paths, matcher
 from ..read import read_trace
 from ..read.files import TraceFile
 from ..trace import Role, Trace
+from . import implicit
 from .borrow import from_lenders
 from .compose import scope_paths
 from .enclosing import innermost
@@ -34,8 +35,6 @@ SOURCES: tuple[LabelSource, ...] = (from_maps, from_pins, from_mark_kernels, fro
 
 NO_LAUNCH = "(launch not recorded)"
 
-#: An empty graph, by which an annotated copy knows that `nn.Module: ` events were labels when it was written.
-_MODULES_ARE_LABELS = Graph("modules", "", (), (), (), pinned=Pin("borrowed", ()))
 _LOSSES = ("truncated", "unreadable_event")
 
 
@@ -61,7 +60,10 @@ class Labelled:
 def attribute(
     file: TraceFile, label_files: LabelFiles, options: Options, *, positions: bool = False, details: bool = False
 ) -> Labelled:
+    details = details or label_files.ops_as_modules
     trace = read_trace(file, positions=positions, details=details)
+    if ops_as_modules := label_files.ops_as_modules or implicit.OPS in trace.graphs:
+        trace = implicit.with_ops_as_modules(trace if details else read_trace(file, positions=positions, details=True))
     warnings = trace.warnings.copy()
     launches = find_launches(trace, warnings)
     order = in_order(trace, launches)
@@ -76,7 +78,7 @@ def attribute(
     if options.modules is None:
         options = replace(options, modules=_modules_by_default(trace, label_files, pinned))
     if options.modules and len(trace.cpu[Role.MODULE]):
-        pinned.append(_MODULES_ARE_LABELS)
+        pinned += [implicit.MODULES, implicit.OPS] if ops_as_modules else [implicit.MODULES]
     paths = Paths()
     surroundings = surround(trace, launches.thread, launches.time, paths, options)
     if not matcher(options.hide)(NO_LAUNCH):
@@ -90,6 +92,7 @@ def attribute(
             warnings.update(match.warnings)
         else:
             warnings[_why_unlabelled(label_files, evidence.markers.get(launch) in keys)] += 1
+    warnings["borrow_mismatch"] -= warnings["borrow_limit"]
     warnings["damaged_lender"] += sum(any(map(lender.warnings.get, _LOSSES)) for lender in label_files.lenders)
     warnings["partial_replay"] += int(replays.partial.sum())
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
@@ -99,7 +102,7 @@ def attribute(
 
 def _modules_by_default(trace: Trace, label_files: LabelFiles, pinned: list[Graph]) -> bool:
     borrowed_now = any(g.pinned and g.pinned.source == "borrowed" and g not in trace.graphs for g in pinned)
-    return bool(label_files.lenders) or borrowed_now or _MODULES_ARE_LABELS in trace.graphs
+    return bool(label_files.lenders) or borrowed_now or implicit.MODULES in trace.graphs
 
 
 def _why_unlabelled(label_files: LabelFiles, has_map: bool) -> str:

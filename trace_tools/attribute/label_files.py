@@ -16,7 +16,7 @@ from ..labelmap import Graph
 from ..read import foreign, read_trace
 from ..read.files import StrPath, TraceFile, opened
 from ..trace import Trace
-from . import plain_pickle
+from . import implicit, plain_pickle
 from .marks import NodeMarks, from_pickle
 
 _BOM = b"\xef\xbb\xbf"
@@ -33,6 +33,8 @@ class LabelFiles:
     marks: tuple[NodeMarks, ...] = ()
     #: Traces to borrow labels from, read with details.
     lenders: tuple[Trace, ...] = ()
+    #: Whether ops stand in for modules, because the lenders have nothing else to give.
+    ops_as_modules: bool = False
 
 
 def load_label_files(paths: Sequence[StrPath]) -> LabelFiles:
@@ -46,11 +48,22 @@ def load_label_files(paths: Sequence[StrPath]) -> LabelFiles:
             elif _is_map(head):
                 graphs += labelmap.loads(_content(file, labelmap.MAX_BYTES).removeprefix(_BOM), file.name)
             else:
-                trace = read_trace(file, details=True)
+                trace = _read_lender(file)
                 graphs += trace.graphs
                 if all(graph.pinned for graph in trace.graphs):
                     lenders.append(trace)
-    return LabelFiles(tuple(graph for graph in graphs if not graph.pinned), tuple(pickles), tuple(lenders))
+    if only_ops := implicit.lend_only_ops(lenders):
+        lenders = list(map(implicit.with_ops_as_modules, lenders))
+    return LabelFiles(tuple(graph for graph in graphs if not graph.pinned), tuple(pickles), tuple(lenders), only_ops)
+
+
+def _read_lender(file: TraceFile) -> Trace:
+    try:
+        return read_trace(file, details=True)
+    except InputError as error:
+        name, cause, remedy = error.args
+        takes = "--labels takes a label map, a mark_kernels pickle, or a trace of an eager run or a capture"
+        raise InputError(name, cause, takes if remedy == foreign.RECORD else f"{remedy}. {takes}") from None
 
 
 def _files(path: StrPath) -> list[StrPath]:

@@ -7,7 +7,7 @@ The ranges around a replay, and `order`, choose between places; the events get w
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -64,7 +64,7 @@ class _Borrower:
     def label(self, replays: Sequence[int]) -> dict[int, Match]:
         evidence = self._evidence
         forms = find_forms(evidence, replays, self._vocabulary, ints(capture.end for capture in self._own))
-        fits = self._fit_all(forms)
+        fits = _uncontested(self._fit_all(forms))
         if len(fits) < len(forms) and not any(self._is_telling(fit) for fit in fits.values()):
             return {}
         picks = self._pick(fits)
@@ -80,7 +80,7 @@ class _Borrower:
                 labels = below(self._narrowed(fit, picked, around[0]), *around)
                 results.setdefault(tuple(labels), (labels, []))[1].extend(launches)
             for labels, launches in results.values():
-                in_start_order = [labels[index] for index in np.argsort(form.order).tolist()]
+                in_start_order = [labels[index] for index in form.of_event.tolist()]
                 matches |= pin(evidence, launches, in_start_order, "borrowed", fit.partial)
             if not _has_labels(fit):
                 evidence.warnings["nothing_to_borrow"] += len(form.replays)
@@ -148,7 +148,7 @@ class _Borrower:
         fits = []
         for search in searches:
             if places := sorted(search(), key=lambda place: place.cost):
-                partial = all(place.run in self._numbers and len(place.run) > len(fitter.form) for place in places)
+                partial = all(place.run.captured and len(place.run) > len(fitter.form) for place in places)
                 fits.append(_Fit(fitter, places, fitter.labels(places), partial))
                 if _has_labels(fits[-1]) and not places[0].cost:
                     break
@@ -157,7 +157,7 @@ class _Borrower:
     def _is_telling(self, fit: _Fit) -> bool:
         """Whether the fit shows by itself that the lender ran the same code."""
         form = fit.fitter.form
-        if any(place.run in self._numbers and place.run.call is None and not place.cost for place in fit.places):
+        if any(place.run.captured and place.run.call is None and not place.cost for place in fit.places):
             return True
         exact = any(not place.cost and not place.reshaped for place in fit.places)
         whole = exact and any(2 * len(form) > len(place.run) for place in fit.places)
@@ -168,12 +168,12 @@ class _Borrower:
         trace, launches = self._evidence.trace, self._evidence.launches
         if not any(label.ambiguous for fit in fits.values() for label in fit.labels):
             return {}
-        kinds: Interner[tuple[tuple[Run, int, int], ...]] = Interner()
+        kinds: Interner[Hashable] = Interner()
         places: dict[int, list[Place]] = {}
         kind_of = {}
         for form, fit in fits.items():
             if form.launched and fit.places:
-                kind = kinds[tuple((place.run, place.start, place.stop) for place in fit.places)]
+                kind = kinds[form.signature.tobytes(), tuple((p.run, p.start, p.stop) for p in fit.places)]
                 places.setdefault(kind, fit.places)
                 kind_of.update(dict.fromkeys(form.replays, kind))
         ordered = sorted(kind_of, key=lambda launch: int(launches.time[launch]))
@@ -209,6 +209,22 @@ class _Borrower:
             return fit.fitter.labels([replace(p, wide=(p.start, p.stop)) if _meets(p, beside) else p for p in kept])
         except TooLarge:
             return fit.labels
+
+
+def _uncontested(fits: dict[Form, _Fit]) -> dict[Form, _Fit]:
+    """A capture that names no kernel fits any graph of its length. More such graphs than captures prove none."""
+    rivals: dict[frozenset[Run], set[bytes]] = defaultdict(set)
+    claims = {}
+    for form, fit in fits.items():
+        if fit.places and fit.places[0].run.call is not None:
+            claims[form] = frozenset(place.run for place in fit.places)
+            rivals[claims[form]].add(np.sort(form.work.name).tobytes())
+    lost = [form for form, runs in claims.items() if len(rivals[runs]) > len(runs)]
+    return {
+        form: fit
+        for form, fit in fits.items()
+        if form not in lost and (fit.places or not any(form.counts <= other.counts for other in lost))
+    }
 
 
 def _meets(place: Place, others: list[Place]) -> bool:

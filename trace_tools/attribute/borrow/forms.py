@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...arrays import Interner, Ints
+from ...arrays import Interner, Ints, run_starts
 from ...trace import TrackId
 from ..evidence import Evidence
 from .align import Work
-from .runs import Vocabulary
+from .runs import MEMCPY, MEMSET, Vocabulary
 
 
 @dataclass(eq=False)
@@ -22,8 +22,8 @@ class Form:
 
     work: Work
     signature: Ints
-    #: The place of each event in start order.
-    order: Ints
+    #: For the replay's events in start order, their places here. A copy that gave two events has one place.
+    of_event: Ints
     node_id: Ints | None
     #: Whether the events ran on several streams and have no ids, so that their order proves less.
     interleaved: bool
@@ -59,8 +59,11 @@ def find_forms(evidence: Evidence, replays: Sequence[int], vocabulary: Vocabular
         key = (signature.tobytes(), node_id.tobytes(), interleaved, launched, captures)
         if key not in forms:
             order = np.argsort(node_id, kind="stable") if has_ids else np.arange(len(signature))
+            copies = np.isin(work.name[signature[order]], (MEMCPY, MEMSET)) & has_ids
+            first = run_starts(node_id[order]) | run_starts(work.name[signature[order]]) | ~copies
+            of_event, order = (np.cumsum(first) - 1)[np.argsort(order)], order[first]
             ids = node_id[order] if has_ids else None
-            forms[key] = Form(work[signature[order]], signature[order], order, ids, interleaved, launched, captures)
+            forms[key] = Form(work[signature[order]], signature[order], of_event, ids, interleaved, launched, captures)
         forms[key].replays.append(launch)
         forms[key].graph_ids |= {int(gpu.graph_id[rows.start])} - {0}
     return list(forms.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -130,7 +131,8 @@ class Fitter:
         for run, (cost, start, stop) in sorted(spans, key=lambda pair: pair[1].start):
             if lent := self._lend(run.part(slice(start, stop))):
                 places.append(Place(run, start, stop, cost, (start, stop), lent[1].reshaped))
-        return [replace(place, wide=self._widened(place)) for place in self._by_shape(places)]
+        places = [replace(place, wide=self._widened(place)) for place in self._by_shape(places)]
+        return _pooled(places) if any(place.cost for place in places) else places
 
     def _by_shape(self, places: list[Place]) -> list[Place]:
         """Shapes choose between places only if they all agree in one, which is as good as any by names."""
@@ -150,8 +152,12 @@ class Fitter:
         """Whether the events may have started in another order than the launches were made in."""
         if self.form.node_id is not None:
             return False
-        streams = run.stream[np.isin(run.work.name, self.form.work.name) | (run.call is not None)]
+        streams = self._streams(run)[np.isin(run.work.name, self.form.work.name) | (run.call is not None)]
         return bool(len(streams) and (streams != streams[0]).any())
+
+    def _streams(self, run: Run) -> Ints:
+        """A replay on several streams shows that its capture forked, whatever the capture's calls show."""
+        return np.arange(len(run)) if run.captured and self.form.interleaved else run.stream
 
     def _lend(self, run: Run) -> tuple[list[Label], Alignments] | None:
         self._budget.spend(4, len(run))
@@ -168,7 +174,7 @@ class Fitter:
             events, launches = _kinds(events), _kinds(launches)
         if self._branches(run):
             self._budget.spend(len(events))
-            found: Alignments | None = align_unordered(events, launches, run.stream)
+            found: Alignments | None = align_unordered(events, launches, self._streams(run))
         else:
             found = align(events, launches, self._edits + 1 if run.call is None else 0, self._budget)
             if run.call is not None and not _calls_agree(self.form.work.name, run.call):
@@ -199,6 +205,19 @@ class Fitter:
                     self._budget.spend(len(neighbours))
                     labels[before + 1 : after] = [between(neighbours)] * (after - before - 1)
         return labels
+
+
+def _pooled(places: list[Place]) -> list[Place]:
+    """Inexact places that mostly overlap are readings of one stretch, and share a window that holds them all."""
+    pools: dict[Run, list[tuple[int, int, list[Place]]]] = defaultdict(list)
+    for place in sorted(places, key=lambda place: place.wide):
+        (start, stop), found, members = place.wide, pools[place.run], []
+        if found and 2 * (found[-1][1] - start) > stop - start:
+            start, other_stop, members = found.pop()
+            stop = max(stop, other_stop)
+        members.append(place)
+        found.append((start, stop, members))
+    return [replace(p, wide=(start, stop)) for found in pools.values() for start, stop, pool in found for p in pool]
 
 
 def _kinds(work: Work) -> Work:

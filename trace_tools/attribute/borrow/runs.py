@@ -63,18 +63,20 @@ class Run:
     label_number: Ints
     #: For a capture whose launches do not name their kernels: the function that made each launch.
     call: Ints | None = None
+    captured: bool = False
 
     def __len__(self) -> int:
         return len(self.work)
 
     def part(self, rows: slice) -> Run:
         call = None if self.call is None else self.call[rows]
-        return Run(self.work[rows], self.stream[rows], self.labels[rows], self.label_number[rows], call)
+        return Run(self.work[rows], self.stream[rows], self.labels[rows], self.label_number[rows], call, self.captured)
 
     @functools.cached_property
     def content(self) -> bytes:
-        streams = np.unique(self.stream, return_inverse=True)[1]
-        return np.stack((self.work.name, self.work.shape, streams, self.label_number), axis=1).tobytes()
+        streams = 2 * np.unique(self.stream, return_inverse=True)[1] + self.captured
+        names = self.work.name if self.call is None else self.work.name + (self.call.astype(np.int64) << 32)
+        return np.stack((names, self.work.shape, streams, self.label_number), axis=1).tobytes()
 
     @functools.cached_property
     def text(self) -> bytes:
@@ -180,7 +182,7 @@ def captures(trace: Trace, vocabulary: Vocabulary, options: Options) -> list[Cap
         stream = np.arange(len(inside)) * int(forks)
         chosen = [labels[row] for row in inside.tolist()]
         call = calls.name[rows[inside]] if (work.name[inside] == KERNEL).any() else None
-        found_captures.append(Capture(Run(work[inside], stream, chosen, vocabulary.labels(chosen), call), end))
+        found_captures.append(Capture(Run(work[inside], stream, chosen, vocabulary.labels(chosen), call, True), end))
     return found_captures
 
 
