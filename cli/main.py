@@ -12,7 +12,9 @@ from trace_tools.text import printable
 from .diff import diff
 
 # A command's module imports only click at its top, so that --help stays fast.
+from .annotate import annotate
 from .doctor import doctor
+from .open import open_
 from .report import report
 from .run import run
 from .summarize import summarize
@@ -37,6 +39,8 @@ def main() -> None:
 
 
 main.add_command(summarize)
+main.add_command(annotate)
+main.add_command(open_)
 main.add_command(diff)
 main.add_command(report)
 main.add_command(run)

@@ -109,6 +109,11 @@ KINDS: dict[str, tuple[str, str]] = {
         "with no recorded op or source line. Capture with ops=True; for the source lines of eager kernels, "
         "profile with with_stack=True.",
     ),
+    "coarse_times": (
+        "trace",
+        "with times too large for Perfetto to read exactly from JSON. So that it drops nothing, a span that holds "
+        "others may end a little late. Write .pftrace for exact times.",
+    ),
     "unreadable_file": ("file", "left out, while the others count."),
     "unlike_steps": (
         "trace",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ..analyse.diff import Diff as Diff
     from ..analyse.summary import Summary as Summary
+    from .annotating import annotate as annotate
     from .diffing import diff as diff
     from .reporting import report as report
     from .summarizing import summarize as summarize
@@ -17,6 +18,7 @@ _HOMES = {
     "Summary": "..analyse.summary",
     "diff": ".diffing",
     "report": ".reporting",
+    "annotate": ".annotating",
     "summarize": ".summarizing",
 }
 

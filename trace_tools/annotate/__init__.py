@@ -1,0 +1,110 @@
+"""Annotation: a copy of a trace in which Perfetto shows the labels. docs/perfetto.md has the format."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import BinaryIO, Protocol
+
+from .. import read
+from ..atomic import atomic_write, refuse_existing
+from ..attribute import Labelled
+from ..errors import InputError
+from ..load import Labelling, load
+from ..notices import Notice, notices
+from ..read.files import Progress, StrPath, TraceFile
+from ..read.pieces import Chunk
+from . import json_writer, proto_writer
+from .cut import Cut, Selection
+from .events import Event, decode, to_json
+from .layout import lay_out
+from .rewrite import Rewriter
+from .span_text import span_text
+from .stamp import MAP_KEY, STAMP_KEY, earlier_stamp, map_key
+
+
+class Writer(Protocol):
+    #: Whether Perfetto reads this format's times as floats.
+    float_times: bool
+
+    def write(self, events: list[Event]) -> None: ...
+
+    def write_text(self, array: bytes) -> None:
+        """Writes a JSON array of events."""
+
+    def finish(self, keys: Mapping[str, bytes]) -> None:
+        """Adds more top-level keys, and completes the file."""
+
+
+#: Starts a trace in a file, with these top-level keys.
+Format = Callable[[BinaryIO, Mapping[str, bytes]], contextlib.AbstractContextManager[Writer]]
+
+FORMATS: dict[str, Format] = {
+    ".json": json_writer.plain,
+    ".json.gz": json_writer.gzip,
+    ".json.zst": json_writer.zstd,
+    ".pftrace": proto_writer.pftrace,
+}
+
+
+def annotate_file(
+    trace: StrPath,
+    output: StrPath,
+    labelling: Labelling,
+    selection: Selection | None = None,
+    *,
+    keep_streams: bool = False,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> tuple[Notice, ...]:
+    format_ = next((f for ending, f in FORMATS.items() if os.fspath(output).lower().endswith(ending)), None)
+    if format_ is None:
+        raise InputError(output, "its ending names no format", f"End it with one of {', '.join(FORMATS)}")
+    if not force:
+        refuse_existing(output)
+    with atomic_write(output) as target, _source(trace, labelling, selection, progress) as (file, labelled, warnings):
+        return notices(warnings + _write(file, labelled, format_, target, keep_streams))
+
+
+@contextlib.contextmanager
+def _source(
+    trace: StrPath, labelling: Labelling, selection: Selection | None, progress: Progress | None
+) -> Iterator[tuple[TraceFile, Labelled, Counter[str]]]:
+    """The trace to annotate. A cut is written out and read anew, so that the result is labelled by what it holds."""
+    with contextlib.ExitStack() as stack:
+        file, labelled = stack.enter_context(load(trace, labelling, progress, positions=True))
+        warnings = labelled.warnings
+        if selection:
+            cut = Cut(labelled, selection)
+            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="graphlabel-")), "cut.json.gz")
+            with atomic_write(path) as target, json_writer.gzip(target, _keys(labelled)) as writer:
+                for events in cut.events(file):
+                    writer.write(events)
+                writer.finish({key: value for key, value in labelled.trace.header.items() if key == STAMP_KEY})
+            file, labelled = stack.enter_context(load(path, Labelling(options=labelled.options), positions=True))
+        yield file, labelled, warnings
+
+
+def _keys(labelled: Labelled) -> dict[str, bytes]:
+    own = {key: value for key, value in labelled.trace.header.items() if key not in (STAMP_KEY, MAP_KEY)}
+    return own | map_key(labelled.graphs)
+
+
+def _write(file: TraceFile, labelled: Labelled, format_: Format, target: BinaryIO, keep_streams: bool) -> Counter[str]:
+    earlier = earlier_stamp(labelled.trace)
+    with format_(target, _keys(labelled)) as writer:
+        layout, nodes, levels = lay_out(labelled, earlier, keep_streams, writer.float_times)
+        for array in span_text(labelled, layout, nodes, levels):
+            writer.write_text(array)
+        del nodes
+        rewriter = Rewriter(labelled, layout, earlier)
+        for piece in read.scan(file, decode, Counter()):
+            if isinstance(piece, Chunk):
+                writer.write(rewriter.rewrite(piece))
+        events, stamp = rewriter.finish()
+        writer.write(events)
+        writer.finish({STAMP_KEY: to_json(stamp)})
+    return Counter(coarse_times=int(layout.slack > 0))

@@ -1,0 +1,164 @@
+"""The second pass over a trace: tags and moves its events, and drops what an earlier annotation added."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+from msgspec import Raw
+
+from ..arrays import Ints, ints
+from ..attribute import Labelled
+from ..read.events import parse_time
+from ..read.pieces import Chunk
+from ..read.tables import track_id
+from ..trace import TrackId
+from .bystanders import Bystanders, place_of
+from .events import FLOW_PHASES, Event, Memo, to_json
+from .homes import Place, sort_key
+from .layout import Layout
+from .stamp import CATEGORY, FIRST_ARROW, Stamp
+from .tags import Tags, without_tags
+
+_HAS_STREAM = re.compile(rb'"stream"\s*:\s*[^\sn]').search
+_ARROWS = range(FIRST_ARROW, FIRST_ARROW + (1 << 32))
+_TRACK_METADATA = ("thread_name", "thread_sort_index")
+
+
+class Positions:
+    """Finds the GPU events among the chunks of a scan."""
+
+    def __init__(self, labelled: Labelled) -> None:
+        position, ends = labelled.trace.gpu.position, labelled.trace.pair_ends
+        rows = np.arange(len(position), dtype=np.int32)
+        if ends:
+            paired = rows[np.isin(position, list(ends))]
+            position = np.append(position, ints(ends[begin] for begin in position[paired].tolist()))
+            rows = np.append(rows, paired)
+        order = np.argsort(position, kind="stable")
+        self._position, self._rows = position[order].astype(np.int64), rows[order]
+        self._seen = 0
+
+    def advance(self, count: int) -> tuple[list[int], Ints]:
+        """The indexes of the GPU events among the next `count` events, and their rows. Both ends of a pair count."""
+        first, self._seen = self._seen, self._seen + count
+        low, high = self._position.searchsorted((first, self._seen))
+        return (self._position[low:high] - first).tolist(), self._rows[low:high]
+
+
+class Rewriter:
+    def __init__(self, labelled: Labelled, layout: Layout, earlier: Stamp | None) -> None:
+        trace = labelled.trace
+        self._layout = layout
+        self._annotated = earlier is not None
+        self._ours = {*(earlier.tracks if earlier else ()), *layout.tracks.added}
+        self._positions = Positions(labelled)
+        self._tags = Tags(labelled)
+        self._bystanders = Bystanders(trace, layout, self._ours)
+        self._named: set[Place] = set()
+        pids = {pid for pid, _ in (*layout.homes.places, *self._ours)}
+        self._on_gpu = Memo(lambda pid: track_id(pid or 0) in pids)
+        self._old_lane = trace.gpu.lane
+
+        def move(key: int) -> tuple[TrackId, bytes] | None:
+            old, new = divmod(key, len(layout.lanes))
+            tid = layout.lanes[new][1]
+            return None if tid == trace.lanes[old].tid else (tid, b'"stream":%s}' % to_json(trace.lanes[old].stream))
+
+        self._moves = Memo(move)
+        calls = labelled.launches.call[labelled.replays.launch]
+        numbers = np.flatnonzero(calls >= 0)
+        thread, start = trace.calls.thread[calls[numbers]].tolist(), trace.calls.start[calls[numbers]].tolist()
+        self._arrows = {(trace.threads[t], s): n for t, s, n in zip(thread, start, numbers.tolist(), strict=True)}
+        self._launch_names = {trace.names[name] for name in np.unique(trace.calls.name[calls[numbers]]).tolist()}
+        #: The last slice on the GPU's tracks, and the `tid` that it came with.
+        self._last: tuple[Event, TrackId | None] = (Event(), None)
+
+    def rewrite(self, chunk: Chunk[list[Event]]) -> list[Event]:
+        events = chunk.events
+        indexes, rows = self._positions.advance(len(events))
+        tids: list[TrackId | None] = []
+        if indexes:
+            tids = self._tag([events[index] for index in indexes], rows)
+        if len(indexes) == len(events):
+            self._last = (events[-1], tids[-1]) if events else self._last
+            return events
+        dropped = self._follow(events, dict(zip(indexes, tids, strict=True)))
+        if dropped or self._annotated:
+            events = [event for event in events if id(event) not in dropped and not self._is_earlier(event)]
+        for event in [event for event in events if event.name in self._launch_names] if self._arrows else ():
+            self._add_arrow(event)
+        return events
+
+    def finish(self) -> tuple[list[Event], Stamp]:
+        """The events that name and order the tracks, and the stamp."""
+        tracks = self._layout.tracks
+        added = tracks.added | self._bystanders.added_tracks()
+        added = {place: added[place] for place in sorted(added, key=sort_key)}
+        events = [_metadata(p, "name", name) for p, name in tracks.streams.items() if p not in self._named]
+        for place, name in added.items():
+            events += [_metadata(place, "name", name), _metadata(place, "sort_index", place[1])]
+        return events, Stamp(streams=self._layout.homes.original, tracks=tuple(added))
+
+    def _tag(self, events: list[Event], rows: Ints) -> list[TrackId | None]:
+        """Returns the `tid` that each came with."""
+        tids = [event.tid for event in events]
+        keys = self._old_lane[rows].astype(np.int64) * len(self._layout.lanes) + self._layout.lane[rows]
+        moves = map(self._moves.__getitem__, keys.tolist())
+        annotated = self._annotated
+        for event, opening, move in zip(events, self._tags.openings(rows), moves, strict=True):
+            if annotated:
+                event.args = without_tags(event.args)
+            if move:
+                event.tid = move[0]
+            if not (opening or move) or event.ph == "E":
+                continue
+            args = bytes(event.args)
+            if opening and b'"label' in args:
+                args = bytes(without_tags(event.args))
+            if not args.startswith(b"{") or b":" not in args:
+                args = b"{}"
+            if move and not _HAS_STREAM(args):
+                args = args[:-1] + b"," * (len(args) > 2) + move[1]
+            if opening:
+                args = opening + args[1:] if len(args) > 2 else opening[:-1] + b"}"
+            event.args = Raw(args)
+        return tids
+
+    def _follow(self, events: list[Event], gpu_tids: dict[int, TrackId | None]) -> set[int]:
+        """Places the other events on the GPU's tracks. Returns the ids of those to drop."""
+        dropped = set()
+        on_gpu = self._on_gpu
+        last, last_tid = self._last
+        for index in [index for index, event in enumerate(events) if on_gpu[event.pid]]:
+            event = events[index]
+            if index in gpu_tids:
+                last, last_tid = event, gpu_tids[index]
+            elif event.ph in FLOW_PHASES:
+                if event.ts == last.ts and event.tid == last_tid and event.pid == last.pid:
+                    event.tid = last.tid
+                else:
+                    self._bystanders.place_flow(event)
+            elif event.ph == "X" and not self._is_earlier(event):
+                last, last_tid = event, event.tid
+                self._bystanders.place_slice(event)
+            elif event.ph == "M" and event.name in _TRACK_METADATA:
+                if place_of(event) in self._ours:
+                    dropped.add(id(event))
+                elif event.name == "thread_name":
+                    self._named.add(place_of(event))
+        self._last = last, last_tid
+        return dropped
+
+    def _is_earlier(self, event: Event) -> bool:
+        """Whether an earlier annotation added it. From protobuf, an arrow comes back as flow events."""
+        return self._annotated and (event.cat == CATEGORY or isinstance(event.id, int) and event.id in _ARROWS)
+
+    def _add_arrow(self, event: Event) -> None:
+        number = self._arrows.get((place_of(event), parse_time(event.ts)))
+        if number is not None and event.ph in ("X", "B") and (event.bind_id is None or self._annotated):
+            event.bind_id, event.flow_out = hex(FIRST_ARROW + number), True
+
+
+def _metadata(place: Place, key: str, value: object) -> Event:
+    return Event("M", None, f"thread_{key}", *place, args=Raw(to_json({key: value})))
