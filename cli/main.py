@@ -9,10 +9,9 @@ import click
 from trace_tools.errors import InputError
 from trace_tools.text import printable
 
-from .diff import diff
-
 # A command's module imports only click at its top, so that --help stays fast.
 from .annotate import annotate
+from .diff import diff
 from .doctor import doctor
 from .open import open_
 from .report import report

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ._label import label
 
 __all__ = [
+    "Diff",
     "InputError",
     "Summary",
     "annotate",
@@ -25,6 +26,7 @@ __all__ = [
 
 # Loaded on first use: reading a trace must not need torch, and labelling must not load the readers.
 _HOMES = {
+    "Diff": "trace_tools.api",
     "InputError": "trace_tools.errors",
     "Summary": "trace_tools.api",
     "annotate": "trace_tools.api",
@@ -40,7 +42,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from trace_tools.api import Summary, annotate, diff, report, summarize
+    from trace_tools.api import Diff, Summary, annotate, diff, report, summarize
     from trace_tools.errors import InputError
 
     from ._capture import capture
