@@ -82,11 +82,14 @@ def test_a_capture_that_forks_does_not_trust_start_order(tmp_path, rocm):
     assert result.paths[1] == paths_of(shown)
 
 
-def test_a_replay_on_several_streams_shows_that_its_capture_forked(tmp_path):
+@pytest.mark.parametrize("lend", [Recording.capture, Recording.eager])
+def test_kernels_that_overlap_on_two_streams_show_a_fork_that_the_lender_does_not(tmp_path, lend):
     step = [Work("a", "net/a"), Work("gemm", "net/left"), Work("gemm", "net/right", stream=8), Work("b", "net/b")]
     shown = [step[node] for node in (0, 2, 1, 3)]
-    result = borrow(tmp_path, Recording().replay(shown), Recording().capture(step))
-    assert result.paths == [[("net", "a"), ("net",), ("net",), ("net", "b")]]
+    graph = Recording().replay(step).replay(shown)
+    graph.events[-3]["dur"] = 15
+    result = borrow(tmp_path, graph, lend(Recording(), [work._replace(stream=7) for work in step]))
+    assert result.paths == [paths_of(step), [("net", "a"), ("net",), ("net",), ("net", "b")]]
 
 
 def captured(pieces, *arounds, rocm=True):

@@ -255,3 +255,18 @@ def test_a_long_replay_needs_only_a_narrow_table(tmp_path, monkeypatch):
     monkeypatch.setattr(align, "_MAX_TABLE", len(step))
     result = borrow(tmp_path, Recording().replay(shown), Recording().eager(step))
     assert (set(result.paths[0]), result.warnings) == ({()}, {"borrow_limit": 1})
+
+
+def test_a_kernel_more_at_the_end_is_not_taken_for_far_off_work_outside_the_graph(tmp_path):
+    step, after = model(8), [Work(f"k{n}", "optimizer") for n in range(15)]
+    eager = Recording().eager([*step, *after, Work("fill", "optimizer")])
+    result = borrow(tmp_path, Recording().replay([*step, Work("fill")]), eager)
+    assert result.paths == [[*paths_of(step), ()]]
+
+
+def test_records_lost_near_an_end_do_not_pull_its_events_inwards(tmp_path):
+    step = model(3, ["a", "c", "b", "a", "b"])[1:]
+    shown = [step[n] for n in (0, 2, 5, 6, 7, 8, 9, 13, 14, 15)]
+    result = borrow(tmp_path, Recording().replay(shown), Recording().eager(step))
+    assert_never_wrong(result, 0, shown)
+    assert result.paths[0][-1] == ("model", "head")

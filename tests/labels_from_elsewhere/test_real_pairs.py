@@ -36,7 +36,8 @@ def test_forward_modules_agree_with_the_map_and_backward_follows_each_linear():
     for ours, theirs in zip(result.paths, by_map.paths, strict=True):
         for path, wanted in zip(ours, theirs, strict=True):
             if "backward_pass" not in wanted:
-                assert [name.strip("# ") for name in path] == [name.strip("# ") for name in wanted]
+                named = [name for name in path if not name.startswith("Optimizer.")]  # the map leaves these out
+                assert [name.strip("# ") for name in named] == [name.strip("# ") for name in wanted]
         # The eager trace's AddmmBackward0 nodes launch 4, 3, 3 and 2 kernels, last layer first.
         linears = [path[-1] for path in ours[-21:] if path[-1].startswith("Linear")]
         assert linears == ["Linear_3"] * 4 + ["Linear_2"] * 3 + ["Linear_1"] * 3 + ["Linear_0"] * 2

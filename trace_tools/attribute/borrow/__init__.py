@@ -19,6 +19,7 @@ from ...read import read_trace
 from ..evidence import Evidence
 from ..match import Match
 from ..pinning import Label, pin
+from ..surroundings import Surroundings
 from .align import Budget, TooLarge
 from .forms import Form, find_forms
 from .labels import Merger, below
@@ -184,14 +185,16 @@ class _Borrower:
         return {ordered[index]: chosen for index, chosen in picks.items()}
 
     def _arounds(self, replays: list[int]) -> list[tuple[Path, Path]]:
-        """The names of the ranges around each replay, for both ways of placing backward work."""
+        """The ranges around each replay that a lender has too, for both ways of placing backward work."""
         trace, launches = self._evidence.trace, self._evidence.launches
         both = both_surroundings(trace, launches.thread[replays], launches.time[replays], self._evidence.options)
-        forward, at_launch = (
-            [found.entries.paths.parts[path] for path in take(ints(found.entries.path), found.entry, ROOT).tolist()]
-            for found in both
-        )
-        return list(zip(forward, at_launch, strict=True))
+        lent = self._vocabulary.range_names()
+
+        def paths(found: Surroundings) -> list[Path]:
+            kept = [tuple(name for name in path if name in lent) for path in found.entries.paths.parts]
+            return [kept[path] for path in take(ints(found.entries.path), found.entry, ROOT).tolist()]
+
+        return list(zip(*map(paths, both), strict=True))
 
     def _narrowed(self, fit: _Fit, picked: Sequence[Place] | None, around: Path) -> list[Label]:
         """The labels, from the places that lie in the most of the ranges around the replay."""
@@ -206,7 +209,10 @@ class _Borrower:
             # Where the repetitions on either side are other replays' work, this one cannot have lost them.
             chosen = {(place.run, place.start) for place in kept}
             beside = [place for place in fit.places if (place.run, place.start) not in chosen]
-            return fit.fitter.labels([replace(p, wide=(p.start, p.stop)) if _meets(p, beside) else p for p in kept])
+            self._budget.spend(len(kept), 20 * len(beside))
+            return fit.fitter.labels(
+                [replace(p, wide=(p.start, p.stop), loose=False) if _meets(p, beside) else p for p in kept]
+            )
         except TooLarge:
             return fit.labels
 

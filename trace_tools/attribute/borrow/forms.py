@@ -27,6 +27,8 @@ class Form:
     node_id: Ints | None
     #: Whether the events ran on several streams and have no ids, so that their order proves less.
     interleaved: bool
+    #: Whether some of those on different streams even ran at the same time, which shows parallel branches.
+    concurrent: bool
     launched: bool
     #: How many of the trace's own captures had ended by the launch.
     captures_before: int
@@ -56,14 +58,18 @@ def find_forms(evidence: Evidence, replays: Sequence[int], vocabulary: Vocabular
         signature, node_id, stream = gpu.signature[rows], gpu.node_id[rows], streams[gpu.lane[rows]]
         has_ids, launched = bool(node_id.min() >= 0), bool(launches.call[launch] >= 0)
         interleaved = not has_ids and bool((stream != stream[0]).any())
-        key = (signature.tobytes(), node_id.tobytes(), interleaved, launched, captures)
+        concurrent = interleaved and bool(
+            (run_starts(stream)[1:] & (np.diff(gpu.start[rows]) < gpu.duration[rows][:-1])).any()
+        )
+        traits = (interleaved, concurrent, launched, captures)
+        key = (signature.tobytes(), node_id.tobytes(), traits)
         if key not in forms:
             order = np.argsort(node_id, kind="stable") if has_ids else np.arange(len(signature))
             copies = np.isin(work.name[signature[order]], (MEMCPY, MEMSET)) & has_ids
             first = run_starts(node_id[order]) | run_starts(work.name[signature[order]]) | ~copies
             of_event, order = (np.cumsum(first) - 1)[np.argsort(order)], order[first]
             ids = node_id[order] if has_ids else None
-            forms[key] = Form(work[signature[order]], signature[order], of_event, ids, interleaved, launched, captures)
+            forms[key] = Form(work[signature[order]], signature[order], of_event, ids, *traits)
         forms[key].replays.append(launch)
         forms[key].graph_ids |= {int(gpu.graph_id[rows.start])} - {0}
     return list(forms.values())

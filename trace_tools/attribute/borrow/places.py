@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Ints
+from ...arrays import Bools, Ints
 from ...paths import Path
 from ..pinning import Label
 from .align import EDIT, Alignments, Budget, Span, Work, align, align_unordered, locate
 from .forms import Form
 from .labels import UNKNOWN, Merger, between, shared_names
 from .runs import KERNEL, MEMCPY, MEMSET, Eager, Run
+from .windows import with_margins, with_repeats
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +27,12 @@ class Place:
     stop: int
     #: 0 where the names agree one for one.
     cost: int
-    #: The stretch with the repetitions that go on beyond its ends: a replay that lost a layer fits any of them.
+    #: The window in which every alignment counts.
     wide: tuple[int, int]
     #: How many events have another shape than their launch.
     reshaped: int = 0
+    #: Whether launches around the window may be the replay's too: it lacks some inside, so it may lack more there.
+    loose: bool = False
 
     @functools.cached_property
     def enclosing(self) -> Path:
@@ -38,7 +41,7 @@ class Place:
 
 def allowed_edits(events: int) -> int:
     """By how many events two runs of the same code may differ."""
-    return min((events + 2) // 4, 3 + events // 10)
+    return min((events + 2) // 4, 3 + events // 6)
 
 
 class Fitter:
@@ -85,6 +88,8 @@ class Fitter:
     def labels(self, places: Sequence[Place]) -> list[Label]:
         """What the places agree on, for each event of the form."""
         windows = dict.fromkeys((place.run, *place.wide) for place in places)
+        loose = dict.fromkeys((place.run, *place.wide) for place in places if place.loose)
+        windows |= dict.fromkeys((window[0], *with_margins(*window)) for window in loose)
         runs = {run.content: run for run in (run.part(slice(start, stop)) for run, start, stop in windows)}
         choices = [lent[0] if (lent := self._lend(run)) else [UNKNOWN] * len(self.form) for run in runs.values()]
         return [functools.reduce(self._merger.merge, labels) for labels in zip(*choices, strict=True)]
@@ -131,7 +136,10 @@ class Fitter:
         for run, (cost, start, stop) in sorted(spans, key=lambda pair: pair[1].start):
             if lent := self._lend(run.part(slice(start, stop))):
                 places.append(Place(run, start, stop, cost, (start, stop), lent[1].reshaped))
-        places = [replace(place, wide=self._widened(place)) for place in self._by_shape(places)]
+        places = [
+            replace(place, wide=with_repeats(place.run, place.start, place.stop, self._budget))
+            for place in self._by_shape(places)
+        ]
         return _pooled(places) if any(place.cost for place in places) else places
 
     def _by_shape(self, places: list[Place]) -> list[Place]:
@@ -141,23 +149,21 @@ class Fitter:
             return [place for place in places if not place.reshaped]
         return places
 
-    def _widened(self, place: Place) -> tuple[int, int]:
-        run, size = place.run, place.stop - place.start
-        self._budget.spend(2, len(run) // 8)
-        names, numbers = run.work.name, run.label_number
-        start = place.start - _repeats_before(names, numbers, place.start, size)
-        return start, place.stop + _repeats_before(names[::-1], numbers[::-1], len(run) - place.stop, size)
-
     def _branches(self, run: Run) -> bool:
         """Whether the events may have started in another order than the launches were made in."""
         if self.form.node_id is not None:
             return False
-        streams = self._streams(run)[np.isin(run.work.name, self.form.work.name) | (run.call is not None)]
+        streams = self._streams(run)[self._alike(run)]
         return bool(len(streams) and (streams != streams[0]).any())
 
     def _streams(self, run: Run) -> Ints:
-        """A replay on several streams shows that its capture forked, whatever the capture's calls show."""
-        return np.arange(len(run)) if run.captured and self.form.interleaved else run.stream
+        """Code may fork only when it is captured. Then any two of its launches may be on two branches."""
+        unexplained = self.form.concurrent and len(np.unique(run.stream[self._alike(run)])) == 1
+        return np.arange(len(run)) if unexplained else run.stream
+
+    def _alike(self, run: Run) -> Bools:
+        alike: Bools = np.isin(run.work.name, self.form.work.name) | (run.call is not None)
+        return alike
 
     def _lend(self, run: Run) -> tuple[list[Label], Alignments] | None:
         self._budget.spend(4, len(run))
@@ -211,13 +217,19 @@ def _pooled(places: list[Place]) -> list[Place]:
     """Inexact places that mostly overlap are readings of one stretch, and share a window that holds them all."""
     pools: dict[Run, list[tuple[int, int, list[Place]]]] = defaultdict(list)
     for place in sorted(places, key=lambda place: place.wide):
-        (start, stop), found, members = place.wide, pools[place.run], []
+        (start, stop), found = place.wide, pools[place.run]
+        members: list[Place] = []
         if found and 2 * (found[-1][1] - start) > stop - start:
             start, other_stop, members = found.pop()
             stop = max(stop, other_stop)
         members.append(place)
         found.append((start, stop, members))
-    return [replace(p, wide=(start, stop)) for found in pools.values() for start, stop, pool in found for p in pool]
+    return [
+        replace(p, wide=(start, stop), loose=True)
+        for found in pools.values()
+        for start, stop, pool in found
+        for p in pool
+    ]
 
 
 def _kinds(work: Work) -> Work:
@@ -236,22 +248,3 @@ def _scrambled(names: Ints) -> NDArray[np.uint64]:
     mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed ^= mixed >> np.uint64(29)
     return mixed
-
-
-def _repeats_before(names: Ints, labels: Ints, start: int, size: int) -> int:
-    """How far back from `start` the beginning of a stretch of `size` repeats, under other labels."""
-    periods = np.arange(1, min(size - 1, start) + 1)
-    for offset in range(16):
-        inside = np.minimum(offset, periods - 1)
-        periods = periods[names[start - periods + inside] == names[start + inside]]
-    reach = 0
-    while len(periods):
-        period, periods = int(periods[0]), periods[1:]
-        block, earlier = slice(start, start + period), slice(start - period, start)
-        if np.array_equal(names[block], names[earlier]):
-            periods = periods[(periods % period != 0) | (periods > reach)] if reach else periods
-            if not np.array_equal(labels[block], labels[earlier]):
-                breaks = np.flatnonzero(names[:start] != names[period : start + period])
-                length = start - 1 - int(breaks[-1]) if len(breaks) else start
-                reach = max(reach, length - length % period)
-    return reach

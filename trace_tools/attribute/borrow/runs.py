@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Vocabulary:
     def __init__(self) -> None:
         self._names: Interner[Hashable] = Interner({"kernel": KERNEL, "memcpy": MEMCPY, "memset": MEMSET})
         self._shapes: Interner[Hashable] = Interner()
-        self._labels: Interner[Hashable] = Interner()
+        self._labels: Interner[tuple[Any, ...]] = Interner()
 
     def work(self, signatures: Sequence[Signature]) -> Work:
         pairs = np.array([self._numbers(signature) for signature in signatures], np.int32).reshape(-1, 2)
@@ -48,6 +48,9 @@ class Vocabulary:
         if true_kind(kind, name) != "kernel":
             return self._names[true_kind(kind, name)], self._shapes[size] if kind != "kernel" and size >= 0 else -1
         return self._names[name,] if name else KERNEL, self._shapes[grid, block] if grid and block else -1
+
+    def range_names(self) -> set[str]:
+        return {name for path, launch_path, *_ in self._labels for name in path + launch_path}
 
     def labels(self, labels: Iterable[Label]) -> Ints:
         """Two entries into the same ranges get one number."""
@@ -74,7 +77,7 @@ class Run:
 
     @functools.cached_property
     def content(self) -> bytes:
-        streams = 2 * np.unique(self.stream, return_inverse=True)[1] + self.captured
+        streams = np.unique(self.stream, return_inverse=True)[1]
         names = self.work.name if self.call is None else self.work.name + (self.call.astype(np.int64) << 32)
         return np.stack((names, self.work.shape, streams, self.label_number), axis=1).tobytes()
 
