@@ -62,7 +62,8 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         yield f"  {'label':<13}{'cycles':>10}{'events':>8}{'mean µs':>10}"
     for spin in test["labels"]:
         mean = "-" if spin["mean_ns"] is None else f"{spin['mean_ns'] / 1000:,.1f}"
-        yield f"  {spin['label']:<13}{spin['cycles']:>10,}{spin['events']:>8}{mean:>10}  {'ok' if spin['ok'] else 'WRONG'}"
+        verdict = "ok" if spin["ok"] else "WRONG"
+        yield f"  {spin['label']:<13}{spin['cycles']:>10,}{spin['events']:>8}{mean:>10}  {verdict}"
 
     for problem in found["problems"]:
         yield "\n" + _wrapped(

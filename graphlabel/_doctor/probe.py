@@ -120,11 +120,11 @@ def _torch() -> Torch:
             import torch
 
             found.version, found.cuda, found.rocm = str(torch.__version__), torch.version.cuda, torch.version.hip
-            found.profiles_gpu = torch.profiler.ProfilerActivity.CUDA in torch.profiler.supported_activities()
-            found.gpus = [
-                torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count()) if torch.cuda.is_available()
-            ]
-            found.gpu_available = torch.cuda.is_available()
+            activities = torch.profiler.supported_activities()  # type: ignore[no-untyped-call]
+            found.profiles_gpu = torch.profiler.ProfilerActivity.CUDA in activities
+            if torch.cuda.is_available():
+                found.gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+                found.gpu_available = True
         except Exception as error:
             found.error = _described(error)
     return found

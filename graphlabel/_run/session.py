@@ -32,7 +32,7 @@ class Session:
             config = tools.profiler_config_for_all_threads()
         self._thread = None if config else threading.current_thread()
         self._profiler = torch.profiler.profile(experimental_config=config)
-        if torch.cuda.is_initialized():
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()  # Or the trace would begin with the tail of a skipped replay.
         self._profiler.start()
 

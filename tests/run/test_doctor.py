@@ -1,0 +1,174 @@
+"""`graphlabel doctor` on simulated drivers, with broken and missing parts, and its verdict on wrong labels."""
+
+import itertools
+import os
+import subprocess
+
+import pytest
+import torch
+
+from graphlabel._doctor import diagnosis, spins
+from graphlabel._doctor.facts import Bindings, Driver, Facts, Torch
+from tests import simulator
+from tests.run import checks
+from tests.run.support import script
+from tests.support import run
+
+HAS_IDS = torch.__version__ >= "2.12"
+
+
+def machine(**settings):
+    return simulator.environment(**{"ids": "full" if HAS_IDS else "none"} | settings)
+
+
+def with_startup(folder, code, **settings):
+    """A simulated machine on which each Python process first runs `code`."""
+    script(
+        folder, "import sys; from tests.simulator import startup; startup.start()", code, name="site/sitecustomize.py"
+    )
+    return machine(**settings) | {"PYTHONPATH": os.pathsep.join([str(folder / "site"), str(simulator.ROOT)])}
+
+
+def codes(report):
+    return [problem["code"] for problem in report["problems"] if problem["code"] != "torch_without_ids" or HAS_IDS]
+
+
+def allowed(report):
+    return [source for source, available in report["sources"].items() if available]
+
+
+def test_a_new_driver(tmp_path):
+    script(tmp_path, "raise SystemExit('not the installed torch')", name="torch.py")
+    report = checks.doctor(machine(driver=13010, copies="two events", rng_fills=True), cwd=tmp_path)
+    checks.passed_self_test(report)
+    assert (report["format"], report["version"], report["driver"]["cuda"]) == ("graphlabel.doctor", 1, "13.1")
+    assert report["torch"]["version"] == torch.__version__
+    assert codes(report) == [] and report["sources"]["id"] == HAS_IDS
+    # The simulator spins for a nanosecond a cycle.
+    assert all(spin["mean_ns"] == spin["cycles"] for spin in report["self_test"]["labels"])
+    assert "no GPU ran" in report["self_test"]["simulated"]
+
+
+def test_the_oldest_driver_that_works():
+    report = checks.doctor(machine(driver=12030, ids="none", copies="kernel", lost=[0]))
+    checks.passed_self_test(report)
+    assert codes(report) == ["driver_without_ids"] and allowed(report) == ["structure", "borrowed", "range"]
+
+
+def test_a_driver_that_is_too_old():
+    report = checks.doctor(machine(driver=12020), "--strict", status=1)
+    assert (report["driver"]["cuda"], codes(report)) == ("12.2", ["old_driver"])
+    assert report["self_test"]["status"] == "skipped" and not {"id", "structure"} & {*allowed(report)}
+
+
+def test_no_driver():
+    report = checks.doctor(machine(driver=0))
+    assert (report["driver"]["cuda"], report["self_test"]["status"]) == (None, "skipped")
+    assert "no_driver" in codes(report)
+
+
+def test_without_torch_the_driver_is_still_examined(tmp_path):
+    report = checks.doctor(with_startup(tmp_path, "sys.modules['torch'] = None"))
+    assert (codes(report), allowed(report), report["driver"]["cuda"]) == (["no_torch"], [], "13.1")
+
+
+def test_a_laptop_in_words(tmp_path):
+    done = run("doctor", env=with_startup(tmp_path, "sys.modules.update(torch=None, cuda=None)") | {"GRAPHLABEL": "0"})
+    assert (done.returncode, done.stderr) == (0, "")
+    for words in ("not installed", "Reading traces does not need it", "[no_bindings]", "pip install", "[turned_off]"):
+        assert words in " ".join(done.stdout.split())
+
+
+def test_the_table_says_that_it_is_simulated():
+    text = " ".join(run("doctor", env=machine()).stdout.split())
+    assert "Self-test passed" in text and "no GPU ran" in text and "outer/inner 100,000 20 100.0 ok" in text
+
+
+@pytest.mark.parametrize(
+    "code, options, words",
+    [
+        ("raise OSError('libcudnn.so.9: cannot open')", [], "OSError: libcudnn.so.9"),
+        ("import os; os.kill(os.getpid(), 9)", [], "crashed (Killed)"),
+        ("import signal; signal.pause()", ["--timeout", "2"], "did not finish in 2 s"),
+    ],
+)
+def test_a_torch_that_fails_crashes_or_hangs(tmp_path, code, options, words):
+    script(tmp_path, code, name="torch.py")
+    report = checks.doctor(os.environ | {"PYTHONPATH": str(tmp_path)}, *options)
+    assert "torch_broken" in codes(report) and words in report["torch"]["error"]
+
+
+def test_the_cupti_that_is_loaded(tmp_path):
+    library = tmp_path / "a folder/libcupti.so.12"
+    library.parent.mkdir()
+    source = "int cuptiGetVersion(unsigned *version) { return *version = 22, 0; }"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    environment = with_startup(tmp_path, f"import ctypes; ctypes.CDLL({str(library)!r}); sys.modules['torch'] = None")
+    assert checks.doctor(environment)["cupti"] == {"library": "libcupti.so.12", "api_version": 22}
+
+
+def test_a_driver_that_lists_nodes_out_of_order_fails_the_self_test(tmp_path):
+    report = checks.doctor(
+        with_startup(tmp_path, "from tests.simulator import driver; driver.order.value = 1"), status=1
+    )
+    assert codes(report) == ["self_test_failed"]
+    assert "no kernel got a label" in report["self_test"]["detail"] and "node_order" in report["self_test"]["detail"]
+
+
+def right_answer(ns_per_cycle=0.55):
+    return {"copy": (20, 30_000)} | {
+        path: (20, 20 * (int(n * ns_per_cycle) + 2000)) for path, n in spins.CYCLES.items()
+    }
+
+
+@pytest.mark.parametrize("ns_per_cycle", [0.35, 1, 4.7])
+def test_right_labels_pass_at_any_clock_rate(ns_per_cycle):
+    assert spins.judge(right_answer(ns_per_cycle), {"id": 140}).status == "passed"
+
+
+def test_any_two_labels_swapped_fail():
+    for a, b in itertools.combinations(right_answer(), 2):
+        found = right_answer()
+        found[a], found[b] = found[b], found[a]
+        assert spins.judge(found, {"id": 140}).status == "failed", (a, b)
+
+
+def test_missing_and_unexpected_labels_fail():
+    for path in right_answer():
+        assert path in spins.judge(right_answer() | {path: (0, 0)}, {"id": 120}).detail
+    assert "outer/first" in spins.judge(right_answer() | {"outer/first": (1, 5)}, {"id": 141}).detail
+    assert spins.judge({"": (0, 0)}, {}).detail == "the profiler recorded no GPU events"
+
+
+GOOD = {
+    "torch": {"version": "2.13.0+cu130", "cuda": "13.0", "gpu_available": True, "profiles_gpu": True},
+    "driver": {"cuda": "13.1", "usable": True, "node_ids": True},
+    "bindings": {"version": "13.1.1"},
+}
+
+
+@pytest.mark.parametrize(
+    "changes, code, sources",
+    [
+        ({"torch": {"version": "2.12.0.dev20260301"}}, None, "id structure annotation borrowed range"),
+        ({"torch": {"version": "2.9.1"}}, "torch_without_ids", "structure borrowed range"),
+        ({"torch": {"version": "2.4.1"}}, "old_torch", "borrowed range"),
+        ({"torch": {"cuda": None, "gpu_available": False}}, "cpu_torch", ""),
+        ({"torch": {"gpu_available": False}}, "no_gpu", ""),
+        ({"torch": {"cuda": "14.0", "gpu_available": False}}, "torch_needs_newer_driver", ""),
+        ({"torch": {"profiles_gpu": False}}, "no_cupti", ""),
+        ({"torch": {"cuda": None, "rocm": "7.2"}, "driver": {"cuda": None, "usable": False}}, "rocm", "borrowed range"),
+        (
+            {"bindings": {"version": "13.0.3"}, "driver": {"node_ids": False}},
+            "bindings_without_ids",
+            "structure borrowed range",
+        ),
+        ({"bindings": {"version": "12.6.2"}, "driver": {"usable": False}}, "old_bindings", "borrowed range"),
+    ],
+)
+def test_what_the_versions_allow(changes, code, sources):
+    kinds = {"torch": Torch, "driver": Driver, "bindings": Bindings}
+    facts = Facts(**{name: kind(**GOOD[name] | changes.get(name, {})) for name, kind in kinds.items()})
+    report = diagnosis.report(facts, {})
+    assert [problem["code"] for problem in report["problems"]] == ([code] if code else [])
+    assert allowed(report) == sources.split()

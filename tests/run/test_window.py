@@ -1,0 +1,184 @@
+"""`graphlabel run -o`: which replays are profiled, and what happens to programs that do not play along."""
+
+import signal
+
+import pytest
+
+import graphlabel
+from tests.run.support import codes, events, simulated, traces_in
+
+
+def test_the_window_has_exactly_its_replays_each_with_the_ranges_around_it(tmp_path):
+    program = """
+    from torch.profiler import record_function
+    class Graphed(torch.nn.Module):
+        def forward(self, number):
+            with record_function(f"replay{number}"):
+                graph.replay()
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.graphed = Graphed()
+        def forward(self, number):
+            self.graphed(number)
+    with record_function("train"):
+        graph, model = capture(), Model()
+        for number in range(7):
+            model(number)
+            assert os.path.exists("out/t.json.zst") == (number >= 4)
+    """
+    done = simulated(tmp_path, program, "-o", "out/t.json.zst", "--skip", 2, "--replays", 3)
+    assert events(tmp_path / "out/t.json.zst") == {f"train/graphed/replay{n}/{m}": 1 for n in (2, 3, 4) for m in (0, 1)}
+    assert "graphlabel: wrote out/t.json.zst (3 replays)\n" in done.stderr and codes(done) == []
+    assert "replay3" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "ending, status", [("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT), ("os._exit(5)", 5)]
+)
+def test_a_program_that_ends_inside_the_window_gives_what_it_has(tmp_path, ending, status):
+    done = simulated(tmp_path, f"replay(capture(), 3)\n{ending}", "-o", "t.json", status=status)
+    assert events(tmp_path / "t.json") == {"0": 3, "1": 3}
+    assert codes(done) == ["window_short"] and done.stdout
+
+
+@pytest.mark.parametrize(
+    "program, status, code",
+    [
+        ("capture()", 0, "nothing_to_profile"),
+        ("replay(capture(), 2)", 0, "window_not_reached"),
+        ("replay(capture(), 3); os.kill(os.getpid(), 15)", -signal.SIGTERM, "window_lost"),
+    ],
+)
+def test_with_no_trace_it_says_why_and_leaves_the_old_file(tmp_path, program, status, code):
+    (tmp_path / "t.json").write_text("old")
+    done = simulated(tmp_path, program, "-o", "t.json", "--force", "--skip", 2, status=status)
+    assert (codes(done), done.stdout) == ([code], "")
+    assert traces_in(tmp_path) == ["t.json"] and (tmp_path / "t.json").read_text() == "old"
+
+
+def test_force_replaces_a_file(tmp_path):
+    (tmp_path / "t.json").write_text("old")
+    simulated(tmp_path, "replay(capture(), 1)", "-o", "t.json", "--force")
+    assert traces_in(tmp_path) == ["t.json"] and events(tmp_path / "t.json") == {"0": 1, "1": 1}
+
+
+def test_a_file_that_appears_during_the_run_is_kept(tmp_path):
+    done = simulated(
+        tmp_path, "open('t.json', 'w').write('theirs'); replay(capture(), 1); print(os.getpid())", "-o", "t.json"
+    )
+    assert (tmp_path / "t.json").read_text() == "theirs"
+    assert events(tmp_path / f"t.pid{done.stdout.split()[0]}.json") == {"0": 1, "1": 1}
+
+
+def test_a_trace_that_cannot_be_written_does_not_stop_the_program(tmp_path):
+    program = "open('out', 'w').close(); replay(capture(), 3); print('ran on')"
+    done = simulated(tmp_path, program, "-o", "out/t.json", "--replays", 2)
+    assert (done.stdout, codes(done)) == ("ran on\n", ["window_lost"])
+    assert "has no trace, because of" in done.stderr
+
+
+OWN_PROFILER = """
+graph = capture()
+def profile_itself():
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=2, repeat=1)
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=lambda p: p.export_chrome_trace("own.json")) as own:
+        for _ in range(3):
+            graph.replay()
+            own.step()
+"""
+
+
+@pytest.mark.parametrize(
+    "steps, ours, warnings",
+    [
+        ("profile_itself()", 0, ["own_profiler"]),
+        ("profile_itself(); replay(graph, 9)", 4, []),
+        ("replay(graph, 1); profile_itself(); replay(graph, 9)", 1, ["window_short"]),
+        ("replay(graph, 9); profile_itself()", 4, []),
+    ],
+)
+def test_the_programs_own_profiler_comes_first(tmp_path, steps, ours, warnings):
+    done = simulated(tmp_path, OWN_PROFILER + steps, "-o", "t.json", "--replays", 4)
+    assert events(tmp_path / "own.json") == {"0": 2, "1": 2}
+    assert codes(done) == warnings
+    assert events(tmp_path / "t.json") == {"0": ours, "1": ours} if ours else traces_in(tmp_path) == ["own.json"]
+
+
+def test_a_window_neither_begins_nor_ends_inside_backward(tmp_path):
+    """The second replay of each step is the backward graph's."""
+    program = """
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4))
+    x = torch.ones(2, 4, requires_grad=True)
+    graphed = torch.cuda.make_graphed_callables(model, (x,))
+    for step in range(4):
+        graphed(x).sum().backward()
+        assert os.path.exists("t.json") == (step >= 2)
+    """
+    simulated(tmp_path, program, "-o", "t.json", "--skip", 1, "--replays", 4)
+    summary = graphlabel.summarize(tmp_path / "t.json")
+    assert [graph.replays for graph in summary.graphs] == [2, 2]
+
+
+def test_replays_on_threads_that_come_and_go(tmp_path):
+    program = """
+    import threading
+    graph = capture()
+    for _ in range(2):
+        thread = threading.Thread(target=replay, args=[graph, 2])
+        thread.start()
+        thread.join()
+    """
+    simulated(tmp_path, program, "-o", "t.json", "--replays", 5)
+    assert events(tmp_path / "t.json") == {"0": 4, "1": 4}
+
+
+def test_a_worker_forked_inside_the_window_writes_nothing(tmp_path):
+    program = """
+    graph = capture()
+    replay(graph, 1)
+    assert len(list(torch.utils.data.DataLoader(range(4), num_workers=1))) == 4
+    if os.fork() == 0:
+        sys.exit()
+    assert os.wait()[1] == 0
+    replay(graph, 5)
+    """
+    done = simulated(tmp_path, program, "-o", "t.json", "--replays", 3)
+    assert traces_in(tmp_path) == ["t.json"] and codes(done) == []
+    assert [graph.replays for graph in graphlabel.summarize(tmp_path / "t.json").graphs] == [3]
+
+
+def test_eager_steps_are_calls_of_the_model_and_not_of_its_loss(tmp_path):
+    program = """
+    model, loss = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()), torch.nn.MSELoss()
+    x = torch.ones(2, 4)
+    for step in range(5):
+        with torch.profiler.record_function(f"step{step}"):
+            loss(model(x), x).backward()
+    """
+    done = simulated(tmp_path, program, "-o", "t.json", "--eager", "--skip", 1, "--replays", 2)
+    rows = {row.path: row for row in graphlabel.summarize(tmp_path / "t.json").labels}
+    assert {path[0] for path in rows if path} == {"step1", "step2"}
+    assert rows["step1", "0"].events == rows["step2", "0"].events and rows["step2", "0"].backward_ns
+    assert "(2 model calls)" in done.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--eager"]], ids=["replays", "eager"])
+def test_a_window_costs_no_compilation_and_no_graph_break(tmp_path, options):
+    program = """
+    graph, graphs = capture(), []
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            with torch.profiler.record_function("inside"):
+                return super().forward(x).relu()
+    def backend(traced, _):
+        graphs.append(traced)
+        return traced
+    model = torch.compile(torch.nn.Sequential(Model(4, 4)), backend=backend, fullgraph=True)
+    for _ in range(6):
+        model(torch.ones(2, 4)).sum().backward()
+        graph.replay()
+    assert len(graphs) == 1 and os.path.exists("t.json")
+    """
+    simulated(tmp_path, program, "-o", "t.json", "--skip", 2, "--replays", 2, *options)
+    assert [graph.replays for graph in graphlabel.summarize(tmp_path / "t.json").graphs] == [2]
