@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import operator
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -31,19 +32,25 @@ class OutOfOrder(Exception):
 def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str, Any] | None) -> Graph:
     _check_order(recorder, listing)
     scopes = _Scopes(recorder)
-    blanks = {key: _blank(work) for key, work in {id(work): work for work in listing.work}.items()}
+    distinct = dict(zip(map(id, listing.work), listing.work, strict=True))
+    blanks = {key: _blank(work) for key, work in distinct.items()}
     ids: Sequence[int | None] = listing.ids or [None] * len(listing.work)
-    nodes: list[Node] = []
+    placed: list[int | None] = []
+    detailed = []
     for start, end, frame in _stretches(recorder, len(listing.work)):
         scope, details = scopes.place(frame)
-        added = [
-            replace(blanks[id(listing.work[index])], id=ids[index], deps=listing.deps[index], scope=scope)
-            for index in range(start, end)
-        ]
-        nodes += [replace(node, **details) for node in added] if details else added
-    if any(work.body for work in listing.work):
+        placed += [scope] * (end - start)
+        if details:
+            detailed.append((start, end, details))
+    nodes = [
+        replace(blanks[id(work)], id=number, deps=deps, scope=scope)
+        for work, number, deps, scope in zip(listing.work, ids, listing.deps, placed, strict=True)
+    ]
+    for start, end, details in detailed:
+        nodes[start:end] = [replace(node, **details) for node in nodes[start:end]]
+    if any(work.body for work in distinct.values()):
         nodes = _with_bodies(nodes, listing)
-    if any(node.opaque for node in nodes):
+    if any(map(operator.attrgetter("opaque"), nodes)):
         warn_once(
             "opaque_node",
             f"graph {name!r} has a conditional node, or one of a type that we cannot read. Kernels that such nodes "
@@ -58,9 +65,9 @@ def _check_order(recorder: Recorder, listing: Listing) -> None:
     _check_edges(listing)
     if listing.ids is not None and listing.ids != sorted(listing.ids):
         raise OutOfOrder
-    for mark in recorder.marks:
-        for node in mark.frontier:
-            if listing.positions[int(node)] >= mark.start:
+    for start, frontier in zip(recorder.starts, recorder.frontiers, strict=True):
+        for node in frontier:
+            if listing.positions[node] >= start:
                 raise OutOfOrder
 
 
@@ -72,8 +79,7 @@ def _check_edges(listing: Listing) -> None:
 
 
 def _stretches(recorder: Recorder, total: int) -> Iterator[tuple[int, int, Frame | None]]:
-    starts = [mark.start for mark in recorder.marks]
-    frames = [mark.frame for mark in recorder.marks]
+    starts, frames = recorder.starts, list(recorder.frames)
     bounds = list(pairwise([*starts, total]))
     for marks in recorder.contested:
         shared = _common_ancestor([frames[index] for index in (marks.start - 1, *marks)])

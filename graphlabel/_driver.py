@@ -7,6 +7,8 @@ import functools
 import struct
 from typing import Any, NamedTuple
 
+import msgspec
+
 from trace_tools.labelmap import Kind
 
 MIN_VERSION = 12030
@@ -27,11 +29,11 @@ class Unsupported(Exception):
     """There is no driver that we can use. The message has the remedy."""
 
 
-class Capture(NamedTuple):
+class Capture(msgspec.Struct, gc=False):
     id: int
     graph: Any
     #: The nodes that the stream's next node will depend on.
-    frontier: list[Any]
+    frontier: tuple[int, ...]
 
 
 class Work(NamedTuple):
@@ -93,7 +95,7 @@ class Driver:
     def capture_on(self, stream: Any) -> Capture | None:
         """The stream's capture, if it has one and that is still valid. Only then may its graph be touched."""
         status, state, number, graph, frontier, _, _ = self._capture_info(stream)
-        return Capture(int(number), graph, frontier) if not status and state == self._active else None
+        return Capture(int(number), graph, tuple(map(int, frontier))) if not status and state == self._active else None
 
     def count(self, graph: Any) -> int:
         status, _, count = self._api.cuGraphGetNodes(graph)

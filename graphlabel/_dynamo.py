@@ -1,4 +1,4 @@
-"""Follows labels and modules while Dynamo traces, and stamps each FX node with its path. It adds no node or guard."""
+"""Follows labels and modules while Dynamo traces, and stamps each FX node with its path. It adds no node."""
 
 from __future__ import annotations
 
@@ -130,6 +130,16 @@ def _trace_call(original: Function) -> Function:
     return call_function
 
 
+def _add_guard(original: Function) -> Function:
+    """Our patch of module calls comes and goes with the profiler, and that must not compile anything again."""
+
+    def add(self: Any, guard: Any, **kwargs: Any) -> None:
+        if not (compiler.GUARDS_MODULE_CALLS and compiler.guards_module_call(guard)):
+            original(self, guard, **kwargs)
+
+    return add
+
+
 LABELS = Patches("labels in compiled code", {compiler.TRACE_CALL: _trace_call})
-MODULES = Patches("modules in compiled code", {compiler.TRACE_MODULE: _trace_module})
+MODULES = Patches("modules in compiled code", {compiler.TRACE_MODULE: _trace_module, compiler.ADD_GUARD: _add_guard})
 STAMPS = Patches("compiled code", {compiler.TRACE_NODE: _trace_node})

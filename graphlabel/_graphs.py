@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import os
 import weakref
@@ -135,10 +136,15 @@ def _end(graph: Any) -> _Labelled | None:
         return None
     recorder, request, name, cleanup = recording
     with cleanup:
+        # Reading makes several objects per node and no cycle. Collections in between would double its time.
+        if gc.isenabled():
+            gc.disable()
+            cleanup.callback(gc.enable)
         listing = recorder.finish()
-    if listing is None:
-        return None
-    built = build_graph(recorder, listing, name, request.meta)
+        if listing is None:
+            return None
+        built = build_graph(recorder, listing, name, request.meta)
+        del listing
     return _Labelled(built, request.explicit, _backward.History(recorder.spans))
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
-from . import _nvtx
 from ._internals.marks import constant_when_traced, traced_as
 from ._stack import ENABLED, Frame, close_ranges, find, local, open_ranges, process
 
@@ -34,7 +33,7 @@ class Label:
             scopes.check_for_unseen_capture()
         thread = local.thread
         thread.top = frame = Frame("label", self, self.name, self.meta, thread.top)
-        if _nvtx.domain() is not None:
+        if process.nvtx:
             open_ranges(frame)
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:

@@ -50,13 +50,13 @@ class ModuleLabels:
             _profiler.attach()
             _labelled.models[self] = weakref.ref(model)
             PATCHES.hold(self)
-            _compile.follow_modules(self)
+            _follow_compiler(self)
 
     def remove(self) -> None:
         """Stops labelling the model. A second call does nothing."""
         _labelled.models.pop(self, None)
         PATCHES.release(self)
-        _compile.release_modules(self)
+        _release_compiler(self)
 
     def __enter__(self) -> ModuleLabels:
         return self
@@ -84,13 +84,42 @@ def labelling_all() -> contextlib.ExitStack:
         (PATCHES.hold if process.watching else PATCHES.release)(stack)
 
     _labelled.everything.add(stack)
-    _compile.follow_modules(stack)
+    _follow_compiler(stack)
     process.listeners.append(follow)
-    for undo in (_labelled.everything.remove, _compile.release_modules, PATCHES.release):
+    for undo in (_labelled.everything.remove, _release_compiler, PATCHES.release):
         stack.callback(undo, stack)
     stack.callback(process.listeners.remove, follow)
     follow()
     return stack
+
+
+def _follow_compiler(holder: object) -> None:
+    first = not _labelled.models.keys() - {holder} and not _labelled.everything - {holder}
+    if _ASIDE.active or (first and compiler.GUARDS_MODULE_CALLS and compiler.has_compiled()):
+        _ASIDE.hold(holder)
+    _compile.follow_modules(holder)
+
+
+def _release_compiler(holder: object) -> None:
+    _ASIDE.release(holder)
+    _compile.release_modules(holder)
+
+
+def _switch_dynamo(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Code that was compiled before we came guards on the unpatched method, so we step aside while any runs.
+
+    A failed guard would compile again, perhaps in the middle of a capture.
+    """
+
+    def switch(callback: Any) -> Any:
+        if callback is not None:
+            PATCHES.suspend(True)
+        previous = original(callback)
+        if callback is None:
+            PATCHES.suspend(False)
+        return previous
+
+    return switch
 
 
 @core.untraced
@@ -193,3 +222,4 @@ def _call(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 PATCHES = Patches("modules", {core.CALL_MODULE: _call})
+_ASIDE = Patches("code that is already compiled", {compiler.SWITCH_DYNAMO: _switch_dynamo})

@@ -61,6 +61,13 @@ class Patches:
         stack.callback(self.release, stack)
         return stack
 
+    def suspend(self, suspended: bool) -> None:
+        """Puts the originals back for a while, or ends that while."""
+        with process.lock:
+            for owner, name, original, ours in self._applied.values() if self._holders else ():
+                if inspect.getattr_static(owner, name) is (ours if suspended else original):
+                    setattr(owner, name, original if suspended else ours)
+
     def wrap_on_instance(self, instance: object, name: str, replace: Callable[[Any], Any]) -> None:
         """Replaces a function in one object's `__dict__`, once, until the group is released."""
         with process.lock:
@@ -93,7 +100,7 @@ class Patches:
     def _undo(self) -> None:
         for target, (owner, name, original, ours) in list(self._applied.items()):
             # Where someone has wrapped our replacement it must stay. It does nothing until it is held again.
-            if inspect.getattr_static(owner, name) is ours:
+            if inspect.getattr_static(owner, name) in (ours, original):
                 setattr(owner, name, original)
                 del self._applied[target]
         for reference, name, replacement in self._on_instances:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -11,15 +11,6 @@ from ._driver import Capture, Driver, Listing
 from ._internals import core
 from ._stack import Frame, Thread, local, process
 from ._warnings import warn_fault
-
-
-class Mark(NamedTuple):
-    """The nodes from `start` up to the next mark's were added in `frame`."""
-
-    start: int
-    frame: Frame | None
-    #: The capturing stream's latest nodes. They all precede `start` if the driver lists nodes in creation order.
-    frontier: list[Any]
 
 
 class Span(NamedTuple):
@@ -52,7 +43,11 @@ class Recorder:
     def __init__(self, driver: Driver, stream: int, capture: Capture) -> None:
         self.origin = local.thread
         self.opening = self.origin.top
-        self.marks: list[Mark] = []
+        # One item per mark. The nodes from its start up to the next mark's were added in its frame.
+        self.starts: list[int] = []
+        self.frames: list[Frame | None] = []
+        #: The capturing stream's latest nodes. They precede the start if the driver lists nodes in creation order.
+        self.frontiers: list[tuple[int, ...]] = []
         #: Ranges of marks.
         self.contested: list[range] = []
         self.spans: dict[Thread, list[Span]] = {}
@@ -89,17 +84,19 @@ class Recorder:
     def admit(self, thread: Thread, entry: Frame) -> None:
         with self._lock:
             thread.recorder = self
-            self._guests[thread] = _Guest(entry, len(self.marks), current_stream())
+            self._guests[thread] = _Guest(entry, len(self.starts), current_stream())
 
     def mark(self, thread: Thread, left: Frame | None = None) -> None:
         """Call it after `thread.top` has changed. `left` is the frame that was left, if any."""
         try:
             with self._lock:
-                capture = self._capture()
-                if capture is not None:
-                    self._note_autograd_nodes(thread, entering=left is None)
-                    frame = self._share(thread, left, capture) if self._guests else thread.top
-                    self.marks.append(Mark(self._driver.count(capture.graph), frame, capture.frontier))
+                capture = self._driver.capture_on(self._stream)
+                if capture is not None and capture.id == self._id and self.valid:
+                    start = self._driver.count(capture.graph)
+                    self._note_autograd_nodes(thread, left is None)
+                    self.frames.append(self._share(thread, left, capture) if self._guests else thread.top)
+                    self.starts.append(start)
+                    self.frontiers.append(capture.frontier)
                     return
         except Exception as error:
             warn_fault("a graph has no labels", error)
@@ -109,19 +106,15 @@ class Recorder:
     def finish(self) -> Listing | None:
         """Reads the graph. Call it just before the capture ends; None if the capture has failed."""
         with self._lock:
-            capture = self._capture()
-            if capture is None:
+            capture = self._driver.capture_on(self._stream)
+            if capture is None or capture.id != self._id or not self.valid:
                 return None
             self._note_autograd_nodes(self.origin, entering=False)
             if self._contested_from is not None:
-                self.contested.append(range(self._contested_from, len(self.marks)))
+                self.contested.append(range(self._contested_from, len(self.starts)))
             return self._driver.list_nodes(capture.graph)
 
-    def _capture(self) -> Capture | None:
-        capture = self._driver.capture_on(self._stream) if self.valid else None
-        return capture if capture is not None and capture.id == self._id else None
-
-    def _note_autograd_nodes(self, thread: Thread, *, entering: bool) -> None:
+    def _note_autograd_nodes(self, thread: Thread, entering: bool) -> None:
         if thread is not local.thread:
             self._cursors.pop(thread, None)
             return
@@ -146,7 +139,7 @@ class Recorder:
             self._cursors.pop(thread, None)
             thread.recorder = None
         if self._contested_from is not None and not self._busy_guests():
-            self.contested.append(range(self._contested_from, len(self.marks)))
+            self.contested.append(range(self._contested_from, len(self.starts)))
             self._contested_from = None
         return next(reversed(self._guests), self.origin).top if departs else thread.top
 
@@ -158,5 +151,5 @@ class Recorder:
         if guest.stream == self._stream_handle or guest.entry.launch is not None:
             return False
         theirs = self._driver.capture_on(self._driver.stream(guest.stream))
-        known = [*self.marks[guest.first_mark].frontier, *(theirs.frontier if theirs else ())]
-        return not set(map(int, capture.frontier)) <= set(map(int, known))
+        known = [*self.frontiers[guest.first_mark], *(theirs.frontier if theirs else ())]
+        return not set(capture.frontier) <= set(known)

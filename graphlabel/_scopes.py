@@ -54,7 +54,8 @@ def enter(frame: Frame) -> None:
             recorder = _join(thread, frame)
         if recorder is not None:
             _place(frame, recorder)
-        open_ranges(frame)
+        if process.nvtx:
+            open_ranges(frame)
         if process.profiling:
             open_markers(frame)
     except Exception as error:
@@ -126,9 +127,8 @@ def _place(frame: Frame, recorder: Recorder) -> None:
     frame.captured = True
     if frame.name is None:
         return
-    first = frame.parts[0][0] if frame.parts else frame.name
     if frame.below is not None and frame.below.kind == "node" and frame.kind != "kernel":
-        frame.parent = _first_seen_under(frame.below.parent, first)
+        frame.parent = _first_seen_under(frame.below.parent, frame.own_parts()[0][0])
     for name, meta in frame.parts[:-1]:
         earlier = Frame(frame.kind, None, name, meta, frame.parent)
         earlier.captured, earlier.outer = True, frame.outer
@@ -179,7 +179,8 @@ def close_markers(frame: Frame) -> None:
 
 
 def check_for_unseen_capture() -> None:
-    if _cuda.is_initialized() and "unseen_capture" not in _warnings.given:
+    process.uses_cuda = process.uses_cuda or _cuda.is_initialized()
+    if process.uses_cuda:
         try:
             capturing = _cuda.is_current_stream_capturing()
         except RuntimeError:  # The legacy stream cannot be asked while another captures.

@@ -114,6 +114,9 @@ class Process:
         self.listeners: list[Callable[[], None]] = []
         #: The module `_scopes`, from the moment at which we follow torch's profiler.
         self.scopes: ModuleType | None = None
+        self.uses_cuda = False
+        #: An NVTX tool is attached, or we have not looked yet.
+        self.nvtx = True
         self.lock = threading.RLock()
 
     def update(self) -> None:
@@ -137,7 +140,8 @@ local = _Local()
 
 
 def open_ranges(frame: Frame) -> None:
-    if frame.kind in ("label", "module", "kernel") and _nvtx.domain() is not None:
+    process.nvtx = _nvtx.domain() is not None
+    if process.nvtx and frame.kind in ("label", "module", "kernel"):
         parts = frame.own_parts()
         for name, _ in parts:
             _nvtx.push(name)

@@ -15,6 +15,8 @@ import torch
 TRACE_CALL = "torch._dynamo.variables.functions:UserFunctionVariable.call_function"
 TRACE_MODULE = "torch._dynamo.variables.nn_module:record_nn_module_stack"
 TRACE_NODE = "torch._dynamo.output_graph:SubgraphTracer.create_node"
+ADD_GUARD = "torch._guards:GuardsSet.add"
+SWITCH_DYNAMO = "torch._dynamo.eval_frame:_maybe_set_eval_frame"
 CACHE_KEY = "torch._inductor.codecache:FxGraphHashDetails.__init__"
 REPLACE_PATTERN = "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph"
 WRITE_LIBRARY_CALL = "torch._inductor.scheduler:Scheduler.codegen_extern_call"
@@ -23,6 +25,8 @@ WRITE_CPU_KERNEL = "torch._inductor.codegen.cpp:CppScheduling.flush"
 
 #: Earlier versions do not carry a node's custom metadata into the backward graph.
 CARRIES_METADATA = torch.__version__ >= "2.10.0.dev0"
+#: Dynamo guards on the code of `core.CALL_MODULE` where it traces through it. Seen in 2.16, and not in 2.13.
+GUARDS_MODULE_CALLS = torch.__version__ >= "2.14.0.dev0"
 
 #: The `variable` of a method's object.
 SELF = "L['self']"
@@ -31,6 +35,15 @@ _VARIABLE = re.compile(r"([LG])\['([^']*)'\](?:\[(\d+)\])?")
 
 def is_loaded() -> bool:
     return "torch._dynamo" in sys.modules
+
+
+def has_compiled() -> bool:
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    return frames is not None and bool(frames.input_codes.seen)
+
+
+def guards_module_call(guard: Any) -> bool:
+    return "['_call_impl']" in guard.name and "__mro__" in guard.name
 
 
 # Dynamo. `tx` is its interpreter of one function; `output` is the graph that all of a frame's interpreters build.

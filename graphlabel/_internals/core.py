@@ -21,7 +21,7 @@ STOP_PROFILER = "torch.autograd.profiler:_disable_profiler"
 RUN_BACKWARD = "torch.autograd:_engine_run_backward"
 NEW_CHECKPOINT = "torch.utils.checkpoint:_CheckpointFrame.__init__"
 NVTX_LIBRARY = "torch.cuda.nvtx:_nvtx"
-# Unlike `__call__` or global hooks, this can be replaced without failing a guard of code that is already compiled.
+# Unlike `__call__` or global hooks, this can be replaced without failing Dynamo's guards, up to torch 2.13.
 CALL_MODULE = "torch.nn.modules.module:Module._call_impl"
 
 #: The instance attribute through which `Module.compile()` bypasses CALL_MODULE.

@@ -148,6 +148,9 @@ def _reload_graphs():
 def install():
     _reload_graphs()
     _follow_profiler()
+    if bases := sys.modules.get("torch._streambase") if torch.__version__ < "2.6" else None:  # Dynamo checks for these.
+        bases._StreamBase.register(graphs.Stream)
+        bases._EventBase.register(graphs.Event)
     stand_ins = {
         "Stream": graphs.Stream,
         "Event": graphs.Event,
