@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pickle
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import BinaryIO, TypeVar
 
 from .files import TraceFile
 from .repair import BOUNDARY
-
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
 
 R = TypeVar("R")
 
@@ -86,27 +84,30 @@ def in_background(work: Callable[[Part], R], parts: list[Part]) -> Iterator[Iter
 
     context = multiprocessing.get_context("fork")
     with contextlib.ExitStack() as stack:
-        pipes = []
+        pipes: list[BinaryIO] = []
         for part in parts:
-            receiver, sender = context.Pipe(duplex=False)
-            process = context.Process(target=_send, args=(work, part, sender), daemon=True)
-            with sender, warnings.catch_warnings():
+            receiver, sender = os.pipe()
+            pipes.append(stack.enter_context(open(receiver, "rb")))
+            with open(sender, "wb") as pipe, warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)  # about numpy's idle threads, which survive a fork
+                process = context.Process(target=_send, args=(work, part, pipe, pipes), daemon=True)
                 process.start()
             stack.callback(process.join)
             stack.callback(process.kill)
-            pipes.append(stack.enter_context(receiver))
         yield map(_receive, pipes)
 
 
-def _send(work: Callable[[Part], object], part: Part, pipe: Connection) -> None:
-    with contextlib.suppress(BaseException):  # the read in one piece that follows meets the same fault, and reports it
-        pipe.send(work(part))
+def _send(work: Callable[[Part], object], part: Part, pipe: BinaryIO, inherited: list[BinaryIO]) -> None:
+    for reader in inherited:  # so that writing fails, and does not wait forever, if the parent is killed
+        reader.close()
+    # The read in one piece that follows a failure meets the same fault, and reports it.
+    with contextlib.suppress(BaseException), pipe:
+        pickle.dump(work(part), pipe, protocol=5)  # streams the columns, where Connection.send would copy them
 
 
-def _receive(pipe: Connection) -> R | None:
+def _receive(pipe: BinaryIO) -> R | None:
     try:
-        result: R = pipe.recv()
-    except (EOFError, OSError):
+        result: R = pickle.load(pipe)
+    except (EOFError, pickle.UnpicklingError):
         return None
     return result
