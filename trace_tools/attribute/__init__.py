@@ -87,11 +87,13 @@ def attribute(
 
     captured = captured_graphs(evidence)
     keys = {graph.key for graph in captured}
+    map_unused = bool(keys) and not any(replays.match)
     for launch, match in zip(order, replays.match, strict=True):
         if match:
             warnings.update(match.warnings)
         else:
-            warnings[_why_unlabelled(label_files, evidence.markers.get(launch) in keys)] += 1
+            has_map = evidence.markers[launch] in keys if launch in evidence.markers else map_unused
+            warnings[_why_unlabelled(label_files, has_map)] += 1
     warnings["borrow_mismatch"] -= warnings["borrow_limit"]
     warnings["damaged_lender"] += sum(any(map(lender.warnings.get, _LOSSES)) for lender in label_files.lenders)
     warnings["partial_replay"] += int(replays.partial.sum())

@@ -33,5 +33,6 @@ def _may_be_deep(text: bytes) -> bool:
 def _per_block(found: Bools) -> Ints:
     if hasattr(np, "bitwise_count"):  # numpy 2
         counts: Ints = np.bitwise_count(np.packbits(found).view(np.uint64)).view(np.int8)
-        return counts
-    return found.reshape(-1, _BLOCK).sum(axis=1, dtype=np.int8)
+    else:
+        counts = found.reshape(-1, _BLOCK).sum(axis=1, dtype=np.int8)
+    return counts
