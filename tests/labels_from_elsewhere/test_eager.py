@@ -270,3 +270,19 @@ def test_records_lost_near_an_end_do_not_pull_its_events_inwards(tmp_path):
     result = borrow(tmp_path, Recording().replay(shown), Recording().eager(step))
     assert_never_wrong(result, 0, shown)
     assert result.paths[0][-1] == ("model", "head")
+
+
+def test_with_branches_a_stream_in_another_order_is_not_matched_by_counting(tmp_path):
+    step = [*model(4), Work("nccl", "comm", stream=8)]
+    shown = [step[0], step[-3], *step[1:-3], *step[-2:]]
+    result = borrow(tmp_path, Recording().replay(shown), Recording().eager(step))
+    assert_never_wrong(result, 0, shown)
+    assert result.paths[0][-1] == ("comm",)
+
+
+def test_branches_in_another_order_may_also_lack_a_record(tmp_path):
+    main, side = model(6), [Work(f"nccl{n}", f"comm/{n}", stream=8) for n in range(6)]
+    shown = [*main[:4], *side, *main[5:]]
+    result = borrow(tmp_path, Recording().replay(shown), Recording().eager(main + side))
+    assert_never_wrong(result, 0, shown)
+    assert result.paths[0][4:10] == paths_of(side)

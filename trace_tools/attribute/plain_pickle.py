@@ -11,7 +11,7 @@ from ..errors import InputError
 
 MAX_BYTES = 64 << 20
 #: One instruction makes at most one small object, so this bounds memory and time.
-MAX_INSTRUCTIONS = 4_000_000
+MAX_INSTRUCTIONS = 2_000_000
 _MAX_KEY = 4096
 
 REMEDY = "Write it with pickle.dump(dict(get_kernel_annotations()), file), with only strings and numbers in the labels"
@@ -19,7 +19,8 @@ REMEDY = "Write it with pickle.dump(dict(get_kernel_annotations()), file), with 
 _SCALAR = re.compile(r"(BIN)?INT\d?|LONG\d?|(BIN)?FLOAT|(SHORT_)?(BIN)?(UNICODE|STRING|BYTES)8?")
 _SCALARS = frozenset(opcode.name for opcode in pickletools.opcodes if _SCALAR.fullmatch(opcode.name))
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
-_TUPLES = {"EMPTY_LIST": 0, "EMPTY_SET": 0, "EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_EMPTY = {"EMPTY_DICT": dict, "EMPTY_LIST": list, "EMPTY_SET": list, "EMPTY_TUPLE": list}
+_TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 # torch keeps its annotations in a defaultdict(list). These names only stand for a dict: nothing is looked up.
 _DICT_CLASSES = ("collections.defaultdict", "collections.OrderedDict")
 _LIST_CLASSES = ("builtins.list", "__builtin__.list")
@@ -66,14 +67,16 @@ class _Machine:
             self._memo[len(self._memo) if argument is None else argument] = stack[-1]
         elif name in ("GET", "BINGET", "LONG_BINGET"):
             stack.append(self._memo[argument])
+        elif name in _EMPTY:
+            stack.append(_EMPTY[name]())
         elif name in _TUPLES:
             stack.append(self._pop(_TUPLES[name]))
         elif name in ("APPEND", "APPENDS", "ADDITEMS"):
             items = self._pop(1 if name == "APPEND" else None)
             stack[-1].extend(items)
-        elif name in ("EMPTY_DICT", "DICT", "SETITEM", "SETITEMS"):
-            items = self._pop({"EMPTY_DICT": 0, "SETITEM": 2}.get(name))
-            if name.endswith("DICT"):
+        elif name in ("DICT", "SETITEM", "SETITEMS"):
+            items = self._pop(2 if name == "SETITEM" else None)
+            if name == "DICT":
                 stack.append({})
             if any(isinstance(key, str | bytes) and len(key) > _MAX_KEY for key in items[::2]):
                 raise self._not_plain(f"a key of over {_MAX_KEY} characters")

@@ -184,6 +184,7 @@ def align_unordered(events: Work, launches: Work, stream: Ints) -> Alignments:
     """For work on parallel branches, where only the launches of one stream are sure to start in their order."""
     found = [np.zeros(0, np.int64)] * len(events)
     extra = np.zeros(len(events), bool)
+    on_stream, first, last = np.full((3, len(events)), -1)
     unmatched = reshaped = 0
     by_name = dict(groups(launches.name))
     for name, own in groups(events.name):
@@ -200,7 +201,18 @@ def align_unordered(events: Work, launches: Work, stream: Ints) -> Alignments:
         for rows, choices in classes:
             spare = len(choices) - len(rows)
             extra[rows] = spare < 0
-            ordered = spare >= 0 and (stream[choices] == stream[choices[0]]).all()
+            if spare >= 0 and (stream[choices] == stream[choices[0]]).all():
+                on_stream[rows], first[rows] = stream[choices[0]], choices[: len(rows)]
+                last[rows] = choices[spare:]
             for rank, row in enumerate(rows.tolist()):
-                found[row] = choices[rank : rank + spare + 1] if ordered else choices
+                found[row] = choices[rank : rank + spare + 1] if on_stream[row] >= 0 else choices
+    # Counting proves nothing for a name whose events it puts out of order with others of their stream.
+    crossed = np.zeros(len(events), bool)
+    for number, rows in groups(on_stream):
+        if number >= 0:
+            latest, earliest = np.maximum.accumulate(first[rows]), np.minimum.accumulate(last[rows][::-1])[::-1]
+            crossed[rows] = (last[rows] < latest) | (first[rows] > earliest)
+            unmatched += int(np.count_nonzero(last[rows][1:] < first[rows][:-1]))
+    for row in np.flatnonzero(np.isin(events.name, events.name[crossed]) & ~extra).tolist():
+        found[row] = by_name[int(events.name[row])]
     return Alignments(found, extra, unmatched, reshaped)

@@ -126,9 +126,9 @@ class Fitter:
         if not self._may_hold(run):
             return []
         spans = locate(self.form.work.name, run.work.name, EDIT * self._edits + EDIT - 1, self._budget)
-        if not spans and self._branches(run):
+        if self._branches(run):  # then another order is no difference
             edits = max((self.form.counts - run.counts).total(), (run.counts - self.form.counts).total())
-            return [Span(EDIT * edits, 0, len(run))] if edits <= self._edits else []
+            spans += [Span(EDIT * edits, 0, len(run))] if edits <= self._edits else []
         return [span for span in spans if span.stop - span.start < 2 * len(self.form)]
 
     def _places(self, spans: list[tuple[Run, Span]]) -> list[Place]:
