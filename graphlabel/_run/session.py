@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import os
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -21,6 +24,16 @@ def can_switch_profiler() -> bool:
     return core.backward_call_id() < 0 and not process.recorders and not local.thread.in_seen_capture
 
 
+@functools.cache
+def _let_forked_children_exit() -> None:
+    """Once Kineto has run, a forked child hangs in C's exit handlers, waiting for a thread that only its parent has.
+
+    So such a child leaves, with its status, after Python has shut down and before those handlers run.
+    """
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        os.register_at_fork(after_in_child=functools.partial(libc.on_exit, libc._exit, None))
+
+
 class Session:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -34,6 +47,7 @@ class Session:
         self._profiler = torch.profiler.profile(experimental_config=config)
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()  # Or the trace would begin with the tail of a skipped replay.
+        _let_forked_children_exit()
         self._profiler.start()
 
     def can_stop(self) -> bool:

@@ -119,7 +119,9 @@ class Window:
             if acting:
                 self._theirs = True
                 self._close()
-                self._spoilt = self._session is not None
+                if self._session is not None:
+                    self._spoilt = True
+                    self._journal.note("profiling_itself")
 
     @core.untraced
     def _their_profiler_stopped(self) -> None:

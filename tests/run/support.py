@@ -34,7 +34,7 @@ def script(folder, *parts, name="program.py"):
 def run_in(folder, *arguments, env=None, **kwargs):
     command = [COMMAND, "run", *map(str, arguments)]
     return subprocess.run(
-        command, cwd=folder, env=env or os.environ, capture_output=True, text=True, timeout=600, **kwargs
+        command, cwd=folder, env=env or os.environ, capture_output=True, text=True, timeout=300, **kwargs
     )
 
 

@@ -1,6 +1,7 @@
 """`graphlabel run -o`: which replays are profiled, and what happens to programs that do not play along."""
 
 import signal
+import textwrap
 
 import pytest
 
@@ -133,18 +134,21 @@ def test_replays_on_threads_that_come_and_go(tmp_path):
     assert events(tmp_path / "t.json") == {"0": 4, "1": 4}
 
 
-def test_a_worker_forked_inside_the_window_writes_nothing(tmp_path):
+def test_a_worker_forked_inside_the_window_writes_nothing_and_can_exit(tmp_path):
     program = """
     graph = capture()
     replay(graph, 1)
     assert len(list(torch.utils.data.DataLoader(range(4), num_workers=1))) == 4
-    if os.fork() == 0:
-        sys.exit()
-    assert os.wait()[1] == 0
-    replay(graph, 5)
+    for _ in range(2):  # Inside the window, and after it.
+        if os.fork() == 0:
+            __import__("signal").alarm(60)
+            print("child")
+            sys.exit(3)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+        replay(graph, 5)
     """
     done = simulated(tmp_path, program, "-o", "t.json", "--replays", 3)
-    assert traces_in(tmp_path) == ["t.json"] and codes(done) == []
+    assert traces_in(tmp_path) == ["t.json"] and codes(done) == [] and done.stdout.startswith("child\nchild\n")
     assert [graph.replays for graph in graphlabel.summarize(tmp_path / "t.json").graphs] == [3]
 
 
@@ -182,3 +186,17 @@ def test_a_window_costs_no_compilation_and_no_graph_break(tmp_path, options):
     """
     simulated(tmp_path, program, "-o", "t.json", "--skip", 2, "--replays", 2, *options)
     assert [graph.replays for graph in graphlabel.summarize(tmp_path / "t.json").graphs] == [2]
+
+
+def test_their_profiler_on_a_thread_that_cannot_stop_ours(tmp_path):
+    program = """
+    import threading
+    replay(graph, 1)
+    thread = threading.Thread(target=profile_itself)
+    thread.start()
+    thread.join()
+    replay(graph, 9)
+    """
+    done = simulated(tmp_path, OWN_PROFILER + textwrap.dedent(program), "-o", "t.json")
+    assert events(tmp_path / "own.json") == {"0": 2, "1": 2}
+    assert codes(done) == ["own_profiler"] and traces_in(tmp_path) == ["own.json"]
