@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-PROBLEMS = "select name, value from stats where value > 0 and severity in ('error', 'data_loss')"
+PROBLEMS = """select name, value from stats where value > 0
+    and (severity in ('error', 'data_loss') or name glob 'track_event_*_errors')"""
 
 _APPEND, _FINALIZE, _QUERY, _RESET = 1, 2, 3, 11
 _PIECE = 1 << 22

@@ -13,9 +13,8 @@ import numpy as np
 
 from ..arrays import Ints, ints
 from ..read.events import NO_TIME, parse_time
-from ..read.tables import track_id
 from ..trace import Trace, TrackId
-from .events import Event, Memo
+from .events import Event, Memo, id_of
 from .homes import Place, vacated
 from .layout import Layout
 
@@ -23,7 +22,7 @@ _MAX_DEPTH = 64
 
 
 def place_of(event: Event) -> Place:
-    return track_id(event.pid or 0), track_id(event.tid or 0)
+    return id_of(event.pid), id_of(event.tid)
 
 
 class _Shelf:

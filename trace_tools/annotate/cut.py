@@ -16,9 +16,8 @@ from ..errors import InputError
 from ..read.events import NO_TIME, parse_time
 from ..read.files import TraceFile
 from ..read.pieces import Chunk
-from ..read.tables import track_id
 from ..steps import Numbers, find_steps
-from .events import Event, Memo, Pairs, decode, times
+from .events import Event, Memo, Pairs, decode, id_of, times
 from .rewrite import Positions
 
 
@@ -70,7 +69,7 @@ class Cut:
 
     def events(self, file: TraceFile) -> Iterator[list[Event]]:
         gpu_pids = {lane.pid for lane in self._labelled.trace.lanes} - {t.pid for t in self._labelled.trace.threads}
-        on_gpu = Memo(lambda pid: track_id(pid or 0) in gpu_pids)
+        on_gpu = Memo(lambda pid: id_of(pid) in gpu_pids)
         positions, pairs = Positions(self._labelled), Pairs()
         for chunk in read.scan(file, decode, Counter()):
             if not isinstance(chunk, Chunk):

@@ -10,6 +10,8 @@ from msgspec import Raw
 
 from ..arrays import Ints
 from ..read.events import NO_TIME, format_time, nanoseconds, parse_time
+from ..read.tables import track_id
+from ..trace import TrackId
 
 ABSENT = Raw()
 FLOW_PHASES = frozenset("stf")
@@ -76,6 +78,11 @@ def encode(events: list[Event]) -> bytes:
         return to_json(events)
     flat = [_flatten(event) if isinstance(event, OddEvent) else event for event in events]
     return to_json([event for event in flat if event != {}])
+
+
+def id_of(value: TrackId | None) -> TrackId:
+    """A `pid` or `tid` as the reader takes it."""
+    return 0 if value is None else track_id(value)
 
 
 def members(value: Raw | bytes) -> dict[str, Raw]:

@@ -158,7 +158,7 @@ class Fields:
             annotation.double_value = value
         elif isinstance(value, str):
             annotation.string_value_iid = self._strings[value]
-        else:
+        elif text != b"null":  # on which Perfetto crashes; an annotation with no value stands for it
             annotation.legacy_json_value = text.decode()
         return _bytes(TrackEvent(debug_annotations=[annotation]))
 

@@ -17,9 +17,8 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket
 from ..arrays import Bools, Column, Ints, ints
 from ..read.pftrace_events import KEY_PREFIX
 from ..read.pftrace_tracks import Origin
-from ..read.tables import track_id
 from . import wire
-from .events import ABSENT, FLOW_PHASES, Event, OddEvent, Pairs, decode, joined, members, times
+from .events import ABSENT, FLOW_PHASES, Event, OddEvent, Pairs, decode, id_of, joined, members, times
 from .proto_fields import Fields
 from .proto_order import rearrange
 from .proto_tracks import Tracks
@@ -81,7 +80,7 @@ class ProtoWriter:
                 yield whole
             elif event.ph == "C" and (values := _counter_values(event)):
                 for key, value in values.items():
-                    origin: Any = Origin(track_id(event.pid or 0), track_id(event.tid or 0), (event.name or "", key))
+                    origin: Any = Origin(id_of(event.pid), id_of(event.tid), (event.name or "", key))
                     yield Event("C", tid=origin, ts=event.ts, dur=value)
             elif event.ph == "C":
                 yield OddEvent("i", event.cat, event.name, event.pid, event.tid, event.ts, args=event.args, rest=_C)

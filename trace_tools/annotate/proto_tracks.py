@@ -10,8 +10,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackDescriptor
 
 from ..arrays import Interner
 from ..read.pftrace_tracks import Origin
-from ..read.tables import track_id
-from .events import Event, Memo, members, to_json
+from .events import Event, Memo, id_of, members, to_json
 from .proto_fields import Numbering
 
 #: The arg that holds each kind of metadata, and its type.
@@ -50,8 +49,8 @@ class Tracks:
             value = msgspec.json.decode(members(event.args)[key], type=type_, strict=False)
         except (KeyError, ValueError):
             return False
-        tid = None if str(event.name).startswith("process") else track_id(event.tid or 0)
-        origin = Origin(track_id(event.pid or 0), tid)
+        tid = None if str(event.name).startswith("process") else id_of(event.tid)
+        origin = Origin(id_of(event.pid), tid)
         self._facts.setdefault(origin, {})[key] = value
         self._add(origin, 0)
         return True
@@ -68,18 +67,20 @@ class Tracks:
                 _describe_process(descriptor, origin, facts)
             else:
                 descriptor.parent_uuid = self.uuid[self._numbers[Origin(origin.pid), 0]]
-                descriptor.name = facts.get("name") or (f"thread {own}" if isinstance(own, int) else own)
+                descriptor.name = facts.get("name") or (
+                    f"thread {own}" if isinstance(own, int) else own or "(no thread)"
+                )
                 if origin.counter:
                     descriptor.name = " ".join(origin.counter)
                     descriptor.counter.SetInParent()
                 else:
-                    descriptor.sibling_merge_behavior = TrackDescriptor.SIBLING_MERGE_BEHAVIOR_BY_SIBLING_MERGE_KEY
-                    descriptor.sibling_merge_key = descriptor.description
+                    # Perfetto binds no flow event on a track that it may merge with another.
+                    descriptor.sibling_merge_behavior = TrackDescriptor.SIBLING_MERGE_BEHAVIOR_NONE
             yield descriptor
 
     def _number(self, place: tuple[Any, Any]) -> int:
         pid, tid = place
-        return self._add(tid if isinstance(tid, Origin) else Origin(track_id(pid or 0), track_id(tid or 0)), 0)
+        return self._add(tid if isinstance(tid, Origin) else Origin(id_of(pid), id_of(tid)), 0)
 
     def _add(self, origin: Origin, lane: int) -> int:
         if origin.tid is not None:
@@ -100,4 +101,4 @@ def _describe_process(descriptor: Any, origin: Origin, facts: dict[str, Any]) ->
         if facts.get("labels"):
             descriptor.process.process_labels.append(facts["labels"])
     else:
-        descriptor.name = facts.get("name") or str(origin.pid) or "other"
+        descriptor.name = facts.get("name") or str(origin.pid) or "(no process)"

@@ -11,10 +11,9 @@ from ..arrays import Ints, ints
 from ..attribute import Labelled
 from ..read.events import parse_time
 from ..read.pieces import Chunk
-from ..read.tables import track_id
 from ..trace import TrackId
 from .bystanders import Bystanders, place_of
-from .events import FLOW_PHASES, Event, Memo, to_json
+from .events import FLOW_PHASES, Event, Memo, id_of, to_json
 from .homes import Place, sort_key
 from .layout import Layout
 from .stamp import CATEGORY, FIRST_ARROW, Stamp
@@ -57,7 +56,7 @@ class Rewriter:
         self._bystanders = Bystanders(trace, layout, self._ours)
         self._named: set[Place] = set()
         pids = {pid for pid, _ in (*layout.homes.places, *self._ours)}
-        self._on_gpu = Memo(lambda pid: track_id(pid or 0) in pids)
+        self._on_gpu = Memo(lambda pid: id_of(pid) in pids)
         self._old_lane = trace.gpu.lane
 
         def move(key: int) -> tuple[TrackId, bytes] | None:
@@ -77,13 +76,15 @@ class Rewriter:
     def rewrite(self, chunk: Chunk[list[Event]]) -> list[Event]:
         events = chunk.events
         indexes, rows = self._positions.advance(len(events))
-        tids: list[TrackId | None] = []
-        if indexes:
-            tids = self._tag([events[index] for index in indexes], rows)
-        if len(indexes) == len(events):
-            self._last = (events[-1], tids[-1]) if events else self._last
-            return events
-        dropped = self._follow(events, dict(zip(indexes, tids, strict=True)))
+        gpu_events = [events[index] for index in indexes]
+        on_gpu = self._on_gpu
+        others = [index for index, event in enumerate(events) if on_gpu[event.pid]]
+        for event in map(events.__getitem__, others):
+            # To Perfetto, "7" and 7 are different tracks, and the spans must be in the same process as the kernels.
+            if type(event.pid) is str or type(event.tid) is str:
+                event.pid, event.tid = place_of(event)
+        tids = self._tag(gpu_events, rows) if indexes else []
+        dropped = self._follow(events, others, dict(zip(indexes, tids, strict=True)))
         if dropped or self._annotated:
             events = [event for event in events if id(event) not in dropped and not self._is_earlier(event)]
         for event in [event for event in events if event.name in self._launch_names] if self._arrows else ():
@@ -125,12 +126,11 @@ class Rewriter:
             event.args = Raw(args)
         return tids
 
-    def _follow(self, events: list[Event], gpu_tids: dict[int, TrackId | None]) -> set[int]:
+    def _follow(self, events: list[Event], indexes: list[int], gpu_tids: dict[int, TrackId | None]) -> set[int]:
         """Places the other events on the GPU's tracks. Returns the ids of those to drop."""
         dropped = set()
-        on_gpu = self._on_gpu
         last, last_tid = self._last
-        for index in [index for index, event in enumerate(events) if on_gpu[event.pid]]:
+        for index in indexes:
             event = events[index]
             if index in gpu_tids:
                 last, last_tid = event, gpu_tids[index]

@@ -71,7 +71,8 @@ class _Sequence:
         if kind is None:
             if annotation.dict_entries:
                 return b"{%s}" % b",".join(self.members(annotation.dict_entries))
-            return b"[%s]" % b",".join(map(self._value, annotation.array_values))
+            items = list(map(self._value, annotation.array_values))
+            return b"[%s]" % b",".join(items) if items else b"null"
         value = getattr(annotation, kind)
         if kind == "string_value_iid":
             return self.strings.get(value, b'""')

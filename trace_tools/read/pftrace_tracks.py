@@ -61,8 +61,9 @@ class Tracks(dict[int, Track]):
             self._taken.add((descriptor.thread.pid, descriptor.thread.tid))
         else:
             pid = self._pid(uuid)
-            # Perfetto draws siblings of one name as one track: they are the lanes of one thread or stream.
-            tid = self._tid(pid, (descriptor.parent_uuid, name) if descriptor and name else uuid, name)
+            # Siblings that name the same thread or stream are its lanes.
+            is_lane = descriptor and _NUMBERED.match(name)
+            tid = self._tid(pid, (descriptor.parent_uuid, name) if is_lane else uuid, name)
         place = msgspec.json.encode({"pid": pid, "tid": tid})[1:-1]
         track = self[uuid] = Track(pid, tid, place, counter or (name, "value"))
         return track
