@@ -23,7 +23,7 @@ _OPTIONS = (
     click.option(
         "--modules/--no-modules",
         default=None,
-        help="Use the trace's nn.Module events as labels. The default is to do so only when labels are borrowed.",
+        help="Use the trace's nn.Module events as labels. The default is to do so only when --labels names a trace.",
     ),
     click.option(
         "--backward",

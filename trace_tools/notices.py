@@ -75,8 +75,8 @@ KINDS: dict[str, tuple[str, str]] = {
     ),
     "ambiguous_label": (
         "GPU event",
-        "fitting several labels, and given their deepest common ancestor. Node ids settle this: they need "
-        "torch 2.12+ and a driver for CUDA 13.1+.",
+        "fitting several labels, and given their deepest common ancestor. A label map with node ids settles this: "
+        "capture with graphlabel on torch 2.12+ and a driver for CUDA 13.1+.",
     ),
     "search_limit": (
         "replay",
