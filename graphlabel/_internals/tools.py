@@ -22,6 +22,11 @@ def profiler_config_for_all_threads() -> Any:
         return None
 
 
+def prepare_again(profiler: Any) -> None:
+    """Gives a running `torch.profiler.profile` a new Kineto session. Stopping one that has lost its own crashes."""
+    profiler.profiler._prepare_trace()
+
+
 def stop_recording_ops() -> None:
     """For this thread, without a call into Kineto or CUPTI."""
     _torch.autograd._enable_record_function(False)

@@ -53,7 +53,9 @@ class Session:
     def can_stop(self) -> bool:
         return self._thread in (None, threading.current_thread()) and can_switch_profiler()
 
-    def stop(self) -> None:
+    def stop(self, *, spoilt: bool) -> None:
+        if spoilt:
+            tools.prepare_again(self._profiler)
         self._profiler.stop()
 
     def write(self) -> Path:

@@ -158,7 +158,7 @@ class Window:
         if session is None or not session.can_stop() or (self._spoilt and self._theirs):
             return
         try:
-            session.stop()
+            session.stop(spoilt=self._spoilt)
         finally:
             self._finish()
         if not self._spoilt:

@@ -4,6 +4,7 @@ import signal
 import textwrap
 
 import pytest
+import torch
 
 import graphlabel
 from tests.run.support import codes, events, simulated, traces_in
@@ -188,6 +189,7 @@ def test_a_window_costs_no_compilation_and_no_graph_break(tmp_path, options):
     assert [graph.replays for graph in graphlabel.summarize(tmp_path / "t.json").graphs] == [2]
 
 
+@pytest.mark.xfail(torch.__version__ < "2.13", reason="an older torch may refuse to start the second profiler")
 def test_their_profiler_on_a_thread_that_cannot_stop_ours(tmp_path):
     program = """
     import threading
