@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from ..arrays import Ints
-from ..read.events import NO_TIME, format_time, nanoseconds, parse_time
+from ..read.events import NO_TIME, _Micros, format_time, nanoseconds, parse_time
 from ..read.tables import track_id
 from ..trace import TrackId
 
@@ -60,8 +60,8 @@ to_json = msgspec.json.encode
 _events = msgspec.json.Decoder(list[Event]).decode
 _event = msgspec.json.Decoder(Event).decode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
-_floats = msgspec.json.Decoder(list[float]).decode
-_EXACT_FLOATS = float(1 << 43)
+_micros = msgspec.json.Decoder(list[_Micros]).decode
+_NEGATIVE = Raw(b"-1")
 
 
 def decode(data: bytes) -> list[Event]:
@@ -94,14 +94,11 @@ def members(value: Raw | bytes) -> dict[str, Raw]:
 
 
 def times(values: list[Raw]) -> Ints:
-    """Exact nanoseconds, with `NO_TIME` where a value is absent or is no time."""
+    """Exact nanoseconds. Where a value is absent or is no time, the result is negative."""
     try:
-        micros = _floats(to_json([value or NO_TIME for value in values]))
+        return nanoseconds(_micros(to_json([value or _NEGATIVE for value in values])), True)
     except ValueError:
         return nanoseconds(values, False)
-    if max(micros, default=0) >= _EXACT_FLOATS:
-        return nanoseconds(values, False)
-    return nanoseconds([time if time > -_EXACT_FLOATS else None for time in micros], True)
 
 
 class Pairs:

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import Raw
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import DebugAnnotation, InternedData, TrackEvent
 
 from ..arrays import Ints, ints
@@ -27,6 +28,7 @@ _Serials = msgspec.defstruct(
     "_Serials",
     [(field, int | None, 0) for field in _FIELD_OF.values()],
     rename={field: key for key, field in _FIELD_OF.items()},
+    omit_defaults=True,
     gc=False,
 )
 _serials = msgspec.json.Decoder(list[_Serials]).decode  # type: ignore[valid-type]
@@ -80,34 +82,29 @@ class Fields:
                     getattr(data, field).add(iid=iid, **value)
                 yield data
 
-    def args(self, events: list[Event]) -> tuple[list[list[bytes]], Ints]:
-        """Columns of pieces that make up each event's annotations, and their total length."""
-        texts = [bytes(event.args) or b"{}" for event in events]
-        array = b"[%s]" % b",".join(texts)
-        columns, size = [], np.zeros(len(events), np.int64)
-        keys, in_bulk = texts, False
-        for key, values, numbers in _serial_columns(array):
-            in_bulk = True
-            pieces, lengths = wire.int_annotations(self._keys[key], numbers)
-            columns.append(pieces)
-            size += lengths
+    def args(self, args: list[Raw]) -> tuple[list[bytes], list[tuple[Ints, wire.Pieces, Ints]]]:
+        """The annotations that repeat; and for each serial arg the rows that have it, its pieces and their lengths."""
+        array = to_json(args)
+        texts = list(map(b"".__add__, args))
+        columns = _serial_columns(array)
+        # The rest of the args is cached under their text without the serial ones, if those are spelt as foreseen.
+        keys = np.array(texts, object)
+        for key, rows, values in columns:
             spelling = b'"%s": ' % key.encode()
-            pattern = (spelling if spelling in array else spelling[:-1]) + b"%d"
-            needles = [pattern % value if value > 0 else b"\1" for value in values]
-            keys = list(map(bytes.replace, keys, needles, repeat(b"\0"), repeat(1)))
+            if spelling not in texts[rows[0]]:
+                spelling = spelling[:-1]
+            needles = ((spelling + b"%d\0") * len(rows) % tuple(values.tolist())).split(b"\0")
+            keys[rows] = list(map(bytes.replace, keys[rows].tolist(), needles, repeat(b"\0"), repeat(1)))
 
-        # A template without the serial args is kept under a key without them, if their spelling was foreseen.
-        known = self._templates if in_bulk else {}
+        known = self._templates if columns else {}
         if len(known) > _MAX_TEMPLATES:
             known.clear()
-        templates: list[Any] = list(map(known.get, keys))
-        if None in templates:
-            for row, key_text in enumerate(keys):
-                if templates[row] is None:
-                    if key_text not in known:
-                        known[key_text] = self._template(texts[row], in_bulk)
-                    templates[row] = known[key_text]
-        return [templates, *columns], size + ints(map(len, templates))
+        templates: list[Any] = list(map(known.get, keys.tolist()))
+        for row in [row for row, template in enumerate(templates) if template is None]:
+            if keys[row] not in known:
+                known[keys[row]] = self._template(texts[row], bool(columns))
+            templates[row] = known[keys[row]]
+        return templates, [(rows, *wire.int_annotations(self._keys[key], values)) for key, rows, values in columns]
 
     def extra(self, event: Event, fields: dict[str, Any]) -> bytes:
         """What a plain slice lacks: flows, a counter's value, and `fields`, for which protobuf has no place."""
@@ -163,16 +160,17 @@ class Fields:
         return _bytes(TrackEvent(debug_annotations=[annotation]))
 
 
-def _serial_columns(array: bytes) -> list[tuple[str, list[int], Ints]]:
-    """Each serial arg that some of these args have, with its values, 0 standing for none."""
+def _serial_columns(array: bytes) -> list[tuple[str, Ints, Ints]]:
+    """Each serial arg that some of these args have above 0, with those rows and its values there."""
     columns = []
     try:
         decoded = _serials(array)
+        present = to_json(decoded)
         for key, field in _FIELD_OF.items():
-            if any(values := list(map(attrgetter(field), decoded))):
-                values = [value or 0 for value in values] if None in values else values
-                if (numbers := ints(values)).max() > 0:
-                    columns.append((key, values, numbers))
+            if b'"%s"' % key.encode() in present:
+                values = ints([value or 0 for value in map(attrgetter(field), decoded)])
+                if len(rows := np.flatnonzero(values > 0)):
+                    columns.append((key, rows, values[rows]))
     except (ValueError, OverflowError):
         return []
     return columns
@@ -180,12 +178,10 @@ def _serial_columns(array: bytes) -> list[tuple[str, list[int], Ints]]:
 
 def _link(key: tuple[str | None, int | str | None, bool | None]) -> bytes:
     phase, name, flag = key
-    if isinstance(name, str):
-        try:
-            name = int(name, 16)  # as Perfetto reads it
-        except ValueError:
-            name = zlib.crc32(name.encode())
-    number = (name or 0) % (1 << 64)
+    try:
+        number = (int(name, 16) if isinstance(name, str) else name or 0) % (1 << 64)  # as Perfetto reads it
+    except ValueError:
+        number = zlib.crc32(str(name).encode())
     event = TrackEvent()
     if phase:
         event.legacy_event.phase = ord(phase)

@@ -26,6 +26,8 @@ from .proto_tracks import Tracks
 _BATCH = 2048
 _COPY = 1 << 20
 _DIRECT = {"X", "i", *FLOW_PHASES}
+_C = {"ph": Raw(b'"C"'), "s": Raw(b"null")}
+_PHASES: dict[str | None, int] = {phase: ord(phase) for phase in ("X", *FLOW_PHASES)}
 
 
 class ProtoWriter:
@@ -94,39 +96,60 @@ class ProtoWriter:
         track = ints([numbers[event.pid, event.tid] for event in events])
         uuid = ints(self._tracks.uuid)[track]
         start = times([event.ts for event in events])
-        is_slice = np.array([event.ph == "X" for event in events])
+        phase = np.frombuffer(bytes([_PHASES.get(event.ph, 0) for event in events]), np.int8)
+        is_slice = phase == ord("X")
         duration = np.where(is_slice, times([event.dur for event in events]), -1)
-        titles = [fields.titles[event.ph, event.cat, event.name] for event in events]
-
         unfit = (start < 0) | is_slice & (duration < 0)
-        special = np.array([type(event) is OddEvent or event.bind_id is not None for event in events])
-        extras = [b""] * len(events)
-        is_flow = np.zeros(len(events), bool)
-        for row in np.flatnonzero(~is_slice | special | unfit).tolist():
-            event, kept = events[row], {}
-            if event.ph in FLOW_PHASES and not unfit[row]:
-                is_flow[row] = True
-            elif event.ph != "C" and (unfit[row] or event.ph not in ("X", "B", "i")):
-                event, kept = _as_instant(event)
-                titles[row] = fields.titles[event.ph, event.cat, event.name]
-            extras[row] = fields.extra(event, kept)
+        is_flow = (phase > 0) & ~is_slice & ~unfit
         is_slice &= ~unfit
         start, duration = np.maximum(start, 0), np.where(is_slice, duration, -1)
-
-        args, size = fields.args(events)
-        size += ints(map(len, titles)) + ints(map(len, extras))
-        heads, head_size = wire.heads(start, uuid, size)
         first, owner, closes = _units(track, start, is_slice, is_flow)
-        ends, end_size = wire.ends((start + duration)[owner], uuid, closes)
-        columns = [heads, titles, *args, extras, ends]
-        pieces = [b""] * (len(events) * len(columns))
-        for number, column in enumerate(columns):
-            pieces[number :: len(columns)] = column
-        self._spool.write(b"".join(pieces))
+
+        with_args = ints([row for row, event in enumerate(events) if event.args])
+        templates, serials = fields.args([event.args for event in events if event.args])
+        # A row per event: its head, title, repeated args, serial args, anything else, and the end of a slice.
+        pieces = np.full((len(events), 5 + len(serials)), b"", object)
+        titles, extras = self._titles(events, phase, is_flow, unfit)
+        pieces[:, 1], pieces[with_args, 2], pieces[:, -2] = titles, _objects(templates), extras
+        size = ints(map(len, titles)) + ints(map(len, extras))
+        size[with_args] += ints(map(len, templates))
+        for column, (rows, annotations, lengths) in enumerate(serials, 3):
+            pieces[with_args[rows], column] = annotations
+            size[with_args[rows]] += lengths
+        pieces[:, 0], head_size = wire.heads(start, uuid, size)
+        pieces[closes, -1], end_size = wire.ends((start + duration)[owner[closes]], uuid[closes])
+        self._spool.write(b"".join(filter(None, pieces.ravel().tolist())))
         self._track.extend(track[first])
         self._start.extend(start[first])
         self._duration.extend(duration[first])
         self._size.extend(np.add.reduceat(size + head_size + end_size * closes, first))
+
+    def _titles(
+        self, events: list[Event], phase: Ints, is_flow: Bools, unfit: Bools
+    ) -> tuple[wire.Pieces, wire.Pieces]:
+        """Each event's type, name and category; and what else it has besides times and args."""
+        fields = self._fields
+        known = fields.titles
+        titles = _objects([known[event.ph, event.cat, event.name] for event in events])
+        extras = np.full(len(events), b"", object)
+        special = unfit | (phase == 0)
+        special[[row for row, event in enumerate(events) if event.bind_id or type(event) is OddEvent]] = True
+
+        rows = np.flatnonzero(is_flow & ~special)
+        flows = [events[row] for row in rows.tolist()]
+        limit = wire.FLOW_LIMIT
+        numbers = ints([e.id if type(e.id) is int and 0 <= e.id < limit else -1 for e in flows])
+        extras[rows] = wire.flows(phase[rows], ints([event.bp == "e" for event in flows]), numbers)
+        special[rows[numbers < 0]] = True
+
+        for row in np.flatnonzero(special).tolist():
+            event = events[row]
+            kept: dict[str, Any] = {}
+            if event.ph != "C" and (unfit[row] or event.ph not in (*_DIRECT, "B")):
+                event, kept = _as_instant(event)
+                titles[row] = known[event.ph, event.cat, event.name]
+            extras[row] = fields.extra(event, kept)
+        return titles, extras
 
     def _rearranged(self) -> tuple[Ints, list[int]]:
         """The units to write last, in order, and for each the uuid of its new track, or 0."""
@@ -158,7 +181,8 @@ class ProtoWriter:
             self._file.write(self._spool.read(min(_COPY, size - done)))
 
 
-_C = {"ph": Raw(b'"C"'), "s": Raw(b"null")}
+def _objects(items: list[bytes]) -> wire.Pieces:
+    return np.fromiter(items, object, len(items))
 
 
 def _units(track: Ints, start: Ints, is_slice: Bools, is_flow: Bools) -> tuple[Ints, Ints, Bools]:

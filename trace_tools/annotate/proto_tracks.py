@@ -46,7 +46,7 @@ class Tracks:
             return False
         key, type_ = _METADATA[event.name]
         try:
-            value = msgspec.json.decode(members(event.args)[key], type=type_, strict=False)
+            value: object = msgspec.json.decode(members(event.args)[key], type=type_, strict=False)
         except (KeyError, ValueError):
             return False
         tid = None if str(event.name).startswith("process") else id_of(event.tid)

@@ -13,7 +13,7 @@ from ..read.events import parse_time
 from ..read.pieces import Chunk
 from ..trace import TrackId
 from .bystanders import Bystanders, place_of
-from .events import FLOW_PHASES, Event, Memo, id_of, to_json
+from .events import FLOW_PHASES, Event, Memo, id_of, members, to_json
 from .homes import Place, sort_key
 from .layout import Layout
 from .stamp import CATEGORY, FIRST_ARROW, Stamp
@@ -57,14 +57,10 @@ class Rewriter:
         self._named: set[Place] = set()
         pids = {pid for pid, _ in (*layout.homes.places, *self._ours)}
         self._on_gpu = Memo(lambda pid: id_of(pid) in pids)
-        self._old_lane = trace.gpu.lane
-
-        def move(key: int) -> tuple[TrackId, bytes] | None:
-            old, new = divmod(key, len(layout.lanes))
-            tid = layout.lanes[new][1]
-            return None if tid == trace.lanes[old].tid else (tid, b'"stream":%s}' % to_json(trace.lanes[old].stream))
-
-        self._moves = Memo(move)
+        self._gpu, self._lanes, self._has_pairs = trace.gpu, trace.lanes, bool(trace.pair_ends)
+        #: For each lane of the trace, the lane of the layout that has its `pid` and `tid`, or -1.
+        lanes = {place: number for number, place in enumerate(layout.lanes)}
+        self._same_track = ints(lanes.get((lane.pid, lane.tid), -1) for lane in trace.lanes)
         calls = labelled.launches.call[labelled.replays.launch]
         numbers = np.flatnonzero(calls >= 0)
         thread, start = trace.calls.thread[calls[numbers]].tolist(), trace.calls.start[calls[numbers]].tolist()
@@ -83,7 +79,7 @@ class Rewriter:
             # To Perfetto, "7" and 7 are different tracks, and the spans must be in the same process as the kernels.
             if type(event.pid) is str or type(event.tid) is str:
                 event.pid, event.tid = place_of(event)
-        tids = self._tag(gpu_events, rows) if indexes else []
+        tids = self._tag(gpu_events, rows, self._annotated or b'"label' in chunk.data) if indexes else []
         dropped = self._follow(events, others, dict(zip(indexes, tids, strict=True)))
         if dropped or self._annotated:
             events = [event for event in events if id(event) not in dropped and not self._is_earlier(event)]
@@ -101,29 +97,30 @@ class Rewriter:
             events += [_metadata(place, "name", name), _metadata(place, "sort_index", place[1])]
         return events, Stamp(streams=self._layout.homes.original, tracks=tuple(added))
 
-    def _tag(self, events: list[Event], rows: Ints) -> list[TrackId | None]:
+    def _tag(self, events: list[Event], rows: Ints, maybe_tagged: bool) -> list[TrackId | None]:
         """Returns the `tid` that each came with."""
         tids = [event.tid for event in events]
-        keys = self._old_lane[rows].astype(np.int64) * len(self._layout.lanes) + self._layout.lane[rows]
-        moves = map(self._moves.__getitem__, keys.tolist())
-        annotated = self._annotated
-        for event, opening, move in zip(events, self._tags.openings(rows), moves, strict=True):
-            if annotated:
+        openings = self._tags.openings(rows)
+        for event, opening in zip(events, openings, strict=True) if maybe_tagged else ():
+            if opening or self._annotated:
                 event.args = without_tags(event.args)
-            if move:
-                event.tid = move[0]
-            if not (opening or move) or event.ph == "E":
-                continue
-            args = bytes(event.args)
-            if opening and b'"label' in args:
-                args = bytes(without_tags(event.args))
-            if not args.startswith(b"{") or b":" not in args:
-                args = b"{}"
-            if move and not _HAS_STREAM(args):
-                args = args[:-1] + b"," * (len(args) > 2) + move[1]
-            if opening:
-                args = opening + args[1:] if len(args) > 2 else opening[:-1] + b"}"
-            event.args = Raw(args)
+
+        old, new = self._gpu.lane[rows], self._layout.lane[rows]
+        moved = np.flatnonzero(self._same_track[old] != new)
+        for index, lane in zip(moved.tolist(), new[moved].tolist(), strict=True):
+            event = events[index]
+            event.tid = self._layout.lanes[lane][1]
+            if not _HAS_STREAM(event.args) and event.ph != "E":
+                event.args = Raw(to_json(members(event.args) | {"stream": self._lanes[old[index]].stream}))
+
+        if self._has_pairs or not self._gpu.correlation[rows].all():
+            for event, opening in zip(events, openings, strict=True):
+                if opening and event.ph != "E":
+                    event.args = Raw(opening + bytes(event.args)[1:] if members(event.args) else opening[:-1] + b"}")
+        else:  # every one has args, since it has a correlation
+            for event, opening in zip(events, openings, strict=True):
+                if opening:
+                    event.args = Raw(opening + (b"" + event.args)[1:])  # adding is faster than bytes()
         return tids
 
     def _follow(self, events: list[Event], indexes: list[int], gpu_tids: dict[int, TrackId | None]) -> set[int]:

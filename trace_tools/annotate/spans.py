@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def find_spans(labelled: Labelled, nodes: Nodes, home: Ints, slack: int) -> list
         rows = np.flatnonzero(depth == number)
         start, time = gpu.start[rows], gpu.duration[rows].astype(np.int64)
         count = np.ones(len(rows), np.int32)
-        parts = [nodes.of_event[rows], home[rows], labelled.backward[rows], start, start + time, count, time]
+        parts: list[Any] = [nodes.of_event[rows], home[rows], labelled.backward[rows], start, start + time, count, time]
         if levels:
             inner = levels[-1]
             carried = (nodes.parent[inner.node], inner.home, inner.backward, inner.start, inner.end + slack)

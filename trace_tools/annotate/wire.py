@@ -19,8 +19,11 @@ SEQUENCE = 1
 UUID_WIDTH = 4
 
 _VARINT, _SIZED = 0, 2
-_TIME_WIDTH, _SIZE_WIDTH = 9, 4
+_TIME_WIDTH, _SIZE_WIDTH, _FLOW_WIDTH = 9, 4, 5
+FLOW_LIMIT = 1 << 7 * _FLOW_WIDTH
 
+#: A `bytes` per row.
+Pieces = NDArray[np.object_]
 _Bytes = NDArray[np.uint8]
 
 
@@ -41,7 +44,7 @@ _PLAIN = TracePacket(trusted_packet_sequence_id=SEQUENCE).SerializeToString()
 _END = TrackEvent(type=TrackEvent.TYPE_SLICE_END).SerializeToString()
 
 
-def heads(time: Ints, uuid: Ints, size: Ints) -> tuple[list[bytes], int]:
+def heads(time: Ints, uuid: Ints, size: Ints) -> tuple[Pieces, int]:
     """The beginnings of packets whose track events have `size` more bytes, and the length of one."""
     event = size + len(_TRACK) + UUID_WIDTH
     packet = event + len(_TIME) + _TIME_WIDTH + len(_INTERNING + _EVENT) + _SIZE_WIDTH
@@ -52,34 +55,44 @@ def heads(time: Ints, uuid: Ints, size: Ints) -> tuple[list[bytes], int]:
     return _split(rows, "V"), rows.shape[1]
 
 
-def ends(time: Ints, uuid: Ints, wanted: NDArray[np.bool_]) -> tuple[list[bytes], int]:
-    """Whole packets that end slices, or nothing where none is `wanted`, and the length of one."""
+def ends(time: Ints, uuid: Ints) -> tuple[Pieces, int]:
+    """Whole packets that end slices, and the length of one."""
     event = len(_TRACK) + UUID_WIDTH + len(_END)
     packet = len(_TIME) + _TIME_WIDTH + len(_PLAIN + _EVENT) + 1 + event
     rows = _rows(
         *(_PACKET + bytes([packet]) + _TIME, _padded(time, _TIME_WIDTH)),
         *(_PLAIN + _EVENT + bytes([event]) + _TRACK, _padded(uuid, UUID_WIDTH), _END),
     )
-    rows[~wanted] = 0
-    return _split(rows, "S"), rows.shape[1]
+    return _split(rows, "V"), rows.shape[1]
 
 
-def int_annotations(name_iid: int, values: Ints) -> tuple[list[bytes], Ints]:
-    """An annotation for each value above 0, and nothing for the others; and their lengths."""
+def int_annotations(name_iid: int, values: Ints) -> tuple[Pieces, Ints]:
+    """An annotation for each value, all above 0; and their lengths."""
     name = DebugAnnotation(name_iid=name_iid).SerializeToString() + _INT
     width = (int(values.max()).bit_length() + 6) // 7
-    remaining = np.maximum(values, 0)[:, None] >> 7 * np.arange(width)
-    digits = (remaining & 0x7F | (remaining > 0x7F) << 7).astype(np.uint8)
-    size = len(name) + np.count_nonzero(digits, axis=1)
-    rows = _rows(_ANNOTATION, size.astype(np.uint8)[:, None], name, digits)
-    rows[values <= 0] = 0
-    return _split(rows, "S"), np.where(values > 0, size + len(_ANNOTATION) + 1, 0)
+    remaining = values >> 7 * np.arange(width)[:, None]
+    more = (remaining > 0x7F).view(np.uint8)
+    digits = remaining.astype(np.uint8) | more * np.uint8(0x80)
+    size = more.sum(axis=0, dtype=np.uint8) + np.uint8(len(name) + 1)
+    rows = _rows(_ANNOTATION, size[:, None], name, digits.T)
+    return _split(rows, "S"), size.astype(np.int64) + len(_ANNOTATION) + 1
+
+
+def flows(phase: Ints, binds: Ints, number: Ints) -> Pieces:
+    """The `legacy_event` fields of flow events, whose numbers must be below `FLOW_LIMIT`."""
+    legacy = TrackEvent.LegacyEvent
+    fields = _rows(
+        *(_tag(legacy, "phase", _VARINT), _padded(phase, 1), _tag(legacy, "bind_to_enclosing", _VARINT)),
+        *(_padded(binds, 1), _tag(legacy, "unscoped_id", _VARINT), _padded(number, _FLOW_WIDTH)),
+    )
+    return _split(_rows(_tag(TrackEvent, "legacy_event", _SIZED) + bytes([fields.shape[1]]), fields), "V")
 
 
 def _padded(values: Ints, width: int) -> _Bytes:
-    digits: _Bytes = (values[:, None] >> 7 * np.arange(width)).astype(np.uint8) | 0x80
-    digits[:, -1] &= 0x7F
-    return digits
+    digits = (values >> 7 * np.arange(width)[:, None]).astype(np.uint8)
+    digits[:-1] |= np.uint8(0x80)
+    digits[-1] &= np.uint8(0x7F)
+    return digits.T
 
 
 def _rows(*parts: bytes | _Bytes) -> _Bytes:
@@ -93,7 +106,7 @@ def _rows(*parts: bytes | _Bytes) -> _Bytes:
     return rows
 
 
-def _split(rows: _Bytes, kind: str) -> list[bytes]:
+def _split(rows: _Bytes, kind: str) -> Pieces:
     """The kind `V` keeps whole rows, and `S` drops the zeros at their ends."""
-    pieces: list[bytes] = rows.view(f"{kind}{rows.shape[1]}").ravel().tolist()
+    pieces: Pieces = rows.view(f"{kind}{rows.shape[1]}").ravel().astype(object)
     return pieces

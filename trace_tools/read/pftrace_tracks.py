@@ -62,8 +62,7 @@ class Tracks(dict[int, Track]):
         else:
             pid = self._pid(uuid)
             # Siblings that name the same thread or stream are its lanes.
-            is_lane = descriptor and _NUMBERED.match(name)
-            tid = self._tid(pid, (descriptor.parent_uuid, name) if is_lane else uuid, name)
+            tid = self._tid(pid, (descriptor.parent_uuid, name) if descriptor and _NUMBERED.match(name) else uuid, name)
         place = msgspec.json.encode({"pid": pid, "tid": tid})[1:-1]
         track = self[uuid] = Track(pid, tid, place, counter or (name, "value"))
         return track

@@ -1,0 +1,53 @@
+"""Makes perfetto.png: `graphlabel open` on the sample trace, in a local copy of the Perfetto UI.
+
+Run it from the top of a checkout, with the test dependencies installed:
+
+    python -m docs.images.perfetto_screenshot
+"""
+
+from pathlib import Path
+
+from tests.perfetto.browser import chromium, local_ui, query_ui, viewer, wait_for_trace
+from tests.perfetto.serving import serving
+from tests.support import ROOT
+
+CAPTION = "Simulated trace: no GPU ran these kernels, and their times are made up."
+SHOW = """async ({start, end, kernel}) => {
+  const {workspace, selection} = app.trace;
+  for (const group of workspace.children)
+    group.flatTracks.some(track => track.name.startsWith('stream')) ? group.expand() : group.collapse();
+  app.trace.scrollTo({time: {start: BigInt(start), end: BigInt(end), viewPercentage: 0.96}});
+  selection.selectSqlEvent('slice', kernel);
+  await waitForPerfettoIdle();
+}"""
+ADD_CAPTION = """text => {
+  document.getElementById('status').textContent = text;
+  document.querySelector('button').hidden = true;
+  document.getElementById('bar').hidden = false;
+}"""
+
+
+def main() -> None:
+    with (
+        local_ui() as ui,
+        serving(ROOT / "samples/decode_step.json.gz", "--ui", viewer(ui)) as served,
+        chromium(ui, served.origin, width=1500, height=820) as browser,
+    ):
+        browser.add_init_script("localStorage.setItem('cookieAck', 'true')")
+        page = browser.new_page()
+        page.goto(served.url)
+        frame = page.frames[1]
+        wait_for_trace(frame)
+        page.evaluate(ADD_CAPTION, CAPTION)
+        frame.evaluate("() => app.sidebar.toggleVisibility()")
+        (replay,) = query_ui(frame, "select ts, dur from slice where extract_arg(arg_set_id, 'debug.replay') = 1")
+        start, end = replay["ts"], replay["ts"] + replay["dur"]
+        inside = f"category = 'kernel' and ts between {start} and {end}"
+        (kernel,) = query_ui(frame, f"select id from slice where {inside} order by dur desc limit 1")
+        frame.evaluate(SHOW, {"start": str(start), "end": str(end), "kernel": kernel["id"]})
+        page.wait_for_timeout(1500)
+        page.screenshot(path=Path(__file__).with_name("perfetto.png"))
+
+
+if __name__ == "__main__":
+    main()
