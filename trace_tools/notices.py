@@ -88,7 +88,11 @@ KINDS: dict[str, tuple[str, str]] = {
         "in which no process replayed a CUDA graph (with --eager: called a model), so there is no trace. "
         "For a program with no graphs, pass --eager.",
     ),
-    "window_not_reached": ("trace", "not written: the process ended before its window began. Lower --skip."),
+    "window_not_reached": (
+        "trace",
+        "not written: the process ended before its window began. Lower --skip. A window does not begin inside "
+        "backward() nor, on older versions of torch, outside the main thread.",
+    ),
     "window_short": (
         "trace",
         "holding less than --replays asks for: the process ended, or started a profiler of its own. "
