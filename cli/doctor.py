@@ -86,7 +86,8 @@ def _versions(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     known = [driver["release"], driver["cuda"] and f"for CUDA {driver['cuda']}"]
     yield "driver", ", ".join(filter(None, known)) or ("unknown" if found["bindings"]["error"] else "none found")
     yield "cuda-bindings", found["bindings"]["version"] or "cannot be imported"
-    yield "CUPTI", f"API version {cupti['api_version']} ({cupti['library']})" if cupti["library"] else "none found"
+    known = [cupti["version"], cupti["library"], cupti["api_version"] and f"API version {cupti['api_version']}"]
+    yield "CUPTI", ", ".join(filter(None, known)) or "none found"
 
 
 def _wrapped(start: str, text: str) -> str:

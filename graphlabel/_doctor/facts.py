@@ -39,6 +39,8 @@ class Cupti(Struct):
     """The copy that torch has loaded."""
 
     library: str | None = None
+    #: Of the wheel that it came in.
+    version: str | None = None
     api_version: int | None = None
 
 
@@ -54,7 +56,7 @@ class Spin(Struct):
 
 class SelfTest(Struct):
     status: Literal["passed", "failed", "skipped"] = "skipped"
-    detail: str = ""
+    detail: str = "it needs torch with an NVIDIA GPU"
     labels: list[Spin] = []
     #: GPU events by the source of their label.
     sources: dict[str, int] = {}

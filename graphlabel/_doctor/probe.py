@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import importlib
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -62,12 +63,11 @@ def main(folder: str) -> None:
     save()
     facts.driver = _nvidia_driver(facts.bindings)
     save()
-    facts.torch, facts.cupti = _torch(), _cupti()
-    if not facts.torch.gpu_available:
-        facts.self_test.detail = "it needs torch with an NVIDIA GPU"
-    elif not facts.driver.usable:
+    facts.torch = _torch()
+    facts.cupti = _cupti(_loaded_cupti())
+    if facts.torch.gpu_available and not facts.driver.usable:
         facts.self_test.detail = "it needs cuda-bindings and an NVIDIA driver for CUDA 12.3 or later"
-    else:
+    elif facts.torch.gpu_available:
         facts.self_test = SelfTest("failed", _UNFINISHED)
         save()
         try:
@@ -76,8 +76,13 @@ def main(folder: str) -> None:
             facts.self_test = self_test(Path(folder, "trace.json"))
         except Exception as error:
             facts.self_test.detail = f"it raised {_described(error)}"
-        facts.cupti = _cupti()  # Some builds load it with the first profile.
+    library = _loaded_cupti()  # Some builds load it with the first profile.
+    facts.cupti = _cupti(library)
     save()
+    # Last, because recent versions start up to answer this, and can crash where there is no driver for them.
+    if library is not None and facts.driver.cuda is not None:
+        facts.cupti.api_version = _cupti_api_version(library)
+        save()
 
 
 def _described(error: Exception) -> str:
@@ -130,12 +135,25 @@ def _torch() -> Torch:
     return found
 
 
-def _cupti() -> Cupti:
-    """Never loads a copy: a second one in a process breaks the first."""
-    with contextlib.suppress(OSError, AttributeError):
+def _loaded_cupti() -> Path | None:
+    """We never load a copy: a second one in a process breaks the first."""
+    with contextlib.suppress(OSError):
         maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
-        for path in re.findall(r" (/.*/libcupti[^/\n]*\.so[.\d]*)$", maps, re.MULTILINE):
-            version = ctypes.c_uint32()
-            failed = ctypes.CDLL(path, os.RTLD_NOLOAD).cuptiGetVersion(ctypes.byref(version))
-            return Cupti(os.path.basename(path), None if failed else version.value)
-    return Cupti()
+        return next(map(Path, re.findall(r" (/.*/libcupti[^/\n]*\.so[.\d]*)$", maps, re.MULTILINE)), None)
+    return None
+
+
+def _cupti(library: Path | None) -> Cupti:
+    if library is None:
+        return Cupti()
+    for name in ("nvidia-cuda-cupti", "nvidia-cuda-cupti-cu12", "nvidia-cuda-cupti-cu11"):
+        for package in importlib.metadata.distributions(name=name):
+            if any(Path(file.locate()).resolve() == library for file in package.files or ()):
+                return Cupti(library.name, package.version)
+    return Cupti(library.name)
+
+
+def _cupti_api_version(library: Path) -> int | None:
+    version = ctypes.c_uint32()
+    failed = ctypes.CDLL(str(library), os.RTLD_NOLOAD).cuptiGetVersion(ctypes.byref(version))
+    return None if failed else version.value

@@ -27,6 +27,11 @@ def prepare_again(profiler: Any) -> None:
     profiler.profiler._prepare_trace()
 
 
+def end_early(record_function: Any) -> None:
+    """Ends its event. Leaving the block then has nothing more to end."""
+    _torch.ops.profiler._record_function_exit._RecordFunction(record_function.record)
+
+
 def stop_recording_ops() -> None:
     """For this thread, without a call into Kineto or CUPTI."""
     _torch.autograd._enable_record_function(False)

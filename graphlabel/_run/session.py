@@ -15,13 +15,22 @@ import torch
 from .._internals import core, tools
 from .._profile import _store, trace_path
 from .._stack import local, process
-from . import outputs
+from . import outputs, surroundings
 from .settings import Recording
 
 
 def can_switch_profiler() -> bool:
     """A profiler belongs to its thread, whose state autograd restores after each node. Stopping one synchronizes."""
     return core.backward_call_id() < 0 and not process.recorders and not local.thread.in_seen_capture
+
+
+def can_start() -> bool:
+    """Any thread but the main one may end before the window does, which crashes a profiler that belongs to it."""
+    return can_switch_profiler() and (_on_main_thread() or tools.profiler_config_for_all_threads() is not None)
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 @functools.cache
@@ -39,11 +48,8 @@ class Session:
         self._recording = recording
         # Now, while the process group still knows the rank.
         self._wanted = Path(recording.directory, trace_path(recording.output, 0))
-        # Any other thread may end, or sit idle in a pool, before the window does.
-        config = None
-        if threading.current_thread() is not threading.main_thread():
-            config = tools.profiler_config_for_all_threads()
-        self._thread = None if config else threading.current_thread()
+        self._any_thread = not _on_main_thread()
+        config = tools.profiler_config_for_all_threads() if self._any_thread else None
         self._profiler = torch.profiler.profile(experimental_config=config)
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()  # Or the trace would begin with the tail of a skipped replay.
@@ -51,11 +57,12 @@ class Session:
         self._profiler.start()
 
     def can_stop(self) -> bool:
-        return self._thread in (None, threading.current_thread()) and can_switch_profiler()
+        return (self._any_thread or _on_main_thread()) and can_switch_profiler()
 
     def stop(self, *, spoilt: bool) -> None:
         if spoilt:
             tools.prepare_again(self._profiler)
+        surroundings.end_events()
         self._profiler.stop()
 
     def write(self) -> Path:

@@ -1,6 +1,7 @@
-"""Keeps track of the ranges and modules that are open, for a profile that will begin inside them.
+"""Keeps track of the ranges and modules that are open, for a profile that begins and ends inside them.
 
-The profiler shows only what is entered after it starts. The first replay would then have a shorter path than the rest.
+The profiler shows only what is entered after it starts and, in older versions, left before it stops. The first and the
+last replay would then have shorter paths than the rest.
 """
 
 from __future__ import annotations
@@ -9,9 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _modules, _scopes
-from .._internals import core
+from .._internals import core, tools
 from .._patches import Patches
-from .._stack import ENABLED, process
+from .._stack import ENABLED, local, process
 
 Function = Callable[..., Any]
 
@@ -30,6 +31,14 @@ def stop_following(holder: object) -> None:
     """The ranges that are open now are still followed to their ends."""
     _RANGE_ENTRIES.release(holder)
     _modules.PATCHES.release(holder)
+
+
+def end_events() -> None:
+    """Innermost first. One that outlived our profile would also write to freed memory if it ended in the next."""
+    for frame in local.thread.frames():
+        if frame.kind == "range":
+            tools.end_early(frame.owner)
+        _scopes.close_markers(frame)
 
 
 @core.untraced

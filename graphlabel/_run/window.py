@@ -17,7 +17,7 @@ from .._internals import core, tools
 from .._patches import Patches
 from . import surroundings
 from .journal import Journal
-from .session import Session, can_switch_profiler
+from .session import Session, can_start, can_switch_profiler
 from .settings import Recording
 
 Function = Callable[..., Any]
@@ -142,7 +142,7 @@ class Window:
         return self._spoilt or self._recorded >= self._recording.replays
 
     def _skip_or_open(self) -> None:
-        if self._skipped < self._recording.skip or not (self._theirs or can_switch_profiler()):
+        if self._skipped < self._recording.skip or not (self._theirs or can_start()):
             self._skipped += 1
             self._journal.note("waiting")
         elif self._theirs:

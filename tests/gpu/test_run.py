@@ -21,7 +21,7 @@ def test_doctor_passes_its_self_test():
     report = checks.doctor(os.environ)
     checks.passed_self_test(report)
     assert report["self_test"]["simulated"] is None
-    assert report["torch"]["gpus"] and report["cupti"]["api_version"]
+    assert report["torch"]["gpus"] and report["cupti"]["library"]
 
 
 def test_doctor_with_the_gpus_hidden():

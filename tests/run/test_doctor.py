@@ -98,13 +98,19 @@ def test_a_torch_that_fails_crashes_or_hangs(tmp_path, code, options, words):
     assert "torch_broken" in codes(report) and words in report["torch"]["error"]
 
 
-def test_the_cupti_that_is_loaded(tmp_path):
-    library = tmp_path / "a folder/libcupti.so.12"
+@pytest.mark.parametrize("body, api_version", [("*version = 22", 22), ("__builtin_trap()", None)])
+def test_the_cupti_that_is_loaded(tmp_path, body, api_version):
+    wheel = "site/nvidia_cuda_cupti_cu12-12.4.127.dist-info"
+    script(tmp_path, "Name: nvidia-cuda-cupti-cu12\nVersion: 12.4.127", name=f"{wheel}/METADATA")
+    script(tmp_path, "a folder/libcupti.so.12,,", name=f"{wheel}/RECORD")
+    library = tmp_path / "site/a folder/libcupti.so.12"
     library.parent.mkdir()
-    source = "int cuptiGetVersion(unsigned *version) { return *version = 22, 0; }"
+    source = f"int cuptiGetVersion(unsigned *version) {{ {body}; return 0; }}"
     subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
     environment = with_startup(tmp_path, f"import ctypes; ctypes.CDLL({str(library)!r}); sys.modules['torch'] = None")
-    assert checks.doctor(environment)["cupti"] == {"library": "libcupti.so.12", "api_version": 22}
+    report = checks.doctor(environment, cwd=tmp_path)
+    assert report["cupti"] == {"library": "libcupti.so.12", "version": "12.4.127", "api_version": api_version}
+    assert codes(report) == ["no_torch"]
 
 
 def test_a_driver_that_lists_nodes_out_of_order_fails_the_self_test(tmp_path):

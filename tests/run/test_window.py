@@ -131,8 +131,11 @@ def test_replays_on_threads_that_come_and_go(tmp_path):
         thread.start()
         thread.join()
     """
-    simulated(tmp_path, program, "-o", "t.json", "--replays", 5)
-    assert events(tmp_path / "t.json") == {"0": 4, "1": 4}
+    done = simulated(tmp_path, program, "-o", "t.json", "--replays", 5)
+    if "profile_all_threads" in torch.profiler._ExperimentalConfig.__init__.__doc__:
+        assert events(tmp_path / "t.json") == {"0": 4, "1": 4}
+    else:
+        assert codes(done) == ["window_not_reached"]
 
 
 def test_a_worker_forked_inside_the_window_writes_nothing_and_can_exit(tmp_path):
@@ -185,7 +188,8 @@ def test_a_window_costs_no_compilation_and_no_graph_break(tmp_path, options):
         graph.replay()
     assert len(graphs) == 1 and os.path.exists("t.json")
     """
-    simulated(tmp_path, program, "-o", "t.json", "--skip", 2, "--replays", 2, *options)
+    modules = "--modules" if torch.__version__ >= "2.10" else "--no-modules"  # Which would warn.
+    simulated(tmp_path, program, "-o", "t.json", "--skip", 2, "--replays", 2, modules, *options)
     assert [graph.replays for graph in graphlabel.summarize(tmp_path / "t.json").graphs] == [2]
 
 
