@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import operator
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -32,8 +31,7 @@ class OutOfOrder(Exception):
 def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str, Any] | None) -> Graph:
     _check_order(recorder, listing)
     scopes = _Scopes(recorder)
-    distinct = dict(zip(map(id, listing.work), listing.work, strict=True))
-    blanks = {key: _blank(work) for key, work in distinct.items()}
+    blanks = {work: _blank(work) for work in set(listing.work)}
     ids: Sequence[int | None] = listing.ids or [None] * len(listing.work)
     placed: list[int | None] = []
     detailed = []
@@ -43,14 +41,14 @@ def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str,
         if details:
             detailed.append((start, end, details))
     nodes = [
-        replace(blanks[id(work)], id=number, deps=deps, scope=scope)
+        replace(blanks[work], id=number, deps=deps, scope=scope)
         for work, number, deps, scope in zip(listing.work, ids, listing.deps, placed, strict=True)
     ]
     for start, end, details in detailed:
         nodes[start:end] = [replace(node, **details) for node in nodes[start:end]]
-    if any(work.body for work in distinct.values()):
+    if has_bodies := any(work.body for work in blanks):
         nodes = _with_bodies(nodes, listing)
-    if any(map(operator.attrgetter("opaque"), nodes)):
+    if any(node.opaque for node in (nodes if has_bodies else blanks.values())):
         warn_once(
             "opaque_node",
             f"graph {name!r} has a conditional node, or one of a type that we cannot read. Kernels that such nodes "
@@ -65,10 +63,8 @@ def _check_order(recorder: Recorder, listing: Listing) -> None:
     _check_edges(listing)
     if listing.ids is not None and listing.ids != sorted(listing.ids):
         raise OutOfOrder
-    for start, frontier in zip(recorder.starts, recorder.frontiers, strict=True):
-        for node in frontier:
-            if listing.positions[node] >= start:
-                raise OutOfOrder
+    if any(listing.positions[node] >= start for node, start in recorder.first_seen.items()):
+        raise OutOfOrder
 
 
 def _check_edges(listing: Listing) -> None:
@@ -148,7 +144,7 @@ class _Scopes:
             warn_once("too_deep", f"labels are nested over {MAX_DEPTH} deep. The deeper ones are left out")
             return parent
         outer = frame.outer or frame in self._opening
-        self.scopes.append(Scope(_meta.text(name), parent, phase, frame.meta, outer))
+        self.scopes.append(Scope(name if name.isascii() else _meta.text(name), parent, phase, frame.meta, outer))
         self._depths.append(depth)
         return len(self.scopes) - 1
 

@@ -33,11 +33,11 @@ class Capture(msgspec.Struct, gc=False):
     id: int
     graph: Any
     #: The nodes that the stream's next node will depend on.
-    frontier: tuple[int, ...]
+    frontier: list[Any]
 
 
-class Work(NamedTuple):
-    """What a node does. Equal launches share one."""
+class Work(msgspec.Struct, eq=False):
+    """What a node does. Equal launches share one, so it is compared by identity."""
 
     kind: Kind
     name: str | None = None
@@ -87,6 +87,7 @@ class Driver:
         # suffix. We never read that data, which dangles in 13.0.3.
         self._capture_info = getattr(bindings, "cuStreamGetCaptureInfo_v3", bindings.cuStreamGetCaptureInfo)
         self._edges = getattr(bindings, "cuGraphGetEdges_v2", bindings.cuGraphGetEdges)
+        self._get_nodes = bindings.cuGraphGetNodes
         self._active = bindings.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
 
     def stream(self, handle: int) -> Any:
@@ -95,10 +96,15 @@ class Driver:
     def capture_on(self, stream: Any) -> Capture | None:
         """The stream's capture, if it has one and that is still valid. Only then may its graph be touched."""
         status, state, number, graph, frontier, _, _ = self._capture_info(stream)
-        return Capture(int(number), graph, tuple(map(int, frontier))) if not status and state == self._active else None
+        return Capture(int(number), graph, frontier) if not status and state == self._active else None
+
+    def is_capturing(self, stream: Any) -> bool:
+        """The same test as `capture_on`, with nothing to unpack."""
+        status, state = self._api.cuStreamIsCapturing(stream)
+        return not status and bool(state == self._active)
 
     def count(self, graph: Any) -> int:
-        status, _, count = self._api.cuGraphGetNodes(graph)
+        status, _, count = self._get_nodes(graph)
         if status:
             raise DriverError(f"cuGraphGetNodes gave {status.name}")
         return int(count)
@@ -108,21 +114,26 @@ class Driver:
 
     def list_nodes(self, graph: Any, *, top_level: bool = True) -> Listing:
         count = self.count(graph)
-        nodes = self._call(self._api.cuGraphGetNodes, graph, count)[0] if count else []
-        index = dict(zip(map(int, nodes), range(count), strict=True))
-        deps: list[tuple[int, ...]] = [()] * count
-        if edge_count := self._call(self._edges, graph)[-1]:
-            sources, targets, _, _ = self._call(self._edges, graph, edge_count)
-            position = index.__getitem__
-            for source, target in zip(map(position, map(int, sources)), map(position, map(int, targets)), strict=True):
-                deps[target] += (source,)
+        nodes = self._call(self._get_nodes, graph, count)[0] if count else []
+        positions = dict(zip(map(int, nodes), range(count), strict=True))
+        deps = self._deps(graph, positions)
         # Nodes in a body are numbered afresh when the graph is instantiated.
         ids = self._ids(nodes) if self.has_ids and top_level else None
-        return Listing(index, self._work(nodes), deps, ids)
+        return Listing(positions, self._work(nodes), deps, ids)
 
-    def _ids(self, nodes: list[Any]) -> list[int] | None:
-        ids = [tools_id for status, tools_id in map(self._api.cuGraphNodeGetToolsId, nodes) if not status]
-        return [tools_id & 0xFFFFFFFF for tools_id in ids] if len(ids) == len(nodes) else None
+    def _deps(self, graph: Any, positions: dict[int, int]) -> list[tuple[int, ...]]:
+        deps: list[tuple[int, ...]] = [()] * len(positions)
+        if count := self._call(self._edges, graph)[-1]:
+            sources, targets = (map(int, ends) for ends in self._call(self._edges, graph, count)[:2])
+            for source, target in zip(sources, targets, strict=True):
+                deps[positions[target]] += (positions[source],)
+        return deps
+
+    def _ids(self, nodes: list[Any]) -> list[int]:
+        ids = [tools_id & 0xFFFFFFFF for status, tools_id in map(self._api.cuGraphNodeGetToolsId, nodes) if not status]
+        if len(ids) < len(nodes):
+            raise DriverError("cuGraphNodeGetToolsId failed")
+        return ids
 
     def _work(self, nodes: list[Any]) -> list[Work]:
         """The hot loop: a large graph has 100,000 nodes and few distinct launches."""

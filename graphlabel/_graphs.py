@@ -122,6 +122,7 @@ def _begin(graph: Any) -> None:
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(recorder.stop)
         recorder.start()
+        cleanup.enter_context(PATCHES.held())  # To see it end, even after uninstall().
         cleanup.enter_context(_backward.PATCHES.held())
         if request.ops:
             cleanup.enter_context(_ops.watching())
@@ -200,6 +201,8 @@ def _capture_end(original: Callable[..., Any]) -> Callable[..., Any]:
 def _reset(original: Callable[..., Any]) -> Callable[..., Any]:
     def reset(self: Any, *args: Any, **kwargs: Any) -> Any:
         registry.labelled.pop(self, None)
+        if (unfinished := registry.recordings.pop(self, None)) is not None:
+            unfinished.cleanup.close()
         return original(self, *args, **kwargs)
 
     return reset

@@ -62,9 +62,18 @@ def stranger_part(module: Module) -> Part:
 
 
 def class_name(module: Module) -> str:
+    return type(_unwrapped(module)).__name__
+
+
+def is_generated(module: Module) -> bool:
+    """A compiler's rendering of the user's code, and not a part of their model."""
+    return isinstance(_unwrapped(module), torch.fx.GraphModule)
+
+
+def _unwrapped(module: Module) -> Module:
     while (name := _wrapped_attribute(module)) and (inner := core.children(module)[name]) is not None:
         module = inner
-    return type(module).__name__
+    return module
 
 
 def only_holds(module: Module) -> bool:

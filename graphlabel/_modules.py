@@ -10,15 +10,14 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-import torch
 from torch.nn import Module
 
 from . import _compile, _profiler, _scopes
 from ._internals import compiler, core
-from ._module_names import only_holds, parts_below, stranger_part
+from ._module_names import is_generated, only_holds, parts_below, stranger_part
 from ._patches import Patches
 from ._stack import ENABLED, Part, local, process
-from ._warnings import warn_fault
+from ._warnings import warn_fault, warn_once
 
 
 class Anchor(NamedTuple):
@@ -35,6 +34,8 @@ class _Labelled:
         self.models: dict[object, weakref.ref[Module]] = {}
         #: Holders of `labelling_all`.
         self.everything: set[object] = set()
+        #: Something was compiled before we followed modules.
+        self.came_late = False
         #: The module from which each was last named. A recomputation calls it again with none of its callers running.
         self.last_holder: weakref.WeakKeyDictionary[Module, weakref.ref[Module]] = weakref.WeakKeyDictionary()
 
@@ -95,7 +96,9 @@ def labelling_all() -> contextlib.ExitStack:
 
 def _follow_compiler(holder: object) -> None:
     first = not _labelled.models.keys() - {holder} and not _labelled.everything - {holder}
-    if _ASIDE.active or (first and compiler.GUARDS_MODULE_CALLS and compiler.has_compiled()):
+    if first:
+        _labelled.came_late = compiler.has_compiled()
+    if _labelled.came_late and compiler.GUARDS_MODULE_CALLS:
         _ASIDE.hold(holder)
     _compile.follow_modules(holder)
 
@@ -125,6 +128,12 @@ def _switch_dynamo(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
 @core.untraced
 def _enter(module: Module) -> object | None:
     """Makes the module the thread's anchor. Returns the owner of its frame, if it has one."""
+    if (_labelled.came_late or not compiler.CARRIES_METADATA) and core.is_compiled(module) and not is_generated(module):
+        warn_once(
+            "compiled_modules",
+            "kernels that were compiled before modules were labelled, or by torch before 2.10, get only the labels "
+            "around the compiled code. Call graphlabel.install() before the model first runs, on torch 2.10 or later",
+        )
     thread, task = local.thread, core.backward_call_id()
     anchor = thread.anchor if thread.anchor is not None and thread.anchor.task == task else None
     from_afar = False
@@ -160,7 +169,7 @@ def _name(module: Module, anchor: Anchor) -> list[Part] | None:
         if parts := parts_below(outer.module, module):  # Held further out and passed in.
             return [(".".join(name for name, _ in parts), parts[-1][1])]
         outer = outer.outer
-    return None if isinstance(module, torch.fx.GraphModule) else [stranger_part(module)]
+    return None if is_generated(module) else [stranger_part(module)]
 
 
 def _holder(module: Module, task: int) -> tuple[Module | None, bool]:

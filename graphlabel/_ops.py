@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
 from . import _meta, _scopes
-from ._internals import core
+from ._internals import compiler, core
+from ._patches import Patches
 from ._stack import Frame, local
 from ._warnings import warn_fault
 
@@ -29,14 +31,45 @@ class Op(NamedTuple):
     source: str | None
 
 
+class _Watching(threading.local):
+    watcher: core.OpWatcher | None = None
+    aside = False
+
+
+_watching = _Watching()
+
+
 @contextlib.contextmanager
 def watching() -> Iterator[None]:
     watcher = core.OpWatcher(_run)
+    outer, _watching.watcher = _watching.watcher, watcher
     watcher.start()
     try:
-        yield
+        with contextlib.nullcontext() if core.DYNAMO_IGNORES_MODES else _ASIDE.held():
+            yield
     finally:
         watcher.stop()
+        _watching.watcher, _watching.aside = outer, False
+
+
+def _switch_dynamo(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Stops watching ops for as long as Dynamo watches frames, or it would compile them again."""
+
+    def switch(callback: Any) -> Any:
+        previous = original(None)
+        if (watcher := _watching.watcher) is not None:
+            if callback is not None:
+                _watching.aside |= watcher.stop()
+            elif _watching.aside:
+                _watching.aside = False
+                watcher.start()
+        original(callback)
+        return previous
+
+    return switch
+
+
+_ASIDE = Patches("ops around compiled code", {compiler.SWITCH_DYNAMO: _switch_dynamo})
 
 
 def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

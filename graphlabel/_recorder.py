@@ -46,8 +46,8 @@ class Recorder:
         # One item per mark. The nodes from its start up to the next mark's were added in its frame.
         self.starts: list[int] = []
         self.frames: list[Frame | None] = []
-        #: The capturing stream's latest nodes. They precede the start if the driver lists nodes in creation order.
-        self.frontiers: list[tuple[int, ...]] = []
+        #: The count when each node first led the capturing stream. In creation order its position is below that.
+        self.first_seen: dict[int, int] = {}
         #: Ranges of marks.
         self.contested: list[range] = []
         self.spans: dict[Thread, list[Span]] = {}
@@ -56,6 +56,7 @@ class Recorder:
         self.valid = True
         self._driver = driver
         self._id = capture.id
+        self._bare = Capture(capture.id, capture.graph, [])
         self._stream_handle = stream
         self._stream = driver.stream(stream)
         self._guests: dict[Thread, _Guest] = {}
@@ -64,6 +65,10 @@ class Recorder:
         self._lock = threading.Lock()
 
     def start(self) -> None:
+        for earlier in tuple(process.recorders):
+            if earlier._stream_handle == self._stream_handle:  # Its capture ended without our seeing it.
+                earlier.valid = False
+                earlier.stop()
         self.origin.recorder = self
         process.recorders.append(self)
         process.update()
@@ -90,13 +95,14 @@ class Recorder:
         """Call it after `thread.top` has changed. `left` is the frame that was left, if any."""
         try:
             with self._lock:
-                capture = self._driver.capture_on(self._stream)
-                if capture is not None and capture.id == self._id and self.valid:
+                capture = self._look()
+                if capture is not None:
                     start = self._driver.count(capture.graph)
                     self._note_autograd_nodes(thread, left is None)
                     self.frames.append(self._share(thread, left, capture) if self._guests else thread.top)
                     self.starts.append(start)
-                    self.frontiers.append(capture.frontier)
+                    for node in capture.frontier:
+                        self.first_seen.setdefault(int(node), start)
                     return
         except Exception as error:
             warn_fault("a graph has no labels", error)
@@ -106,13 +112,22 @@ class Recorder:
     def finish(self) -> Listing | None:
         """Reads the graph. Call it just before the capture ends; None if the capture has failed."""
         with self._lock:
-            capture = self._driver.capture_on(self._stream)
-            if capture is None or capture.id != self._id or not self.valid:
+            capture = self._look()
+            if capture is None:
                 return None
             self._note_autograd_nodes(self.origin, entering=False)
             if self._contested_from is not None:
                 self.contested.append(range(self._contested_from, len(self.starts)))
             return self._driver.list_nodes(capture.graph)
+
+    def _look(self) -> Capture | None:
+        """The capture, if its graph may still be touched."""
+        if not self.valid:
+            return None
+        if self._driver.has_ids and not self._guests:  # Ids prove the order of the nodes, so no frontier is needed.
+            return self._bare if self._driver.is_capturing(self._stream) else None
+        capture = self._driver.capture_on(self._stream)
+        return capture if capture is not None and capture.id == self._id else None
 
     def _note_autograd_nodes(self, thread: Thread, entering: bool) -> None:
         if thread is not local.thread:
@@ -151,5 +166,6 @@ class Recorder:
         if guest.stream == self._stream_handle or guest.entry.launch is not None:
             return False
         theirs = self._driver.capture_on(self._driver.stream(guest.stream))
-        known = [*self.frontiers[guest.first_mark], *(theirs.frontier if theirs else ())]
-        return not set(capture.frontier) <= set(known)
+        joined, entered_at = set(map(int, theirs.frontier if theirs else ())), self.starts[guest.first_mark]
+        latest = set(map(int, capture.frontier)) - joined
+        return any(node not in self.first_seen or self.first_seen[node] > entered_at for node in latest)

@@ -73,6 +73,10 @@ def children(module: torch.nn.Module) -> Mapping[str, torch.nn.Module | None]:
     return module._modules
 
 
+def is_compiled(module: torch.nn.Module) -> bool:
+    return "_orig_mod" in children(module) or vars(module).get(COMPILED_CALL) is not None
+
+
 def never_compile(code: CodeType) -> None:
     """Dynamo will not take this code as a frame to compile. It still sees the functions that the code calls."""
     if hasattr(_eval_frame, "set_code_exec_strategy"):
@@ -97,6 +101,10 @@ def untraced(function: F) -> F:
     return cast(F, functools.wraps(function)(call))
 
 
+#: Before this, a dispatch mode fails the guards of compiled code.
+DYNAMO_IGNORES_MODES = hasattr(TorchDispatchMode, "ignore_compile_internals")
+
+
 class OpWatcher(TorchDispatchMode):
     """Calls `run(op, args, kwargs)` in place of each ATen op, here and on autograd's threads, from `start` to `stop`.
 
@@ -119,8 +127,8 @@ class OpWatcher(TorchDispatchMode):
     def start(self) -> None:
         _torch._C._push_on_torch_dispatch_stack(self)
 
-    def stop(self) -> None:
-        """Takes this mode out, also from under those that were entered after it."""
+    def stop(self) -> bool:
+        """Takes this mode out, also from under those that were entered after it. False if it was not there."""
         stack = _torch._C
         modes = [stack._get_dispatch_stack_at(index) for index in range(stack._len_torch_dispatch_stack())]
         if self in modes:
@@ -129,3 +137,4 @@ class OpWatcher(TorchDispatchMode):
                 stack._pop_torch_dispatch_stack(None)
             for mode in above:
                 stack._push_on_torch_dispatch_stack(mode)
+        return self in modes

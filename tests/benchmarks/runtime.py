@@ -61,25 +61,25 @@ def replay_added_us():
 
 
 def capture_s():
-    """Everything but the launches: entering and leaving the capture and its labels, driver calls included."""
+    """The CPU time that labels add to a capture, driver calls included. The simulated launches are left out."""
     counts = []
 
     def run(labelled):
         graph = torch.cuda.CUDAGraph()
-        launching, before, start = 0, driver.counts.value, time.perf_counter()
+        launching, before, start = 0, driver.counts.value, time.thread_time()
         with graphlabel.capture(graph) if labelled else torch.cuda.graph(graph):
             for scope in range(SCOPES):
                 with graphlabel.label(f"layer {scope % 80}") if labelled else contextlib.nullcontext():
-                    began = time.perf_counter()
+                    began = time.thread_time()
                     for node in range(scope * NODES // SCOPES, (scope + 1) * NODES // SCOPES):
                         launch(f"_ZN2at6native8kernel{node % 90 + 10}Ei", grid=(node % 7 + 1, 1, 1))
-                    launching += time.perf_counter() - began
+                    launching += time.thread_time() - began
         counts.append(driver.counts.value - before)
-        return time.perf_counter() - start - launching
+        return time.thread_time() - start - launching
 
-    ours, peer = best(lambda: run(True), lambda: run(False), rounds=3)
+    ours, peer = best(lambda: run(True), lambda: run(False), rounds=5)
     return {
-        "ours": ours,
+        "ours": ours - peer,
         "target": 0.65,
         "peer": peer,
         "peer_is": "an unlabelled capture, less its launches",

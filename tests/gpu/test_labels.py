@@ -99,6 +99,7 @@ def test_make_graphed_callables():
 
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="compiled kernels get their modules from torch 2.10")
 def test_reduce_overhead(real_gpu):
+    torch.compiler.reset()
     graphlabel.install()
     model, x = nn.Sequential(nn.Linear(64, 64, bias=False), nn.Tanh()).cuda(), torch.randn(8, 64).cuda()
     compiled = torch.compile(model, mode="reduce-overhead")

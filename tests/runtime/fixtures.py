@@ -1,6 +1,5 @@
 """Fixtures for every test that captures in its own process."""
 
-import gc
 import warnings
 
 import pytest
@@ -16,10 +15,9 @@ def clean_slate():
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", message="graphlabel:")
         yield
+    _graphs.registry.labelled.clear()  # The traceback of a failed test keeps its graphs alive.
     graphlabel.uninstall()
     _profiler.session.last = []
-    if _graphs.registry.labelled:
-        gc.collect()
     assert [str(warning.message) for warning in caught if "graphlabel:" in str(warning.message)] == []
     assert _stack.local.thread.top is None
     assert not _stack.process.watching

@@ -31,4 +31,12 @@ illegal_calls = c_int.in_dll(lib, "sim_illegal_calls")
 #: While captures are under way, the legacy stream cannot be queried.
 capturing = c_int.in_dll(lib, "sim_capturing")
 
+
+def bindings_have_ids():
+    """Those before 13.1 cannot ask for a node's id, whatever the driver."""
+    from cuda.bindings import driver
+
+    return hasattr(driver, "cuGraphNodeGetToolsId")
+
+
 c_int.in_dll(lib, "sim_version").value = settings.driver

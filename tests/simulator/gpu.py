@@ -120,6 +120,27 @@ def on_stream(stream):
         current.stream = previous
 
 
+def follow_dynamo(eval_frame):
+    """An older Dynamo cannot live with a dispatch mode, so the launcher is out while Dynamo watches frames."""
+    if hasattr(TorchDispatchMode, "ignore_compile_internals"):
+        return
+    original, state = eval_frame._maybe_set_eval_frame, threading.local()
+
+    def switch(callback):
+        previous = original(None)
+        aside = vars(state).setdefault("aside", [])
+        if callback is not None:
+            aside += [mode for mode in modes() if isinstance(mode, _Launcher)]
+            set_modes([mode for mode in modes() if mode not in aside])
+        elif aside:
+            set_modes([aside.pop(), *modes()])
+        original(callback)
+        return previous
+
+    torch._C._dynamo.eval_frame.skip_code(switch.__code__)
+    eval_frame._maybe_set_eval_frame = switch
+
+
 def follow_inductor(async_compile):
     """Inductor's C++ kernels bypass the dispatcher, as its Triton kernels do."""
     wait = async_compile.AsyncCompile.wait

@@ -99,6 +99,8 @@ static int capture_info_v2(size_t handle, int *status, uint64_t *id, Graph **gra
     return capture_info(handle, status, id, graph, frontier, NULL, count);
 }
 
+static int is_capturing(size_t handle, int *status) { return capture_info(handle, status, NULL, NULL, NULL, NULL, NULL); }
+
 static int get_nodes(Graph *graph, Node **nodes, size_t *count) {
     USE(graph);
     pthread_mutex_lock(&lock);
@@ -196,6 +198,7 @@ static const struct { const char *name; int since; void *function; } entries[] =
     {"cuDriverGetVersion", 2020, driver_version},
     {"cuStreamGetCaptureInfo", 12030, capture_info},
     {"cuStreamGetCaptureInfo", 11030, capture_info_v2},
+    {"cuStreamIsCapturing", 10000, is_capturing},
     {"cuGraphGetNodes", 10000, get_nodes},
     {"cuGraphGetEdges", 12030, get_edges},
     {"cuGraphGetEdges", 10000, get_edges_v1},

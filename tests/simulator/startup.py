@@ -25,6 +25,7 @@ class _AfterImport:
 def start():
     actions = {
         "torch": lambda _: importlib.import_module("tests.simulator.torch_cuda").install(),
+        "torch._dynamo.eval_frame": lambda module: _gpu().follow_dynamo(module),
         "torch._inductor.async_compile": lambda module: _gpu().follow_inductor(module),
     }
     sys.meta_path.insert(0, _AfterImport(actions))

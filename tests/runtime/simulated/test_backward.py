@@ -1,5 +1,7 @@
 """Backward nodes get the path of their forward code. Each function here launches one kernel of a known name."""
 
+import time
+
 import pytest
 import torch
 from torch import nn
@@ -225,3 +227,18 @@ def test_a_node_that_raises():
             y.backward()
         launch("after")
     assert ours(saved("g")) == [("after", "", "forward")]
+
+
+def test_a_label_inside_a_functions_forward_is_not_that_of_its_backward():
+    class Inner(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            with label("inside"):
+                time.sleep(0.002)  # Most of the op, as in a compiled function.
+                return x.view_as(x)
+
+        backward = staticmethod(lambda ctx, gradient: (launch("d"), gradient)[1])
+
+    x = leaf()
+    step = label("around")(lambda: torch.autograd.grad(Inner.apply(x), x, x))
+    assert ours(same_both_ways(step)) == [("d", "around", "backward")]

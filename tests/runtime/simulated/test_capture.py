@@ -30,7 +30,7 @@ def test_nested_and_repeated_labels():
     assert paths(graph) == ["", "layer", "layer/inner", "layer", "layer/inner", ""]
     assert [scope.name for scope in graph.scopes] == ["layer", "inner", "layer", "inner"]
     assert [node.deps for node in graph.nodes] == [(), (0,), (1,), (2,), (3,), (4,)]
-    assert [node.id for node in graph.nodes] == [0, 1, 2, 3, 4, 5]
+    assert [node.id for node in graph.nodes] == ([0, 1, 2, 3, 4, 5] if driver.bindings_have_ids() else [None] * 6)
 
 
 def test_counts_nodes_once_per_boundary():
@@ -231,7 +231,9 @@ def test_equal_captures_share_an_entry():
     assert len(saved_graphs()) == 1
 
 
-@pytest.mark.skipif(torch.__version__ < (2, 9), reason="torch 2.9 first gives the executable graph")
+@pytest.mark.skipif(
+    torch.__version__ < (2, 12) or not driver.bindings_have_ids(), reason="no ids in traces or bindings"
+)
 def test_keep_graph_and_instantiating_again():
     graph = torch.cuda.CUDAGraph(keep_graph=True)
     with capture(graph, name="g"), label("a"):
@@ -292,6 +294,18 @@ def test_an_invalidated_capture_is_not_touched_again():
     with capture(name="next", stream=stream) as _graph, label("fine"):
         launch()
     assert paths(saved("next")) == ["fine"]
+
+
+def test_a_capture_whose_end_we_missed_is_not_touched_again():
+    graphlabel.install()
+    missed, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        missed.capture_begin()
+        torch.cuda.CUDAGraph.capture_end.__wrapped__(missed)
+    with capture(name="next", stream=stream) as _graph, label("a"):
+        launch()
+    assert [paths(graph) for graph in saved_graphs()] == [["a"]]
+    missed.reset()
 
 
 def test_freed_graphs_leave_nothing_behind():

@@ -128,6 +128,15 @@ def test_watching_never_compiles_again(compiled_first, ops):
     assert len(backend.graphs) == 1
 
 
+def test_a_model_that_was_compiled_before_we_came_says_so():
+    backend, x = Counting(), torch.ones(2, 4)
+    model = torch.compile(Model(OwnCall), backend=backend)
+    model(x)
+    with pytest.warns(RuntimeWarning, match="compiled before"), capture(name="g", model=model) as _graph, label("a"):
+        model(x)
+    assert (set(paths(saved("g"))), len(backend.graphs)) == ({"a"}, 1)
+
+
 def test_nvtx_in_compiled_code_gives_the_same_graphs():
     def function(x):
         with nvtx.annotate("a"):

@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 
-from graphlabel import capture, label
+from graphlabel import _driver, capture, label
 from tests.runtime.support import column, paths, profiled, saved, saved_graphs
 from tests.simulator import driver, graphs
 from tests.simulator.gpu import body, launch
@@ -60,13 +60,9 @@ def test_a_child_graph_has_its_parents_label(ids):
         with label("after"):
             launch("last")
     nodes = saved("g").nodes
-    assert [(node.name, node.id, node.deps) for node in nodes] == [
-        ("first", 0, ()),
-        ("x", None, (0,)),
-        ("y", None, (1,)),
-        (None, 1, (2,)),
-        ("last", 2, (3,)),
-    ]
+    assert [node.name for node in nodes] == ["first", "x", "y", None, "last"]
+    assert [node.deps for node in nodes] == [(), (0,), (1,), (2,), (3,)]
+    assert [node.id for node in nodes] == ([0, None, None, 1, 2] if driver.bindings_have_ids() else [None] * 5)
     assert column(profiled(graph.replay)) == {"": 1, "child": 2, "after": 1}
 
 
@@ -81,7 +77,9 @@ def test_a_node_that_we_cannot_read_is_opaque(node_type):
 
 
 @pytest.mark.parametrize("order", [1, 2], ids=["reversed", "branches swapped"])
-def test_nodes_out_of_order_are_refused(order):
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_nodes_out_of_order_are_refused(order, has_ids, monkeypatch):
+    monkeypatch.setattr(_driver.connect(), "has_ids", has_ids and _driver.connect().has_ids)
     driver.order.value = order
     side = torch.cuda.Stream()
     with pytest.warns(RuntimeWarning, match="order in which they were added"), capture() as graph:

@@ -12,7 +12,7 @@ from torch import nn
 
 import graphlabel
 from graphlabel import _graphs, capture, label
-from tests.runtime.support import column, profiled, saved_graphs
+from tests.runtime.support import column, paths, profiled, saved_graphs
 from tests.simulator.gpu import launch
 
 
@@ -65,6 +65,12 @@ def test_uninstall_leaves_what_capture_made():
         launch()
     graphlabel.uninstall()
     assert column(profiled(graph.replay)) == {"a": 1}
+
+
+def test_uninstall_in_the_middle_of_a_capture():
+    graphlabel.install()
+    _graph = foreign_capture(label("a")(lambda: (graphlabel.uninstall(), launch())))
+    assert [paths(graph) for graph in saved_graphs()] == [["a"]]
 
 
 def test_someone_who_patched_over_us_is_left_in_place(monkeypatch):

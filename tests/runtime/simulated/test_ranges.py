@@ -74,6 +74,7 @@ def test_ranges_that_cross_the_edge_of_a_capture():
     assert by_kernel(saved("g")) == {"first": "", "second": "never closed"}
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript_still_compiles_record_function():
     def function(x):
         with record_function("a"):
