@@ -64,7 +64,8 @@ def combine(given: Sequence[Measured | Notice], question: Question, shape: Shape
         for path, figures in zip(paths, over_ranks, strict=True):
             extras[path]["ranks"] = figures
 
-    rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, sums.tolist(), strict=True)]
+    table: list[list[Any]] = sums.tolist()
+    rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, table, strict=True)]
     graphs = _graph_rows(ranked)
     return Summary(
         labels=shaped(rows, shape, dict(zip(paths, first.tolist(), strict=True))),

@@ -14,7 +14,7 @@ from ..notices import Notice, notices
 from ..paths import Path
 from ..write.document import Printable
 from .measure import Measured
-from .noise import shift
+from .noise import shifts
 from .question import Shape
 from .rows import Record, Unit
 from .samples import divide
@@ -29,7 +29,6 @@ Verdict = Literal["slower", "faster", "same", "added", "removed"]
 
 #: In percent.
 THRESHOLD = 2.0
-_TRIM = 0.2
 
 
 class DiffRow(Record, frozen=True):
@@ -153,11 +152,9 @@ def _verdict(old: Ints | None, new: Ints | None, threshold: float) -> tuple[Verd
     if old is None or new is None:
         return "added" if old is None else "removed", None
     least = threshold * int(old.sum()) / len(old)
-    plain = shift(old, new)
-    differs = plain.beyond(least)
-    if not differs and abs(plain.size) > least:
-        # One preempted step widens the noise enough to hide a change in all the others.
-        trimmed = shift(old, new, _TRIM)
-        differs = trimmed.beyond(least) and trimmed.size * plain.size > 0
-    noise = None if plain.noise is None else round(plain.noise)
-    return "same" if not differs else "slower" if plain.size > 0 else "faster", noise
+    plain = next(others := shifts(old, new))
+    decisive = plain if plain.beyond(least) else None
+    if not decisive and abs(plain.size) > least:
+        decisive = next((other for other in others if other.beyond(least) and other.size * plain.size > 0), None)
+    noise = (decisive or plain).noise
+    return "same" if not decisive else "slower" if plain.size > 0 else "faster", None if noise is None else round(noise)

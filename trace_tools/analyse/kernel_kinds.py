@@ -24,4 +24,4 @@ def is_kernel(trace: Trace) -> Bools:
 def is_communication(trace: Trace) -> Bools:
     """For each signature: whether it is a collective, whose time includes waiting for other ranks."""
     found = {name: bool(_COMMUNICATION.match(name)) for name in {signature.name for signature in trace.signatures}}
-    return np.array([found[signature.name] for signature in trace.signatures], bool) & is_kernel(trace)
+    return np.array([found[signature.name] for signature in trace.signatures], bool)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import arrays
-from ..arrays import Bools, Interner, Ints, run_starts, sum_by
+from ..arrays import Bools, Interner, Ints
 from ..attribute import Labelled
 from ..trace import GpuEvents, TrackId
 from .kernel_kinds import is_communication, is_kernel
 from .spans import Spans
 from .tree import Tree
+from .unions import Unions
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def overlap(labelled: Labelled, path: Ints, tree: Tree, spans: Spans) -> Overlap
     devices: Interner[TrackId] = Interner()
     device_of_lane = devices.numbers(lane.device for lane in trace.lanes)
     device_of_replay = device_of_lane[gpu.lane[labelled.launches.first[labelled.replays.launch]]]
-    everything, communication = _Unions(tree), _Unions(tree)
+    everything, communication = Unions(tree), Unions(tree)
     idle_before = np.zeros(len(device_of_replay), np.int64)
     for device in range(len(devices)):
         replays = np.flatnonzero(device_of_replay == device)
@@ -106,57 +107,3 @@ class _IdleBetween:
     def finish(self) -> Ints:
         idle: Ints = np.maximum(self._readings[0] - self._readings[1], 0)
         return idle
-
-
-class _Unions:
-    """Per path, the length of the union of its intervals, and of the part that no other path's interval covers."""
-
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self._alone, self._busy, self._exposed = np.zeros((3, len(tree)), np.int64)
-
-    def add(self, start: Ints, end: Ints, reach: Ints, path: Ints) -> None:
-        """Intervals by start, which overlap none that were added before. `reach` is the running maximum of `end`."""
-        touches = np.zeros(len(start), bool)
-        touches[1:] = start[1:] < reach[:-1]
-        touches[:-1] |= touches[1:].copy()
-        np.add.at(self._alone, path.astype(np.intp), (end - start) * ~touches)
-        if touches.any():
-            _add_overlapping(start[touches], end[touches], path[touches], self._tree, self._busy, self._exposed)
-
-    def finish(self) -> tuple[Ints, Ints]:
-        alone = self._tree.totals(self._alone)
-        return alone + self._busy, alone + self._exposed
-
-
-def _add_overlapping(start: Ints, end: Ints, path: Ints, tree: Tree, busy: Ints, exposed: Ints) -> None:
-    count = len(start)
-    times = np.concatenate((start, end))
-    order = np.argsort(times, kind="stable")
-    times = times[order]
-    rank = np.empty(2 * count, np.int64)
-    rank[order] = np.arange(2 * count)
-    event, sign = order % count, np.where(order < count, 1, -1)
-    running = np.cumsum(sign)[:-1]
-    length = np.where(running > 0, np.diff(times), 0)
-
-    # One level of the tree at a time, from the deepest. `key` is each event's ancestor on that level.
-    keys, key = np.unique(path, return_inverse=True)
-    for depth in range(int(tree.depth[keys].max()), -1, -1):
-        on_level = tree.depth[keys] == depth
-
-        by_key = np.argsort(key.astype(np.int16) if len(keys) < 1 << 15 else key, kind="stable")
-        offset = key[by_key] * (2 * count)  # keeps one key's running maximum out of the next key's
-        opens, closes = rank[:count][by_key] + offset, rank[count:][by_key] + offset
-        opens[1:] = np.maximum(opens[1:], np.maximum.accumulate(closes)[:-1])
-        fresh = times[closes - offset] - times[np.minimum(opens, closes) - offset]
-        busy[keys[on_level]] += np.add.reduceat(fresh, np.flatnonzero(run_starts(offset)))[on_level]
-
-        # The running events all have one key exactly when their keys' variance is zero.
-        signed = sign * key[event]
-        total, squares = np.cumsum(signed)[:-1], np.cumsum(signed * key[event])[:-1]
-        sole = np.flatnonzero((squares * running == total * total) & (length > 0))
-        exposed[keys[on_level]] += sum_by(total[sole] // running[sole], length[sole], len(keys))[on_level]
-
-        keys, merged = np.unique(np.where(on_level, tree.parent[keys], keys), return_inverse=True)
-        key = merged[key]

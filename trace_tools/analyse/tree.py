@@ -33,3 +33,14 @@ class Tree:
         for level in self._deepest_first:
             np.minimum.at(least, self.parent[level], least[level])
         return least
+
+    def common_ancestors(self, one: Ints, other: Ints) -> Ints:
+        """The deepest for each pair, or -1 for paths under different roots."""
+        one, other = one.astype(np.intp), other.astype(np.intp)
+        apart = np.flatnonzero(one != other)
+        while len(apart):
+            # A parent's number is lower than its children's, so the higher of two is no ancestor of the lower.
+            a, b = one[apart], other[apart]
+            one[apart], other[apart] = a, b = np.minimum(a, b), self.parent[np.maximum(a, b)]
+            apart = apart[a != b]
+        return one

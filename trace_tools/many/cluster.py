@@ -28,18 +28,24 @@ def on_cluster(job: Job, files: Sequence[str], address: str, progress: Progress 
     # Workers have working folders of their own.
     job = replace(job, labelling=replace(job.labelling, labels=tuple(map(os.path.abspath, job.labelling.labels))))
     results: dict[str, Result] = {}
-    with client:
+
+    def read(chosen: Sequence[str]) -> None:
         # Not pure: a file may have changed since the cluster last read it.
-        futures = {client.submit(job.under_name, os.path.abspath(file), file, pure=False): file for file in files}
+        futures = {client.submit(job.under_name, os.path.abspath(file), file, pure=False): file for file in chosen}
         for future in dask.as_completed(futures, loop=client.loop):
-            file = futures[future]
             try:
-                results[file] = future.result()
+                results[futures[future]] = future.result()
             except dask.KilledWorker:
-                results[file] = died(file)
+                continue
             except Exception as error:
                 remedy = "Check that it is running, and that its workers have this version of graphlabel"
-                raise InputError(address, f"the cluster failed on {file} ({error!r})", remedy) from error
+                raise InputError(address, f"the cluster failed on {futures[future]} ({error!r})", remedy) from error
             if progress:
                 progress(len(results), len(files))
-    return [results[file] for file in files]
+
+    with client:
+        read(files)
+        # Dask gives up on every task that a dying worker held too often, so each gets one more try by itself.
+        for file in [file for file in files if file not in results]:
+            read([file])
+    return [results.get(file) or died(file) for file in files]

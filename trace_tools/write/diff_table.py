@@ -16,7 +16,7 @@ _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "ad
 
 def diff_document(diff: Diff) -> Document:
     rows = _worth_showing(diff)
-    table = Table(("Label", "Before", "After", "Change", "%", "Verdict"), list(map(_row, rows)))
+    table = Table(("Label", "Before", "After", "Change", "Noise", "Verdict"), list(map(_row, rows)))
     notes = []
     if hidden := len(diff.labels) - len(rows):
         notes.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
@@ -53,8 +53,8 @@ def _percent(row: DiffRow) -> str:
 
 def _row(row: DiffRow) -> Row:
     before, after = ("-" if ns is None else duration(ns) for ns in (row.before_ns, row.after_ns))
-    change = ("+" if row.change_ns > 0 else "") + duration(row.change_ns)
-    cells = (before, after, change, _percent(row) if row.change_ns else "", row.verdict)
+    noise = f"±{row.noise_ns / row.before_ns:.1%}" if row.noise_ns is not None and row.before_ns else ""
+    cells = (before, after, _percent(row), noise, row.verdict)
     return Row(row.path[-1] if row.path else "(all)", cells, row.path, _STYLES[row.verdict])
 
 

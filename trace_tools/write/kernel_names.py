@@ -26,6 +26,8 @@ def short_name(name: str) -> str:
     if _GENERIC.search(function):
         words = re.findall(r"[A-Za-z_]\w*\b(?!::)", text[len(head) :])
         if detail := next((word for word in words if _TELLING.search(word) and not _WRAPPERS.match(word)), None):
+            if function.lower() in ("kernel", "kernel2", "device_kernel"):
+                return detail
             return (
                 f"{detail} ({function.removesuffix('_kernel').removeprefix('vectorized_').removeprefix('unrolled_')})"
             )

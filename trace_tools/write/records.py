@@ -119,8 +119,9 @@ def folded_text(summary: Summary) -> str:
         shown[parent] -= row.time_ns
     lines: list[tuple[Path, int]] = []
     for row in rows:
-        kernels = [((*row.path, kernel.name), kernel.time_ns) for kernel in row.kernels or ()]
-        lines += [(row.path or (NO_LABEL,), shown[row.path] - sum(time for _, time in kernels)), *kernels]
+        path = row.path or (NO_LABEL,)
+        kernels = [((*path, kernel.name), kernel.time_ns) for kernel in row.kernels or ()]
+        lines += [(path, shown[row.path] - sum(time for _, time in kernels)), *kernels]
     return "\n".join(f"{_stack(path)} {time}" for path, time in lines if time)
 
 

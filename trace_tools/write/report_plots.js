@@ -58,7 +58,7 @@ function drawGraphs() {
     duration(graph.gap_ns / graph.replays),
     duration(graph.idle_before_ns / graph.replays),
   ];
-  const headings = ["Graph", "Replays", "Median", "p95", "Max", "Mean launch CPU", "Mean wait", "Mean gaps", "Mean idle before"];
+  const headings = ["Graph", "Replays", "Median span", "p95", "Max", "Mean launch CPU", "Mean wait", "Mean gaps", "Mean idle before"];
   byId("graphs").replaceChildren(table(headings, data.graphs.map(cells)));
 }
 

@@ -179,7 +179,7 @@ def _graphs(summary: Summary) -> list[Table | Text]:
     if summary._shape.idle:
         headings = ("Graph (mean per replay)", "Replays", "Launch CPU", "Wait", "Gaps", "Idle before")
     else:
-        headings = ("Graph", "Replays", "Time", "Median", "Max", "Slowest")
+        headings = ("Graph", "Replays", "Time", "Median span", "Max span", "Slowest")
     table = Table(headings, [Row(graph.name, (idle if summary._shape.idle else plain)(graph)) for graph in shown])
     more = len(graphs) - len(shown)
     return [table, Text(f"{counted(more, 'more graph')}: --all shows them.", "dim")] if more else [table]

@@ -1,0 +1,192 @@
+"""The summary's figures, worked out slowly and plainly from their definitions. No numpy, and none of the product."""
+
+import statistics
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from fractions import Fraction
+from math import ceil, floor
+
+FIELDS = [
+    "events",
+    "self_events",
+    "time_ns",
+    "self_ns",
+    "backward_ns",
+    "busy_ns",
+    "exposed_ns",
+    "gap_ns",
+    "outside_graph_ns",
+    "critical_ns",
+    "critical_unknown_ns",
+    "comm_ns",
+    "exposed_comm_ns",
+    "tiny_events",
+    "tiny_ns",
+]
+
+
+@dataclass(eq=False)
+class Event:
+    start: int
+    end: int
+    name: str
+    is_kernel: bool
+    device: object
+    path: tuple
+    backward: bool = False
+    replay: int | None = None
+    step: int | None = None
+    #: The node and its graph's list of dependencies, where they are known.
+    node: int | None = None
+    deps: list | None = None
+    selected: bool = True
+
+    @property
+    def time(self):
+        return self.end - self.start
+
+    @property
+    def is_comm(self):
+        return self.name.removeprefix("void ").startswith(("nccl", "rccl", "vllm::cross_device_reduce"))
+
+    @property
+    def above(self):
+        return [self.path[:depth] for depth in range(len(self.path) + 1)] if self.selected else []
+
+
+def grouped(events, key):
+    groups = defaultdict(list)
+    for event in events:
+        if getattr(event, key) is not None:
+            groups[getattr(event, key)].append(event)
+    return groups
+
+
+def moments(events):
+    """Each stretch of time in which the same events ran: its start, its end and those events."""
+    begin, finish = grouped(events, "start"), grouped(events, "end")
+    times, running = sorted({*begin, *finish}), set()
+    for now, then in zip(times, times[1:], strict=False):
+        running = (running | set(begin[now])) - set(finish[now])
+        yield now, then, running
+
+
+def gaps(replay):
+    ordered = sorted(replay, key=lambda event: (event.start, event.time))
+    reach = ordered[0].end
+    for event in ordered[1:]:
+        yield event, max(event.start - reach, 0)
+        reach = max(reach, event.end)
+
+
+def critical_path(replay):
+    """Tries every node as the end of the path, and every dependency as the one before it."""
+    best = []
+    for node, deps in enumerate(replay[0].deps):
+        before = max((best[dep] for dep in deps), key=lambda path: path[0], default=(0, []))
+        own = [event for event in replay if event.node == node]
+        best.append((before[0] + sum(event.time for event in own), before[1] + own))
+    return max(best, key=lambda path: path[0])[1]
+
+
+def label_figures(events):
+    rows = defaultdict(Counter, {(): Counter()})
+
+    def add(event, **figures):
+        for path in event.above:
+            rows[path].update(figures)
+
+    for event in events:
+        time, tiny = event.time, event.is_kernel and not event.is_comm and event.time < 5000
+        add(event, events=1, time_ns=time, backward_ns=time * event.backward, comm_ns=time * event.is_comm)
+        add(event, outside_graph_ns=time * (event.replay is None), tiny_events=int(tiny), tiny_ns=time * tiny)
+        if event.selected:
+            rows[event.path].update(self_events=1, self_ns=time)
+    for replay in grouped(events, "replay").values():
+        for event, gap in gaps(replay):
+            add(event, gap_ns=gap)
+        known = all(event.deps is not None for event in replay)
+        for event in critical_path(replay) if known else replay:
+            add(event, **{"critical_ns" if known else "critical_unknown_ns": event.time})
+    for on_device in grouped(events, "device").values():
+        for now, then, running in moments(on_device):
+            hidden = any(event.is_kernel and not event.is_comm for event in running)
+            for path, count in Counter(path for event in running for path in event.above).items():
+                rows[path]["busy_ns"] += then - now
+                rows[path]["exposed_ns"] += (then - now) * (count == len(running))
+            for path in {path for event in running if event.is_comm and not hidden for path in event.above}:
+                rows[path]["exposed_comm_ns"] += then - now
+    return {path: {field: row[field] for field in FIELDS} for path, row in rows.items()}
+
+
+def spread(times, count=0):
+    """`times` is by step or replay number. Zeros bring them up to `count`."""
+    values = [0] * (count - len(times)) + sorted(times.values())
+    return {
+        "count": len(values),
+        "mean_ns": floor(Fraction(sum(values), len(values)) + Fraction(1, 2)),
+        "median_ns": floor(statistics.median(map(Fraction, values)) + Fraction(1, 2)),
+        "p95_ns": values[ceil(Fraction(95, 100) * len(values)) - 1],
+        "min_ns": values[0],
+        "max_ns": values[-1],
+        "stdev_ns": round(statistics.stdev(values)) if len(values) > 1 else 0,
+        "slowest": min(number for number, time in times.items() if time == values[-1]),
+    }
+
+
+def spreads(events, key, partial):
+    """A step that lacks a label counts as 0 for it, while such a replay does not count."""
+    units = grouped([event for event in events if event.selected], key)
+    whole = {number: unit for number, unit in units.items() if not any(event.replay in partial for event in unit)}
+    times = defaultdict(Counter)
+    for number, unit in whole.items():
+        for event in unit:
+            for path in event.above:
+                times[path][number] += event.time
+    return {path: spread(found, len(whole) if key == "step" else 0) for path, found in times.items()}
+
+
+def graph_figures(events, names, partial, calls):
+    """`names` is each replay's graph, and `calls` the start and duration of its launch, where that was recorded."""
+    rows, durations, reach = defaultdict(Counter), defaultdict(dict), {}
+    on_devices = grouped(events, "device").items()
+    idle = {device: [(a, b) for a, b, running in moments(ran) if not running] for device, ran in on_devices}
+    for number, replay in sorted(grouped(events, "replay").items()):
+        start, end, device = min(e.start for e in replay), max(e.end for e in replay), replay[0].device
+        since, reach[device] = reach.get(device, start), max(reach.get(device, end), end)
+        if not replay[0].selected:
+            continue
+        called, took = calls.get(number, (start, 0))
+        rows[names[number]].update(
+            replays=1,
+            partial_replays=int(number in partial),
+            events=len(replay),
+            time_ns=sum(event.time for event in replay),
+            launches=int(number in calls),
+            launch_cpu_ns=took,
+            launch_wait_ns=max(start - called, 0),
+            gap_ns=sum(gap for _, gap in gaps(replay)),
+            idle_before_ns=sum(b - a for a, b in idle[device] if since <= a and b <= start),
+        )
+        if number not in partial:
+            durations[names[number]][number] = end - start
+    return {
+        name: {**row, "duration": spread(durations[name]) if durations[name] else None} for name, row in rows.items()
+    }
+
+
+def check(summary, events, names, partial, calls):
+    """`summary` is the JSON, with figures per step and per replay."""
+    rows = {tuple(row["path"]): row for row in summary["labels"]}
+    assert {path: {field: row[field] for field in FIELDS} for path, row in rows.items()} == label_figures(events)
+    for key in ("step", "replay"):
+        ignored = () if key == "step" and summary["steps"]["unit"] == "trace" else partial
+        found = {path: row[f"per_{key}"] for path, row in rows.items() if f"per_{key}" in row}
+        assert found == spreads(events, key, ignored)
+    graphs = {row["name"]: {key: value for key, value in row.items() if key != "name"} for row in summary["graphs"]}
+    assert graphs == graph_figures(events, names, partial, calls)
+
+    root = rows[()]
+    assert sum(row["self_ns"] for row in rows.values()) == root["time_ns"]
+    assert sum(summary["sources"].values()) == root["events"]
+    assert all(row["exposed_ns"] <= row["busy_ns"] <= row["time_ns"] for row in rows.values())

@@ -1,0 +1,78 @@
+import csv
+import json
+
+import pytest
+from markdown_it import MarkdownIt
+
+import graphlabel
+from tests.analyse.made_up import HOSTILE, eager
+from tests.support import run
+
+
+@pytest.fixture
+def pair(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    eager(tmp_path / "a.json", [[("m/attn", 100, "flash"), ("m/mlp", 100), ("log", 5)]] * 2)
+    eager(tmp_path / "b.json", [[("m/attn", 125, "naive"), ("m/mlp", 100)]] * 3)
+    return ["diff", "a.json", "b.json"]
+
+
+def test_the_table_and_a_failed_check(pair):
+    result = run(*pair, "--fail-above", "20%")
+    assert result.returncode == 1
+    assert result.stdout == (
+        """\
+Before: a.json (mean of 2 steps)
+After: b.json (mean of 3 steps)
+
+Label      Before   After  Change  Noise  Verdict
+(all)      205 µs  225 µs   +9.8%  ±0.0%   slower
+├ m        200 µs  225 µs  +12.5%  ±0.0%   slower
+│ ├ attn   100 µs  125 µs  +25.0%  ±0.0%   slower
+│ └ mlp    100 µs  100 µs   +0.0%  ±0.0%     same
+└ log     5.00 µs       -                 removed
+
+Kernels that came and went
+m/attn
+├ flash                     went
+└ naive                     came
+
+The total is 20.0 µs slower per step (+9.8%).
+Failed: 1 row is more than 20% slower.
+- m/attn
+"""
+    )
+
+
+def test_exit_status(pair):
+    assert run(*pair).returncode == run(*pair, "--fail-above", "30%").returncode == 0
+    assert run(*pair, "--fail-above", "20%", "--top", 1, "--format", "json").returncode == 1
+    assert run(*pair, "--fail-above", "5").returncode == run("diff", "a.json", "none.json").returncode == 2
+
+
+def test_json_csv_and_standard_input(pair, tmp_path):
+    result = json.loads(run("diff", "-", "b.json", "--format", "json", input=(tmp_path / "a.json").read_text()).stdout)
+    assert result["labels"] == graphlabel.diff("a.json", "b.json").to_dict()["labels"]
+    assert result["labels"][-1].items() >= {"before_ns": 5000, "after_ns": None, "verdict": "removed"}.items()
+    assert result["before"] == {"file": "standard input", "unit": "step", "steps": 2}
+    rows = list(csv.DictReader(run(*pair, "--format", "csv").stdout.splitlines()))
+    assert [(row["path"], row["after_ns"], row["kernels_added"]) for row in rows[2::2]] == [
+        ("m/attn", "125000", "1"),
+        ("log", "", "0"),
+    ]
+
+
+def test_a_long_table_keeps_to_what_changed(tmp_path):
+    a, b = ([[(f"m/l{n}", 100 + extra * (n == 41)) for n in range(80)]] for extra in (0, 50))
+    shown = str(graphlabel.diff(eager(tmp_path / "a", a), eager(tmp_path / "b", b)))
+    assert "l41" in shown and "l40" not in shown and "79 more rows" in shown and "noise is unknown" in shown
+
+
+def test_markdown_keeps_labels_and_kernels_as_text(tmp_path):
+    a = eager(tmp_path / "a", [[([name], 10) for name in HOSTILE]], simulated="No GPU ran")
+    b = eager(tmp_path / "b", [[([name], 20, name) for name in HOSTILE]], profiler_steps=False)
+    text = run("diff", a, b, "--all", "--fail-above", "5%", "--format", "markdown").stdout
+    page = MarkdownIt().enable("table").render(text)
+    assert page.count(">slower</td>") == len(HOSTILE) + 1 and "<img" not in page and "\x1b" not in page
+    assert "No GPU ran" in page and "unlike_steps" in page

@@ -1,0 +1,283 @@
+"""The installed command: its table, its formats and its exit status."""
+
+import contextlib
+import csv
+import html.parser
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+import unicodedata
+from urllib.parse import unquote
+
+import pytest
+from markdown_it import MarkdownIt
+
+import graphlabel
+from tests.analyse.made_up import HOSTILE, SPELT, eager, paper
+from tests.support import COMMAND, ROOT, run
+from trace_tools.write.kernel_names import short_name
+
+FORMATS = ["table", "json", "csv", "markdown", "folded"]
+
+
+@pytest.fixture
+def on_paper(tmp_path):
+    trace, labels = paper(tmp_path)
+    return ["summarize", trace, "--labels", labels]
+
+
+@pytest.fixture
+def hostile(tmp_path):
+    return eager(tmp_path / "t.json", [[([name], 99 - n) for n, name in enumerate(HOSTILE)]])
+
+
+@pytest.fixture(autouse=True)
+def eighty_columns(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+def table(trace, **options):
+    return str(graphlabel.summarize(trace, **options))
+
+
+def test_the_table(on_paper):
+    result = run(*on_paper)
+    assert result.stdout == (
+        """\
+paper.json
+178 µs of GPU time in 14 events, 99.4% labelled; 77.5 µs per step
+
+Label            Time  Share     Self      Fwd      Bwd     Busy  Calls
+(all)          178 µs   100%        -   169 µs  9.00 µs   138 µs
+├ run          161 µs  90.4%        -   152 µs  9.00 µs   121 µs      3
+│ ├ layer      111 µs  62.4%        -   102 µs  9.00 µs   111 µs      3
+│ │ ├ left    70.0 µs  39.3%  70.0 µs  70.0 µs        -  70.0 µs      3
+│ │ ├ in      32.0 µs  18.0%  32.0 µs  32.0 µs        -  32.0 µs      3
+│ │ └ out     9.00 µs   5.1%  9.00 µs        -  9.00 µs  9.00 µs      3
+│ └ comm      50.0 µs  28.1%  50.0 µs  50.0 µs        -  50.0 µs      2
+├ opt         16.0 µs   9.0%  16.0 µs  16.0 µs        -  16.0 µs      2
+└ (no label)  1.00 µs   0.6%
+
+Graph        Replays    Time  Median span  Max span  Slowest
+g      3 (1 partial)  161 µs      53.5 µs   58.0 µs       #1
+
+Findings
+- The GPU is idle for 977 µs between replays, and busy for 138 µs in all.
+- 17.0 µs (9.6% of GPU time) runs outside graphs, mostly in opt.
+- 10.0 µs of communication (7.2% of busy time) is not hidden by compute, mostly
+  in run/comm.
+"""
+    )
+    assert result.returncode == 0 and result.stderr.startswith("warning [partial_replay]: 1 replay")
+
+
+def test_each_question_has_its_columns(on_paper):
+    shown = run(*on_paper, "--per-step", "--per-replay", "--idle", "--critical").stdout
+    assert [" ".join(line.split()[2:]) for line in shown.splitlines() if " comm " in line] == [
+        "comm 25.0 µs 25.0 µs 30.0 µs 20.0 µs 30.0 µs #1",
+        "comm 25.0 µs 25.0 µs 30.0 µs 20.0 µs 30.0 µs #0",
+        "comm 50.0 µs 50.0 µs 10.0 µs 1.00 µs -",
+        "comm 50.0 µs 30.0 µs 50.0 µs 10.0 µs - -",
+    ]
+    assert re.search(r"\ng +3 +5.00 µs +13.3 µs +3.00 µs +326 µs\n", shown)
+
+
+def test_a_flat_list_ranks_by_self_time(on_paper):
+    lines = [" ".join(line.split()[:4]) for line in run(*on_paper, "--flat", "--top", 2).stdout.splitlines()]
+    assert lines[5:8] == ["run/layer/left 70.0 µs 39.3%", "run/comm 50.0 µs 28.1%", "(no label) 1.00 µs"]
+
+
+def test_json_is_the_python_result_and_csv_has_its_rows(on_paper):
+    expected = graphlabel.summarize(on_paper[1], labels=on_paper[3], per_step=True).to_dict()
+    assert json.loads(run(*on_paper, "--per-step", "--format", "json").stdout) == expected
+    rows = list(csv.DictReader(run(*on_paper, "--per-step", "--kernels", "--format", "csv").stdout.splitlines()))
+    assert [(r["path"], int(r["busy_ns"]), int(r["per_step_max_ns"])) for r in rows if not r["kernel"]] == [
+        ("/".join(row["path"]), row["busy_ns"], row["per_step"]["max_ns"]) for row in expected["labels"]
+    ]
+    assert sum(int(row["time_ns"]) for row in rows if row["kernel"]) == 178_000
+
+
+@pytest.mark.parametrize(
+    "options, line",
+    [
+        ([], "run;layer;left 70000"),
+        (["--depth", 1], "run 161000"),
+        (["--flat"], "(no label) 1000"),
+        (["--kernels"], "(no label);Memset (Device) 1000"),
+    ],
+)
+def test_folded_stacks_add_up_to_the_whole(on_paper, options, line):
+    lines = run(*on_paper, *options, "--format", "folded").stdout.splitlines()
+    assert line in lines and sum(int(line.rpartition(" ")[2]) for line in lines) == 178_000
+
+
+def test_strict_and_bad_input(on_paper, hostile, tmp_path):
+    strict = run(*on_paper, "--strict")
+    assert strict.returncode == 1 and "(all)" in strict.stdout
+    assert run("summarize", hostile, "--strict").returncode == 0
+    for arguments in ([tmp_path / "missing.json"], [hostile, "--steps", "7"], ["-", hostile]):
+        result = run("summarize", *arguments)
+        assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
+
+
+def test_standard_input(hostile):
+    assert run("summarize", "-", input=hostile.read_text()).stdout.startswith("standard input\n")
+
+
+def test_without_labels_it_shows_graphs_kernels_and_the_remedy(on_paper):
+    shown = table(on_paper[1], hide="*")
+    assert re.search(r"├ gemm +102 µs +57.3% +6\n", shown) and "(graph id 2)" in shown and "graphlabel run" in shown
+
+
+def test_a_long_table_shows_its_largest_rows_and_says_what_is_left(tmp_path):
+    trace = eager(tmp_path / "t", [[(f"model/layers.{n}/attn", 10 + n) for n in range(40)]])
+    shown = table(trace)
+    assert "layers.39" in shown and "layers.27" not in shown
+    assert re.search(r"… 28 more +658 µs", shown) and "56 more rows: --all shows every row, and --fold" in shown
+    assert table(trace, all_rows=True).count("attn") == 40 and "layers.* ×40" in table(trace, fold=True)
+    assert len(graphlabel.summarize(trace).labels) == 82
+
+
+def test_long_wide_and_deep_names_fit_and_lose_nothing(tmp_path):
+    long, wide, deep = "x" * 300, "注" * 90, [f"d{n}" for n in range(38)]
+    lines = table(eager(tmp_path / "t", [[([long], 9), ([wide], 8), (deep, 7)]])).splitlines()
+    assert max(sum(1 + (unicodedata.east_asian_width(c) == "W") for c in line) for line in lines) <= 80
+    assert ("".join(lines).count("x"), "".join(lines).count("注")) == (300, 90)
+    assert any(re.match(r"38: +└ d37 +7.00 µs", line) for line in lines)
+
+
+def on_terminal(*arguments, **env):
+    ours, theirs = pty.openpty()
+    clean = {key: value for key, value in os.environ.items() if "COLOR" not in key}
+    with subprocess.Popen([COMMAND, *arguments], stdout=theirs, env=clean | {"TERM": "xterm"} | env):
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", buffering=0) as screen, contextlib.suppress(OSError):  # how Linux ends the output
+            while more := screen.read(4096):
+                shown += more
+    return shown.decode().replace("\r\n", "\n")
+
+
+def test_a_terminal_gets_the_same_text_in_colour_unless_no_color_is_set(hostile):
+    arguments = ("summarize", hostile, "--kernels")
+    coloured, plain = on_terminal(*arguments), on_terminal(*arguments, NO_COLOR="1")
+    colour = re.compile(r"\x1b\[(\d+;)*3\d")
+    assert colour.search(coloured) and not colour.search(plain)
+    assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == run(*arguments).stdout
+
+
+def test_an_encoding_without_the_trees_lines_is_no_crash(hostile):
+    result = subprocess.run(
+        [COMMAND, "summarize", hostile], capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert result.returncode == 0 and b"=cmd()" in result.stdout
+
+
+class Tables(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.rows, self.tags, self.in_cell = [], set(), False
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("td", "th"):
+            self.rows[-1].append("")
+            self.in_cell = True
+
+    def handle_endtag(self, tag):
+        self.in_cell &= tag not in ("td", "th")
+
+    def handle_data(self, text):
+        if self.in_cell:
+            self.rows[-1][-1] += text
+
+
+def parts(path):
+    return [unquote(part) for part in path.split("/")]
+
+
+def test_a_label_stays_text_and_stays_one_label(hostile):
+    shown = {name: run("summarize", hostile, "--format", name).stdout for name in FORMATS}
+    assert all(text.replace("\n", "").isprintable() for text in shown.values())
+    assert [row["path"] for row in json.loads(shown["json"])["labels"][1:]] == [[name] for name in HOSTILE]
+    assert [re.split(r"  +", line[2:])[0] for line in shown["table"].splitlines() if line[:1] in ("├", "└")] == SPELT
+
+    cells = [row["path"] for row in csv.DictReader(shown["csv"].splitlines())][1:]
+    assert cells[0] == "'=cmd()" and [parts(cell.removeprefix("'")) for cell in cells] == [[name] for name in SPELT]
+    stacks = [line.rpartition(" ")[0].split(";") for line in shown["folded"].splitlines()]
+    assert [list(map(unquote, stack)) for stack in stacks] == [[name] for name in SPELT]
+
+    rendered = Tables(MarkdownIt().enable("table").render(shown["markdown"]))
+    assert [parts(row[0]) for row in rendered.rows[2:]] == [[name] for name in SPELT]
+    assert [row[1] for row in rendered.rows[2:]] == [f"{99 - n}.0 µs" for n in range(len(HOSTILE))]
+    notebook = Tables(graphlabel.summarize(hostile)._repr_html_())
+    assert [row[0] for row in notebook.rows[2:]] == SPELT
+    assert not (rendered.tags | notebook.tags) & {"img", "script", "a", "em"}
+
+
+def test_a_label_in_a_finding_stays_text_in_markdown(tmp_path):
+    name = "<img src=x> *a* [b](c) `d`"
+    trace = eager(tmp_path / "t", [[([name], 50, "ncclKernel")]])
+    page = MarkdownIt().enable("table").render(run("summarize", trace, "--format", "markdown").stdout)
+    assert "mostly in &lt;img src=x&gt; *a* [b](c) `d`." in page
+
+
+@pytest.mark.parametrize("format_", FORMATS)
+def test_a_simulated_trace_says_so(tmp_path, format_):
+    result = run("summarize", eager(tmp_path / "t", [[("x", 5)]], simulated="No GPU ran"), "--format", format_)
+    assert "No GPU ran" in (result.stderr if format_ in ("csv", "folded") else result.stdout)
+
+
+def test_help_groups_options_by_question_and_the_docs_have_each():
+    shown = run("summarize", "--help").stdout
+    assert re.search(r"Where is the GPU idle\?\n +--idle ", shown) and max(map(len, shown.splitlines())) <= 80
+    docs = "".join((ROOT / "docs" / name).read_text() for name in ("summarize.md", "compare.md"))
+    shown += run("diff", "--help").stdout + run("report", "--help").stdout
+    assert {flag for flag in re.findall(r"--[a-z-]+", shown) if flag not in docs} <= {"--help", "--output"}
+
+
+def test_the_docs_define_every_field(tmp_path):
+    def keys(value):
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        return set(value if isinstance(value, dict) else ()).union(*map(keys, items))
+
+    trace, labels = paper(tmp_path)
+    other = eager(tmp_path / "other", [[(f"n.{n}", 10 + 900 * (n == 0)) for n in range(3)]], simulated="Made up")
+    options = dict.fromkeys(["fold", "kernels", "per_step", "per_replay"], True)
+    results = graphlabel.summarize([trace, other], labels=labels, jobs=1, **options), graphlabel.diff(trace, other)
+    docs = "".join((ROOT / "docs" / name).read_text() for name in ("summarize.md", "compare.md"))
+    assert {key for result in results for key in keys(result.to_dict()) if f"`{key}`" not in docs} == set()
+
+
+def test_the_default_table_loads_nothing_that_it_does_not_use(hostile):
+    code = "import sys, graphlabel_cli.main as m; m.main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
+    result = subprocess.run([sys.executable, "-c", code, "summarize", hostile], capture_output=True, text=True)
+    loaded = set(result.stdout.splitlines()[-1].split())
+    assert "numpy" in loaded and not loaded & {"rich", "multiprocessing", "pandas", "dask", "torch"}
+
+
+@pytest.mark.parametrize(
+    "name, short",
+    [
+        ("ampere_sgemm_128x64_nn", "ampere_sgemm_128x64_nn"),
+        ("Memcpy HtoD (Pinned -> Device)", "Memcpy HtoD (Pinned -> Device)"),
+        ("void at::native::(anonymous namespace)::softmax<8, float>(float*, int)", "softmax"),
+        ("ncclDevKernel_AllReduce(ncclDevComm*, unsigned long)", "ncclDevKernel_AllReduce"),
+        ("std::enable_if<!(false), void>::type internal::gemvx::gemv<int, float>(int)", "gemv"),
+        ("void cutlass::Kernel2<cutlass_80_simt_sgemm>(cutlass_80_simt_sgemm::Params)", "cutlass_80_simt_sgemm"),
+        (
+            "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, float, float, "
+            "at::native::binary_internal::MulFunctor<float> >, std::array<char*, 3ul> >(int)",
+            "MulFunctor (elementwise)",
+        ),
+        ("<lambda>", "<lambda>"),
+    ],
+)
+def test_short_kernel_names(name, short):
+    assert short_name(name) == short
