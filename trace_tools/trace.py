@@ -144,3 +144,5 @@ class Trace:
     #: For a GPU event written as a `B`/`E` pair: the position of the `E` by the position of the `B`.
     pair_ends: dict[int, int]
     warnings: Counter[str]
+    #: If the file was read in parts: the position of the first event of each part but the first.
+    part_starts: tuple[int, ...] = ()

@@ -74,6 +74,7 @@ def read_trace(file: TraceFile, *, positions: bool = False, details: bool = Fals
         graphs=tuple(graphs),
         pair_ends=found.pair_ends,
         warnings=+warnings,
+        part_starts=found.part_starts,
     )
 
 

@@ -43,6 +43,7 @@ class Collected:
     has_events: bool
     has_pairs: bool
     ends_with_events: bool
+    part_starts: tuple[int, ...] = ()
 
     def absorb(self, later: Collected) -> None:
         """Appends the part that follows this one, and empties it."""
@@ -56,6 +57,7 @@ class Collected:
             for name in ours:
                 column = take(narrow(numbers[name]), theirs.pop(name)) if name in numbers else theirs.pop(name)
                 ours[name] = np.concatenate((ours[name], column))
+        self.part_starts += (self.count,)
         self.count += later.count
         self.header |= later.header
         self.maps += later.maps
