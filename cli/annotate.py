@@ -12,7 +12,7 @@ from .labelling import F, labelling_options
 from .stderr import progress_bar, show_warnings
 
 if TYPE_CHECKING:
-    from trace_tools.notices import Notice
+    from trace_tools.annotate import Outcome
 
 _OPTIONS = (
     click.option("--replays", metavar="RANGE", help="Keep only these replays, counted from 0, as in 3-5 or 1,4-6."),
@@ -39,16 +39,16 @@ def write_annotated(
     keep_streams: bool,
     force: bool = False,
     **labelling: Any,
-) -> tuple[Notice, ...]:
+) -> Outcome:
     from trace_tools.annotate import annotate_file
     from trace_tools.annotate.cut import Selection
     from trace_tools.load import Labelling
 
     arguments = (trace, output, Labelling.of(**labelling), Selection.of(replays, steps, step_label))
     with progress_bar("Annotating") as progress:
-        warnings = annotate_file(*arguments, keep_streams=keep_streams, force=force, progress=progress)
-    show_warnings(warnings)
-    return warnings
+        outcome = annotate_file(*arguments, keep_streams=keep_streams, force=force, progress=progress)
+    show_warnings(outcome.warnings)
+    return outcome
 
 
 def unwind_on_termination() -> None:
@@ -77,5 +77,5 @@ def annotate(trace: str, output: str, strict: bool, **options: Any) -> None:
     TRACE is a PyTorch profiler trace, or - for standard input.
     """
     unwind_on_termination()
-    if write_annotated(trace, output, **options) and strict:
+    if write_annotated(trace, output, **options).warnings and strict:
         sys.exit(1)

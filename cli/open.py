@@ -35,9 +35,10 @@ def open_(trace: str, port: int, no_browser: bool, ui: str, **options: Any) -> N
     unwind_on_termination()
     with (
         tempfile.TemporaryDirectory(prefix="graphlabel-") as folder,
-        TraceServer(os.path.join(folder, "annotated.pftrace"), os.path.basename(trace), ui, port) as server,
+        TraceServer(os.path.join(folder, "annotated.pftrace"), ui, port) as server,
     ):
-        write_annotated(trace, server.trace, **options)
+        simulated = write_annotated(trace, server.trace, **options).simulated
+        server.describe(os.path.basename(trace), simulated)
         if (size := os.path.getsize(server.trace)) > _LARGE:
             click.echo(f"At {size >> 20:,} MB, this may be too much for a browser: try --replays or --steps.", err=True)
         with contextlib.suppress(KeyboardInterrupt):

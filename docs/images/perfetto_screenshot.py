@@ -11,7 +11,6 @@ from tests.perfetto.browser import chromium, local_ui, query_ui, viewer, wait_fo
 from tests.perfetto.serving import serving
 from tests.support import ROOT
 
-CAPTION = "Simulated trace: no GPU ran these kernels, and their times are made up."
 SHOW = """async ({start, end, kernel}) => {
   const {workspace, selection} = app.trace;
   for (const group of workspace.children)
@@ -20,25 +19,19 @@ SHOW = """async ({start, end, kernel}) => {
   selection.selectSqlEvent('slice', kernel);
   await waitForPerfettoIdle();
 }"""
-ADD_CAPTION = """text => {
-  document.getElementById('status').textContent = text;
-  document.querySelector('button').hidden = true;
-  document.getElementById('bar').hidden = false;
-}"""
 
 
 def main() -> None:
     with (
         local_ui() as ui,
         serving(ROOT / "samples/decode_step.json.gz", "--ui", viewer(ui)) as served,
-        chromium(ui, served.origin, width=1500, height=820) as browser,
+        chromium(ui, served.origin, width=1500, height=880) as browser,
     ):
         browser.add_init_script("localStorage.setItem('cookieAck', 'true')")
         page = browser.new_page()
         page.goto(served.url)
         frame = page.frames[1]
         wait_for_trace(frame)
-        page.evaluate(ADD_CAPTION, CAPTION)
         frame.evaluate("() => app.sidebar.toggleVisibility()")
         (replay,) = query_ui(frame, "select ts, dur from slice where extract_arg(arg_set_id, 'debug.replay') = 1")
         start, end = replay["ts"], replay["ts"] + replay["dur"]

@@ -7,37 +7,24 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple
 
-from .. import read
+import msgspec
+
 from ..atomic import atomic_write, refuse_existing
 from ..attribute import Labelled
 from ..errors import InputError
 from ..load import Labelling, load
 from ..notices import Notice, notices
 from ..read.files import Progress, StrPath, TraceFile
-from ..read.pieces import Chunk
 from . import json_writer, proto_writer
+from .copying import Writer, copy_trace
 from .cut import Cut, Selection
-from .events import Event, decode, to_json
+from .events import to_json
 from .layout import lay_out
 from .rewrite import Rewriter
 from .span_text import span_text
 from .stamp import MAP_KEY, STAMP_KEY, earlier_stamp, map_key
-
-
-class Writer(Protocol):
-    #: Whether Perfetto reads this format's times as floats.
-    float_times: bool
-
-    def write(self, events: list[Event]) -> None: ...
-
-    def write_text(self, array: bytes) -> None:
-        """Writes a JSON array of events."""
-
-    def finish(self, keys: Mapping[str, bytes]) -> None:
-        """Adds more top-level keys, and completes the file."""
-
 
 #: Starts a trace in a file, with these top-level keys.
 Format = Callable[[BinaryIO, Mapping[str, bytes]], contextlib.AbstractContextManager[Writer]]
@@ -50,6 +37,12 @@ FORMATS: dict[str, Format] = {
 }
 
 
+class Outcome(NamedTuple):
+    warnings: tuple[Notice, ...]
+    #: What a simulated trace says of itself.
+    simulated: str
+
+
 def annotate_file(
     trace: StrPath,
     output: StrPath,
@@ -59,14 +52,16 @@ def annotate_file(
     keep_streams: bool = False,
     force: bool = False,
     progress: Progress | None = None,
-) -> tuple[Notice, ...]:
+) -> Outcome:
     format_ = next((f for ending, f in FORMATS.items() if os.fspath(output).lower().endswith(ending)), None)
     if format_ is None:
         raise InputError(output, "its ending names no format", f"End it with one of {', '.join(FORMATS)}")
     if not force:
         refuse_existing(output)
     with atomic_write(output) as target, _source(trace, labelling, selection, progress) as (file, labelled, warnings):
-        return notices(warnings + _write(file, labelled, format_, target, keep_streams))
+        warnings = warnings + _write(file, labelled, format_, target, keep_streams)
+        said = labelled.trace.header.get("simulated", b"")
+    return Outcome(notices(warnings), msgspec.json.decode(said, type=str) if said.startswith(b'"') else "")
 
 
 @contextlib.contextmanager
@@ -97,13 +92,10 @@ def _write(file: TraceFile, labelled: Labelled, format_: Format, target: BinaryI
     earlier = earlier_stamp(labelled.trace)
     with format_(target, _keys(labelled)) as writer:
         layout, nodes, levels = lay_out(labelled, earlier, keep_streams, writer.float_times)
-        for array in span_text(labelled, layout, nodes, levels):
-            writer.write_text(array)
+        spans = span_text(labelled, layout, nodes, levels)
         del nodes
         rewriter = Rewriter(labelled, layout, earlier)
-        for piece in read.scan(file, decode, Counter()):
-            if isinstance(piece, Chunk):
-                writer.write(rewriter.rewrite(piece))
+        copy_trace(file, labelled.trace.part_starts, spans, rewriter, writer, target.name)
         events, stamp = rewriter.finish()
         writer.write(events)
         writer.finish({STAMP_KEY: to_json(stamp)})

@@ -106,10 +106,12 @@ class Pairs:
 
     def __init__(self) -> None:
         self._open: dict[tuple[str, ...], list[Event]] = {}
+        self.any_met = False
 
     def match(self, events: Iterable[Event]) -> Iterator[tuple[Event, Event | None]]:
         """Each pair, and each other event with None."""
         for event in events:
+            self.any_met |= event.ph in ("B", "b", "E", "e")
             if event.ph in ("B", "b"):
                 event.ts, event.args = event.ts.copy(), event.args.copy() or ABSENT  # else they keep their chunk alive
                 self._open.setdefault(_pair_key(event), []).append(event)

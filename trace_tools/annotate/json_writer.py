@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 from .events import Event, encode, to_json
@@ -17,6 +18,8 @@ class JsonWriter:
     def __init__(self, file: BinaryIO, keys: Mapping[str, bytes], compressor: Any = None) -> None:
         self._file = file
         self._compressor = compressor
+        # A branch is not compressed, and might not fit on the disk.
+        self.can_branch = compressor is None
         self._held = bytearray()
         self._separator = b""
         self._put(b"{%s" % b"".join(b"%s:%s," % (to_json(key), value) for key, value in keys.items()))
@@ -35,6 +38,17 @@ class JsonWriter:
         self._put(b"]%s}\n" % b"".join(b",%s:%s" % (to_json(key), value) for key, value in keys.items()))
         if self._compressor:
             self._file.write(self._compressor.compress(self._held) + self._compressor.flush())
+
+    def branch(self, batches: Iterable[list[Event]], file: BinaryIO) -> None:
+        for array in map(encode, batches):
+            if len(array) > 2:
+                file.writelines((b",", memoryview(array)[1:-1]))
+
+    def graft(self, file: BinaryIO, branch: None) -> bool:
+        if not self._separator:
+            self._separator = file.read(1)
+        shutil.copyfileobj(file, self._file, _BLOCK)
+        return True
 
     def _put(self, data: bytes | memoryview) -> None:
         if not self._compressor:

@@ -42,7 +42,9 @@ def lay_out(
     np.maximum.at(lane_counts, homes.of_event, lane + 1)
     for level in levels:
         np.maximum.at(label_counts, level.home, level.track + 1)
-    tracks = number_tracks(homes, label_counts.tolist(), lane_counts.tolist(), labelled.trace.threads, keep_streams)
+    counts = (label_counts.tolist(), lane_counts.tolist())
+    note = " (simulated)" if "simulated" in labelled.trace.header else ""
+    tracks = number_tracks(homes, *counts, labelled.trace.threads, keep_streams, note)
     lanes, first = flatten(homes, tracks.lanes)
     return Layout(homes, tracks, lanes, first[homes.of_event] + lane, slack), nodes, levels
 

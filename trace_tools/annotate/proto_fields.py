@@ -58,22 +58,32 @@ class Numbering(dict[str, int]):
 class Fields:
     def __init__(self) -> None:
         self._categories, self._keys = Numbering(14), Numbering(14)
-        self._names, self._strings = Numbering(21), Numbering(21)
+        self._names, self._strings = Numbering(27), Numbering(27)
         #: By `ph`, `cat` and `name`.
         self.titles = Memo(self._title, 1 << 16)
         self._annotations = Memo(self._annotation)
         self._links = Memo(_link)
         self._templates: dict[bytes, bytes] = {}
 
+    def tables(self) -> list[dict[str, int]]:
+        return [dict(table) for table in self._tables().values()]
+
+    def adopt(self, tables: list[dict[str, int]]) -> bool:
+        """Takes in the strings of another instance. Returns whether they have the same numbers here."""
+        pairs = zip(self._tables().values(), tables, strict=True)
+        return all(ours[text] == number for ours, theirs in pairs for text, number in theirs.items())
+
+    def _tables(self) -> dict[str, Numbering]:
+        return {
+            "event_categories": self._categories,
+            "event_names": self._names,
+            "debug_annotation_names": self._keys,
+            "debug_annotation_string_values": self._strings,
+        }
+
     def interned(self) -> Iterator[Any]:
         """`InternedData` messages with every string that was used."""
-        tables = (
-            ("event_categories", self._categories),
-            ("event_names", self._names),
-            ("debug_annotation_names", self._keys),
-            ("debug_annotation_string_values", self._strings),
-        )
-        for field, table in tables:
+        for field, table in self._tables().items():
             items = sorted((iid, text) for text, iid in table.items())
             for at in range(0, len(items), 1024):
                 data = InternedData()

@@ -6,7 +6,8 @@ Once all are known, the tracks and interned strings are written, then the units,
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import msgspec
@@ -32,6 +33,7 @@ _PHASES: dict[str | None, int] = {phase: ord(phase) for phase in ("X", *FLOW_PHA
 
 class ProtoWriter:
     float_times = False
+    can_branch = True
 
     def __init__(self, file: BinaryIO, spool: BinaryIO, keys: Mapping[str, bytes]) -> None:
         self._file = file
@@ -71,6 +73,29 @@ class ProtoWriter:
             self._spool.seek(int(end[unit] - size[unit]))
             data = self._spool.read(int(size[unit]))
             self._file.write(_on_track(data, uuid) if uuid else data)
+
+    def branch(self, batches: Iterable[list[Event]], file: BinaryIO) -> Any:
+        other = ProtoWriter(file, file, {})
+        for events in batches:
+            other.write(events)
+        other._spool_units(other._held)
+        columns = [column.finish() for column in (other._track, other._start, other._duration, other._size)]
+        return None if other._pairs.any_met else (other._fields.tables(), other._tracks.table(), columns)
+
+    def graft(self, file: BinaryIO, branch: Any) -> bool:
+        if branch is None:
+            return False
+        strings, tracks, (track, start, duration, size) = branch
+        self._spool_units(self._held)
+        self._held = []
+        if not self._fields.adopt(strings) or (numbers := self._tracks.adopt(tracks)) is None:
+            return False
+        self._track.extend(np.array(numbers, np.int32)[track])
+        self._start.extend(start)
+        self._duration.extend(duration)
+        self._size.extend(size)
+        shutil.copyfileobj(file, self._spool, _COPY)
+        return True
 
     def _simplified(self, events: list[Event]) -> Iterator[Event]:
         """Without metadata and pairs, and with a counter event per value, which is put in `dur`."""
@@ -113,8 +138,8 @@ class ProtoWriter:
         pieces[:, 1], pieces[with_args, 2], pieces[:, -2] = titles, _objects(templates), extras
         size = ints(map(len, titles)) + ints(map(len, extras))
         size[with_args] += ints(map(len, templates))
-        for column, (rows, annotations, lengths) in enumerate(serials, 3):
-            pieces[with_args[rows], column] = annotations
+        for column, (rows, encoded, lengths) in enumerate(serials, 3):
+            pieces[with_args[rows], column] = encoded
             size[with_args[rows]] += lengths
         pieces[:, 0], head_size = wire.heads(start, uuid, size)
         pieces[closes, -1], end_size = wire.ends((start + duration)[owner[closes]], uuid[closes])

@@ -55,6 +55,19 @@ class Tracks:
         self._add(origin, 0)
         return True
 
+    def table(self) -> list[tuple[Origin, int, dict[str, Any]]]:
+        return [
+            (origin, uuid, self._facts.get(origin, {}))
+            for (origin, _), uuid in zip(self._table, self.uuid, strict=True)
+        ]
+
+    def adopt(self, table: list[tuple[Origin, int, dict[str, Any]]]) -> list[int] | None:
+        """Takes in the tracks of another instance. Returns their numbers here, unless a uuid is another here."""
+        numbers = [self._add(origin, 0) for origin, _, _ in table]
+        for origin, _, facts in table:
+            self._facts.setdefault(origin, {}).update(facts)
+        return numbers if [self.uuid[number] for number in numbers] == [uuid for _, uuid, _ in table] else None
+
     def descriptors(self) -> Iterator[Any]:
         for number in sorted(range(len(self._table)), key=lambda n: (self._table[n][0].tid is not None, self.uuid[n])):
             origin = self._table[number][0]

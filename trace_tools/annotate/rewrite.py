@@ -23,6 +23,8 @@ _HAS_STREAM = re.compile(rb'"stream"\s*:\s*[^\sn]').search
 _ARROWS = range(FIRST_ARROW, FIRST_ARROW + (1 << 32))
 _TRACK_METADATA = ("thread_name", "thread_sort_index")
 
+Named = tuple[TrackId, TrackId | None]
+
 
 class Positions:
     """Finds the GPU events among the chunks of a scan."""
@@ -37,6 +39,9 @@ class Positions:
         order = np.argsort(position, kind="stable")
         self._position, self._rows = position[order].astype(np.int64), rows[order]
         self._seen = 0
+
+    def seek(self, position: int) -> None:
+        self._seen = position
 
     def advance(self, count: int) -> tuple[list[int], Ints]:
         """The indexes of the GPU events among the next `count` events, and their rows. Both ends of a pair count."""
@@ -54,7 +59,8 @@ class Rewriter:
         self._positions = Positions(labelled)
         self._tags = Tags(labelled)
         self._bystanders = Bystanders(trace, layout, self._ours)
-        self._named: set[Place] = set()
+        #: The tracks of the GPU that the input has named. A process has the `tid` None.
+        self.named: set[Named] = set()
         pids = {pid for pid, _ in (*layout.homes.places, *self._ours)}
         self._on_gpu = Memo(lambda pid: id_of(pid) in pids)
         self._gpu, self._lanes, self._has_pairs = trace.gpu, trace.lanes, bool(trace.pair_ends)
@@ -68,6 +74,15 @@ class Rewriter:
         self._launch_names = {trace.names[name] for name in np.unique(trace.calls.name[calls[numbers]]).tolist()}
         #: The last slice on the GPU's tracks, and the `tid` that it came with.
         self._last: tuple[Event, TrackId | None] = (Event(), None)
+
+    @property
+    def has_shelved(self) -> bool:
+        """Whether it has moved other slices than GPU events, to tracks that depend on all that came before."""
+        return bool(self._bystanders.added_tracks())
+
+    def seek(self, position: int) -> None:
+        """The next chunk begins with the file's event of this number."""
+        self._positions.seek(position)
 
     def rewrite(self, chunk: Chunk[list[Event]]) -> list[Event]:
         events = chunk.events
@@ -92,7 +107,13 @@ class Rewriter:
         tracks = self._layout.tracks
         added = tracks.added | self._bystanders.added_tracks()
         added = {place: added[place] for place in sorted(added, key=sort_key)}
-        events = [_metadata(p, "name", name) for p, name in tracks.streams.items() if p not in self._named]
+        devices = {lane.pid: lane.device for lane in sorted(self._lanes, key=sort_key)}
+        events = [
+            Event("M", None, "process_name", pid, 0, args=Raw(to_json({"name": f"GPU {device}"})))
+            for pid, device in devices.items()
+            if (pid, None) not in self.named and self._on_gpu[pid]
+        ]
+        events += [_metadata(p, "name", name) for p, name in tracks.streams.items() if p not in self.named]
         for place, name in added.items():
             events += [_metadata(place, "name", name), _metadata(place, "sort_index", place[1])]
         return events, Stamp(streams=self._layout.homes.original, tracks=tuple(added))
@@ -143,7 +164,9 @@ class Rewriter:
                 if place_of(event) in self._ours:
                     dropped.add(id(event))
                 elif event.name == "thread_name":
-                    self._named.add(place_of(event))
+                    self.named.add(place_of(event))
+            elif event.ph == "M" and event.name == "process_name":
+                self.named.add((id_of(event.pid), None))
         self._last = last, last_tid
         return dropped
 

@@ -25,19 +25,24 @@ class TraceServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     allow_reuse_address = os.name == "posix"  # on Windows this would let two servers share a port
 
-    def __init__(self, trace: str, title: str, ui: str, port: int) -> None:
+    def __init__(self, trace: str, ui: str, port: int) -> None:
         self.trace = trace
         self.secret = secrets.token_urlsafe(24)
         self.nonce = secrets.token_urlsafe(16)
-        page = Template(resources.files(__package__).joinpath("open.html").read_text(encoding="utf-8"))
-        values = {"title": title, "ui": _viewer(ui), "nonce": self.nonce}
-        self.page = page.substitute({key: html.escape(value) for key, value in values.items()}).encode(errors="replace")
+        self.page = b""
+        self._viewer = _viewer(ui)
         try:
             super().__init__((HOST, port), _Handler)
         except OSError as error:
             raise InputError(f"port {port}", f"cannot be used ({error.strerror})", "Pass another --port") from None
         self.port: int = self.server_address[1]
         self.url = f"http://{HOST}:{self.port}/{self.secret}/"
+
+    def describe(self, title: str, note: str) -> None:
+        """Makes the page. A note stays in view above the trace."""
+        page = Template(resources.files(__package__).joinpath("open.html").read_text(encoding="utf-8"))
+        values = {"title": title, "note": note, "ui": self._viewer, "nonce": self.nonce}
+        self.page = page.substitute({key: html.escape(value) for key, value in values.items()}).encode(errors="replace")
 
 
 def _viewer(ui: str) -> str:

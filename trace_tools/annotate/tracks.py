@@ -29,7 +29,12 @@ class Tracks:
 
 
 def number_tracks(
-    homes: Homes, label_counts: list[int], lane_counts: list[int], threads: Iterable[Thread], keep_streams: bool
+    homes: Homes,
+    label_counts: list[int],
+    lane_counts: list[int],
+    threads: Iterable[Thread],
+    keep_streams: bool,
+    note: str,
 ) -> Tracks:
     taken: set[Place] = {*homes.places, *threads}
     # Perfetto lists the thread whose number is its process's first, and takes 0 for the idle thread.
@@ -59,7 +64,7 @@ def number_tracks(
         tracks.labels.append(block[:labels])
         tracks.lanes.append(block[labels:])
         name = stream if isinstance(stream, str) and stream.startswith("stream") else f"stream {stream}"
-        names = [f"{name} labels" + (f" ({n + 1})" if n else "") for n in range(labels)]
+        names = [f"{name} labels" + (f" ({n + 1})" if n else "") + note for n in range(labels)]
         names += [name + (f" ({n + 1})" if n else "") for n in range(lanes)]
         for number, title in zip(block, names, strict=True):
             (tracks.streams if number == tid else tracks.added)[pid, number] = title

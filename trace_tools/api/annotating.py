@@ -35,4 +35,4 @@ def annotate(
     Raises `InputError` for a file or an option that cannot be used.
     """
     labelling, selection = Labelling.of(labels, hide, backward, modules), Selection.of(replays, steps, step_label)
-    return annotate_file(trace, output, labelling, selection, keep_streams=keep_streams, force=force)
+    return annotate_file(trace, output, labelling, selection, keep_streams=keep_streams, force=force).warnings
