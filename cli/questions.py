@@ -18,7 +18,7 @@ class Grouped(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for param in self.get_params(ctx):
-            if record := param.get_help_record(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
                 heading = "Output" if "--help" in param.opts else getattr(param, "heading", _LABELLING)
                 sections.setdefault(heading, []).append(record)
         for heading, records in sections.items():
@@ -75,7 +75,7 @@ SELECTION = (
 )
 
 many_files = group(
-    "Which rank is slow? Pass several files, a folder or a glob",
+    "Which rank is slow, of several files, a folder or a glob?",
     option("--jobs", type=click.IntRange(1), metavar="N", help="Read N files at once. The default is one per core."),
     option("--scheduler", metavar="ADDRESS", help="Read them on this Dask cluster, whose workers must see the files."),
 )

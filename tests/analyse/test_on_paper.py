@@ -218,7 +218,7 @@ def test_fold_names_the_instance_that_stands_out(tmp_path):
 
 
 def test_which_names_fold(tmp_path):
-    names = ["h.11", "Block_3", "7", "layer12", "experts[3].w.2", "fp8", "conv2d", "bf16_gemm", "fc2"]
+    names = ["h.11", "Block_3", "7", "layer12", "experts[3].w.2", "fp8", "conv2d", "bf16_gemm", "fc2", "bs=32"]
     summary = graphlabel.summarize(eager(tmp_path / "t", [[(name, 9) for name in names]]), fold=True, sort="start")
     assert list(times(summary))[1:] == ["h.*", "Block_*", "*", "layer*", "experts[*].w.*", *names[5:]]
 

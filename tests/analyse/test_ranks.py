@@ -51,6 +51,9 @@ def test_a_rank_that_is_only_late_is_the_one_that_does_not_wait(tmp_path):
         rank(tmp_path, number, 100, wait)
     straggler = graphlabel.summarize(tmp_path, jobs=1).ranks.straggler
     assert (straggler.rank, straggler.reason, straggler.excess_ns) == (2, "late", 50_000)
+    # One that also does less work is another kind of rank, and proves nothing.
+    rank(tmp_path, 2, 30, 10)
+    assert graphlabel.summarize(tmp_path, jobs=1).ranks.straggler is None
 
 
 def test_ordinary_scatter_names_no_rank(tmp_path):

@@ -135,10 +135,17 @@ def test_without_labels_it_shows_graphs_kernels_and_the_remedy(on_paper):
 def test_a_long_table_shows_its_largest_rows_and_says_what_is_left(tmp_path):
     trace = eager(tmp_path / "t", [[(f"model/layers.{n}/attn", 10 + n) for n in range(40)]])
     shown = table(trace)
-    assert "layers.39" in shown and "layers.27" not in shown
-    assert re.search(r"… 28 more +658 µs", shown) and "56 more rows: --all shows every row, and --fold" in shown
+    assert re.findall(r"layers.\d+|attn", shown) == ["layers.39", "attn", "layers.38", "layers.37", "layers.36"]
+    assert re.search(r"… 36 more +990 µs", shown) and "75 more rows: --all shows every row, and --fold" in shown
     assert table(trace, all_rows=True).count("attn") == 40 and "layers.* ×40" in table(trace, fold=True)
     assert len(graphlabel.summarize(trace).labels) == 82
+
+
+def test_a_flat_list_shortens_long_paths_but_keeps_them_apart(tmp_path):
+    outer = "a range with a very long name indeed, as servers write"
+    step = [([outer, "block", "mlp"], 9), ([outer, "x" * 40, "norm"], 8), ([outer, "y" * 40, "norm"], 7)]
+    names = re.findall(r"^…/(\S+)", table(eager(tmp_path / "t", [step]), flat=True), re.MULTILINE)
+    assert names == ["block/mlp", "x" * 40 + "/norm", "y" * 40 + "/norm"]
 
 
 def test_long_wide_and_deep_names_fit_and_lose_nothing(tmp_path):

@@ -9,7 +9,7 @@ from ..attribute import NO_LAUNCH
 from ..paths import ROOT, Path
 from .fold import fold_name
 from .rows import Finding, GraphRow, LabelRow, Ranks
-from .words import counted, duration, named, share
+from .words import Brief, counted, duration, share
 
 MOST = 3
 #: Less than this share of the GPU time is not worth a finding.
@@ -27,10 +27,17 @@ def findings(
     folded: dict[Path, Path] = {(): ()}
     for row in sorted(rows[1:], key=lambda row: len(row.path)):
         folded[row.path] = (*folded[row.path[:-1]], fold_name(row.path[-1]))
-    candidates = [*_communication(rows), *_tiny(rows, folded), *_idle(root, graphs), *_outside(rows), *_outlier(rows)]
+    named = Brief(folded)
+    candidates = [
+        *_communication(rows, named),
+        *_tiny(rows, folded, named),
+        *_idle(root, graphs),
+        *_outside(rows, named),
+        *_outlier(rows, named),
+    ]
     worthwhile = sorted((f for f in candidates if f.time_ns >= _LEAST * root.time_ns > 0), key=lambda f: -f.time_ns)
     # The critical path always has a largest part, so it only fills a free place.
-    return (*_straggler(ranks), *worthwhile, *_critical(rows, folded))[:MOST]
+    return (*_straggler(ranks, named), *worthwhile, *_critical(rows, folded, named))[:MOST]
 
 
 def _own(rows: Sequence[LabelRow], field: str, folded: dict[Path, Path]) -> Counter[Path]:
@@ -51,22 +58,22 @@ def _name(path: Path, rows: Sequence[LabelRow], folded: dict[Path, Path]) -> Pat
     return tuple(parts[0] if len(set(parts)) == 1 else star for star, *parts in zip(path, *instances, strict=True))
 
 
-def _mostly_in(rows: Sequence[LabelRow], field: str) -> tuple[Path, str]:
+def _mostly_in(rows: Sequence[LabelRow], field: str, named: Brief) -> tuple[Path, str]:
     """The deepest label with over half of a figure, and a clause that says so."""
     half = getattr(rows[ROOT], field) / 2
     path = max((row.path for row in rows if getattr(row, field) > half), key=len)
     return path, f", mostly in {named(path)}" if path else ""
 
 
-def _communication(rows: Sequence[LabelRow]) -> Iterator[Finding]:
+def _communication(rows: Sequence[LabelRow], named: Brief) -> Iterator[Finding]:
     root = rows[ROOT]
     if time := root.exposed_comm_ns:
-        path, where = _mostly_in(rows, "exposed_comm_ns")
+        path, where = _mostly_in(rows, "exposed_comm_ns", named)
         amount = f"{duration(time)} of communication ({share(time, root.busy_ns)} of busy time)"
         yield Finding("exposed_communication", path, time, f"{amount} is not hidden by compute{where}.")
 
 
-def _tiny(rows: Sequence[LabelRow], folded: dict[Path, Path]) -> Iterator[Finding]:
+def _tiny(rows: Sequence[LabelRow], folded: dict[Path, Path], named: Brief) -> Iterator[Finding]:
     events, times = _own(rows, "tiny_events", folded), _own(rows, "tiny_ns", folded)
     calls: Counter[Path] = Counter()
     for row in rows:
@@ -89,15 +96,15 @@ def _idle(root: LabelRow, graphs: Sequence[GraphRow]) -> Iterator[Finding]:
         yield Finding("gaps_in_replays", (), time, text)
 
 
-def _outside(rows: Sequence[LabelRow]) -> Iterator[Finding]:
+def _outside(rows: Sequence[LabelRow], named: Brief) -> Iterator[Finding]:
     root = rows[ROOT]
     if 0 < (time := root.outside_graph_ns) < root.time_ns:
-        path, where = _mostly_in(rows, "outside_graph_ns")
+        path, where = _mostly_in(rows, "outside_graph_ns", named)
         text = f"{duration(time)} ({share(time, root.time_ns)} of GPU time) runs outside graphs{where}."
         yield Finding("outside_graphs", path, time, text)
 
 
-def _outlier(rows: Sequence[LabelRow]) -> Iterator[Finding]:
+def _outlier(rows: Sequence[LabelRow], named: Brief) -> Iterator[Finding]:
     found = []
     for row in rows:
         if (odd := row.outlier) and row.instances:
@@ -107,7 +114,7 @@ def _outlier(rows: Sequence[LabelRow]) -> Iterator[Finding]:
     yield from sorted(found, key=lambda finding: (-finding.time_ns, -len(finding.path)))[:1]
 
 
-def _critical(rows: Sequence[LabelRow], folded: dict[Path, Path]) -> Iterator[Finding]:
+def _critical(rows: Sequence[LabelRow], folded: dict[Path, Path], named: Brief) -> Iterator[Finding]:
     for path, time in _own(rows, "critical_ns", folded).most_common(1):
         if time >= _LEAST * rows[ROOT].time_ns:
             name = _name(path, rows, folded)
@@ -117,7 +124,7 @@ def _critical(rows: Sequence[LabelRow], folded: dict[Path, Path]) -> Iterator[Fi
             )
 
 
-def _straggler(ranks: Ranks | None) -> Iterator[Finding]:
+def _straggler(ranks: Ranks | None, named: Brief) -> Iterator[Finding]:
     if ranks and (slow := ranks.straggler):
         amount = f"{duration(slow.excess_ns)} per {ranks.unit}"
         others = (

@@ -8,9 +8,9 @@ import re
 from ..arrays import Ints, ints
 from ..paths import ROOT, Paths
 
-# A name folds the same way whatever its siblings are, so that two traces fold alike. `fc1` and `fp8` are no instances.
+# A name folds the same way whatever its siblings are, so that two traces fold alike. `fc1` and `bs=8` are no instances.
 _INDEX = re.compile(
-    r"(?i)(^|[\W_]|(?:layer|block|expert|head|stage|step|iter|iteration|chunk|microbatch)s?)\d+(?![^\W_])"
+    r"(?i)(^|_|[^\w=]|(?:layer|block|expert|head|stage|step|iter|iteration|chunk|microbatch)s?)\d+(?![^\W_])"
 )
 
 

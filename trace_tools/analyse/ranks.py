@@ -33,9 +33,9 @@ def compare_ranks(
         work[at, index], comm[at, index] = ((2 * total + count) // (2 * count) for total in (time - waits, waits))
 
     labels = []
-    for times, waited in zip(work.tolist(), comm.sum(axis=1).tolist(), strict=True):
+    for path, times, waited in zip(paths, work.tolist(), comm.sum(axis=1).tolist(), strict=True):
         # A label that most ranks lack, such as a pipeline stage's, has nothing to be compared with.
-        found = stands_out(times, _MARGIN)
+        found = stands_out(times, _MARGIN if path else _OF_STEP)
         rank, excess = (numbers[found[0]], times[found[0]] - found[1]) if found and found[1] else (None, 0)
         labels.append(
             OverRanks(divide(sum(times), len(files)), min(times), max(times), divide(waited, len(files)), rank, excess)
@@ -65,6 +65,8 @@ def _straggler(ranks: Sequence[RankRow], paths: Sequence[Path], work: Ints) -> S
     # A rank that its CPU or its data holds up does the same GPU work, but is the only one that does not wait.
     if found := stands_out([-rank.comm_ns for rank in ranks], _MARGIN):
         rank, usual = ranks[found[0]], -found[1]
-        if rank.comm_ns and usual - rank.comm_ns > _MARGIN * (rank.work_ns + usual):
+        least = _MARGIN * (rank.work_ns + usual)
+        works_alike = abs(rank.work_ns - np.median([other.work_ns for other in ranks if other is not rank])) < least
+        if rank.comm_ns and works_alike and usual - rank.comm_ns > least:
             return Straggler(rank.rank, rank.file, "late", usual - rank.comm_ns, ())
     return None

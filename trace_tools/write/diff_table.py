@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..analyse.diff import Diff, DiffRow, Side
-from ..analyse.words import NO_LABEL, counted, duration
+from ..analyse.words import NO_LABEL, Brief, counted, duration
 from ..paths import ROOT, Path, join
 from .document import Document, Row, Style, Table, Text
 from .kernel_names import short_name
@@ -22,15 +22,14 @@ def diff_document(diff: Diff) -> Document:
         notes.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
     if diff.before.steps == diff.after.steps == 1:
         notes.append(Text("With one step on each side, noise is unknown: only --threshold decides.", "dim"))
-    sides = [*_side("Before", diff.before), *_side("After", diff.after)]
-    return [[*sides], [table, *notes], _kernels(diff), [*_conclusion(diff)]]
+    sides: list[Table | Text] = [_side("Before", diff.before), _side("After", diff.after)]
+    sides += [Text(note, "yellow") for note in dict.fromkeys((diff.before.simulated, diff.after.simulated)) if note]
+    return [sides, [table, *notes], _kernels(diff), [*_conclusion(diff)]]
 
 
-def _side(name: str, side: Side) -> Iterator[Text]:
+def _side(name: str, side: Side) -> Text:
     extent = "the whole trace" if side.unit == "trace" else f"mean of {counted(side.steps, side.unit)}"
-    yield Text(f"{name}: {side.file} ({extent})")
-    if side.simulated:
-        yield Text(side.simulated, "yellow")
+    return Text(f"{name}: {side.file} ({extent})")
 
 
 def _worth_showing(diff: Diff) -> list[DiffRow]:
@@ -61,9 +60,10 @@ def _row(row: DiffRow) -> Row:
 def _kernels(diff: Diff) -> list[Table | Text]:
     """Under a label that came or went as a whole, its kernels are no news."""
     rows: list[Row] = []
+    named = Brief((row.path for row in diff.labels), 70)
     for row in diff.labels:
         if row.verdict not in ("added", "removed") and (row.kernels_added or row.kernels_removed):
-            rows.append(Row(join(row.path) or NO_LABEL, ("",)))
+            rows.append(Row(named(row.path) or NO_LABEL, ("",)))
             for word, names in (("went", row.kernels_removed), ("came", row.kernels_added)):
                 for name in dict.fromkeys(map(short_name, names)):
                     rows.append(Row(name, (word,), (name,), "cyan", clip=True))

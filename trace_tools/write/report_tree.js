@@ -12,8 +12,16 @@ const columns = [
   totalColumn,
   { heading: "Share", title: "Of all GPU time", values: labels.time_ns, text: (id) => share(labels.time_ns[id]) },
   selfColumn,
-  labels.backward_ns[0] && timeColumn("Forward", "", ids.map((id) => labels.time_ns[id] - labels.backward_ns[id])),
-  labels.backward_ns[0] && timeColumn("Backward", "", labels.backward_ns),
+  data.ranks && timeColumn("Rank min", `Per ${data.ranks.unit}, without communication`, labels.rank_min_ns),
+  data.ranks && timeColumn("Rank max", `Per ${data.ranks.unit}, without communication`, labels.rank_max_ns),
+  data.ranks && {
+    heading: "Straggler",
+    title: "The rank that stands out",
+    values: labels.straggler.map((rank) => rank ?? -1),
+    text: (id) => String(labels.straggler[id] ?? ""),
+  },
+  labels.backward_ns[0] && timeColumn("Fwd", "Forward", ids.map((id) => labels.time_ns[id] - labels.backward_ns[id])),
+  labels.backward_ns[0] && timeColumn("Bwd", "Backward", labels.backward_ns),
   data.steps.unit !== "trace" && timeColumn("Mean", `Mean per ${data.steps.unit}`, labels.step_ns),
   data.steps.unit !== "trace" && timeColumn("p95", `95th percentile per ${data.steps.unit}`, labels.p95_ns),
   labels.busy_ns[0] < 0.99 * labels.time_ns[0] && timeColumn("Exposed", "While nothing else ran", labels.exposed_ns),
@@ -23,14 +31,6 @@ const columns = [
     text: (id) => duration(labels.critical_ns[id]) + (labels.critical_unknown_ns[id] ? "?" : ""),
   },
   labels.exposed_comm_ns[0] && timeColumn("Comm", "Communication that compute does not hide", labels.exposed_comm_ns),
-  data.ranks && timeColumn("Rank min", `Per ${data.ranks.unit}, without communication`, labels.rank_min_ns),
-  data.ranks && timeColumn("Rank max", `Per ${data.ranks.unit}, without communication`, labels.rank_max_ns),
-  data.ranks && {
-    heading: "Straggler",
-    title: "The rank that stands out",
-    values: labels.straggler.map((rank) => rank ?? -1),
-    text: (id) => String(labels.straggler[id] ?? ""),
-  },
   { heading: "Calls", title: "Entries into the label", values: labels.calls, text: (id) => (id ? count(labels.calls[id]) : "") },
 ].filter(Boolean);
 

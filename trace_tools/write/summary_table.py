@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import heapq
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..analyse.fold import fold_name
 from ..analyse.rows import GraphRow, KernelRow, LabelRow, Ranks
 from ..analyse.shape import children
 from ..analyse.summary import Summary
-from ..analyse.words import NO_LABEL, counted, duration, share
+from ..analyse.words import NO_LABEL, Brief, counted, duration, share
 from ..paths import ROOT, Path, join
 from .document import Document, Row, Style, Table, Text
 from .kernel_names import short_name
@@ -18,6 +19,8 @@ from .label_columns import Column, slowest, views
 
 #: Unless an option says which rows to show, a longer tree is cut to its largest rows, and to so many under one label.
 _ROWS, _SIBLINGS = 50, 12
+#: Of numbered siblings it then shows so many, and only the first one's children.
+_INSTANCES = 4
 _KERNELS, _GRAPHS, _RANKS = 10, 10, 16
 
 HOW_TO_LABEL = (
@@ -71,12 +74,21 @@ def _largest(summary: Summary) -> Sequence[LabelRow]:
         return rows[:_ROWS]
     below = children(rows)
     kept: set[Path] = set()
+    repeats: set[Path] = set()
     place = {row.path: index for index, row in enumerate(rows)}
     pending = [(0, ROOT)]
     while pending and len(kept) < _ROWS:
         row = rows[heapq.heappop(pending)[1]]
         kept.add(row.path)
-        for child in below[row.path][:_SIBLINGS]:
+        alike: Counter[str] = Counter()
+        shown = []
+        for child in below[row.path] if row.path not in repeats else ():
+            alike[name := fold_name(child.path[-1])] += 1
+            if alike[name] > 1:
+                repeats.add(child.path)
+            if alike[name] <= _INSTANCES or summary._question.by != "label" and not row.path:
+                shown.append(child)
+        for child in shown[:_SIBLINGS]:
             heapq.heappush(pending, (-child.time_ns, place[child.path]))
     return [row for row in rows if row.path in kept]
 
@@ -112,7 +124,8 @@ def _tree(summary: Summary, rows: Sequence[LabelRow], columns: list[Column]) -> 
         yield _label(summary, row, path[-1] if path else "(all)", columns, path)
         for child in shown:
             yield from walk(child)
-        if shown and row.events - row.self_events > sum(child.events for child in shown):
+        is_cut = row.events - row.self_events > sum(child.events for child in shown)
+        if shown and is_cut and (has_parts or not summary._shape.cuts):
             name = "… others" if summary._shape.cuts else f"… {len(everything[path]) - len(shown):,} more"
             rest = KernelRow(name, 0, row.time_ns - row.self_ns - sum(child.time_ns for child in shown))
             yield _part(rest, columns, path, "dim")
@@ -125,9 +138,10 @@ def _tree(summary: Summary, rows: Sequence[LabelRow], columns: list[Column]) -> 
 
 
 def _flat(summary: Summary, rows: Sequence[LabelRow], columns: list[Column]) -> Iterator[Row]:
+    named = Brief(row.path for row in rows) if summary._question.by == "label" else join
     for row in rows:
         path = (short_name(row.path[0]), *row.path[1:]) if summary._question.by == "kernel" and row.path else row.path
-        yield _label(summary, row, join(path) if path else "(all)", columns, ())
+        yield _label(summary, row, named(path) if path else "(all)", columns, ())
         if row.path:
             yield from _kernels(summary, row, columns, ())
     if rows[ROOT].self_events:
@@ -147,7 +161,8 @@ def _notes(summary: Summary, rows: Sequence[LabelRow]) -> Iterator[Text]:
 
 def _outliers(rows: Sequence[LabelRow]) -> list[Table | Text]:
     odd = sorted(filter(None, (row.outlier for row in rows)), key=lambda odd: odd.others_ns - odd.call_ns)
-    shown = [Row(join(o.path), (duration(o.call_ns), duration(o.others_ns))) for o in odd[:_SIBLINGS]]
+    named = Brief(outlier.path for outlier in odd)
+    shown = [Row(named(o.path), (duration(o.call_ns), duration(o.others_ns))) for o in odd[:_SIBLINGS]]
     return [Table(("Stands out", "Per call", "Siblings"), shown)] if shown else []
 
 
@@ -194,7 +209,12 @@ def _ranks(ranks: Ranks | None, every: bool) -> list[Table | Text]:
     rows = [
         Row(
             rank.file[len(folder) :].lstrip(os.sep),
-            (str(rank.rank), f"{rank.steps:,}", duration(rank.work_ns), duration(rank.comm_ns)),
+            (
+                str(rank.rank),
+                f"{rank.steps:,}",
+                duration(rank.work_ns),
+                duration(rank.comm_ns) if rank.comm_ns else "-",
+            ),
             style="red" if rank.rank == slow else "",
         )
         for rank in sorted(busiest, key=lambda rank: rank.rank)

@@ -55,7 +55,9 @@ def _table(table: Table, width: int) -> Iterator[Line]:
         space = room - len(guide)
         parts = _wrap(name, space)
         if row.clip and len(parts) > 1:
-            parts = [_cut(name, space - 1) + "…"]
+            # Kernels of one family differ at the end as often as at the start.
+            tail = _cut(name[::-1], space // 3)[::-1]
+            parts = [_cut(name, space - 1 - _width(tail)) + "…" + tail]
         figures = "".join(" " * (gap + size - _width(text)) + text for size, text in zip(sizes, texts, strict=True))
         yield [(guide, "dim"), ((parts[0] + " " * (space - _width(parts[0])) + figures).rstrip(), row.style)]
         yield from ([(under, "dim"), (part, row.style)] for part in parts[1:])
