@@ -71,7 +71,7 @@ DIALECTS = {
     "args first": [dict(reversed(event.items())) | {"tts": 5, "extra": {"args": {}}} for event in EAGER],
     "only a correlation": [e | {"args": {k: v for k, v in e["args"].items() if k == "correlation"}} for e in EAGER],
     "a label already": [event | {"args": event["args"] | {"label": "old"}} for event in EAGER],
-    "stray values": [7, *EAGER, "text", None],
+    "stray values": [*EAGER[:2], 7, *EAGER[2:], "text", None],
 }
 
 

@@ -144,6 +144,15 @@ def test_a_profiler_range_that_cuts_a_kernel_moves_and_others_stay(tmp_path):
     assert [e["tid"] == 7 for e in events_of(tmp_path / "annotated.json", "gpu_user_annotation")] == [False, True]
 
 
+def test_tracks_that_perfetto_takes_for_one_lose_no_kernel(tmp_path):
+    """In JSON, the tracks 0 and -1 of a process are the track that has the process's number."""
+    wait = cpu("Context Sync", 95, 10, "cuda_sync", -1, 1)
+    events = [wait, launch(1, 10), gpu("a", 1, 100, 10, stream=1, device=1)]
+    events += [launch(2, 20), gpu("b", 2, 105, 10, stream=0, device=1)]
+    (kernels,) = shown(tmp_path, events, GPU_EVENTS, keep_streams=True)
+    assert [(k["name"], k["track"]) for k in kernels] == [("a", "stream 1"), ("b", "stream 0")]
+
+
 def test_ops_source_lines_and_fused_origins_are_in_the_args(tmp_path):
     origin = {"op": "aten::mm", "shapes": [[8, 4], [4, 2]], "dtypes": ["half", "half"], "source": "net.py:12"}
     compiled = graph("g", [("mm", "fc", origin), ("triton", "mlp", {"fused": [["act"], ["norm", "a/b"]]})])

@@ -15,7 +15,7 @@ from ..arrays import Ints, ints
 from ..read.events import NO_TIME, parse_time
 from ..trace import Trace, TrackId
 from .events import Event, Memo, id_of
-from .homes import Place, vacated
+from .homes import Place, drawn_at, vacated
 from .layout import Layout
 
 _MAX_DEPTH = 64
@@ -50,12 +50,13 @@ class Bystanders:
         self._gpu = gpu = trace.gpu
         self._layout = layout
         self._closed = {*vacated(layout.homes), *earlier_tracks, *layout.tracks.added}
-        self._lanes = {place: number for number, place in enumerate(layout.lanes)}
+        self._lanes = {drawn_at(place): number for number, place in enumerate(layout.lanes)}
         self._on_lane = Memo(lambda lane: self._by_start(np.flatnonzero(layout.lane == lane)))
         self._shelves: dict[TrackId, list[_Shelf]] = {}
         self._shelved: dict[tuple[Place, int], int] = {}
 
-        target = ints(self._lanes.get((lane.pid, lane.tid), -1) for lane in trace.lanes)
+        numbers = {place: number for number, place in enumerate(layout.lanes)}
+        target = ints(numbers.get((lane.pid, lane.tid), -1) for lane in trace.lanes)
         left = np.unique(gpu.lane[target[gpu.lane] != layout.lane]).tolist()
         #: For each track that GPU events have left, the lanes of the trace that were on it.
         self._left: dict[Place, list[int]] = {(trace.lanes[n].pid, trace.lanes[n].tid): [] for n in left}
@@ -74,7 +75,7 @@ class Bystanders:
         place, start, duration = place_of(event), parse_time(event.ts), parse_time(event.dur)
         if NO_TIME in (start, duration):
             return
-        if place in self._closed or place in self._lanes and self._cuts_a_kernel(place, start, start + duration):
+        if place in self._closed or self._cuts_a_kernel(drawn_at(place), start, start + duration):
             event.tid = self._shelved[place, start] = self._shelve(place[0], start, start + max(duration, 1))
 
     def place_flow(self, event: Event) -> None:
@@ -96,6 +97,8 @@ class Bystanders:
         return rows.astype(np.int32), self._gpu.start[rows]
 
     def _cuts_a_kernel(self, place: Place, start: int, end: int) -> bool:
+        if place not in self._lanes:
+            return False
         rows, starts = self._on_lane[self._lanes[place]]
         slack = self._layout.slack
 

@@ -37,6 +37,12 @@ def sort_key(place: tuple[TrackId, ...]) -> tuple[tuple[bool, TrackId], ...]:
     return tuple((isinstance(part, str), part) for part in place)
 
 
+def drawn_at(place: Place) -> Place:
+    """In JSON, Perfetto takes a `tid` of 0 or less for the main thread, whose number is its process's."""
+    pid, tid = place
+    return (pid, pid) if isinstance(tid, int) and tid <= 0 else place
+
+
 def find_homes(labelled: Labelled, earlier: Stamp | None, fold: bool) -> Homes:
     trace = labelled.trace
     tids = {(pid, stream): tid for pid, stream, tid in earlier.streams} if earlier else {}
@@ -67,7 +73,7 @@ def _fold(labelled: Labelled, places: list[Place], home: Ints) -> Ints:
             continue
         best = np.minimum.reduceat(np.where(moving, preference[home], 2 * count), launches.first)
         alone = (best >= count) & (best < 2 * count)
-        if len(np.unique(best[alone])) > FEW_STREAMS:
+        if alone.any() and np.count_nonzero(here & ~eager) > FEW_STREAMS:
             best[alone] = best[alone].min()
         np.copyto(home, launches.per_event(best % count), where=moving)
     return home

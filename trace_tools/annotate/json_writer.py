@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
@@ -10,6 +11,8 @@ from typing import Any, BinaryIO
 from .events import Event, encode, to_json
 
 _BLOCK = 1 << 20
+_BACKSLASH = ord("\\")
+_ESCAPE = re.compile(rb'\\(?:(\\)(?=")|.)')
 
 
 class JsonWriter:
@@ -22,7 +25,7 @@ class JsonWriter:
         self.can_branch = compressor is None
         self._held = bytearray()
         self._separator = b""
-        self._put(b"{%s" % b"".join(b"%s:%s," % (to_json(key), value) for key, value in keys.items()))
+        self._put(b"{%s" % _for_perfetto(b"".join(b"%s:%s," % (to_json(key), value) for key, value in keys.items())))
         self._put(b'"traceEvents":[')
 
     def write(self, events: list[Event]) -> None:
@@ -31,7 +34,7 @@ class JsonWriter:
     def write_text(self, array: bytes) -> None:
         if len(array) > 2:
             self._put(self._separator)
-            self._put(memoryview(array)[1:-1])
+            self._put(memoryview(_for_perfetto(array))[1:-1])
             self._separator = b","
 
     def finish(self, keys: Mapping[str, bytes]) -> None:
@@ -42,7 +45,7 @@ class JsonWriter:
     def branch(self, batches: Iterable[list[Event]], file: BinaryIO) -> None:
         for array in map(encode, batches):
             if len(array) > 2:
-                file.writelines((b",", memoryview(array)[1:-1]))
+                file.writelines((b",", memoryview(_for_perfetto(array))[1:-1]))
 
     def graft(self, file: BinaryIO, branch: None) -> bool:
         if not self._separator:
@@ -59,6 +62,13 @@ class JsonWriter:
         while len(self._held) >= _BLOCK:
             self._file.write(self._compressor.compress(self._held[:_BLOCK]))
             del self._held[:_BLOCK]
+
+
+def _for_perfetto(text: bytes) -> bytes:
+    """Perfetto refuses a whole file if a string in it ends with a backslash, unless that is spelt by its number."""
+    if _BACKSLASH not in text:
+        return text
+    return _ESCAPE.sub(lambda escape: rb"\u005c" if escape[1] else escape[0], text)
 
 
 @contextlib.contextmanager

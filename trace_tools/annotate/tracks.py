@@ -6,11 +6,12 @@ Perfetto lists a JSON trace's tracks by `tid`, so tracks that belong together ne
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..trace import Thread, TrackId
-from .homes import Homes, Place
+from .homes import Homes, Place, drawn_at
 
 _FIRST_SPARE = 1000
 
@@ -39,6 +40,7 @@ def number_tracks(
     taken: set[Place] = {*homes.places, *threads}
     # Perfetto lists the thread whose number is its process's first, and takes 0 for the idle thread.
     taken.update((pid, number) for pid, _ in homes.places for number in (pid, 0))
+    sharing = Counter(map(drawn_at, homes.places))
     tracks = Tracks([], [], {}, {}, {})
 
     def is_free(pid: TrackId, numbers: Iterable[int], own: TrackId | None = None) -> bool:
@@ -47,18 +49,19 @@ def number_tracks(
     for (pid, tid), stream, labels, lanes in zip(homes.places, homes.streams, label_counts, lane_counts, strict=True):
         count = labels + lanes
         block: list[TrackId]
-        if count <= 1:
+        may_stay = drawn_at((pid, tid)) == (pid, tid) or sharing[drawn_at((pid, tid))] == 1
+        if count <= may_stay:
             block = [tid] * count
-        elif isinstance(tid, int) and is_free(pid, range(tid - labels, tid + lanes), tid):
+        elif may_stay and isinstance(tid, int) and is_free(pid, range(tid - labels, tid + lanes), tid):
             block = [*range(tid - labels, tid + lanes)]
-        elif isinstance(tid, int) and is_free(pid, range(tid, tid + count), tid):
+        elif may_stay and isinstance(tid, int) and is_free(pid, range(tid, tid + count), tid):
             block = [*range(tid + lanes, tid + count), *range(tid, tid + lanes)]
         else:
             starts = itertools.count(tracks.spare.get(pid, _FIRST_SPARE), 10)
             first = next(start for start in starts if is_free(pid, range(start, start + count)))
             tracks.spare[pid] = (first + count + 9) // 10 * 10
             block = [*range(first, first + count)]
-            if keep_streams:
+            if keep_streams and may_stay:
                 block[labels] = tid
         taken.update((pid, number) for number in block)
         tracks.labels.append(block[:labels])
