@@ -57,7 +57,9 @@ def test_the_oldest_driver_that_works():
 
 def test_a_driver_that_is_too_old():
     report = checks.doctor(machine(driver=12020), "--strict", status=1)
-    assert (report["driver"]["cuda"], codes(report)) == ("12.2", ["old_driver"])
+    assert report["driver"]["cuda"] == "12.2"
+    # With no self-test to show the simulator's events, a CPU torch is also found to have no CUPTI.
+    assert set(codes(report)) - {"no_cupti"} == {"old_driver"}
     assert report["self_test"]["status"] == "skipped" and not {"id", "structure"} & {*allowed(report)}
 
 
