@@ -132,7 +132,7 @@ def test_hundreds_of_streams_fold_and_their_flows_follow(tmp_path):
     kernels, arrows, (used,) = shown(tmp_path, events + late, GPU_EVENTS, ARROWS, tracks)
     assert [kernel["stream"] or 100 for kernel in kernels] == [*range(100, 250), *range(200, 350)]
     assert {kernel["track"] for kernel in kernels} == {"stream 100", "stream 100 (2)"}
-    assert used["n"] == 6  # the thread, the replays, two lanes, and two for the profiler's ranges
+    assert used["n"] == 7  # the thread, the replays, two lanes, and three for the profiler's ranges
     assert [a["target"] for a in arrows if a["category"] == "kernel"] == [kernel["name"] for kernel in kernels]
 
 

@@ -10,11 +10,12 @@ from tests import simulator
 
 COMPILE = "tests/runtime/simulated/test_compile.py"
 LLAMA = "tests/gpu/test_llama.py"
+GPU = ["tests/gpu/test_driver.py", "tests/gpu/test_labels.py"]
 
 
 @pytest.mark.parametrize(
     "selection",
-    [["tests/runtime/simulated", f"--ignore={COMPILE}"], [COMPILE], ["tests/gpu", f"--ignore={LLAMA}"], [LLAMA]],
+    [["tests/runtime/simulated", f"--ignore={COMPILE}"], [COMPILE], GPU, [LLAMA]],
     ids=lambda selection: selection[0],
 )
 def test_on_the_simulator(selection, tmp_path):
