@@ -225,11 +225,13 @@ def _watched_replay(original: Callable[..., Any], graph: Any) -> Any:
     for listener in listeners:
         listener.before(graph)
     try:
-        labelled = registry.labelled.get(graph) if process.profiling else None
-        if labelled is None:
+        if not process.profiling:
             return original(graph)
-        with core.marker(markers.replay_marker(labelled.graph.key)):
+        labelled = registry.labelled.get(graph)
+        with core.marker(markers.replay_marker(markers.UNLABELLED if labelled is None else labelled.graph.key)):
             result = original(graph)
+        if labelled is None:
+            return result
         try:
             _note_exec_id(graph, labelled)
             _profiler.session.replayed[labelled] = labelled.as_graph

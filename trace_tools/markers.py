@@ -14,6 +14,8 @@ PREFIX = "graphlabel."
 LABEL = "graphlabel.label:"
 REPLAY = "graphlabel.replay:"
 FUSED = "graphlabel.fused:"
+#: In place of a key, for a graph that has no map. It keeps a graph with the same kernels from lending its labels.
+UNLABELLED = "unlabelled"
 
 _PLAIN = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) not in "\"'\\%?")
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import re
 import subprocess
 import sys
 import textwrap
@@ -145,6 +146,5 @@ def test_the_sample_trace_is_that_of_the_decode_sample(sample_traces):
 def test_from_a_capture_to_the_commands_table(sample_traces):
     command = [Path(sys.executable).with_name("graphlabel"), "summarize", sample_traces / "decode.json.gz"]
     done = subprocess.run([*command, "--format", "table"], capture_output=True, text=True, check=True)
-    rows = [line for line in done.stdout.splitlines() if "layers." in line or "kv_cache" in line]
-    assert ["kv_cache" in row for row in rows] == [False, True, False, True]
+    assert re.findall(r"[├└] (layers\.\d|kv_cache) ", done.stdout) == ["layers.0", "kv_cache", "layers.1", "kv_cache"]
     assert "simulator" in done.stdout + done.stderr

@@ -78,6 +78,15 @@ def test_markers_are_cpu_ops_that_cover_the_launch(tmp_path):
         assert event["ts"] <= call["ts"] <= event["ts"] + event["dur"]
 
 
+def test_a_graph_that_we_did_not_capture_gets_no_labels_from_its_twin():
+    ours, twin = captured("g"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(twin):
+        launch("g")
+    summary = profiled(lambda: [graph.replay() for graph in (ours, twin, twin)])
+    assert column(summary)["g"] == 1
+    assert [(warning["code"], warning["count"]) for warning in summary["warnings"]] == [("unlabelled_graph", 2)]
+
+
 def test_save_labels_keeps_freed_graphs_for_one_profile():
     live = captured("live")
     profiled(captured("freed").replay)
