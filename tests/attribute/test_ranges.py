@@ -95,6 +95,14 @@ def test_backward_kernels_go_to_their_forward_code(paths, tid):
     assert paths(events, launches, backward="launch") == [call] * 8
 
 
+def test_what_a_forward_op_opens_is_not_around_it(paths):
+    function = [cpu("around", 1000, 100), op("Custom", 1010, 80, 7), cpu("inside", 1020, 60)]
+    backward = node("CustomBackward", 1140, 20, 7)
+    assert paths(function + backward, [(1145, AUTOGRAD)]) == ["around<"]
+    inner_pass = [op("aten::sin", 1021, 2, 8), *node("SinBackward0", 1030, 40, 8, tid=1)]
+    assert paths(function + inner_pass + backward, [(1040, 1), (1145, AUTOGRAD)]) == ["around/inside<", "around<"]
+
+
 def test_final_callbacks_on_the_autograd_thread(paths):
     assert paths([*FORWARD, *node("MmBackward0", 1140, 20, 7)], [(1300, AUTOGRAD)]) == ["step/call<"]
 

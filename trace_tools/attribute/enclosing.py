@@ -3,17 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..arrays import Ints, groups
+from ..arrays import Ints, groups, take
 from ..trace import CpuEvents
 
 
 def middle(start: Ints, duration: Ints) -> Ints:
     """The time that stands for an event. Its ends may tie with a neighbour's, or stray as two clocks are aligned."""
     return start + duration // 2
+
+
+def around(find: Callable[[Ints, Ints], Ints], starts: Ints, events: CpuEvents) -> Ints:
+    """The innermost thing that holds each event, and not one that the event itself opened.
+
+    `find(thread, time)` gives what is innermost at a time, as an index into `starts`, or -1.
+    """
+    found = find(events.thread, middle(events.start, events.duration))
+    inner = np.flatnonzero((found >= 0) & (take(starts, found) > events.start))
+    found[inner] = find(events.thread[inner], events.start[inner])
+    return found
+
+
+def holders(outer: CpuEvents, events: CpuEvents) -> Ints:
+    """For each event, the row of the innermost of `outer` around it, or -1."""
+    return around(functools.partial(innermost, outer), outer.start, events)
 
 
 def concatenate(tables: Sequence[CpuEvents]) -> CpuEvents:

@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import groups
 from ..labelmap import Graph, Pin
 from ..trace import CpuEvents, Role, Trace
-from .enclosing import concatenate, innermost, middle
+from .enclosing import concatenate, holders
 
 MODULES = Graph("modules", "", (), (), (), pinned=Pin("borrowed", ()))
 OPS = Graph("ops", "", (), (), (), pinned=Pin("borrowed", ()))
@@ -30,7 +30,7 @@ def with_ops_as_modules(trace: Trace) -> Trace:
         return trace
     ops = trace.cpu[Role.OP]
     nodes = concatenate([trace.cpu[Role.EVALUATE], trace.cpu[Role.BACKWARD]])
-    kept = innermost(nodes, ops.thread, middle(ops.start, ops.duration)) < 0
+    kept = holders(nodes, ops) < 0
     for _, rows in groups(ops.thread):
         rows = rows[np.lexsort((-ops.duration[rows], ops.start[rows]))]
         reach = np.maximum.accumulate(ops.start[rows] + ops.duration[rows])

@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Ints, take
 from ..trace import CpuEvents, Role, Trace
 from .autograd_links import forward_ops
-from .enclosing import concatenate, innermost, middle
+from .enclosing import concatenate, holders, innermost
 
 _FRAME = re.compile(r"(?P<file>[^<].*?)\((?P<line>\d+)\): .*")
 _LIBRARY_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[.\d]*)/")
@@ -57,8 +57,7 @@ def _user_frames(trace: Trace, thread: Ints, time: Ints) -> Ints:
         node, ops = innermost(nodes, thread, time), trace.cpu[Role.FORWARD]
         op = take(forward_ops(trace, nodes), node)
         has_own = (found >= 0) & (take(frames.start, found) >= take(nodes.start, node))
-        of_forward = innermost(frames, take(ops.thread, op), take(middle(ops.start, ops.duration), op))
-        found = np.where((op >= 0) & ~has_own, of_forward, found)
+        found = np.where((op >= 0) & ~has_own, take(holders(frames, ops), op), found)
     return take(frames.name, found)
 
 

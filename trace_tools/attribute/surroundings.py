@@ -11,7 +11,7 @@ from ..arrays import Bools, Ints, groups, ints, take
 from ..paths import Paths, matcher
 from ..trace import Role, Trace
 from . import autograd_links
-from .enclosing import concatenate, innermost, middle
+from .enclosing import around, concatenate, holders, innermost
 from .options import Options
 from .ranges import Entries, Timeline
 
@@ -45,10 +45,9 @@ class _Backward:
         self._at_launch = options.backward == "launch"
         self._nodes = nodes = concatenate([trace.cpu[Role.EVALUATE], trace.cpu[Role.BACKWARD]])
         self._ops = ops = trace.cpu[Role.FORWARD]
-        self._op_time = middle(ops.start, ops.duration)
-        self._op_entry = timeline.at(ops.thread, self._op_time)
+        self._op_entry = around(timeline.at, ints(entries.start), ops)
         #: The node that an op ran inside of, as when a checkpoint recomputes it.
-        self._op_node = innermost(nodes, ops.thread, self._op_time)
+        self._op_node = holders(nodes, ops)
         self._link = autograd_links.forward_ops(trace, nodes)
         forward_thread = take(np.where(self._op_node < 0, ops.thread, -1), self._link)
         self._caller = autograd_links.calling_threads(trace, nodes, forward_thread, timeline.threads)
@@ -68,11 +67,11 @@ class _Backward:
         node, thread, time, entry, caller, since = (a[rows] for a in (node, thread, time, entry, caller, since))
 
         elsewhere = caller != thread
-        around = self._timeline.at(caller, np.where(elsewhere, time, since - 1))
+        at_call = self._timeline.at(caller, np.where(elsewhere, time, since - 1))
         if self._at_launch:
-            return rows, around
+            return rows, at_call
         op = np.where(self._sums_gradients(node, thread, time), -1, take(self._link, node))
-        result = np.where(op >= 0, take(self._op_entry, op), around)
+        result = np.where(op >= 0, take(self._op_entry, op), at_call)
         since = np.where(op >= 0, take(self._nodes.start, node), np.where(elsewhere, 0, since))
         has_inner = (entry >= 0) & (take(ints(self._entries.start), entry) >= since)
         recomputes = (take(self._op_node, op) >= 0) | (time <= take(self._recomputed_until, node, 0))
@@ -80,7 +79,7 @@ class _Backward:
             if op[i] >= 0:
                 result[i] = self._inside_node(int(node[i]), int(entry[i]), int(time[i]))
             else:
-                result[i] = self._graft(int(around[i]), self._opened_since(int(entry[i]), int(since[i])))
+                result[i] = self._graft(int(at_call[i]), self._opened_since(int(entry[i]), int(since[i])))
         return rows, result
 
     def _passes(self, thread: Ints, time: Ints) -> tuple[Ints, Ints]:
@@ -111,7 +110,7 @@ class _Backward:
         op = int(self._link[node])
         base, outer = int(self._op_entry[op]), int(self._op_node[op])
         if outer >= 0 and self._link[outer] >= 0 and self._nodes.start[outer] < self._nodes.start[node]:
-            base = self._inside_node(outer, base, int(self._op_time[op]))
+            base = self._inside_node(outer, base, int(self._ops.start[op]))
         since = int(self._nodes.start[node])
         if inner := self._opened_since(entry, since):
             return self._graft(self._reentered_from(base, inner[0]), inner)
