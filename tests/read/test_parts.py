@@ -34,7 +34,7 @@ def content():
     for table in (result["calls"], *result["cpu"].values()):
         table["name"] = [trace.names[n] for n in table["name"]]
         table["thread"] = [trace.threads[n] for n in table["thread"]]
-    return {key: value for key, value in result.items() if key not in ("names", "threads", "inputs")}
+    return {key: value for key, value in result.items() if key not in ("names", "threads", "inputs", "part_starts")}
 
 files.BLOCK = int(sys.argv[2])
 whole = content()

@@ -22,6 +22,7 @@ from .tags import Tags, without_tags
 _HAS_STREAM = re.compile(rb'"stream"\s*:\s*[^\sn]').search
 _ARROWS = range(FIRST_ARROW, FIRST_ARROW + (1 << 32))
 _TRACK_METADATA = ("thread_name", "thread_sort_index")
+_NO_SLICE: tuple[Event, TrackId | None] = (Event(), None)
 
 Named = tuple[TrackId, TrackId | None]
 
@@ -72,8 +73,8 @@ class Rewriter:
         thread, start = trace.calls.thread[calls[numbers]].tolist(), trace.calls.start[calls[numbers]].tolist()
         self._arrows = {(trace.threads[t], s): n for t, s, n in zip(thread, start, numbers.tolist(), strict=True)}
         self._launch_names = {trace.names[name] for name in np.unique(trace.calls.name[calls[numbers]]).tolist()}
-        #: The last slice on the GPU's tracks, and the `tid` that it came with.
-        self._last: tuple[Event, TrackId | None] = (Event(), None)
+        #: The slice that only its own flows have followed on the GPU's tracks, and the `tid` that it came with.
+        self._last = _NO_SLICE
 
     @property
     def has_shelved(self) -> bool:
@@ -157,6 +158,7 @@ class Rewriter:
                     event.tid = last.tid
                 else:
                     self._bystanders.place_flow(event)
+                    last, last_tid = _NO_SLICE
             elif event.ph == "X" and not self._is_earlier(event):
                 last, last_tid = event, event.tid
                 self._bystanders.place_slice(event)

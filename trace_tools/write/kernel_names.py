@@ -24,7 +24,7 @@ def short_name(name: str) -> str:
     if not function:
         return name
     if _GENERIC.search(function):
-        words = re.findall(r"[A-Za-z_]\w*\b(?!::)", text[len(head) :])
+        words: list[str] = re.findall(r"[A-Za-z_]\w*\b(?!::)", text[len(head) :])
         if detail := next((word for word in words if _TELLING.search(word) and not _WRAPPERS.match(word)), None):
             if function.lower() in ("kernel", "kernel2", "device_kernel"):
                 return detail
