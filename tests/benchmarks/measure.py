@@ -1,5 +1,6 @@
 """Times whole processes, and their memory with that of every process that they start."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -35,26 +36,34 @@ def once(command, watch=None):
         return Timing(wall, cpu, out.read())
 
 
-def median(command, rounds):
-    runs = [once(command) for _ in range(rounds)]
-    return Timing(statistics.median(r.wall for r in runs), statistics.median(r.cpu for r in runs), runs[0].output)
+def in_turns(commands, rounds):
+    """The median timing of each command. They take turns, so a busy spell of the machine hits all alike."""
+    turns = [[once(command) for command in commands] for _ in range(rounds)]
+    return [
+        Timing(statistics.median(r.wall for r in runs), statistics.median(r.cpu for r in runs), runs[0].output)
+        for runs in zip(*turns, strict=True)
+    ]
 
 
-def peak_megabytes(command):
-    """The highest sum of the resident high-water marks of the processes that are alive together, and the run."""
-    peak = 0
+@dataclass
+class Peak:
+    """Megabytes of a process and its forks: with the pages that they share counted once, and once per process."""
 
-    def high_water(pid):
-        try:
-            status = Path(f"/proc/{pid}/status").read_text()
-            children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-            return int(status.split("VmHWM:")[1].split()[0]) + sum(map(high_water, children))
-        except (OSError, IndexError):  # it has just ended
-            return 0
+    used: float = 0
+    added_up: float = 0
 
-    def watch(pid):
-        nonlocal peak
-        peak = max(peak, high_water(pid))
+    def watch(self, pid):
+        with contextlib.suppress(OSError, IndexError):  # one has just ended
+            own = _megabytes(pid, "status", "VmHWM")
+            forks = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+            self.used = max(self.used, own + sum(_megabytes(fork, "smaps_rollup", "Private_Dirty") for fork in forks))
+            self.added_up = max(self.added_up, own + sum(_megabytes(fork, "status", "VmHWM") for fork in forks))
 
-    timing = once(command, watch)
-    return peak * 1024 / 1e6, timing
+
+def _megabytes(pid, file, field):
+    return int(Path(f"/proc/{pid}/{file}").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
+
+def peak(command):
+    found = Peak()
+    return found, once(command, found.watch)

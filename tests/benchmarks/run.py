@@ -11,7 +11,7 @@ from pathlib import Path
 from isal import igzip
 
 from tests.benchmarks import inputs
-from tests.benchmarks.measure import median, once, peak_megabytes
+from tests.benchmarks.measure import in_turns, once, peak
 
 MB = 1_000_000
 PEERS = Path(__file__).with_name("peers.py").resolve()
@@ -25,7 +25,6 @@ class Bench:
         self.rounds = options.rounds
         self.folder = folder
         self._expected = {}
-        self._load = {}
 
     def trace(self, name):
         """A 300 MB input, made when it is first needed."""
@@ -43,14 +42,12 @@ class Bench:
             self._expected[path] = inputs.kernel_heavy(path, 300 * MB, ids=name == "kernels-ids.json")
         return path
 
-    def load_time(self, name):
-        if name not in self._load:
-            self._load[name] = median([*self.peer, "load", self.trace(name)], self.rounds)
-        return self._load[name]
+    def as_json(self, *paths):
+        return [self.command, "summarize", *paths, "--format", "json"]
 
     def check(self, paths, expected, output=None):
         """Our totals must be those that the input was made to have, with every graph event labelled from its map."""
-        summary = json.loads(output or once([self.command, "summarize", *paths, "--format", "json"]).output)
+        summary = json.loads(output or once(self.as_json(*paths)).output)
         root = summary["labels"][0]
         from_maps = sum(summary["sources"][source] for source in ("id", "structure", "ambiguous"))
         assert (root["events"], root["time_ns"]) == (expected["events"], expected["time_ns"]), paths
@@ -60,71 +57,76 @@ class Bench:
     def summarize(self):
         per_event = {}
         for name in [f"{kind}.json{packed}" for packed in ("", ".gz") for kind in ("cpu", "kernels-ids", "kernels")]:
-            command = [self.command, "summarize", self.trace(name)]
-            events = self.check([self.trace(name)], self._expected[self.trace(name)])
-            ours, peer = median(command, 2 * self.rounds - 1), self.load_time(name)
-            per_event[name] = ours.wall / events
-            faster(f"`summarize` {name}, against `json.load`", ours, peer, 4)
-            memory(f"`summarize` {name}, memory", peak_megabytes(command)[0], 150)
+            path = self.trace(name)
+            command = [self.command, "summarize", path]
+            events = self.check([path], self._expected[path])
+            peers = {"`json.load`": ("load", 4)}
             if name in ("cpu.json", "kernels-ids.json"):
-                hta = once([*self.peer, "kernel_breakdown", self.trace(name)])
-                faster(f"`summarize` {name}, against HolisticTraceAnalysis", ours, hta, 15)
-        within(
-            "Time per event without ids, against with", per_event["kernels.json"] / per_event["kernels-ids.json"], 1.3
-        )
+                peers["HTA"] = ("kernel_breakdown", 15)
+            ours, *theirs = in_turns([command, *([*self.peer, work, path] for work, _ in peers.values())], self.rounds)
+            for (title, (_, target)), peer in zip(peers.items(), theirs, strict=True):
+                faster(f"`summarize` {name}, against {title}", ours, peer, target)
+            memory(f"`summarize` {name}, memory", peak(command)[0], 150)
+            if name in ("kernels.json", "kernels-ids.json"):
+                per_event[name] = command, events
+        (with_ids, events_with), (without, events_without) = per_event.values()
+        with_ids, without = in_turns([with_ids, without], 3 * self.rounds)
+        ratio = (without.wall / events_without) / (with_ids.wall / events_with)
+        within("Time per event without ids, against with", ratio, 1.3)
 
     def annotate(self):
         for name in ("cpu.json", "kernels-ids.json"):
-            for ending, target in ((".json", 2), (".pftrace", 1)):
-                output = self.folder / f"annotated{ending}"
-                command = [self.command, "annotate", self.trace(name), "-o", output, "--force"]
-                ours = median(command, self.rounds)
-                self.check([output], self._expected[self.trace(name)])
-                faster(f"`annotate` {name} to {ending}, against `json.load`", ours, self.load_time(name), target)
-                memory(f"`annotate` {name} to {ending}, memory", peak_megabytes(command)[0], 200)
-                if ending == ".json":
-                    peer = once([*self.peer, "tag_and_dump", self.trace(name), output])
-                    faster(f"`annotate` {name} to .json, against load, tag and dump", ours, peer, 8)
+            path, dumped = self.trace(name), self.folder / "dumped.json"
+            outputs = [self.folder / f"annotated{ending}" for ending in (".json", ".pftrace")]
+            commands = [[self.command, "annotate", path, "-o", output, "--force"] for output in outputs]
+            peers = [[*self.peer, "load", path], [*self.peer, "tag_and_dump", path, dumped]]
+            as_json, as_pftrace, load, dump = in_turns(commands + peers, self.rounds)
+            faster(f"`annotate` {name} to .json, against `json.load`", as_json, load, 2)
+            faster(f"`annotate` {name} to .json, against load, tag and dump", as_json, dump, 8)
+            faster(f"`annotate` {name} to .pftrace, against `json.load`", as_pftrace, load, 1)
+            for output, command in zip(outputs, commands, strict=True):
+                memory(f"`annotate` {name} to {output.suffix}, memory", peak(command)[0], 200)
+                self.check([output], self._expected[path])
                 output.unlink()
+            dumped.unlink()
 
     def scale(self):
-        small = median([self.command, "summarize", self.trace("kernels.json"), "--format", "json"], self.rounds)
         path = self.folder / "3gb.json"
         expected = inputs.kernel_heavy(path, 3000 * MB, ids=False)
-        large = median([self.command, "summarize", path, "--format", "json"], self.rounds)
+        small, large = in_turns([self.as_json(self.trace("kernels.json")), self.as_json(path)], self.rounds)
         self.check([path], expected, large.output)
         within("3 GB against 300 MB", large.wall / small.wall, 11, f"{large.wall:.1f} s against {small.wall:.2f} s")
         path.unlink()
         path = self.folder / "10gb.json.gz"
         expected = inputs.kernel_heavy(path, 10_000 * MB, ids=False)
-        peak, timing = peak_megabytes([self.command, "summarize", path, "--format", "json"])
+        found, timing = peak(self.as_json(path))
         events = self.check([path], expected, timing.output)
-        memory(f"10 GB, gzipped ({events / 1e6:.1f} M kernels, {timing.wall:.0f} s), memory", peak, 1000)
+        memory(f"10 GB, gzipped ({events / 1e6:.1f} M kernels, {timing.wall:.0f} s), memory", found, 1000)
         path.unlink()
 
     def wide(self):
-        walls = []
-        for nodes in (1000, 100_000):
-            path = self.folder / "wide.json"
-            expected = inputs.wide_graph(path, nodes, 400_000)
-            timing = median([self.command, "summarize", path, "--format", "json"], self.rounds)
-            walls.append(timing.wall * 1e6 / self.check([path], expected, timing.output))
-        detail = f"{walls[1]:.1f} µs against {walls[0]:.1f} µs"
-        within("Time per event, 100,000 nodes on 8 streams against 1,000", walls[1] / walls[0], 3, detail)
+        paths = {nodes: self.folder / f"wide-{nodes}.json" for nodes in (1000, 100_000)}
+        expected = {path: inputs.wide_graph(path, nodes, 400_000) for nodes, path in paths.items()}
+        timings = in_turns([self.as_json(path) for path in expected], self.rounds)
+        small, large = (
+            timing.wall * 1e6 / self.check([path], expected[path], timing.output)
+            for path, timing in zip(expected, timings, strict=True)
+        )
+        detail = f"{large:.1f} µs against {small:.1f} µs"
+        within("Time per event, 100,000 nodes on 8 streams against 1,000", large / small, 3, detail)
 
     def files(self):
         paths = [self.folder / f"rank{rank}.json" for rank in range(16)]
         expected = inputs.cpu_heavy(paths[0], 50 * MB)
         for rank, path in enumerate(paths[1:], 1):
             path.write_bytes(paths[0].read_bytes().replace(b'"rank": 0', b'"rank": %d' % rank, 1))
-        command = [self.command, "summarize", *paths, "--format", "json", "--jobs"]
-        one, two = (median([*command, jobs], self.rounds) for jobs in (1, 2))
+        one, two = in_turns([[*self.as_json(*paths), "--jobs", jobs] for jobs in (1, 2)], 3 * self.rounds)
         self.check(paths, {key: 16 * value for key, value in expected.items()}, two.output)
         faster("16 files of 50 MB, two processes against one", two, one, 1.7)
 
     def startup(self):
-        milliseconds = median([self.command, "--help"], 15).wall * 1000
-        row("`graphlabel --help`", f"{milliseconds:.0f} ms", "100 ms", milliseconds <= 100)
+        ours, bare = (each.wall * 1000 for each in in_turns([[self.command, "--help"], [self.python, "-c", ""]], 15))
+        row("`graphlabel --help`", f"{ours:.0f} ms (Python alone: {bare:.0f} ms)", "100 ms", ours <= 100)
         program = (
             "import sys, time; began = time.perf_counter(); import graphlabel; print(time.perf_counter() - began);"
             "assert not {'torch', 'numpy', 'cuda'} & set(sys.modules)"
@@ -133,26 +135,29 @@ class Bench:
         row("`import graphlabel`, with no torch, numpy or CUDA", f"{milliseconds:.0f} ms", "30 ms", milliseconds <= 30)
 
     def runtime(self):
-        script = Path(__file__).with_name("runtime.py").resolve()
-        print(f"\nRun-time cost, on the simulated driver:\n\n{once([sys.executable, script]).output.decode()}")
+        figures = json.loads(once([sys.executable, Path(__file__).with_name("runtime.py").resolve()]).output)
+        for work, (ours, peer, peer_is, unit, target) in figures.items():
+            measured = f"{ours:.3g} {unit} ({peer_is}: {peer:.3g} {unit})"
+            row(f"{work}, simulated driver", measured, f"{target} {unit}" if target else "", ours <= target)
 
 
 def row(work, measured, target, met):
-    print(f"| {work} | {measured} | {target} | {'yes' if met else '**no**'} |", flush=True)
+    verdict = ("yes" if met else "**no**") if target else ""
+    print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
 
 
 def faster(work, ours, peer, target):
     ratio = peer.wall / ours.wall
-    detail = f"{ours.wall:.2f} s against {peer.wall:.2f} s; {peer.cpu / ours.cpu:.1f}x in CPU time"
-    row(work, f"{ratio:.1f}x faster ({detail})", f"{target}x", ratio >= target)
+    detail = f"{ours.wall:.2f} s against {peer.wall:.2f} s; CPU {peer.cpu / ours.cpu:.1f}x"
+    row(work, f"{ratio:.1f}x ({detail})", f"{target}x", ratio >= target)
 
 
 def within(work, ratio, target, detail=""):
     row(work, f"{ratio:.2f}x" + (f" ({detail})" if detail else ""), f"at most {target}x", ratio <= target)
 
 
-def memory(work, megabytes, target):
-    row(work, f"{megabytes:.0f} MB", f"{target} MB", megabytes <= target)
+def memory(work, found, target):
+    row(work, f"{found.used:.0f} MB (added up: {found.added_up:.0f} MB)", f"{target} MB", found.used <= target)
 
 
 def main():

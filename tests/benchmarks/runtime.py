@@ -1,22 +1,27 @@
-"""What graphlabel costs at run time, on the simulator. Prints one JSON object; each figure has a peer beside it.
-
-python tests/benchmarks/runtime.py
-"""
+"""What graphlabel costs at run time, on the simulator. Prints the figures as JSON, for `run.py`."""
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import time
 import timeit
 from pathlib import Path
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests import simulator
 
 NODES, SCOPES = 100_000, 15_000
+
+
+class Figure(NamedTuple):
+    ours: float
+    peer: float
+    peer_is: str
+    unit: str
+    target: float = 0
 
 
 def best(*measures, rounds):
@@ -26,16 +31,6 @@ def best(*measures, rounds):
 
 def per_call_us(function, number):
     return lambda: timeit.timeit(function, number=number) / number * 1e6
-
-
-def import_ms():
-    def importing(module):
-        code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
-        plain = {name: value for name, value in os.environ.items() if name != simulator.VARIABLE}
-        return lambda: float(subprocess.check_output([sys.executable, "-c", code], env=plain)) * 1000
-
-    ours, peer = best(importing("graphlabel"), importing("nvtx"), rounds=5)
-    return {"ours": ours, "target": 30, "peer": peer, "peer_is": "import nvtx"}
 
 
 def label_us():
@@ -48,7 +43,7 @@ def label_us():
             pass
 
     ours, peer = best(per_call_us(ours, 5000), per_call_us(peer, 1000), rounds=30)
-    return {"ours": ours, "target": 2, "peer": peer, "peer_is": "record_function"}
+    return Figure(ours, peer, "`record_function`", "µs", 2)
 
 
 def replay_added_us():
@@ -57,7 +52,7 @@ def replay_added_us():
     patched = torch.cuda.CUDAGraph.replay
     measures = [per_call_us(lambda replay=replay: replay(graph), 2000) for replay in (patched, patched.__wrapped__)]
     ours, peer = best(*measures, rounds=50)
-    return {"ours": ours - peer, "target": 1, "peer": peer, "peer_is": "a whole unpatched replay, simulated"}
+    return Figure(ours - peer, peer, "the replay itself", "µs", 1)
 
 
 def capture_s():
@@ -78,16 +73,8 @@ def capture_s():
         return time.thread_time() - start - launching
 
     ours, peer = best(lambda: run(True), lambda: run(False), rounds=5)
-    return {
-        "ours": ours - peer,
-        "target": 0.65,
-        "peer": peer,
-        "peer_is": "an unlabelled capture, less its launches",
-        "nodes": NODES,
-        "scopes": SCOPES,
-        "node_counts": max(counts),
-        "boundaries": 2 * SCOPES + 2,
-    }
+    assert max(counts) <= 2 * SCOPES + 2, "more than one node count per boundary"
+    return Figure(ours - peer, peer, "unlabelled", "s", 0.65)
 
 
 def installed_model_us():
@@ -103,7 +90,7 @@ def installed_model_us():
             graphlabel.uninstall()
 
     ours, peer = best(installed, forward, rounds=100)
-    return {"ours": ours, "peer": peer, "peer_is": "the same 100 modules without install()"}
+    return Figure(ours, peer, "without", "µs")
 
 
 if __name__ == "__main__":
@@ -116,7 +103,10 @@ if __name__ == "__main__":
     from tests.simulator import driver
     from tests.simulator.gpu import launch
 
-    figures = {each.__name__: each() for each in (import_ms, label_us, replay_added_us, capture_s, installed_model_us)}
-    for figure in figures.values():
-        figure.update({name: round(value, 3) for name, value in figure.items() if isinstance(value, float)})
-    print(json.dumps(figures, indent=1))
+    figures = {
+        "`label()`, in and out": label_us(),
+        "Added to `replay()`": replay_added_us(),
+        f"Added to a capture of {NODES:,} nodes and {SCOPES:,} scopes": capture_s(),
+        "100 module calls under `install()`": installed_model_us(),
+    }
+    print(json.dumps(figures))
