@@ -17,7 +17,7 @@ from markdown_it import MarkdownIt
 
 import graphlabel
 from tests.analyse.made_up import HOSTILE, SPELT, eager, paper
-from tests.support import COMMAND, ROOT, run
+from tests.support import COMMAND, ROOT, run, shared
 from trace_tools.write.kernel_names import short_name
 
 FORMATS = ["table", "json", "csv", "markdown", "folded"]
@@ -130,6 +130,13 @@ def test_standard_input(hostile):
 def test_without_labels_it_shows_graphs_kernels_and_the_remedy(on_paper):
     shown = table(on_paper[1], hide="*")
     assert re.search(r"├ gemm +102 µs +57.3% +6\n", shown) and "(graph id 2)" in shown and "graphlabel run" in shown
+
+
+def test_ranges_around_an_unlabelled_graph_point_to_its_kernels():
+    trace = shared("traces/vllm_nv_a.json.gz")
+    assert "add --kernels or --by kernel" in table(trace)
+    for shown in (table(trace, kernels=True), table(trace, by="kernel")):
+        assert "Marlin" in shown and "add --kernels" not in shown
 
 
 def test_a_long_table_shows_its_largest_rows_and_says_what_is_left(tmp_path):

@@ -152,6 +152,9 @@ def _flat(summary: Summary, rows: Sequence[LabelRow], columns: list[Column]) -> 
 def _notes(summary: Summary, rows: Sequence[LabelRow]) -> Iterator[Text]:
     if summary._shape.match and len(rows) == 1:
         yield Text("No label matches. A pattern must match a whole name or path, as '*attn*' does.", "dim")
+    shows_kernels = summary._question.by == "kernel" or any(row.kernels for row in rows)
+    if not shows_kernels and any(warning.code == "unlabelled_graph" for warning in summary.warnings):
+        yield Text("To see inside a graph that has no labels, add --kernels or --by kernel.", "dim")
     if hidden := len(summary.labels) - len(rows):
         names = {row.path[-1] for row in summary.labels[1:]}
         folds = not summary._question.fold and len(set(map(fold_name, names))) < len(names)
