@@ -74,6 +74,10 @@ class _Launcher(TorchDispatchMode):
             torch._C._dynamo.eval_frame.set_eval_frame(callback)
 
 
+# torch 2.5 frees a mode as it pops it, and crashes, unless something else holds it.
+_LAUNCHER = _Launcher()
+
+
 def modes():
     return [torch._C._get_dispatch_stack_at(index) for index in range(torch._C._len_torch_dispatch_stack())]
 
@@ -97,7 +101,7 @@ class _Watch(threading.local):
         self.depth += 1
         if not any(isinstance(mode, _Launcher) for mode in modes()):
             self.pushed_at = self.depth
-            set_modes([_Launcher(), *modes()])
+            set_modes([_LAUNCHER, *modes()])
 
     def leave(self):
         if getattr(self, "pushed_at", None) == self.depth:
