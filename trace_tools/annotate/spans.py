@@ -60,13 +60,14 @@ def _gather(
     """Makes one span of the parts with the same node, home and phase. Also gives the span of each part."""
     key = (node.astype(np.int64) * (int(home.max()) + 1) + home) * 2 + backward
     order = np.argsort(key, kind="stable")
-    key, start, end = key[order], start[order], end[order]
+    key = key[order]
     begins = run_starts(key)
     first = np.flatnonzero(begins)
     # Backward work has a span of its own, unless it is a replay's or runs in the midst of the label's other work.
     second = np.flatnonzero(~run_starts(key[first] >> 1))
+    del key  # annotating peaks in memory here, so no sorted column is kept
     if len(second):
-        low, high = np.minimum.reduceat(start, first), np.maximum.reduceat(end, first)
+        low, high = np.minimum.reduceat(start[order], first), np.maximum.reduceat(end[order], first)
         owner = node[order[first[second]]]
         amidst = (low[second - 1] <= low[second]) & (high[second] <= high[second - 1])
         begins[first[second[amidst | (owner >= replays.start) & (owner < replays.stop)]]] = False
@@ -78,8 +79,8 @@ def _gather(
         node[sample],
         home[sample],
         backward[sample],
-        np.minimum.reduceat(start, first),
-        np.maximum.reduceat(end, first),
+        np.minimum.reduceat(start[order], first),
+        np.maximum.reduceat(end[order], first),
         np.add.reduceat(count[order], first, dtype=np.int32),
         np.add.reduceat(time[order], first),
         parent=home[sample],
