@@ -149,7 +149,7 @@ def row(work, measured, target, met):
 def faster(work, ours, peer, target):
     ratio = peer.wall / ours.wall
     detail = f"{ours.wall:.2f} s against {peer.wall:.2f} s; CPU {peer.cpu / ours.cpu:.1f}x"
-    row(work, f"{ratio:.1f}x ({detail})", f"{target}x", ratio >= target)
+    row(work, f"{ratio:.2f}x ({detail})", f"{target}x", ratio >= target)
 
 
 def within(work, ratio, target, detail=""):
