@@ -27,7 +27,9 @@ def run(code, environment=None, **variables):
 
 def test_importing_loads_nothing_heavy_and_labelling_needs_no_torch():
     done = run("""
-        import sys, graphlabel
+        import sys
+        sys.modules.pop("cuda", None)  # cuda-bindings 12.9 imports it as Python starts.
+        import graphlabel
         heavy = {"torch", "numpy", "msgspec", "cuda", "nvtx", "trace_tools"}
         print(sorted(heavy & set(sys.modules)))
         sys.modules["nvtx"] = None  # As on a platform that has no wheel.
