@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
-PREFIX = "graphlabel."
 LABEL = "graphlabel.label:"
 REPLAY = "graphlabel.replay:"
 FUSED = "graphlabel.fused:"
