@@ -42,7 +42,7 @@ def write_annotated(
 ) -> Outcome:
     from trace_tools.annotate import annotate_file
     from trace_tools.annotate.cut import Selection
-    from trace_tools.load import Labelling
+    from trace_tools.attribute.load import Labelling
 
     arguments = (trace, output, Labelling.of(**labelling), Selection.of(replays, steps, step_label))
     with progress_bar("Annotating") as progress:

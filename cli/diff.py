@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from .labelling import labelling_options
-from .questions import DEPTH, FOLD, MATCH, SELECTION, STRICT, TOP, Grouped, flag, group, option
+from .options import DEPTH, FOLD, MATCH, SELECTION, STRICT, TOP, Grouped, flag, group, option
 from .stderr import progress_bar
 from .stdout import finish, show_data, show_table
 
@@ -53,9 +53,9 @@ def diff(before: str, after: str, format_: str, strict: bool, **options: Any) ->
     The traces may differ in length, and one may be eager. Every option applies to both.
     """
     from trace_tools.api import diffing
-    from trace_tools.write import records
-    from trace_tools.write.document import warning_section
-    from trace_tools.write.markup import markdown
+    from trace_tools.render import data as records
+    from trace_tools.render.document import warning_section
+    from trace_tools.render.markup import markdown
 
     with progress_bar("Reading") as progress:
         result = diffing.diff(before, after, progress=progress, **options)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from trace_tools.text import printable
+from trace_tools.util.text import printable
 
 _SOURCES = {
     "id": "captured labels, matched by node id",

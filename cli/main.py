@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from trace_tools.errors import InputError
-from trace_tools.text import printable
+from trace_tools.util.errors import InputError
+from trace_tools.util.text import printable
 
 # A command's module imports only click at its top, so that --help stays fast.
 from .annotate import annotate

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from trace_tools.text import printable
+from trace_tools.util.text import printable
 
 from .labelling import labelling_options
-from .questions import FOLD, SELECTION, STRICT, Grouped, flag, group, many_files, option
+from .options import FOLD, SELECTION, STRICT, Grouped, flag, group, many_files, option
 from .stderr import progress_bar
 from .stdout import finish
 

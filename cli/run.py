@@ -83,9 +83,9 @@ def _report(context: click.Context, recording: Recording) -> None:
     import contextlib
 
     from graphlabel._run.journal import outcome
-    from trace_tools.errors import InputError
-    from trace_tools.notices import notices
-    from trace_tools.text import printable
+    from trace_tools.model.warnings import notices
+    from trace_tools.util.errors import InputError
+    from trace_tools.util.text import printable
 
     from .summarize import summarize
 

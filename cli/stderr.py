@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from trace_tools.text import printable
+from trace_tools.util.text import printable
 
 if TYPE_CHECKING:
-    from trace_tools.notices import Notice
+    from trace_tools.model.warnings import TraceWarning
 
 _QUIET_SECONDS = 0.7
 
 
-def show_warnings(warnings: Iterable[Notice]) -> None:
+def show_warnings(warnings: Iterable[TraceWarning]) -> None:
     width = min(shutil.get_terminal_size().columns, 100)
     for warning in warnings:
         text = printable(f"warning [{warning.code}]: {warning.message}")

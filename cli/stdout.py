@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from trace_tools.text import printable
+from trace_tools.util.text import printable
 
 from .stderr import show_warnings
 
 if TYPE_CHECKING:
-    from trace_tools.notices import Notice
-    from trace_tools.write.document import Document
+    from trace_tools.model.warnings import TraceWarning
+    from trace_tools.render.document import Document
 
 
 def show_table(document: Document) -> None:
-    from trace_tools.write.terminal import lay_out, plain
+    from trace_tools.render.terminal import lay_out, plain
 
     lines = lay_out(document, shutil.get_terminal_size().columns)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -39,7 +39,7 @@ def show_data(text: str) -> None:
     click.echo(text.encode(errors="backslashreplace"))
 
 
-def finish(warnings: Sequence[Notice], strict: bool, note: str | None = None) -> None:
+def finish(warnings: Sequence[TraceWarning], strict: bool, note: str | None = None) -> None:
     """`note` is for what a format has no place for."""
     if note:
         click.echo(printable(note), err=True)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from .labelling import labelling_options
-from .questions import DEPTH, FOLD, MATCH, SELECTION, STRICT, TOP, Grouped, flag, group, many_files, option
+from .options import DEPTH, FOLD, MATCH, SELECTION, STRICT, TOP, Grouped, flag, group, many_files, option
 from .stderr import progress_bar
 from .stdout import finish, show_data, show_table
 
@@ -80,11 +80,11 @@ def summarize(traces: tuple[str, ...], format_: str, strict: bool, **options: An
     if format_ == "table":
         show_table(summary._document())
     elif format_ == "markdown":
-        from trace_tools.write.markup import markdown
+        from trace_tools.render.markup import markdown
 
         show_data(markdown(summary._document()))
     else:
-        from trace_tools.write import records
+        from trace_tools.render import data as records
 
         if format_ == "json":
             show_data(records.json_text(summary.to_dict()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from ._label import label
+from ._core.label import label
 
 __all__ = [
     "Diff",
@@ -27,29 +27,29 @@ __all__ = [
 # Loaded on first use: reading a trace must not need torch, and labelling must not load the readers.
 _HOMES = {
     "Diff": "trace_tools.api",
-    "InputError": "trace_tools.errors",
+    "InputError": "trace_tools.util.errors",
     "Summary": "trace_tools.api",
     "annotate": "trace_tools.api",
-    "capture": "graphlabel._capture",
+    "capture": "graphlabel._api.capture",
     "diff": "trace_tools.api",
-    "install": "graphlabel._install",
-    "label_modules": "graphlabel._modules",
-    "profile": "graphlabel._profile",
+    "install": "graphlabel._api.install",
+    "label_modules": "graphlabel._hooks.modules",
+    "profile": "graphlabel._api.profile",
     "report": "trace_tools.api",
-    "save_labels": "graphlabel._graphs",
+    "save_labels": "graphlabel._hooks.cuda_graph",
     "summarize": "trace_tools.api",
-    "uninstall": "graphlabel._install",
+    "uninstall": "graphlabel._api.install",
 }
 
 if TYPE_CHECKING:
     from trace_tools.api import Diff, Summary, annotate, diff, report, summarize
-    from trace_tools.errors import InputError
+    from trace_tools.util.errors import InputError
 
-    from ._capture import capture
-    from ._graphs import save_labels
-    from ._install import install, uninstall
-    from ._modules import label_modules
-    from ._profile import profile
+    from ._api.capture import capture
+    from ._api.install import install, uninstall
+    from ._api.profile import profile
+    from ._hooks.cuda_graph import save_labels
+    from ._hooks.modules import label_modules
 else:
 
     def __getattr__(name: str) -> object:

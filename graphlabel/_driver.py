@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from trace_tools.labelmap import Kind
+from trace_tools.model.labelmap import Kind
 
 MIN_VERSION = 12030
 _IDS_VERSION = 13010

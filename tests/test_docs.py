@@ -5,8 +5,8 @@ import re
 import pytest
 
 from tests.support import ROOT
-from trace_tools import labelmap
-from trace_tools.notices import KINDS
+from trace_tools.model import labelmap
+from trace_tools.model.warnings import KINDS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -6,7 +6,7 @@ import pytest
 
 import graphlabel
 from tests.support import ROOT, rows_by_path, write_trace
-from trace_tools import labelmap
+from trace_tools.model import labelmap
 
 FROZEN = ROOT / "tests/frozen"
 

@@ -7,8 +7,8 @@ Run it from the top of a checkout, with the test dependencies installed:
 
 from pathlib import Path
 
-from tests.perfetto.browser import chromium, local_ui, query_ui, viewer, wait_for_trace
-from tests.perfetto.serving import serving
+from tests.annotate.browser import chromium, local_ui, query_ui, viewer, wait_for_trace
+from tests.annotate.serving import serving
 from tests.support import ROOT
 
 SHOW = """async ({start, end, kernel}) => {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import graphlabel
 from tests.analyse.made_up import replay
-from tests.perfetto.browser import chromium
+from tests.annotate.browser import chromium
 from tests.support import cpu, gpu, graph, launch, write_map, write_trace
 
 NOTE = "Made-up data: no GPU ran, and the kernels and times are invented."

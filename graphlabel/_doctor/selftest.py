@@ -10,10 +10,10 @@ import torch
 
 from trace_tools.api import summarize
 
-from .._capture import capture
-from .._internals.tools import spin
-from .._label import label
-from .._profile import profile
+from .._api.capture import capture
+from .._api.profile import profile
+from .._core.label import label
+from .._torch_private.tools import spin
 from .facts import SelfTest
 from .spins import CYCLES, REPLAYS, judge
 

@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 
-from trace_tools.errors import InputError
+from trace_tools.util.errors import InputError
 
 from .settings import VARIABLE, Settings
 

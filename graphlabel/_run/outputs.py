@@ -8,8 +8,8 @@ import os
 import re
 from pathlib import Path
 
-from trace_tools.atomic import refuse_existing
-from trace_tools.errors import InputError
+from trace_tools.util.atomic import refuse_existing
+from trace_tools.util.errors import InputError
 
 from .settings import Recording
 

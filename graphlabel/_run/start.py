@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._install import install
+from .._api.install import install
 from .settings import Settings
 
 
@@ -10,6 +10,6 @@ def start(inherited: str) -> None:
     settings = Settings.loads(inherited)
     install(modules=settings.modules, ops=settings.ops)
     if settings.recording is not None:
-        from .window import Window
+        from .profile_window import Window
 
         Window(settings.recording, modules=settings.modules).watch()

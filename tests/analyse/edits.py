@@ -6,8 +6,8 @@ from decimal import Decimal
 import numpy as np
 
 from tests.analyse.made_up import load_for_editing
-from trace_tools.load import Labelling, load
-from trace_tools.steps import find_steps
+from trace_tools.attribute.load import Labelling, load
+from trace_tools.attribute.timeline.steps import find_steps
 
 
 class Editable:

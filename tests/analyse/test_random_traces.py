@@ -11,7 +11,7 @@ from tests.analyse import reference
 from tests.analyse.made_up import replay
 from tests.analyse.reference import Event
 from tests.support import cpu, gpu, graph, launch, write_map, write_trace
-from trace_tools import arrays
+from trace_tools.util import arrays
 
 KERNELS = ["gemm", "add", "ncclKernel"]
 

@@ -11,10 +11,10 @@ import graphlabel
 from tests.analyse.edits import Editable
 from tests.analyse.made_up import eager, paper
 from tests.support import rows_by_path, run, shared, warning_counts
-from trace_tools.analyse.question import Question
-from trace_tools.load import Labelling
-from trace_tools.many import measure_all
-from trace_tools.many.job import Job
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.api.jobs import measure_all
+from trace_tools.api.jobs.job import Job
+from trace_tools.attribute.load import Labelling
 
 SLOW = 11
 
@@ -129,7 +129,7 @@ def measure_with_a_death(folder, how_often, **where):
     for number in range(3):
         rank(folder, number, 100 + number, 5)
     (folder / f"rank1.json.{how_often}").touch()
-    results = measure_all(folder, Deadly(Labelling(), Question()), **where)
+    results = measure_all(folder, Deadly(Labelling(), MeasureOptions()), **where)
     assert [result.columns["time_ns"][0] for result in results[::2]] == [310_000, 314_000]
     if how_often == "once":
         assert (folder / "rank1.json.happened").exists() and results[1].columns["time_ns"][0] == 312_000

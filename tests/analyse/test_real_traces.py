@@ -8,7 +8,7 @@ import graphlabel
 from tests.analyse import reference
 from tests.analyse.made_up import load_exactly
 from tests.support import real_traces, shared
-from trace_tools.load import Labelling, load
+from trace_tools.attribute.load import Labelling, load
 
 
 def nanoseconds(value):

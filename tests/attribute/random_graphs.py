@@ -1,7 +1,7 @@
 """Made-up graphs and replays of them whose true nodes are known, and a brute-force matcher."""
 
 from tests.support import cpu, gpu, graph, launch, write_map, write_trace
-from trace_tools.load import Labelling, load
+from trace_tools.attribute.load import Labelling, load
 
 
 def random_nodes(rng, size, streams, names, *, distinct_branches=False, copies=0.0, others=0.0):

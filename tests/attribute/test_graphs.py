@@ -4,8 +4,8 @@ import pytest
 
 import graphlabel
 from tests.support import assert_expected, cpu, gpu, graph, launch, shared, write_map, write_trace
-from trace_tools.attribute.match import Source
-from trace_tools.load import Labelling, load
+from trace_tools.attribute.load import Labelling, load
+from trace_tools.attribute.sources.match import Source
 
 
 def replay(names, correlation=1, *, marker=None, launched=True, ids=None, graph_id=2, args=None):

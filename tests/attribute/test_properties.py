@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.attribute.random_graphs import every_assignment, label_replay, path_of, random_nodes, random_replay
-from trace_tools.attribute.placement import search, slots
+from trace_tools.attribute.sources.label_map.placement import search, slots
 
 ROUNDS = int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 150))
 

@@ -6,8 +6,8 @@ import pytest
 
 import graphlabel
 from tests.support import cpu, gpu, launch, rows_by_path, shared, write_trace
-from trace_tools import markers
-from trace_tools.load import Labelling, load
+from trace_tools.attribute.load import Labelling, load
+from trace_tools.model import markers
 
 AUTOGRAD = 2
 

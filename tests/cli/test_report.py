@@ -6,7 +6,7 @@ import pytest
 
 import graphlabel
 from tests.analyse.made_up import HOSTILE, SPELT, eager, paper, replay
-from tests.perfetto.browser import chromium
+from tests.annotate.browser import chromium
 from tests.support import graph, run, write_map, write_trace
 
 

@@ -1,10 +1,10 @@
-"""These tests need an NVIDIA GPU. tests/runtime runs them on the simulator too, which shows only that they run."""
+"""These tests need an NVIDIA GPU. tests/labelling runs them on the simulator too, which shows only that they run."""
 
 import pytest
 import torch
 
 from tests import simulator
-from tests.runtime.fixtures import clean_slate  # noqa: F401
+from tests.labelling.fixtures import clean_slate  # noqa: F401
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -10,7 +10,7 @@ import torch
 
 import graphlabel
 from graphlabel import capture, label
-from tests.runtime.support import column, paths, profiled, read_trace, saved, saved_graphs, warm_up
+from tests.labelling.support import column, paths, profiled, read_trace, saved, saved_graphs, warm_up
 from tests.simulator import ROOT
 
 

@@ -6,7 +6,7 @@ from torch import nn
 
 import graphlabel
 from graphlabel import capture, label
-from tests.runtime.support import column, eager_and_replayed, profiled, saved, warm_up
+from tests.labelling.support import column, eager_and_replayed, profiled, saved, warm_up
 
 CYCLES = 1_000_000
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import graphlabel
-from tests.runtime.support import column, paths, phase, profiled, saved_graphs, warm_up
+from tests.labelling.support import column, paths, phase, profiled, saved_graphs, warm_up
 from tests.simulator import ROOT
 
 MATMUL = re.compile("gemm|gemv|nvjet|cutlass|xmma", re.IGNORECASE)

@@ -8,7 +8,7 @@ import pytest
 import graphlabel
 from tests.support import cpu, gpu, launch, real_traces, rows_by_path, run, shared, write_trace
 from trace_tools.read import read_trace
-from trace_tools.read.files import opened
+from trace_tools.util.files import opened
 
 EVENTS = [
     cpu("outer", 1000, 100),

@@ -8,7 +8,7 @@ import zstandard
 
 import graphlabel
 from tests.support import cpu, gpu, launch, rows_by_path, shared, warning_counts, write_trace
-from trace_tools.read import files
+from trace_tools.util import files
 
 BROKEN = {
     "clean": {},

@@ -25,7 +25,7 @@ def worker(folder, program, switch):
 @pytest.mark.parametrize("group", GROUPS)
 @pytest.mark.parametrize("switch", [{}, {"GRAPHLABEL": "0"}, {"GRAPHLABEL": ""}], ids=str)
 def test_unless_asked_it_does_not_even_import_torch(tmp_path, group, switch):
-    check = "assert 'torch' not in sys.modules and 'graphlabel._install' not in sys.modules"
+    check = "assert 'torch' not in sys.modules and 'graphlabel._api.install' not in sys.modules"
     worker(tmp_path, [LOAD.format(group=group), check], switch)
 
 

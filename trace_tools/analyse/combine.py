@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Interner, groups
-from ..attribute.match import Source
-from ..notices import Notice, notices
-from ..paths import ROOT, Path
+from ..attribute.sources.match import Source
+from ..model.paths import ROOT, Path
+from ..model.warnings import TraceWarning, notices
+from ..util.arrays import Interner, groups
+from .compare.outliers import stands_out
+from .compare.ranks import compare_ranks
 from .findings import findings
 from .measure import Measured
-from .outliers import stands_out
-from .question import Question, Shape
-from .ranks import compare_ranks
-from .rows import SUMS, GraphRow, KernelRow, LabelRow, Outlier, StepInfo
-from .samples import Samples, divide, spread
-from .shape import shaped
+from .metrics.per_step import Samples, divide, spread
+from .options import MeasureOptions, ViewOptions
+from .results import SUMS, GraphRow, KernelRow, LabelRow, Outlier, StepInfo
+from .sort_filter import shaped
 from .summary import Summary
 
 #: An instance of a folded label stands out only if it is this much slower than its siblings.
@@ -28,9 +28,11 @@ _OUTLIER_MARGIN = 0.10
 _Extras = dict[Path, dict[str, Any]]
 
 
-def combine(given: Sequence[Measured | Notice], question: Question, shape: Shape | None = None) -> Summary:
+def combine(
+    given: Sequence[Measured | TraceWarning], question: MeasureOptions, shape: ViewOptions | None = None
+) -> Summary:
     """`given` has a warning in place of each file that could not be read. At least one was."""
-    shape = shape or Shape()
+    shape = shape or ViewOptions()
     ordered = by_rank(given)
     numbers, files = [number for number, _ in ordered], [file for _, file in ordered]
     ranked: list[tuple[int | None, Measured]] = [(None, files[0])] if len(given) == 1 else list(ordered)
@@ -71,7 +73,7 @@ def combine(given: Sequence[Measured | Notice], question: Question, shape: Shape
         labels=shaped(rows, shape, dict(zip(paths, first.tolist(), strict=True))),
         graphs=graphs,
         sources={name: sum(file.sources[name] for file in files) for name in map(str.lower, Source.__members__)},
-        warnings=(*(item for item in given if isinstance(item, Notice)), *notices(warnings)),
+        warnings=(*(item for item in given if isinstance(item, TraceWarning)), *notices(warnings)),
         labelled_ns=labelled_ns,
         steps=steps,
         findings=findings(rows, graphs, ranks, of_labels=not question.inverted),
@@ -83,7 +85,7 @@ def combine(given: Sequence[Measured | Notice], question: Question, shape: Shape
     )
 
 
-def by_rank(given: Sequence[Measured | Notice]) -> list[tuple[int, Measured]]:
+def by_rank(given: Sequence[Measured | TraceWarning]) -> list[tuple[int, Measured]]:
     """The files under the ranks that they state, if each states another; else under their places in `given`."""
     placed = [(place, file) for place, file in enumerate(given) if isinstance(file, Measured)]
     stated = {file.rank: file for _, file in placed if file.rank is not None}

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..attribute import NO_LAUNCH
-from ..paths import ROOT, Path
+from ..model.paths import ROOT, Path
+from ..util.words import Brief, counted, duration, share
 from .fold import fold_name
-from .rows import Finding, GraphRow, LabelRow, Ranks
-from .words import Brief, counted, duration, share
+from .results import Finding, GraphRow, LabelRow, Ranks
 
 MOST = 3
 #: Less than this share of the GPU time is not worth a finding.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import re
 
-from ..arrays import Ints, ints
-from ..paths import ROOT, Paths
+from ..model.paths import ROOT, Paths
+from ..util.arrays import Ints, ints
 
 # A name folds the same way whatever its siblings are, so that two traces fold alike. `fc1` and `bs=8` are no instances.
 _INDEX = re.compile(

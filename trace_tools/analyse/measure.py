@@ -9,19 +9,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..arrays import Bools, Ints, sum_by, take, windows
-from ..attribute import NO_LAUNCH, Labelled
-from ..attribute.match import Source
-from ..paths import ROOT, Path, Paths
+from ..attribute import NO_LAUNCH, LabelledTrace
+from ..attribute.sources.match import Source
+from ..model.paths import ROOT, Path, Paths
+from ..util.arrays import Bools, Ints, sum_by, take, windows
 from .fold import fold
-from .overlap import overlap
-from .question import Question
-from .regroup import UNKNOWN, Grouping, regroup
-from .rows import SUMS, Unit
-from .samples import Samples, samples_per_path
+from .group_by import UNKNOWN, Grouping, regroup
+from .metrics.overlap import overlap
+from .metrics.per_step import Samples, samples_per_path
+from .metrics.replay_gaps import Spans, replay_spans
+from .metrics.time import kernel_sums, path_sums
+from .options import MeasureOptions
+from .results import SUMS, Unit
 from .select import Selected, Units, select
-from .spans import Spans, replay_spans
-from .totals import kernel_sums, path_sums
 from .tree import Tree
 
 
@@ -62,7 +62,7 @@ class Measured:
     warnings: Counter[str]
 
 
-def measure(labelled: Labelled, question: Question) -> Measured:
+def measure(labelled: LabelledTrace, question: MeasureOptions) -> Measured:
     selected = select(labelled, question.selection)
     grouping = regroup(labelled, question.by, selected.launches)
     if selected.events is not None:
@@ -115,7 +115,7 @@ def measure(labelled: Labelled, question: Question) -> Measured:
 
 
 def _folded(
-    labelled: Labelled, grouping: Grouping, question: Question
+    labelled: LabelledTrace, grouping: Grouping, question: MeasureOptions
 ) -> tuple[Grouping, dict[tuple[Path, Path], tuple[int, int]]]:
     old, tree = grouping.paths, Tree(grouping.paths)
     paths, becomes = fold(old, keep_first=question.by != "label")
@@ -132,7 +132,7 @@ def _folded(
     return Grouping(paths, path, merged), instances
 
 
-def _coverage(labelled: Labelled, selected: Selected) -> tuple[int, Counter[str]]:
+def _coverage(labelled: LabelledTrace, selected: Selected) -> tuple[int, Counter[str]]:
     """The selected time that has a label, and the number of selected events per source."""
     has_label = _has_label(labelled.paths)
     time, counts = 0, np.zeros(len(Source), np.int64)
@@ -148,7 +148,7 @@ def _has_label(paths: Paths) -> Bools:
     return np.array([parts not in ((), (NO_LAUNCH,)) for parts in paths.parts], bool)
 
 
-def _replay_figures(labelled: Labelled, spans: Spans, idle_before: Ints) -> ReplayFigures:
+def _replay_figures(labelled: LabelledTrace, spans: Spans, idle_before: Ints) -> ReplayFigures:
     replays, calls = labelled.replays, labelled.trace.calls
     call = labelled.launches.call[replays.launch]
     sums = {
@@ -167,7 +167,7 @@ def _replay_figures(labelled: Labelled, spans: Spans, idle_before: Ints) -> Repl
     return ReplayFigures(replays.names, rows, replays.graph[rows], replays.partial[rows], duration, figures)
 
 
-def _header(labelled: Labelled, key: str, kind: type) -> Any:
+def _header(labelled: LabelledTrace, key: str, kind: type) -> Any:
     try:
         return msgspec.json.decode(labelled.trace.header.get(key, b""), type=kind)
     except (ValueError, RecursionError):

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Bools, Ints, ints, take
-from ..attribute import Labelled
-from ..errors import InputError
-from ..paths import matcher
-from ..steps import Numbers, find_steps
-from .question import Selection
-from .rows import Unit
+from ..attribute import LabelledTrace
+from ..attribute.timeline.steps import Numbers, find_steps
+from ..model.paths import matcher
+from ..util.arrays import Bools, Ints, ints, take
+from ..util.errors import InputError
+from .options import Selection
+from .results import Unit
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Selected:
     outside_steps: int
 
 
-def select(labelled: Labelled, selection: Selection) -> Selected:
+def select(labelled: LabelledTrace, selection: Selection) -> Selected:
     launches, replays = labelled.launches, labelled.replays
     of_launch = np.full(len(launches), -1, np.int32)
     of_launch[replays.launch] = np.arange(len(replays))
@@ -85,7 +85,7 @@ def select(labelled: Labelled, selection: Selection) -> Selected:
     return Selected(chosen, events, unit, steps, whole_replays, outside_steps)
 
 
-def _steps(labelled: Labelled, label: str | None, replays: Units) -> tuple[Unit, Units]:
+def _steps(labelled: LabelledTrace, label: str | None, replays: Units) -> tuple[Unit, Units]:
     found = find_steps(labelled.trace, labelled.launches, label)
     if label is not None or (found.of_launch >= 0).any():
         return "step", Units(found.number, found.of_launch)
@@ -94,7 +94,7 @@ def _steps(labelled: Labelled, label: str | None, replays: Units) -> tuple[Unit,
     return "trace", Units(ints([0]), np.zeros(len(labelled.launches), np.int8))
 
 
-def _in_graphs(labelled: Labelled, patterns: tuple[str, ...]) -> Bools:
+def _in_graphs(labelled: LabelledTrace, patterns: tuple[str, ...]) -> Bools:
     replays = labelled.replays
     wanted = np.array(list(map(matcher(patterns), replays.names)), bool)
     if not wanted.any():
@@ -106,7 +106,7 @@ def _in_graphs(labelled: Labelled, patterns: tuple[str, ...]) -> Bools:
     return chosen
 
 
-def _numbered(labelled: Labelled, units: Units, numbers: Numbers, noun: str) -> Bools:
+def _numbered(labelled: LabelledTrace, units: Units, numbers: Numbers, noun: str) -> Bools:
     used = units.holding(units.of_launch >= 0)
     wanted = numbers.holds(units.number) & used
     if not wanted.any():
@@ -117,7 +117,7 @@ def _numbered(labelled: Labelled, units: Units, numbers: Numbers, noun: str) -> 
     return chosen
 
 
-def _on_devices(labelled: Labelled, numbers: Numbers) -> Bools:
+def _on_devices(labelled: LabelledTrace, numbers: Numbers) -> Bools:
     devices = [lane.device for lane in labelled.trace.lanes]
     wanted = [isinstance(d, int) and any(low <= d <= high for low, high in numbers.spans) for d in devices]
     on_device: Bools = np.array(wanted, bool)[labelled.trace.gpu.lane]

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..notices import Notice
-from ..write.document import Printable
-from .question import Question, Shape
-from .rows import Finding, GraphRow, LabelRow, Ranks, StepInfo
+from ..model.warnings import TraceWarning
+from ..render.document import Printable
+from .options import MeasureOptions, ViewOptions
+from .results import Finding, GraphRow, LabelRow, Ranks, StepInfo
 
 if TYPE_CHECKING:
     import pandas
 
-    from ..write.document import Document
+    from ..render.document import Document
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,7 +24,7 @@ class Summary(Printable):
     labels: tuple[LabelRow, ...]
     graphs: tuple[GraphRow, ...]
     sources: dict[str, int]
-    warnings: tuple[Notice, ...]
+    warnings: tuple[TraceWarning, ...]
     labelled_ns: int
     steps: StepInfo
     findings: tuple[Finding, ...]
@@ -33,22 +33,22 @@ class Summary(Printable):
     #: What a trace that no GPU recorded says of itself.
     simulated: str | None
     _files: tuple[str, ...]
-    _question: Question
-    _shape: Shape
+    _question: MeasureOptions
+    _shape: ViewOptions
 
     def to_dict(self) -> dict[str, Any]:
         """The summary JSON, as `graphlabel summarize --format json` prints it."""
-        from ..write.records import summary_dict
+        from ..render.data import summary_dict
 
         return summary_dict(self)
 
     def to_pandas(self) -> pandas.DataFrame:
         """A row per label, with the columns of the CSV. Needs pandas."""
-        from ..write.records import data_frame
+        from ..render.data import data_frame
 
         return data_frame(self.labels)
 
     def _document(self) -> Document:
-        from ..write.summary_table import summary_document
+        from ..render.summary import summary_document
 
         return summary_document(self)

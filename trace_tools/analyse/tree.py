@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import Ints, groups, ints
-from ..paths import Paths
+from ..model.paths import Paths
+from ..util.arrays import Ints, groups, ints
 
 
 class Tree:

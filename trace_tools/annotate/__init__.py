@@ -11,20 +11,21 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from ..atomic import atomic_write, refuse_existing
-from ..attribute import Labelled
-from ..errors import InputError
-from ..load import Labelling, load
-from ..notices import Notice, notices
-from ..read.files import Progress, StrPath, TraceFile
-from . import json_writer, proto_writer
-from .copying import Writer, copy_trace
+from ..attribute import LabelledTrace
+from ..attribute.load import Labelling, load
+from ..model.warnings import TraceWarning, notices
+from ..util.atomic import atomic_write, refuse_existing
+from ..util.errors import InputError
+from ..util.files import Progress, StrPath, TraceFile
 from .cut import Cut, Selection
-from .events import to_json
+from .formats import json as json_writer
+from .formats import pftrace as proto_writer
+from .header import MAP_KEY, STAMP_KEY, earlier_stamp, map_key
 from .layout import lay_out
 from .rewrite import Rewriter
-from .span_text import span_text
-from .stamp import MAP_KEY, STAMP_KEY, earlier_stamp, map_key
+from .rewrite.copying import Writer, copy_trace
+from .rewrite.events import to_json
+from .rewrite.span_events import span_text
 
 #: Starts a trace in a file, with these top-level keys.
 Format = Callable[[BinaryIO, Mapping[str, bytes]], contextlib.AbstractContextManager[Writer]]
@@ -38,7 +39,7 @@ FORMATS: dict[str, Format] = {
 
 
 class Outcome(NamedTuple):
-    warnings: tuple[Notice, ...]
+    warnings: tuple[TraceWarning, ...]
     #: What a simulated trace says of itself.
     simulated: str
 
@@ -67,7 +68,7 @@ def annotate_file(
 @contextlib.contextmanager
 def _source(
     trace: StrPath, labelling: Labelling, selection: Selection | None, progress: Progress | None
-) -> Iterator[tuple[TraceFile, Labelled, Counter[str]]]:
+) -> Iterator[tuple[TraceFile, LabelledTrace, Counter[str]]]:
     """The trace to annotate. A cut is written out and read anew, so that the result is labelled by what it holds."""
     with contextlib.ExitStack() as stack:
         file, labelled = stack.enter_context(load(trace, labelling, progress, positions=True))
@@ -83,12 +84,14 @@ def _source(
         yield file, labelled, warnings
 
 
-def _keys(labelled: Labelled) -> dict[str, bytes]:
+def _keys(labelled: LabelledTrace) -> dict[str, bytes]:
     own = {key: value for key, value in labelled.trace.header.items() if key not in (STAMP_KEY, MAP_KEY)}
     return own | map_key(labelled.graphs)
 
 
-def _write(file: TraceFile, labelled: Labelled, format_: Format, target: BinaryIO, keep_streams: bool) -> Counter[str]:
+def _write(
+    file: TraceFile, labelled: LabelledTrace, format_: Format, target: BinaryIO, keep_streams: bool
+) -> Counter[str]:
     earlier = earlier_stamp(labelled.trace)
     with format_(target, _keys(labelled)) as writer:
         layout, nodes, levels = lay_out(labelled, earlier, keep_streams, writer.float_times)

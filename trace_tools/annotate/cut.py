@@ -10,15 +10,15 @@ from itertools import compress
 import numpy as np
 
 from .. import read
-from ..arrays import Bools, Ints, ints, run_starts, take
-from ..attribute import Labelled
-from ..errors import InputError
-from ..read.events import NO_TIME, parse_time
-from ..read.files import TraceFile
-from ..read.pieces import Chunk
-from ..steps import Numbers, find_steps
-from .events import Event, Memo, Pairs, decode, id_of, times
+from ..attribute import LabelledTrace
+from ..attribute.timeline.steps import Numbers, find_steps
+from ..read.kineto.events import NO_TIME, parse_time
+from ..read.kineto.pieces import Chunk
+from ..util.arrays import Bools, Ints, ints, run_starts, take
+from ..util.errors import InputError
+from ..util.files import TraceFile
 from .rewrite import Positions
+from .rewrite.events import Event, Memo, Pairs, decode, id_of, times
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class _Stretches:
 
 
 class Cut:
-    def __init__(self, labelled: Labelled, selection: Selection) -> None:
+    def __init__(self, labelled: LabelledTrace, selection: Selection) -> None:
         self._labelled = labelled
         gpu, calls, launches = labelled.trace.gpu, labelled.trace.calls, labelled.launches
         start = gpu.start[launches.first]

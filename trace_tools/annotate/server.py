@@ -14,7 +14,7 @@ from string import Template
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..errors import InputError
+from ..util.errors import InputError
 
 HOST = "127.0.0.1"
 

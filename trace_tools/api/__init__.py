@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..analyse.diff import Diff as Diff
+    from ..analyse.compare.diff import Diff as Diff
     from ..analyse.summary import Summary as Summary
     from .annotating import annotate as annotate
     from .diffing import diff as diff
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .summarizing import summarize as summarize
 
 _HOMES = {
-    "Diff": "..analyse.diff",
+    "Diff": "..analyse.compare.diff",
     "Summary": "..analyse.summary",
     "diff": ".diffing",
     "report": ".reporting",

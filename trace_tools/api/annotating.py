@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from ..annotate import annotate_file
 from ..annotate.cut import Selection
+from ..attribute.load import Labelling
 from ..attribute.options import Backward
-from ..load import Labelling
-from ..notices import Notice
-from ..read.files import StrPath
+from ..model.warnings import TraceWarning
+from ..util.files import StrPath
 
 
 def annotate(
@@ -25,7 +25,7 @@ def annotate(
     step_label: str | None = None,
     keep_streams: bool = False,
     force: bool = False,
-) -> tuple[Notice, ...]:
+) -> tuple[TraceWarning, ...]:
     """Writes a copy of `trace` in which Perfetto shows the labels, and returns the warnings.
 
     The ending of `output` picks the format: `.json`, `.json.gz`, `.json.zst` or `.pftrace`. The file is written whole

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..analyse.diff import THRESHOLD, Diff, compare
+from ..analyse.compare.diff import THRESHOLD, Diff, compare
 from ..analyse.measure import Measured
-from ..analyse.question import NumbersLike, Question, Selection, Shape, patterns
+from ..analyse.options import MeasureOptions, NumbersLike, Selection, ViewOptions, patterns
+from ..attribute.load import Labelling
 from ..attribute.options import Backward
-from ..errors import InputError
-from ..load import Labelling
-from ..many.job import Job
-from ..read.files import StrPath, TraceFile, opened
+from ..util.errors import InputError
+from ..util.files import StrPath, TraceFile, opened
+from .jobs.job import Job
 
 
 def diff(
@@ -48,8 +48,8 @@ def diff(
     limit = None if fail_above is None else _percent(fail_above, "--fail-above")
     least = THRESHOLD if threshold is None else _percent(threshold, "--threshold")
     selection = replace(Selection.of(graph, steps, replays, device, step_label), whole_steps=True)
-    question = Question(selection, fold=fold, kernels=True, per_step=True)
-    shape = Shape(depth, top, patterns(match), all_rows=all_rows)
+    question = MeasureOptions(selection, fold=fold, kernels=True, per_step=True)
+    shape = ViewOptions(depth, top, patterns(match), all_rows=all_rows)
 
     def measured(file: TraceFile, modules: bool | None) -> Measured:
         job = Job(Labelling.of(labels, hide, backward, modules), question)

@@ -6,16 +6,16 @@ import os
 from collections.abc import Callable, Sequence
 
 from ..analyse.combine import by_rank, combine
-from ..analyse.question import By, NumbersLike, Question, Selection
+from ..analyse.options import By, MeasureOptions, NumbersLike, Selection
 from ..analyse.summary import Summary
-from ..atomic import atomic_write, refuse_existing
+from ..attribute.load import Labelling
 from ..attribute.options import Backward
-from ..errors import InputError
-from ..load import Labelling
-from ..many import measure_all
-from ..many.job import Job
-from ..read.files import StrPath
-from ..write.report import report_page
+from ..render.report import report_page
+from ..util.atomic import atomic_write, refuse_existing
+from ..util.errors import InputError
+from ..util.files import StrPath
+from .jobs import measure_all
+from .jobs.job import Job
 
 
 def report(
@@ -48,7 +48,7 @@ def report(
     if not force:
         refuse_existing(output)
     selection = Selection.of(graph, steps, replays, device, step_label)
-    question = Question(selection, by, fold, kernels=by != "kernel", per_step=True)
+    question = MeasureOptions(selection, by, fold, kernels=by != "kernel", per_step=True)
     job = Job(Labelling.of(labels, hide, backward, modules), question)
     measured = measure_all(trace, job, jobs=jobs, scheduler=scheduler, progress=progress)
     summary = combine(measured, question)

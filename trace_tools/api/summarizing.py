@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..analyse.combine import combine
-from ..analyse.question import By, NumbersLike, Question, Selection, Shape, Sort, patterns
+from ..analyse.options import By, MeasureOptions, NumbersLike, Selection, Sort, ViewOptions, patterns
 from ..analyse.summary import Summary
+from ..attribute.load import Labelling
 from ..attribute.options import Backward
-from ..load import Labelling
-from ..many import measure_all
-from ..many.job import Job
-from ..read.files import StrPath
+from ..util.files import StrPath
+from .jobs import measure_all
+from .jobs.job import Job
 
 
 def summarize(
@@ -52,7 +52,7 @@ def summarize(
     Raises `InputError` for an option that cannot be used, or if no file can.
     """
     selection = Selection.of(graph, steps, replays, device, step_label)
-    question = Question(selection, by, fold, kernels, per_step, per_replay)
-    shape = Shape(depth, top, patterns(match), sort, flat, all_rows, idle, critical)
+    question = MeasureOptions(selection, by, fold, kernels, per_step, per_replay)
+    shape = ViewOptions(depth, top, patterns(match), sort, flat, all_rows, idle, critical)
     job = Job(Labelling.of(labels, hide, backward, modules), question)
     return combine(measure_all(trace, job, jobs=jobs, scheduler=scheduler, progress=progress), question, shape)

@@ -7,28 +7,28 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import markers
-from ..arrays import Bools, Ints, ints, take
-from ..labelmap import Graph
-from ..paths import ROOT, Paths, matcher
+from ..model import markers
+from ..model.labelmap import Graph
+from ..model.paths import ROOT, Paths, matcher
+from ..model.trace import Role, Trace
 from ..read import read_trace
-from ..read.files import TraceFile
-from ..trace import Role, Trace
-from . import implicit
-from .borrow import from_lenders
+from ..util.arrays import Bools, Ints, ints, take
+from ..util.files import TraceFile
 from .compose import scope_paths
-from .enclosing import innermost
-from .evidence import Evidence, LabelSource
-from .from_maps import captured_graphs, from_maps
-from .label_files import LabelFiles
-from .launches import Launches, find_launches
-from .mark_kernels import from_mark_kernels
-from .match import Match, Scopes, Source
 from .options import Options
-from .pinned import from_pins
-from .ranges import Range
 from .replays import Replays, collect_replays, in_order
-from .surroundings import Surroundings, surround
+from .sources.borrowed import from_lenders
+from .sources.evidence import Evidence, LabelSource
+from .sources.label_files import LabelFiles
+from .sources.label_map import captured_graphs, from_maps
+from .sources.mark_kernels import from_mark_kernels
+from .sources.match import Match, Scopes, Source
+from .sources.stored import from_pins
+from .timeline import implicit
+from .timeline.launch_ranges import LaunchRanges, surround
+from .timeline.launches import Launches, find_launches
+from .timeline.nesting import innermost
+from .timeline.ranges import Range
 
 #: In order of precedence: a replay gets its labels from the first that has any for it.
 SOURCES: tuple[LabelSource, ...] = (from_maps, from_pins, from_mark_kernels, from_lenders)
@@ -39,12 +39,12 @@ _LOSSES = ("truncated", "unreadable_event")
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledTrace:
     """A trace with its labels. `path`, `source` and `backward` have a row per GPU event."""
 
     trace: Trace
     launches: Launches
-    surroundings: Surroundings
+    surroundings: LaunchRanges
     replays: Replays
     paths: Paths
     path: Ints
@@ -59,7 +59,7 @@ class Labelled:
 
 def attribute(
     file: TraceFile, label_files: LabelFiles, options: Options, *, positions: bool = False, details: bool = False
-) -> Labelled:
+) -> LabelledTrace:
     details = details or label_files.ops_as_modules
     trace = read_trace(file, positions=positions, details=details)
     if ops_as_modules := label_files.ops_as_modules or implicit.OPS in trace.graphs:
@@ -99,7 +99,9 @@ def attribute(
     warnings["partial_replay"] += int(replays.partial.sum())
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
     graphs = (*captured, *pinned)
-    return Labelled(trace, launches, surroundings, replays, paths, path, source, backward, graphs, options, +warnings)
+    return LabelledTrace(
+        trace, launches, surroundings, replays, paths, path, source, backward, graphs, options, +warnings
+    )
 
 
 def _modules_by_default(trace: Trace, label_files: LabelFiles, pinned: list[Graph]) -> bool:
@@ -122,7 +124,7 @@ def _markers(trace: Trace, launches: Launches) -> dict[int, str]:
     return {launch: keys[name] for launch, name in zip(replays[found >= 0].tolist(), names, strict=True)}
 
 
-def _stand_in_for_lost_launches(surroundings: Surroundings, launches: Launches, replays: Replays) -> None:
+def _stand_in_for_lost_launches(surroundings: LaunchRanges, launches: Launches, replays: Replays) -> None:
     """Keeps a replay whose ranges are unknown apart from the top level, where it would seem to have had none."""
     in_ranges = np.isin(replays.graph, replays.graph[surroundings.entry[replays.launch] >= 0])
     for launch in replays.launch[in_ranges & (launches.call[replays.launch] < 0)].tolist():
@@ -130,7 +132,7 @@ def _stand_in_for_lost_launches(surroundings: Surroundings, launches: Launches, 
 
 
 def _label_events(
-    launches: Launches, surroundings: Surroundings, replays: Replays, paths: Paths
+    launches: Launches, surroundings: LaunchRanges, replays: Replays, paths: Paths
 ) -> tuple[Ints, Ints, Bools]:
     prefix = take(ints(surroundings.entries.path), surroundings.entry, ROOT).astype(np.int32)
     by_range = np.where((prefix != ROOT) & (launches.call >= 0), Source.RANGE, Source.NONE).astype(np.int8)

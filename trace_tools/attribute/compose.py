@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import Ints
-from ..paths import Paths
-from .match import Scopes
+from ..model.paths import Paths
+from ..util.arrays import Ints
+from .sources.match import Scopes
 
 
 def repeated_scopes(scopes: Scopes, around: tuple[str, ...]) -> set[int]:

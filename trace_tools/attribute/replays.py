@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Bools, Interner, Ints, ints
-from ..trace import Trace
-from .launches import Launches
-from .match import Match
+from ..model.trace import Trace
+from ..util.arrays import Bools, Interner, Ints, ints
+from .sources.match import Match
+from .timeline.launches import Launches
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,16 @@ from types import ModuleType
 import msgspec
 import numpy as np
 
-from .. import labelmap
-from ..arrays import narrow, take
-from ..errors import InputError
-from ..trace import Calls, CpuEvents, GpuEvents, Role, Trace
-from . import chrome_json, events, foreign, parts, pftrace, tidy
-from .builder import Builder, Collected
-from .files import TraceFile
-from .pieces import Chunk, Decode, Key, T
+from ..model import labelmap
+from ..model.trace import Calls, CpuEvents, GpuEvents, Role, Trace
+from ..util.arrays import narrow, take
+from ..util.errors import InputError
+from ..util.files import TraceFile
+from . import foreign, pftrace, tidy
+from .kineto import events, parts
+from .kineto import scan as chrome_json
+from .kineto.collect import Builder, Collected
+from .kineto.pieces import Chunk, Decode, Key, T
 
 #: Each has `accepts(head)` and `scan(file, decode, warnings)`.
 FORMATS = (pftrace, chrome_json)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..errors import InputError
+from ..util.errors import InputError
 
 RECORD = "Pass a trace written by graphlabel.profile() or torch.profiler's export_chrome_trace()"
 

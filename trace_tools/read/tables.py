@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..arrays import Bools, Column, Ints
-from ..trace import Calls, CpuEvents, GpuEvents, TrackId
-from .events import NO_TIME, nanoseconds
+from ..model.trace import Calls, CpuEvents, GpuEvents, TrackId
+from ..util.arrays import Bools, Column, Ints
+from .kineto.events import NO_TIME, nanoseconds
 
 Columns = dict[str, Ints]
 V = TypeVar("V")

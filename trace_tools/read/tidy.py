@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from ..arrays import Bools, Ints, windows
+from ..util.arrays import Bools, Ints, windows
 from .tables import Columns
 
 # A record is impossible if it is this many times longer than all the rest of the trace, and is not short.

@@ -1,0 +1,16 @@
+"""The entry point that vLLM and SGLang call in each of their processes, whether or not labels are wanted."""
+
+from __future__ import annotations
+
+import os
+
+
+def load() -> None:
+    if os.environ.get("GRAPHLABEL") != "1":
+        return
+    from .._hooks import cuda_graph as _graphs
+    from . import install as _install
+
+    # A second install() would replace the options of the user's own, or of `graphlabel run`.
+    if _graphs.registry.default is None:
+        _install.install()

@@ -1,0 +1,88 @@
+"""`profile`: the PyTorch profiler with the defaults that labels need, writing to a file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trace_tools.util.atomic import atomic_write
+
+from .._core.state import ENABLED
+from .._core.warnings import warn_once
+from .._hooks import profiler as _profiler
+
+
+@contextlib.contextmanager
+def profile(path: str | os.PathLike[str], **profiler_kwargs: Any) -> Iterator[torch.profiler.profile]:
+    """Runs `torch.profiler.profile` on the CPU and the GPU, yields it, and writes its trace to `path`.
+
+    `path` may end in `.gz` or `.zst`, and may hold `{rank}`, `{pid}` and `{cycle}`. Where it does not tell ranks or
+    a schedule's cycles apart, `.rank1` or `.cycle1` is put before the ending. An existing file is replaced.
+
+    This is a convenience: a `torch.profiler.profile` of your own writes the same labels into its trace.
+    """
+    template = os.fspath(path)
+    theirs = profiler_kwargs.pop("on_trace_ready", None)
+    cycles = 0
+
+    def write(profiler: Any) -> None:
+        nonlocal cycles
+        with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
+            exported = os.path.join(folder, "trace.json")
+            profiler.export_chrome_trace(exported)
+            _store(exported, trace_path(template, cycles))
+            cycles += 1
+            if theirs is not None:
+                # torch exports a trace only once, and their handler may well ask again.
+                profiler.export_chrome_trace = lambda target, *_, **__: _store(exported, Path(target))
+                try:
+                    theirs(profiler)
+                finally:
+                    del profiler.export_chrome_trace
+
+    # Now, so that a folder that cannot be made does not cost the whole run.
+    trace_path(template, 0).parent.mkdir(parents=True, exist_ok=True)
+    if ENABLED:
+        _profiler.attach()
+    with torch.profiler.profile(on_trace_ready=write, **profiler_kwargs) as profiler:
+        yield profiler
+    if not cycles:
+        warn_once("no_trace", f"{template} was not written: the schedule never recorded. Call step() more often")
+
+
+def trace_path(template: str, cycle: int) -> Path:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank, ranks = str(torch.distributed.get_rank()), str(torch.distributed.get_world_size())
+    else:
+        rank, ranks = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
+    extra = ""
+    if (ranks != "1" or rank != "0") and "{rank}" not in template and "{pid}" not in template:
+        extra += f".rank{rank}"
+    if cycle and "{cycle}" not in template:
+        extra += f".cycle{cycle}"
+    path = Path(template.replace("{rank}", rank).replace("{pid}", str(os.getpid())).replace("{cycle}", str(cycle)))
+    ending = next((end for end in (".json.gz", ".json.zst", ".json", ".gz", ".zst") if path.name.endswith(end)), "")
+    return path.with_name(path.name.removesuffix(ending) + extra + ending)
+
+
+def _store(exported: str, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(exported, "rb") as source, atomic_write(path) as file:
+        if path.suffix == ".gz":
+            from isal import igzip
+
+            with igzip.IGzipFile(filename="", mode="wb", fileobj=file) as packed:  # type: ignore[no-untyped-call]
+                shutil.copyfileobj(source, packed)
+        elif path.suffix == ".zst":
+            import zstandard
+
+            zstandard.ZstdCompressor().copy_stream(source, file)
+        else:
+            shutil.copyfileobj(source, file)

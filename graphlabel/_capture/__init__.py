@@ -1,0 +1,1 @@
+"""From the labels entered during a capture to its label map."""

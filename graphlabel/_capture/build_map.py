@@ -1,0 +1,197 @@
+"""From a capture's log and the driver's list of nodes to a graph of the label map."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from trace_tools.model.labelmap import MAX_DEPTH, Graph, Node, Phase, Scope
+
+from .._core import meta as _meta
+from .._core.state import Frame, ancestry
+from .._core.warnings import warn_once
+from .._driver import Listing, Work
+from .._torch_private import runtime as core
+from .recorder import Recorder
+
+# Older profilers leave a longer name mangled.
+_DEMANGLE_LIMIT = 1024
+
+
+class OutOfOrder(Exception):
+    """The driver did not list the nodes in creation order, so counts say nothing about them."""
+
+
+def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str, Any] | None) -> Graph:
+    _check_order(recorder, listing)
+    scopes = _Scopes(recorder)
+    blanks = {work: _blank(work) for work in set(listing.work)}
+    ids: Sequence[int | None] = listing.ids or [None] * len(listing.work)
+    placed: list[int | None] = []
+    detailed = []
+    for start, end, frame in _stretches(recorder, len(listing.work)):
+        scope, details = scopes.place(frame)
+        placed += [scope] * (end - start)
+        if details:
+            detailed.append((start, end, details))
+    nodes = [
+        replace(blanks[work], id=number, deps=deps, scope=scope)
+        for work, number, deps, scope in zip(listing.work, ids, listing.deps, placed, strict=True)
+    ]
+    for start, end, details in detailed:
+        nodes[start:end] = [replace(node, **details) for node in nodes[start:end]]
+    if has_bodies := any(work.body for work in blanks):
+        nodes = _with_bodies(nodes, listing)
+    if any(node.opaque for node in (nodes if has_bodies else blanks.values())):
+        warn_once(
+            "opaque_node",
+            f"graph {name!r} has a conditional node, or one of a type that we cannot read. Kernels that such nodes "
+            "run get only the label that all of them share",
+        )
+    graph = Graph("", name, (), tuple(scopes.scopes), tuple(nodes), meta)
+    return replace(graph, key=hashlib.sha256(msgspec.json.encode(graph)).hexdigest()[:16])
+
+
+def _check_order(recorder: Recorder, listing: Listing) -> None:
+    """CUDA does not promise creation order, so everything that could disprove it is checked."""
+    _check_edges(listing)
+    if listing.ids is not None and listing.ids != sorted(listing.ids):
+        raise OutOfOrder
+    if any(listing.positions[node] >= start for node, start in recorder.first_seen.items()):
+        raise OutOfOrder
+
+
+def _check_edges(listing: Listing) -> None:
+    for index, deps in enumerate(listing.deps):
+        for dep in deps:
+            if dep >= index:
+                raise OutOfOrder
+
+
+def _stretches(recorder: Recorder, total: int) -> Iterator[tuple[int, int, Frame | None]]:
+    starts, frames = recorder.starts, list(recorder.frames)
+    bounds = list(pairwise([*starts, total]))
+    for marks in recorder.contested:
+        shared = _common_ancestor([frames[index] for index in (marks.start - 1, *marks)])
+        if any(frames[index] is not shared and bounds[index][0] < bounds[index][1] for index in marks):
+            warn_once(
+                "concurrent_threads",
+                "several threads launched work into one capture at once. We cannot tell their nodes apart, so those "
+                "have only the label that the threads share. Let one thread launch at a time",
+            )
+        frames[marks.start : marks.stop] = [shared] * len(marks)
+    # What the capture held before we first counted, such as torch's own set-up, is in no label.
+    for (start, end), frame in zip([(0, starts[0]), *bounds], [None, *frames], strict=True):
+        if start < end:
+            yield start, end, frame
+
+
+def _common_ancestor(frames: list[Frame | None]) -> Frame | None:
+    shared = set.intersection(*(set(ancestry(frame)) for frame in set(frames)))
+    return next((frame for frame in ancestry(frames[0]) if frame in shared), None)
+
+
+class _Scopes:
+    """Turns frames into scopes as nodes need them, so a label with no nodes leaves none."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.scopes: list[Scope] = []
+        self._depths: list[int] = []
+        self._known: dict[Phase, dict[Frame, int | None]] = {"forward": {}, "backward": {}}
+        self._opening = set(ancestry(recorder.opening))
+        # Frames that enclose the whole capture are its caller's: whoever replays the graph brings their own. But one
+        # that the capture left half way is part of the captured code.
+        self._left = self._opening - set(ancestry(recorder.origin.top))
+
+    def place(self, frame: Frame | None) -> tuple[int | None, dict[str, Any]]:
+        """The scope of the nodes added in a frame, and their other fields."""
+        if frame is None:
+            return None, {}
+        details: dict[str, Any] = {} if frame.op is None else frame.op._asdict()
+        if frame.fused:
+            details["fused"] = frame.fused
+        if frame.launch is None:
+            return self._scope(frame, "forward"), details
+        scope = self._scope(frame, "backward")
+        details["launch_scope"] = self._scope(frame.launch, "forward")
+        if scope is None:
+            details["phase"] = "backward"
+        return scope, details
+
+    def _scope(self, innermost: Frame, phase: Phase) -> int | None:
+        known = self._known[phase]
+        new = []
+        frame: Frame | None = innermost
+        while frame is not None and frame not in known:
+            new.append(frame)
+            frame = frame.parent
+        scope = None if frame is None else known[frame]
+        for frame in reversed(new):
+            if frame.name is not None and (frame.captured or frame.outer or frame in self._left):
+                scope = self._add(frame, frame.name, scope, phase)
+            known[frame] = scope
+        return scope
+
+    def _add(self, frame: Frame, name: str, parent: int | None, phase: Phase) -> int | None:
+        depth = 1 if parent is None else self._depths[parent] + 1
+        if depth > MAX_DEPTH:
+            warn_once("too_deep", f"labels are nested over {MAX_DEPTH} deep. The deeper ones are left out")
+            return parent
+        outer = frame.outer or frame in self._opening
+        self.scopes.append(Scope(name if name.isascii() else _meta.text(name), parent, phase, frame.meta, outer))
+        self._depths.append(depth)
+        return len(self.scopes) - 1
+
+
+def _blank(work: Work) -> Node:
+    """A node that has no place in a graph yet."""
+    raw = work.name
+    return Node(
+        id=None,
+        kind=work.kind,
+        name=raw and _demangle(raw),
+        raw_name=raw if raw and len(raw) > _DEMANGLE_LIMIT else None,
+        grid=work.grid,
+        block=work.block,
+        bytes=work.bytes,
+        deps=(),
+        scope=None,
+        opaque=work.opaque,
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _demangle(name: str) -> str:
+    # Only what is mangled: the demangler would read a kernel named `f` as the type `float`.
+    return core.demangle(name) if name.startswith("_Z") else name
+
+
+def _with_bodies(nodes: list[Node], listing: Listing) -> list[Node]:
+    """Puts each child graph's nodes before its own node, in the same scope."""
+    flat: list[Node] = []
+    moved: list[int] = []
+    for node, work in zip(nodes, listing.work, strict=True):
+        deps = tuple(moved[dep] for dep in node.deps)
+        if (body := work.body) is not None:
+            try:
+                _check_edges(body)
+            except OutOfOrder:
+                node = replace(node, opaque=True)
+            else:
+                place = {field: getattr(node, field) for field in ("scope", "launch_scope", "phase")}
+                inner = [
+                    replace(_blank(work), deps=own, **place) for work, own in zip(body.work, body.deps, strict=True)
+                ]
+                inner, base = _with_bodies(inner, body), len(flat)
+                flat += [replace(each, deps=tuple(base + dep for dep in each.deps) or deps) for each in inner]
+                leaves = set(range(len(inner))).difference(*(each.deps for each in inner))
+                deps = tuple(base + leaf for leaf in sorted(leaves)) or deps
+        moved.append(len(flat))
+        flat.append(replace(node, deps=deps))
+    return flat

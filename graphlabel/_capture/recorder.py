@@ -1,0 +1,171 @@
+"""The log of one capture: how many nodes the graph had each time the current label changed."""
+
+from __future__ import annotations
+
+import threading
+from typing import NamedTuple
+
+import torch
+
+from .._core.state import Frame, Thread, local, process
+from .._core.warnings import warn_fault
+from .._driver import Capture, Driver, Listing
+from .._torch_private import runtime as core
+
+
+class Span(NamedTuple):
+    """The autograd nodes that one thread numbered from `start` up to `end` were made in `frame`."""
+
+    start: int
+    end: int
+    frame: Frame | None
+
+
+class _Guest(NamedTuple):
+    """Another thread that has work in the capture. It stays until it leaves `entry`."""
+
+    entry: Frame
+    first_mark: int
+    stream: int
+
+
+def current_stream() -> int:
+    return int(torch.cuda.current_stream().cuda_stream)
+
+
+class Recorder:
+    """Counting nodes sees every stream, but cannot tell which thread added one.
+
+    So the latest label of any thread in the capture holds, as when the others wait for it. Where threads turn out to
+    have run at once, the stretch is noted as contested.
+    """
+
+    def __init__(self, driver: Driver, stream: int, capture: Capture) -> None:
+        self.origin = local.thread
+        self.opening = self.origin.top
+        # One item per mark. The nodes from its start up to the next mark's were added in its frame.
+        self.starts: list[int] = []
+        self.frames: list[Frame | None] = []
+        #: The count when each node first led the capturing stream. In creation order its position is below that.
+        self.first_seen: dict[int, int] = {}
+        #: Ranges of marks.
+        self.contested: list[range] = []
+        self.spans: dict[Thread, list[Span]] = {}
+        #: The names entered with no label around them.
+        self.roots: set[str] = set()
+        self.valid = True
+        self._driver = driver
+        self._id = capture.id
+        self._bare = Capture(capture.id, capture.graph, [])
+        self._stream_handle = stream
+        self._stream = driver.stream(stream)
+        self._guests: dict[Thread, _Guest] = {}
+        self._contested_from: int | None = None
+        self._cursors: dict[Thread, tuple[int, Frame | None]] = {}
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        for earlier in tuple(process.recorders):
+            if earlier._stream_handle == self._stream_handle:  # Its capture ended without our seeing it.
+                earlier.valid = False
+                earlier.stop()
+        self.origin.recorder = self
+        process.recorders.append(self)
+        process.update()
+        self.mark(self.origin)
+
+    def stop(self) -> None:
+        for thread in (self.origin, *self._guests):
+            if thread.recorder is self:
+                thread.recorder = None
+        if self in process.recorders:
+            process.recorders.remove(self)
+            process.update()
+
+    def owns_current_stream(self) -> bool:
+        capture = self._driver.capture_on(self._driver.stream(current_stream()))
+        return capture is not None and capture.id == self._id
+
+    def admit(self, thread: Thread, entry: Frame) -> None:
+        with self._lock:
+            thread.recorder = self
+            self._guests[thread] = _Guest(entry, len(self.starts), current_stream())
+
+    def mark(self, thread: Thread, left: Frame | None = None) -> None:
+        """Call it after `thread.top` has changed. `left` is the frame that was left, if any."""
+        try:
+            with self._lock:
+                capture = self._look()
+                if capture is not None:
+                    start = self._driver.count(capture.graph)
+                    self._note_autograd_nodes(thread, left is None)
+                    self.frames.append(self._share(thread, left, capture) if self._guests else thread.top)
+                    self.starts.append(start)
+                    for node in capture.frontier:
+                        self.first_seen.setdefault(int(node), start)
+                    return
+        except Exception as error:
+            warn_fault("a graph has no labels", error)
+        self.valid = False
+        self.stop()
+
+    def finish(self) -> Listing | None:
+        """Reads the graph. Call it just before the capture ends; None if the capture has failed."""
+        with self._lock:
+            capture = self._look()
+            if capture is None:
+                return None
+            self._note_autograd_nodes(self.origin, entering=False)
+            if self._contested_from is not None:
+                self.contested.append(range(self._contested_from, len(self.starts)))
+            return self._driver.list_nodes(capture.graph)
+
+    def _look(self) -> Capture | None:
+        """The capture, if its graph may still be touched."""
+        if not self.valid:
+            return None
+        if self._driver.has_ids and not self._guests:  # Ids prove the order of the nodes, so no frontier is needed.
+            return self._bare if self._driver.is_capturing(self._stream) else None
+        capture = self._driver.capture_on(self._stream)
+        return capture if capture is not None and capture.id == self._id else None
+
+    def _note_autograd_nodes(self, thread: Thread, entering: bool) -> None:
+        if thread is not local.thread:
+            self._cursors.pop(thread, None)
+            return
+        number, top = core.next_sequence_number(), thread.top
+        start, frame = self._cursors.get(thread, (number, None))
+        if start < number:
+            # Autograd makes an op's node just before the op reaches us.
+            made_by_op = entering and top is not None and top.kind == "op"
+            self.spans.setdefault(thread, []).append(Span(start, number, top if made_by_op else frame))
+        self._cursors[thread] = number, top
+
+    def _share(self, thread: Thread, left: Frame | None, capture: Capture) -> Frame | None:
+        """The frame that holds from now on, when there are several threads."""
+        guest = self._guests.get(thread)
+        departs = guest is not None and guest.entry is left
+        others = [other for other in self._busy_guests() if other is not thread]
+        if others or (guest is not None and departs and self._origin_moved(guest, capture)):
+            first = min(self._guests[other].first_mark for other in (*others, thread) if other in self._guests)
+            self._contested_from = first if self._contested_from is None else min(first, self._contested_from)
+        if departs:
+            del self._guests[thread]
+            self._cursors.pop(thread, None)
+            thread.recorder = None
+        if self._contested_from is not None and not self._busy_guests():
+            self.contested.append(range(self._contested_from, len(self.starts)))
+            self._contested_from = None
+        return next(reversed(self._guests), self.origin).top if departs else thread.top
+
+    def _busy_guests(self) -> list[Thread]:
+        return [guest for guest in self._guests if guest.top is not None and guest.top.kind != "backward"]
+
+    def _origin_moved(self, guest: _Guest, capture: Capture) -> bool:
+        """Whether the capturing stream got work of its own while the guest was on another stream."""
+        if guest.stream == self._stream_handle or guest.entry.launch is not None:
+            return False
+        theirs = self._driver.capture_on(self._driver.stream(guest.stream))
+        joined, entered_at = set(map(int, theirs.frontier if theirs else ())), self.starts[guest.first_mark]
+        latest = set(map(int, capture.frontier)) - joined
+        return any(node not in self.first_seen or self.first_seen[node] > entered_at for node in latest)

@@ -1,0 +1,1 @@
+"""Labels and the state behind them. Nothing here imports torch."""

@@ -1,0 +1,107 @@
+"""What a module is called, seen from a module that holds it."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+
+import torch
+from torch.nn import Module
+
+from .._core.state import Part
+from .._torch_private import runtime as core
+
+Path = tuple[str, ...]
+
+
+class _Index:
+    """The shortest path to each module below one. It holds ids, so it keeps nothing alive."""
+
+    def __init__(self) -> None:
+        self.paths: dict[int, Path] = {}
+        self.strangers: weakref.WeakSet[Module] = weakref.WeakSet()
+
+    def rebuild(self, root: Module) -> None:
+        paths: dict[int, Path] = {id(root): ()}
+        pending = deque([root])
+        while pending:
+            module = pending.popleft()
+            for name, child in core.children(module).items():
+                if isinstance(child, Module) and id(child) not in paths:
+                    paths[id(child)] = (*paths[id(module)], name)
+                    pending.append(child)
+        self.paths = paths
+
+
+_indexes: weakref.WeakKeyDictionary[Module, _Index] = weakref.WeakKeyDictionary()
+
+
+def parts_below(holder: Module, module: Module) -> list[Part] | None:
+    """One part per module on the way down, with an index joined to its container. None if it is not below `holder`."""
+    index = _indexes.get(holder) or _indexes.setdefault(holder, _Index())
+    # Models are edited, so a remembered path counts only if it still leads to the module.
+    steps = _follow(holder, index.paths.get(id(module)), module)
+    if steps is None and module not in index.strangers:
+        index.rebuild(holder)
+        steps = _follow(holder, index.paths.get(id(module)), module)
+    if steps is None:
+        index.strangers.add(module)
+        return None
+    parts: list[Part] = []
+    for name, parent, child in steps:
+        if name != _wrapped_attribute(parent):
+            if name.isdigit() and parts:
+                name = f"{parts.pop()[0]}.{name}"
+            parts.append((name, {"class": class_name(child)}))
+    return parts
+
+
+def stranger_part(module: Module) -> Part:
+    """For a module that its caller does not hold. With no part, its children would pass for the caller's."""
+    return class_name(module), {"class": class_name(module)}
+
+
+def class_name(module: Module) -> str:
+    return type(_unwrapped(module)).__name__
+
+
+def is_generated(module: Module) -> bool:
+    """A compiler's rendering of the user's code, and not a part of their model."""
+    return isinstance(_unwrapped(module), torch.fx.GraphModule)
+
+
+def _unwrapped(module: Module) -> Module:
+    while (name := _wrapped_attribute(module)) and (inner := core.children(module)[name]) is not None:
+        module = inner
+    return module
+
+
+def only_holds(module: Module) -> bool:
+    """Whether it is a `Sequential` with no code of its own, which shows in its children's names: `mlp.0`, `mlp.1`."""
+    return (
+        type(module).forward is torch.nn.Sequential.forward
+        and "forward" not in vars(module)
+        and vars(module).get(core.COMPILED_CALL) is None
+        and all(name.isdigit() for name in core.children(module))
+    )
+
+
+def _follow(holder: Module, path: Path | None, module: Module) -> list[tuple[str, Module, Module]] | None:
+    if path is None:
+        return None
+    steps = []
+    for name in path:
+        child = core.children(holder).get(name)
+        if child is None:
+            return None
+        steps.append((name, holder, child))
+        holder = child
+    return steps if holder is module else None
+
+
+def _wrapped_attribute(module: Module) -> str | None:
+    """Wrappers take no part of their own, so a model has the same paths with and without them."""
+    children = core.children(module)
+    if isinstance(module, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
+        return "module"
+    return next((name for name in core.WRAPPED_MODULES if name in children), None)

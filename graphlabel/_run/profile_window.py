@@ -1,0 +1,227 @@
+"""Decides when one process's profile begins and ends. Nothing here raises into the program."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from trace_tools.util.text import printable
+
+from .._hooks import cuda_graph as _graphs
+from .._hooks.patches import Patches
+from .._torch_private import runtime as core
+from .._torch_private import tools
+from . import open_ranges as surroundings
+from .journal import Journal
+from .profiler_control import Session, can_start, can_switch_profiler
+from .settings import Recording
+
+Function = Callable[..., Any]
+
+
+class Window:
+    """Lets `skip` steps pass and profiles the next `replays`. A step is a replay or, with `eager`, a model's call.
+
+    The profiler cannot be switched everywhere, so each end of the window falls at the first chance after it is due.
+    """
+
+    def __init__(self, recording: Recording, *, modules: bool) -> None:
+        self._recording = recording
+        self._modules = modules
+        self._hooks = contextlib.ExitStack()
+        self._calls = threading.local()
+        #: The program's own profiler is warming up or running.
+        self._theirs = False
+        self._reset()
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._journal = Journal(self._recording)
+        self._session: Session | None = None
+        self._skipped = self._recorded = 0
+        self._done = self._busy = False
+        #: Their profiler began on a thread from which ours could not be stopped, and took its GPU records.
+        self._spoilt = False
+
+    def watch(self) -> None:
+        self._hook()
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._forked)
+
+    def _hook(self) -> None:
+        surroundings.follow(self, modules=self._modules)
+        self._hooks.callback(surroundings.stop_following, self)
+        replacements = {
+            tools.PREPARE_PROFILER: _preceded_by(self._their_profiler_starts),
+            tools.BEFORE_PROFILER: _preceded_by(self._their_profiler_starts),
+            tools.AFTER_PROFILER: _followed_by(self._their_profiler_stopped),
+            # Forked workers end this way, which runs no exit handlers.
+            "os:_exit": _preceded_by(self._exiting),
+        }
+        if self._recording.eager:
+            replacements[core.CALL_MODULE] = self._counting_calls
+        else:
+            replacements[core.RUN_BACKWARD] = _followed_by(self._after_replay)
+            self._hooks.enter_context(_graphs.listening(lambda _: self._before_step(), lambda _: self._after_replay()))
+        self._hooks.enter_context(Patches("the window to profile", replacements).held())
+
+    def _forked(self) -> None:
+        """The child has a window of its own, unless it has inherited a running profiler: that cannot be stopped."""
+        inherited, unhooked = self._session, self._done
+        self._reset()
+        if inherited is not None:
+            self._done = True
+            self._inherited = inherited  # Not even freed.
+            tools.stop_recording_ops()
+        elif unhooked:
+            self._hook()
+
+    @contextlib.contextmanager
+    def _acting(self) -> Iterator[bool]:
+        """Yields False where there is nothing to do: after the window, and when our own profiler sets off a hook."""
+        with self._lock:
+            if self._done or self._busy:
+                yield False
+                return
+            self._busy = True
+            try:
+                yield True
+            except Exception as error:
+                self._finish()
+                _say(f"process {os.getpid()} has no trace, because of {type(error).__name__}: {error}")
+            finally:
+                self._busy = False
+
+    @core.untraced
+    def _before_step(self) -> None:
+        with self._acting() as acting:
+            if acting and self._is_over():
+                self._close()
+            if acting and not self._done:
+                if self._session is None:
+                    self._skip_or_open()
+                self._recorded += self._session is not None
+
+    @core.untraced
+    def _after_replay(self) -> None:
+        with self._acting() as acting:
+            if acting and self._is_over():
+                self._close()
+
+    @core.untraced
+    def _their_profiler_starts(self) -> None:
+        """A process can run one profiler at a time, and the program's comes first."""
+        with self._acting() as acting:
+            if acting:
+                self._theirs = True
+                self._close()
+                if self._session is not None:
+                    self._spoilt = True
+                    self._journal.note("profiling_itself")
+
+    @core.untraced
+    def _their_profiler_stopped(self) -> None:
+        with self._acting() as acting:
+            if acting:
+                self._theirs = False
+
+    @core.untraced
+    def _exiting(self) -> None:
+        # A watchdog's os._exit() must not wait for a thread that is stuck on the GPU.
+        if self._session is not None and self._lock.acquire(blocking=False):
+            self._lock.release()
+            with self._acting() as acting:
+                if acting and threading.current_thread() is threading.main_thread():
+                    self._close()
+
+    def _is_over(self) -> bool:
+        return self._spoilt or self._recorded >= self._recording.replays
+
+    def _skip_or_open(self) -> None:
+        if self._skipped < self._recording.skip or not (self._theirs or can_start()):
+            self._skipped += 1
+            self._journal.note("waiting")
+        elif self._theirs:
+            self._journal.note("profiling_itself")
+        else:
+            self._journal.note("open")
+            self._session = Session(self._recording)
+            # Handlers run last to first, so this one runs while all that the program has set up still stands.
+            atexit.register(self._exiting)
+
+    def _close(self) -> None:
+        session = self._session
+        if session is None or not session.can_stop() or (self._spoilt and self._theirs):
+            return
+        try:
+            session.stop(spoilt=self._spoilt)
+        finally:
+            self._finish()
+        if not self._spoilt:
+            path = session.write()
+            self._journal.note("short" if self._recorded < self._recording.replays else "written", path)
+            shown = (
+                path.relative_to(self._recording.directory) if path.is_relative_to(self._recording.directory) else path
+            )
+            _say(f"wrote {shown} ({self._recorded} {self._recording.unit}{'' if self._recorded == 1 else 's'})")
+
+    def _finish(self) -> None:
+        """From here on the program runs as it does without `-o`."""
+        self._done, self._session = True, None
+        atexit.unregister(self._exiting)
+        self._hooks.close()
+
+    def _counting_calls(self, original: Function) -> Function:
+        """A step lasts until the next begins, so that it has its backward pass and its optimizer."""
+
+        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if self._done or getattr(self._calls, "inside", False) or not _is_model(module):
+                return original(module, *args, **kwargs)
+            self._before_step()
+            self._calls.inside = True
+            try:
+                return original(module, *args, **kwargs)
+            finally:
+                self._calls.inside = False
+
+        return call
+
+
+@core.untraced
+def _is_model(module: Any) -> bool:
+    """Not a loss or a transform, nor a recomputation or a capture."""
+    return next(module.parameters(), None) is not None and can_switch_profiler()
+
+
+def _preceded_by(action: Callable[[], None]) -> Callable[[Function], Function]:
+    def replace(original: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            action()
+            return original(*args, **kwargs)
+
+        return call
+
+    return replace
+
+
+def _followed_by(action: Callable[[], None]) -> Callable[[Function], Function]:
+    def replace(original: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            action()
+            return result
+
+        return call
+
+    return replace
+
+
+def _say(message: str) -> None:
+    """In one write, as several processes share the terminal."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"graphlabel: {printable(message)}\n".encode(sys.getfilesystemencoding(), "backslashreplace"))

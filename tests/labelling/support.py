@@ -1,0 +1,88 @@
+"""Helpers for tests that run with a GPU, real or simulated. They use only graphlabel's public names."""
+
+import gzip
+import json
+import tempfile
+from pathlib import Path
+
+import torch
+
+import graphlabel
+from trace_tools.model import labelmap
+
+
+def saved_graphs():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "labels.json"
+        graphlabel.save_labels(path)
+        return labelmap.loads(path.read_bytes(), path)
+
+
+def saved(name):
+    """The one graph of this name in the label map."""
+    (graph,) = [graph for graph in saved_graphs() if graph.name == name]
+    return graph
+
+
+def scope_path(graph, scope):
+    parts = []
+    while scope is not None:
+        parts.append(graph.scopes[scope].name)
+        scope = graph.scopes[scope].parent
+    return "/".join(reversed(parts))
+
+
+def paths(graph):
+    return [scope_path(graph, node.scope) for node in graph.nodes]
+
+
+def by_kernel(graph):
+    """The path of each node, by its name."""
+    return dict(zip((node.name for node in graph.nodes), paths(graph), strict=True))
+
+
+def phase(graph, node):
+    return node.phase or ("forward" if node.scope is None else graph.scopes[node.scope].phase)
+
+
+def read_trace(path):
+    data = Path(path).read_bytes()
+    return json.loads(gzip.decompress(data) if str(path).endswith(".gz") else data)
+
+
+def graphs_in(path):
+    packed = [value for key, value in read_trace(path).items() if key.startswith("graphlabel")]
+    return [graph for value in packed for graph in labelmap.unpack(value, path)]
+
+
+def profiled(function, times=1):
+    """The summary, as JSON, of a profile of some calls."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "trace.json"
+        with graphlabel.profile(path):
+            for _ in range(times):
+                function()
+        return graphlabel.summarize(path).to_dict()
+
+
+def column(summary, field="self_events"):
+    """A field of the summary by path, without the zeros."""
+    return {"/".join(row["path"]): row[field] for row in summary["labels"] if row[field]}
+
+
+def warm_up(function, times=2):
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(times):
+            function()
+    torch.cuda.current_stream().wait_stream(side)
+
+
+def eager_and_replayed(step, **capture_options):
+    """The summaries of one eager call of `step` and of one replay of it, and the graph."""
+    warm_up(step)
+    eager = profiled(step)
+    with graphlabel.capture(**capture_options) as graph:
+        step()
+    return eager, profiled(graph.replay), graph

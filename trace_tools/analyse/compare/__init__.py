@@ -1,0 +1,1 @@
+"""Comparisons: of two traces, of ranks, and of like labels."""

@@ -1,0 +1,89 @@
+"""The critical path of each replay: the chain of dependent nodes whose durations have the largest sum."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.sources.match import Match, Scopes
+from trace_tools.model.labelmap import Graph
+from trace_tools.util.arrays import Bools, Ints, ints
+
+from .batches import batches
+
+#: What is known of an event. An eager one is `OFF`.
+OFF, ON, UNKNOWN = 0, 1, 2
+
+
+def critical_events(labelled: LabelledTrace) -> Ints:
+    """`OFF`, `ON` or `UNKNOWN` for each event. Dependencies come from the label map alone, never from timing."""
+    launches, replays = labelled.launches, labelled.replays
+    chains: dict[Scopes, _Chains] = {}
+    verdicts: dict[Match | None, int] = {None: UNKNOWN}
+    for match in filter(None, dict.fromkeys(replays.match)):
+        graph = match.scopes.graph
+        if match.scopes not in chains:
+            chains[match.scopes] = _Chains(graph)
+        # In a serial graph it does not matter which node an event is, once it is sure to be one of this graph's.
+        placed = match.node >= 0
+        if chains[match.scopes].serial and placed.any() and not graph.pinned:
+            verdicts[match] = ON
+        else:
+            verdicts[match] = OFF if placed.all() and not graph.pinned else UNKNOWN
+    of_launch = np.zeros(len(launches), np.int8)
+    of_launch[replays.launch] = ints(map(verdicts.__getitem__, replays.match))
+    state = launches.per_event(of_launch)
+
+    branched: dict[Scopes, list[tuple[int, Match]]] = defaultdict(list)
+    for replay in np.flatnonzero(of_launch[replays.launch] == OFF).tolist():
+        found = replays.match[replay]
+        assert found
+        branched[found.scopes].append((int(replays.launch[replay]), found))
+    for scopes, members in branched.items():
+        graph_chains = chains[scopes]
+        for part, rows, first, count in batches(launches, ints(launch for launch, _ in members), windows=4):
+            chain = graph_chains.of_node[np.concatenate([match.node for _, match in members[part]])]
+            cell = chain * len(first) + np.repeat(np.arange(len(first)), count)
+            weight = np.zeros(len(graph_chains.deps) * len(first), np.int64)
+            np.add.at(weight, cell, labelled.trace.gpu.duration[rows].astype(np.int64))
+            state[rows] = graph_chains.longest(weight.reshape(-1, len(first))).ravel()[cell]
+    return state
+
+
+class _Chains:
+    """A graph with each unbranched run of nodes made one, so that the search loops over forks and joins only."""
+
+    def __init__(self, graph: Graph) -> None:
+        nodes = graph.nodes
+        self.serial = all(not node.opaque and (not i or i - 1 in node.deps) for i, node in enumerate(nodes))
+        self.deps: list[list[int]] = []
+        of_node: list[int] = []
+        users = Counter(dep for node in nodes for dep in node.deps) if not self.serial else Counter()
+        for node in nodes if not graph.pinned else ():
+            if len(node.deps) == 1 and (self.serial or users[node.deps[0]] == 1):
+                of_node.append(of_node[node.deps[0]])
+            else:
+                self.deps.append(sorted({of_node[dep] for dep in node.deps}))
+                of_node.append(len(self.deps) - 1)
+        self.of_node = ints(of_node)
+
+    def longest(self, weight: Ints) -> Bools:
+        """For each chain and replay, whether it is on the longest path. Of equal paths, the earlier chain wins."""
+        replays = np.arange(weight.shape[1])
+        came_from = np.full(weight.shape, -1, np.int32)
+        for chain, deps in enumerate(self.deps):
+            if len(deps) == 1:
+                came_from[chain] = deps[0]
+                weight[chain] += weight[deps[0]]
+            elif deps:
+                came_from[chain] = np.take(deps, weight[deps].argmax(axis=0))
+                weight[chain] += weight[came_from[chain], replays]
+        on_path = np.zeros(weight.shape, bool)
+        at = weight.argmax(axis=0)
+        while len(at):
+            on_path[at, replays] = True
+            at = came_from[at, replays]
+            at, replays = at[at >= 0], replays[at >= 0]
+        return on_path

@@ -1,0 +1,110 @@
+"""What is left of summed durations once overlap is accounted for: busy, exposed and idle time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from trace_tools.attribute import LabelledTrace
+from trace_tools.model.trace import GpuEvents, TrackId
+from trace_tools.util import arrays
+from trace_tools.util.arrays import Bools, Interner, Ints
+
+from ..categories import is_communication, is_kernel
+from ..tree import Tree
+from .replay_gaps import Spans
+from .unions import Unions
+
+
+@dataclass(frozen=True)
+class Overlap:
+    #: A row per path.
+    busy: Ints
+    exposed: Ints
+    exposed_comm: Ints
+    #: A row per replay: how long its device ran nothing since the replay before it there.
+    idle_before: Ints
+
+
+def overlap(labelled: LabelledTrace, path: Ints, tree: Tree, spans: Spans) -> Overlap:
+    trace, gpu = labelled.trace, labelled.trace.gpu
+    communicates = is_communication(trace)
+    computes = is_kernel(trace) & ~communicates
+    devices: Interner[TrackId] = Interner()
+    device_of_lane = devices.numbers(lane.device for lane in trace.lanes)
+    device_of_replay = device_of_lane[gpu.lane[labelled.launches.first[labelled.replays.launch]]]
+    everything, communication = Unions(tree), Unions(tree)
+    idle_before = np.zeros(len(device_of_replay), np.int64)
+    for device in range(len(devices)):
+        replays = np.flatnonzero(device_of_replay == device)
+        idle = _IdleBetween(spans.start[replays], spans.end[replays])
+        for rows in _stretches(gpu, (device_of_lane == device) if len(devices) > 1 else None):
+            start, own = gpu.start[rows].astype(np.int64), path[rows]
+            end = start + gpu.duration[rows]
+            reach = np.maximum.accumulate(end)
+            everything.add(start, end, reach, own)
+            idle.add(start, reach)
+            if communicates.any() and (comm := communicates[gpu.signature[rows]]).any():
+                compute = computes[gpu.signature[rows]]
+                low, high = (_without(start[compute], end[compute], times[comm]) for times in (start, end))
+                communication.add(low, high, np.maximum.accumulate(high), own[comm])
+        idle_before[replays[1:]] = idle.finish()
+    return Overlap(*everything.finish(), communication.finish()[0], idle_before)
+
+
+def _stretches(gpu: GpuEvents, lanes: Bools | None) -> Iterator[Ints]:
+    """The GPU events on `lanes`, or all, by start, in pieces that are cut only where none of them runs."""
+    order: Ints | None = None
+    if lanes is not None:
+        order = np.flatnonzero(lanes[gpu.lane])
+        order = order[np.argsort(gpu.start[order], kind="stable")]
+    elif (gpu.start[1:] < gpu.start[:-1]).any():
+        order = np.argsort(gpu.start, kind="stable")
+    count = len(gpu if order is None else order)
+    at, size = 0, arrays.WINDOW
+    while at < count:
+        rows = np.arange(at, min(at + size, count)) if order is None else order[at : at + size]
+        if at + size < count:
+            start = gpu.start[rows].astype(np.int64)
+            idle = np.flatnonzero(start[1:] >= np.maximum.accumulate(start + gpu.duration[rows])[:-1])
+            if not len(idle):
+                size *= 2
+                continue
+            rows = rows[: idle[-1] + 1]
+        yield rows
+        at, size = at + len(rows), arrays.WINDOW
+
+
+def _without(start: Ints, end: Ints, times: Ints) -> Ints:
+    """`times` on a clock that stands still during the given intervals, which are sorted by start."""
+    if not len(start):
+        return times
+    reach = np.maximum.accumulate(end)
+    covered = np.cumsum(reach - np.maximum(start, np.append(start[0], reach[:-1])))
+    at = np.searchsorted(start, times, "right") - 1
+    moved: Ints = times - np.where(at < 0, 0, covered[at] - np.maximum(reach[at] - times, 0))
+    return moved
+
+
+class _IdleBetween:
+    """Reads a clock that runs only while the device is idle at the start and the end of each of its replays."""
+
+    def __init__(self, start: Ints, end: Ints) -> None:
+        self._times = (start[1:], np.maximum.accumulate(end)[:-1])
+        self._readings = np.zeros((2, len(start[1:])), np.int64)
+        self._clock = 0
+        self._reach: int | None = None
+
+    def add(self, start: Ints, reach: Ints) -> None:
+        before = np.append(start[0] if self._reach is None else self._reach, reach[:-1])
+        clock = self._clock + np.cumsum(np.maximum(start - before, 0))
+        for times, readings in zip(self._times, self._readings, strict=True):
+            within = slice(np.searchsorted(times, start[0]), np.searchsorted(times, reach[-1], "right"))
+            readings[within] = clock[np.searchsorted(start, times[within], "right") - 1]
+        self._clock, self._reach = int(clock[-1]), int(reach[-1])
+
+    def finish(self) -> Ints:
+        idle: Ints = np.maximum(self._readings[0] - self._readings[1], 0)
+        return idle

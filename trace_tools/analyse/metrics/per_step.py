@@ -1,0 +1,108 @@
+"""Each path's time in each step or replay, and how such times spread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_tools.attribute import LabelledTrace
+from trace_tools.util.arrays import Ints, groups, run_starts
+
+from ..results import Spread
+from ..select import Units
+from ..tree import Tree
+from .batches import batches, sum_equal
+
+
+class Samples(NamedTuple):
+    """The times in the units in which a path ran, and the number of the first unit with the longest."""
+
+    times: Ints
+    slowest: int
+
+
+def samples_per_path(labelled: LabelledTrace, path: Ints, tree: Tree, units: Units) -> dict[int, Samples]:
+    """Memory grows with the (path, unit) pairs that occur, which may be far fewer than all."""
+    counts, slowest = np.zeros((2, len(tree)), np.int64)
+    longest = np.full(len(tree), -1, np.int64)
+    pieces = []
+    for own in _whole_units(labelled, path, units):
+        key, time = _with_ancestors(*own, tree, len(units))
+        first = np.flatnonzero(run_starts(key // len(units)))
+        paths, sizes, peak = key[first] // len(units), np.diff(first, append=len(key)), np.maximum.reduceat(time, first)
+        at_peak = np.minimum.reduceat(np.where(time == np.repeat(peak, sizes), key % len(units), len(units)), first)
+        better = peak > longest[paths]
+        longest[paths[better]], slowest[paths[better]] = peak[better], at_peak[better]
+        pieces.append((paths, sizes, counts[paths], time.astype(np.int32) if peak.max() < 1 << 31 else time))
+        counts[paths] += sizes
+
+    offset = np.cumsum(counts) - counts
+    times = np.empty(counts.sum(), np.int32 if longest.max() < 1 << 31 else np.int64)
+    while pieces:
+        paths, sizes, filled, time = pieces.pop()
+        times[np.repeat(offset[paths] + filled - np.cumsum(sizes) + sizes, sizes) + np.arange(len(time))] = time
+    return {
+        n: Samples(times[offset[n] : offset[n] + counts[n]], int(units.number[slowest[n]]))
+        for n in np.flatnonzero(counts[: tree.outside]).tolist()
+    }
+
+
+def _whole_units(labelled: LabelledTrace, path: Ints, units: Units) -> Iterator[tuple[Ints, Ints]]:
+    """Keys `path * len(units) + unit`, with the time at exactly that path. No unit is split over two pieces."""
+    chosen = np.flatnonzero(units.of_launch >= 0)
+    chosen = chosen[np.argsort(units.of_launch[chosen], kind="stable")]
+    key: Ints = np.zeros(0, np.int64)
+    time: Ints = np.zeros(0, np.int64)
+    for part, rows, _, count in batches(labelled.launches, chosen):
+        unit = units.of_launch[chosen[part]]
+        fresh = path[rows].astype(np.int64) * len(units) + np.repeat(unit, count)
+        key, time = sum_equal(np.append(key, fresh), np.append(time, labelled.trace.gpu.duration[rows]))
+        done = key % len(units) < (unit[-1] if part.stop < len(chosen) else len(units))
+        if done.any():
+            yield key[done], time[done]
+            key, time = key[~done], time[~done]
+
+
+def _with_ancestors(key: Ints, time: Ints, tree: Tree, units: int) -> tuple[Ints, Ints]:
+    """The times at or below each path, with the keys of one path together."""
+    by_depth = dict(groups(tree.depth[key // units]))
+    levels = []
+    lifted, carried = key[:0], time[:0]
+    for depth in range(max(by_depth), -1, -1):
+        rows = by_depth.get(depth, key[:0])
+        level, carried = sum_equal(np.append(key[rows], lifted), np.append(time[rows], carried))
+        levels.append((level, carried))
+        lifted = tree.parent[level // units] * units + level % units
+    return np.concatenate([level for level, _ in levels]), np.concatenate([times for _, times in levels])
+
+
+def spread(parts: Sequence[tuple[int | None, Samples]], count: int = 0) -> Spread | None:
+    """Over the samples of each (rank, samples), and as many zeros as bring them up to `count`."""
+    if not parts:
+        return None
+    times = np.concatenate([samples.times for _, samples in parts], dtype=np.int64)
+    times.sort()
+    if count > len(times):
+        times = np.append(np.zeros(count - len(times), np.int64), times)
+    count = len(times)
+    rank, worst = parts[0] if len(parts) == 1 else max(parts, key=lambda part: int(part[1].times.max()))
+    total = int(times.sum())
+    deviation = times - total / count
+    return Spread(
+        count=count,
+        mean_ns=divide(total, count),
+        median_ns=divide(int(times[(count - 1) // 2]) + int(times[count // 2]), 2),
+        p95_ns=int(times[-(-95 * count // 100) - 1]),
+        min_ns=int(times[0]),
+        max_ns=int(times[-1]),
+        stdev_ns=round((float((deviation * deviation).sum()) / max(count - 1, 1)) ** 0.5),
+        slowest=worst.slowest,
+        slowest_rank=rank,
+    )
+
+
+def divide(total: int, count: int) -> int:
+    """To the nearest integer, with halves rounded up."""
+    return (2 * total + count) // (2 * count)

@@ -1,0 +1,135 @@
+"""The rows of a summary. Their fields are those of the summary JSON, and docs/summarize.md defines each."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from ..model.paths import Path
+
+Unit = Literal["step", "replay", "trace"]
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """A field with a default is left out of the JSON while it has that value."""
+
+
+class Spread(Record, frozen=True):
+    """How a time varies over steps or replays."""
+
+    count: int
+    mean_ns: int
+    median_ns: int
+    p95_ns: int
+    min_ns: int
+    max_ns: int
+    stdev_ns: int
+    slowest: int
+    slowest_rank: int | None = None
+
+
+class KernelRow(Record, frozen=True):
+    name: str
+    events: int
+    time_ns: int
+
+
+class Outlier(Record, frozen=True):
+    """The instance of a folded label that stands out. Times are per call."""
+
+    path: Path
+    call_ns: int
+    others_ns: int
+
+
+class OverRanks(Record, frozen=True):
+    """A label's time on each rank, without communication."""
+
+    mean_ns: int
+    min_ns: int
+    max_ns: int
+    comm_ns: int
+    straggler: int | None
+    excess_ns: int
+
+
+class LabelRow(Record, frozen=True):
+    """The events at or below one path."""
+
+    path: Path
+    events: int
+    self_events: int
+    time_ns: int
+    self_ns: int
+    backward_ns: int
+    busy_ns: int
+    exposed_ns: int
+    gap_ns: int
+    calls: int
+    outside_graph_ns: int
+    critical_ns: int
+    critical_unknown_ns: int
+    comm_ns: int
+    exposed_comm_ns: int
+    tiny_events: int
+    tiny_ns: int
+    per_step: Spread | None = None
+    per_replay: Spread | None = None
+    instances: int | None = None
+    outlier: Outlier | None = None
+    ranks: OverRanks | None = None
+    kernels: tuple[KernelRow, ...] | None = None
+
+
+#: The fields of a `LabelRow` that add up over files, in order.
+SUMS = LabelRow.__struct_fields__[1 : LabelRow.__struct_fields__.index("per_step")]
+
+
+class GraphRow(Record, frozen=True):
+    name: str
+    replays: int
+    partial_replays: int
+    events: int
+    time_ns: int
+    launches: int
+    launch_cpu_ns: int
+    launch_wait_ns: int
+    gap_ns: int
+    idle_before_ns: int
+    duration: Spread | None
+
+
+class StepInfo(Record, frozen=True):
+    unit: Unit
+    count: int
+    time_ns: int
+
+
+class RankRow(Record, frozen=True):
+    rank: int
+    file: str
+    steps: int
+    work_ns: int
+    comm_ns: int
+
+
+class Straggler(Record, frozen=True):
+    rank: int
+    file: str
+    reason: Literal["work", "late"]
+    excess_ns: int
+    path: Path
+
+
+class Ranks(Record, frozen=True):
+    unit: Unit
+    files: tuple[RankRow, ...]
+    straggler: Straggler | None
+
+
+class Finding(Record, frozen=True):
+    code: str
+    path: Path
+    time_ns: int
+    message: str

@@ -1,0 +1,1 @@
+"""The formats that an annotated trace can be written in."""

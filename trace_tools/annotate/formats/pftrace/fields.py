@@ -1,0 +1,209 @@
+"""The parts of a protobuf track event that repeat: names, categories and args. Each is serialised once."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import DebugAnnotation, InternedData, TrackEvent
+
+from trace_tools.read.pftrace.events import FIELDS
+from trace_tools.util.arrays import Ints, ints
+
+from ...rewrite.events import FLOW_PHASES, Event, Memo, OddEvent, members, to_json
+from . import wire
+
+#: Args that differ between events that are otherwise alike. They are encoded in bulk, and the rest is cached.
+_SERIAL = (
+    *("External id", "external id", "correlation", "Ev Idx", "Sequence number", "Python id", "Python parent id"),
+    *("graph node id", "gpu_time_ns", "replay"),
+)
+_FIELD_OF = {key: f"field{number}" for number, key in enumerate(_SERIAL)}
+_Serials = msgspec.defstruct(
+    "_Serials",
+    [(field, int | None, 0) for field in _FIELD_OF.values()],
+    rename={field: key for key, field in _FIELD_OF.items()},
+    omit_defaults=True,
+    gc=False,
+)
+_serials = msgspec.json.Decoder(list[_Serials]).decode  # type: ignore[valid-type]
+
+_MAX_TEMPLATES = 1 << 14
+_TYPES = {"X": TrackEvent.TYPE_SLICE_BEGIN, "B": TrackEvent.TYPE_SLICE_BEGIN, "C": TrackEvent.TYPE_COUNTER}
+
+
+class Numbering(dict[str, int]):
+    """Numbers strings from 1 by their hash, so that a file does not depend on the order in which they were met."""
+
+    def __init__(self, bits: int) -> None:
+        self._mask = (1 << bits) - 1
+        self._used = {0}
+
+    def __missing__(self, text: str) -> int:
+        if len(self._used) > self._mask >> 2:
+            self._mask = self._mask << 7 | 0x7F
+        number = zlib.crc32(text.encode()) & self._mask
+        while number in self._used:
+            number += 1
+        self._used.add(number)
+        self[text] = number
+        return number
+
+
+class Fields:
+    def __init__(self) -> None:
+        self._categories, self._keys = Numbering(14), Numbering(14)
+        self._names, self._strings = Numbering(27), Numbering(27)
+        #: By `ph`, `cat` and `name`.
+        self.titles = Memo(self._title, 1 << 16)
+        self._annotations = Memo(self._annotation)
+        self._links = Memo(_link)
+        self._templates: dict[bytes, bytes] = {}
+
+    def tables(self) -> list[dict[str, int]]:
+        return [dict(table) for table in self._tables().values()]
+
+    def adopt(self, tables: list[dict[str, int]]) -> bool:
+        """Takes in the strings of another instance. Returns whether they have the same numbers here."""
+        pairs = zip(self._tables().values(), tables, strict=True)
+        return all(ours[text] == number for ours, theirs in pairs for text, number in theirs.items())
+
+    def _tables(self) -> dict[str, Numbering]:
+        return {
+            "event_categories": self._categories,
+            "event_names": self._names,
+            "debug_annotation_names": self._keys,
+            "debug_annotation_string_values": self._strings,
+        }
+
+    def interned(self) -> Iterator[Any]:
+        """`InternedData` messages with every string that was used."""
+        for field, table in self._tables().items():
+            items = sorted((iid, text) for text, iid in table.items())
+            for at in range(0, len(items), 1024):
+                data = InternedData()
+                for iid, text in items[at : at + 1024]:
+                    value = {"str": text.encode()} if table is self._strings else {"name": text}
+                    getattr(data, field).add(iid=iid, **value)
+                yield data
+
+    def args(self, args: list[Raw]) -> tuple[list[bytes], list[tuple[Ints, wire.Pieces, Ints]]]:
+        """The annotations that repeat; and for each serial arg the rows that have it, its pieces and their lengths."""
+        array = to_json(args)
+        texts = list(map(b"".__add__, args))
+        columns = _serial_columns(array)
+        # The rest of the args is cached under their text without the serial ones, if those are spelt as foreseen.
+        keys = np.array(texts, object)
+        for key, rows, values in columns:
+            spelling = b'"%s": ' % key.encode()
+            if spelling not in texts[rows[0]]:
+                spelling = spelling[:-1]
+            needles = ((spelling + b"%d\0") * len(rows) % tuple(values.tolist())).split(b"\0")
+            keys[rows] = list(map(bytes.replace, keys[rows].tolist(), needles, repeat(b"\0"), repeat(1)))
+
+        known = self._templates if columns else {}
+        if len(known) > _MAX_TEMPLATES:
+            known.clear()
+        templates: list[Any] = list(map(known.get, keys.tolist()))
+        for row in [row for row, template in enumerate(templates) if template is None]:
+            if keys[row] not in known:
+                known[keys[row]] = self._template(texts[row], bool(columns))
+            templates[row] = known[keys[row]]
+        return templates, [(rows, *wire.int_annotations(self._keys[key], values)) for key, rows, values in columns]
+
+    def extra(self, event: Event, fields: dict[str, Any]) -> bytes:
+        """What a plain slice lacks: flows, a counter's value, and `fields`, for which protobuf has no place."""
+        if event.ph == "C":
+            value = msgspec.json.decode(event.dur)
+            is_int = isinstance(value, int) and abs(value) < 1 << 63
+            return _bytes(TrackEvent(counter_value=value) if is_int else TrackEvent(double_counter_value=value))
+        if event.ph in FLOW_PHASES:
+            link = self._links[event.ph, event.id, event.bp == "e"]
+        else:
+            link = self._links[None, event.bind_id, event.flow_out] if event.flow_in or event.flow_out else b""
+            if event.s not in (None, "t"):
+                fields["s"] = event.s
+        if isinstance(event, OddEvent):
+            fields |= event.rest
+        return link + self._annotations[FIELDS, to_json(fields)] if fields else link
+
+    def _title(self, key: tuple[str | None, str | None, str | None]) -> bytes:
+        phase, category, name = key
+        event = TrackEvent()
+        if phase not in FLOW_PHASES:
+            event.type = _TYPES.get(phase or "", TrackEvent.TYPE_INSTANT)
+        if category:
+            event.category_iids.append(self._categories[category])
+        if phase != "C":
+            event.name_iid = self._names[name or ""]
+        return _bytes(event)
+
+    def _template(self, text: bytes, in_bulk: bool) -> bytes:
+        args = {key: bytes(value) for key, value in members(text).items()}
+        for key in _SERIAL if in_bulk else ():
+            if (value := args.get(key, b"")).isdigit() and value != b"0":
+                del args[key]
+        return b"".join(map(self._annotations.__getitem__, args.items()))
+
+    def _annotation(self, member: tuple[str, bytes]) -> bytes:
+        key, text = member
+        annotation = DebugAnnotation(name_iid=self._keys[key])
+        try:
+            value = None if text[:1] in b"[{" else msgspec.json.decode(text)
+        except ValueError:
+            value = None
+        if isinstance(value, bool):
+            annotation.bool_value = value
+        elif isinstance(value, int) and -(1 << 63) <= value < 1 << 64:
+            setattr(annotation, "int_value" if value < 1 << 63 else "uint_value", value)
+        elif isinstance(value, float):
+            annotation.double_value = value
+        elif isinstance(value, str):
+            annotation.string_value_iid = self._strings[value]
+        elif text != b"null":  # on which Perfetto crashes; an annotation with no value stands for it
+            annotation.legacy_json_value = text.decode()
+        return _bytes(TrackEvent(debug_annotations=[annotation]))
+
+
+def _serial_columns(array: bytes) -> list[tuple[str, Ints, Ints]]:
+    """Each serial arg that some of these args have above 0, with those rows and its values there."""
+    columns = []
+    try:
+        decoded = _serials(array)
+        present = to_json(decoded)
+        for key, field in _FIELD_OF.items():
+            if b'"%s"' % key.encode() in present:
+                values = ints([value or 0 for value in map(attrgetter(field), decoded)])
+                if len(rows := np.flatnonzero(values > 0)):
+                    columns.append((key, rows, values[rows]))
+    except (ValueError, OverflowError):
+        return []
+    return columns
+
+
+def _link(key: tuple[str | None, int | str | None, bool | None]) -> bytes:
+    phase, name, flag = key
+    try:
+        number = (int(name, 16) if isinstance(name, str) else name or 0) % (1 << 64)  # as Perfetto reads it
+    except ValueError:
+        number = zlib.crc32(str(name).encode())
+    event = TrackEvent()
+    if phase:
+        event.legacy_event.phase = ord(phase)
+        event.legacy_event.unscoped_id = number
+        if flag:
+            event.legacy_event.bind_to_enclosing = True
+    else:
+        (event.flow_ids if flag else event.terminating_flow_ids).append(number)
+    return _bytes(event)
+
+
+def _bytes(message: Any) -> bytes:
+    data: bytes = message.SerializeToString()
+    return data

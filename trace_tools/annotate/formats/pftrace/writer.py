@@ -1,0 +1,246 @@
+"""Writes a trace as Perfetto protobuf packets.
+
+Events go to a spool file as they come, in units: a slice's beginning, the flows that start or end on it, and its end.
+Once all are known, the tracks and interned strings are written, then the units, a few of them in another order.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+from msgspec import Raw
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket
+
+from trace_tools.read.pftrace.events import KEY_PREFIX
+from trace_tools.read.pftrace.tracks import Origin
+from trace_tools.util.arrays import Bools, Column, Ints, ints
+
+from ...rewrite.events import ABSENT, FLOW_PHASES, Event, OddEvent, Pairs, decode, id_of, joined, members, times
+from . import wire
+from .fields import Fields
+from .order import rearrange
+from .tracks import Tracks
+
+_BATCH = 2048
+_COPY = 1 << 20
+_DIRECT = {"X", "i", *FLOW_PHASES}
+_C = {"ph": Raw(b'"C"'), "s": Raw(b"null")}
+_PHASES: dict[str | None, int] = {phase: ord(phase) for phase in ("X", *FLOW_PHASES)}
+
+
+class ProtoWriter:
+    float_times = False
+    can_branch = True
+
+    def __init__(self, file: BinaryIO, spool: BinaryIO, keys: Mapping[str, bytes]) -> None:
+        self._file = file
+        self._spool = spool
+        self._keys = keys
+        self._fields = Fields()
+        self._tracks = Tracks()
+        self._pairs = Pairs()
+        self._held: list[Event] = []
+        self._track, self._start, self._duration, self._size = Column(), Column(np.int64), Column(np.int32), Column()
+
+    def write(self, events: list[Event]) -> None:
+        if not _DIRECT.issuperset([event.ph for event in events]):
+            events = list(self._simplified(events))
+        self._held += events
+        if len(self._held) >= _BATCH:
+            # The flows of the last slice may be yet to come.
+            last = next((n for n in range(len(self._held) - 1, 0, -1) if self._held[n].ph not in FLOW_PHASES), None)
+            self._spool_units(self._held[:last])
+            del self._held[:last]
+
+    def write_text(self, array: bytes) -> None:
+        self.write(decode(array))
+
+    def finish(self, keys: Mapping[str, bytes]) -> None:
+        self._spool_units(self._held + self._pairs.unfinished())
+        moved, uuids = self._rearranged()
+        self._file.writelines(trace.SerializeToString() for trace in self._preamble({**self._keys, **keys}))
+        size = self._size.finish()
+        end = np.cumsum(size, dtype=np.int64)
+        self._spool.seek(0)
+        for unit in np.sort(moved).tolist():
+            self._copy(int(end[unit] - size[unit]) - self._spool.tell())
+            self._spool.seek(int(end[unit]))
+        self._copy(int(end[-1] if len(end) else 0) - self._spool.tell())
+        for unit, uuid in zip(moved.tolist(), uuids, strict=True):
+            self._spool.seek(int(end[unit] - size[unit]))
+            data = self._spool.read(int(size[unit]))
+            self._file.write(_on_track(data, uuid) if uuid else data)
+
+    def branch(self, batches: Iterable[list[Event]], file: BinaryIO) -> Any:
+        other = ProtoWriter(file, file, {})
+        for events in batches:
+            other.write(events)
+        other._spool_units(other._held)
+        columns = [column.finish() for column in (other._track, other._start, other._duration, other._size)]
+        return None if other._pairs.any_met else (other._fields.tables(), other._tracks.table(), columns)
+
+    def graft(self, file: BinaryIO, branch: Any) -> bool:
+        if branch is None:
+            return False
+        strings, tracks, (track, start, duration, size) = branch
+        self._spool_units(self._held)
+        self._held = []
+        if not self._fields.adopt(strings) or (numbers := self._tracks.adopt(tracks)) is None:
+            return False
+        self._track.extend(np.array(numbers, np.int32)[track])
+        self._start.extend(start)
+        self._duration.extend(duration)
+        self._size.extend(size)
+        shutil.copyfileobj(file, self._spool, _COPY)
+        return True
+
+    def _simplified(self, events: list[Event]) -> Iterator[Event]:
+        """Without metadata and pairs, and with a counter event per value, which is put in `dur`."""
+        for event, end in self._pairs.match(events):
+            if end is not None:
+                whole = joined(event, end)
+                if event.ph == "b":
+                    whole.tid, whole.id = event.cat or "async", None
+                yield whole
+            elif event.ph == "C" and (values := _counter_values(event)):
+                for key, value in values.items():
+                    origin: Any = Origin(id_of(event.pid), id_of(event.tid), (event.name or "", key))
+                    yield Event("C", tid=origin, ts=event.ts, dur=value)
+            elif event.ph == "C":
+                yield OddEvent("i", event.cat, event.name, event.pid, event.tid, event.ts, args=event.args, rest=_C)
+            elif event != OddEvent() and not (event.ph == "M" and self._tracks.note(event)):
+                yield event
+
+    def _spool_units(self, events: list[Event]) -> None:
+        if not events:
+            return
+        fields, numbers = self._fields, self._tracks.numbers
+        track = ints([numbers[event.pid, event.tid] for event in events])
+        uuid = ints(self._tracks.uuid)[track]
+        start = times([event.ts for event in events])
+        phase = np.frombuffer(bytes([_PHASES.get(event.ph, 0) for event in events]), np.int8)
+        is_slice = phase == ord("X")
+        duration = np.where(is_slice, times([event.dur for event in events]), -1)
+        unfit = (start < 0) | is_slice & (duration < 0)
+        is_flow = (phase > 0) & ~is_slice & ~unfit
+        is_slice &= ~unfit
+        start, duration = np.maximum(start, 0), np.where(is_slice, duration, -1)
+        first, owner, closes = _units(track, start, is_slice, is_flow)
+
+        with_args = ints([row for row, event in enumerate(events) if event.args])
+        templates, serials = fields.args([event.args for event in events if event.args])
+        # A row per event: its head, title, repeated args, serial args, anything else, and the end of a slice.
+        pieces = np.full((len(events), 5 + len(serials)), b"", object)
+        titles, extras = self._titles(events, phase, is_flow, unfit)
+        pieces[:, 1], pieces[with_args, 2], pieces[:, -2] = titles, _objects(templates), extras
+        size = ints(map(len, titles)) + ints(map(len, extras))
+        size[with_args] += ints(map(len, templates))
+        for column, (rows, encoded, lengths) in enumerate(serials, 3):
+            pieces[with_args[rows], column] = encoded
+            size[with_args[rows]] += lengths
+        pieces[:, 0], head_size = wire.heads(start, uuid, size)
+        pieces[closes, -1], end_size = wire.ends((start + duration)[owner[closes]], uuid[closes])
+        self._spool.write(b"".join(filter(None, pieces.ravel().tolist())))
+        self._track.extend(track[first])
+        self._start.extend(start[first])
+        self._duration.extend(duration[first])
+        self._size.extend(np.add.reduceat(size + head_size + end_size * closes, first))
+
+    def _titles(
+        self, events: list[Event], phase: Ints, is_flow: Bools, unfit: Bools
+    ) -> tuple[wire.Pieces, wire.Pieces]:
+        """Each event's type, name and category; and what else it has besides times and args."""
+        fields = self._fields
+        known = fields.titles
+        titles = _objects([known[event.ph, event.cat, event.name] for event in events])
+        extras = np.full(len(events), b"", object)
+        special = unfit | (phase == 0)
+        special[[row for row, event in enumerate(events) if event.bind_id or type(event) is OddEvent]] = True
+
+        rows = np.flatnonzero(is_flow & ~special)
+        flows = [events[row] for row in rows.tolist()]
+        limit = wire.FLOW_LIMIT
+        numbers = ints([e.id if type(e.id) is int and 0 <= e.id < limit else -1 for e in flows])
+        extras[rows] = wire.flows(phase[rows], ints([event.bp == "e" for event in flows]), numbers)
+        special[rows[numbers < 0]] = True
+
+        for row in np.flatnonzero(special).tolist():
+            event = events[row]
+            kept: dict[str, Any] = {}
+            if event.ph != "C" and (unfit[row] or event.ph not in (*_DIRECT, "B")):
+                event, kept = _as_instant(event)
+                titles[row] = known[event.ph, event.cat, event.name]
+            extras[row] = fields.extra(event, kept)
+        return titles, extras
+
+    def _rearranged(self) -> tuple[Ints, list[int]]:
+        """The units to write last, in order, and for each the uuid of its new track, or 0."""
+        track, start, duration = self._track.finish(), self._start.finish(), self._duration.finish()
+        found = []
+        for number in sorted(np.unique(track).tolist(), key=self._tracks.uuid.__getitem__):
+            here = track == number
+            rows, lanes = rearrange(start[here], duration[here])
+            uuids = ints([0, *(self._tracks.lane(number, lane + 1) for lane in range(lanes.max(initial=0)))])
+            found.append(np.stack((np.flatnonzero(here)[rows], uuids[lanes])))
+        units, uuids = np.concatenate([np.zeros((2, 0), np.int64), *found], axis=1)
+        order = np.argsort(uuids > 0, kind="stable")
+        return units[order], uuids[order].tolist()
+
+    def _preamble(self, keys: Mapping[str, bytes]) -> Iterator[Any]:
+        def packet(**fields: Any) -> Any:
+            return Trace(packet=[TracePacket(trusted_packet_sequence_id=wire.SEQUENCE, **fields)])
+
+        yield packet(sequence_flags=TracePacket.SEQ_INCREMENTAL_STATE_CLEARED, first_packet_on_sequence=True)
+        for descriptor in self._tracks.descriptors():
+            yield packet(track_descriptor=descriptor)
+        for key, value in keys.items():
+            yield packet(chrome_events={"metadata": [{"name": KEY_PREFIX + key, "string_value": value.decode()}]})
+        for data in self._fields.interned():
+            yield packet(interned_data=data)
+
+    def _copy(self, size: int) -> None:
+        for done in range(0, size, _COPY):
+            self._file.write(self._spool.read(min(_COPY, size - done)))
+
+
+def _objects(items: list[bytes]) -> wire.Pieces:
+    return np.fromiter(items, object, len(items))
+
+
+def _units(track: Ints, start: Ints, is_slice: Bools, is_flow: Bools) -> tuple[Ints, Ints, Bools]:
+    """The first row of each unit; for each row, its unit's first; and the rows that a slice's end must follow."""
+    begins = ~is_flow
+    begins[0] = True
+    begins[1:] |= (track[1:] != track[:-1]) | (start[1:] != start[:-1])
+    first = np.flatnonzero(begins)
+    owner = first[np.cumsum(begins) - 1]
+    return first, owner, np.append(begins[1:], True) & is_slice[owner]
+
+
+def _as_instant(event: Event) -> tuple[Event, dict[str, Any]]:
+    """For an event that protobuf cannot express: an instant, and the fields that turn it back."""
+    kept = {"ph": event.ph, "ts": event.ts or None, "s": event.s}
+    others = {key: getattr(event, key) for key in ("dur", "id", "bp")}
+    kept |= {key: value for key, value in others.items() if value is not None and value is not ABSENT}
+    return msgspec.structs.replace(event, ph="i", s=None), kept
+
+
+def _counter_values(event: Event) -> dict[str, Raw]:
+    """None unless all are numbers and the time is sound."""
+    try:
+        msgspec.json.decode(event.args, type=dict[str, float])
+    except ValueError:
+        return {}
+    return members(event.args) if times([event.ts])[0] >= 0 else {}
+
+
+def _on_track(data: bytes, uuid: int) -> bytes:
+    trace = Trace.FromString(data)
+    for packet in trace.packet:
+        packet.track_event.track_uuid = uuid
+    moved: bytes = trace.SerializeToString()
+    return moved

@@ -1,0 +1,48 @@
+"""The top-level keys of an annotated trace: its label map, and what a later annotation needs in order to undo it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import msgspec
+
+from ..model import labelmap
+from ..model.trace import Trace, TrackId
+from ..util.errors import InputError
+
+VERSION = 1
+STAMP_KEY = "graphlabel_annotation"
+MAP_KEY = "graphlabel_annotation_labels"
+
+CATEGORY = "graphlabel"
+#: The arrow to replay N has the id `FIRST_ARROW + N`, far from any correlation id.
+FIRST_ARROW = 0x676C << 32
+
+
+class Stamp(msgspec.Struct, frozen=True):
+    version: int = VERSION
+    #: The `pid`, `stream` and `tid` of each stream's track before any annotation.
+    streams: tuple[tuple[TrackId, TrackId, TrackId], ...] = ()
+    #: The `pid` and `tid` of each track that was added.
+    tracks: tuple[tuple[TrackId, TrackId], ...] = ()
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+def earlier_stamp(trace: Trace) -> Stamp | None:
+    if (text := trace.header.get(STAMP_KEY)) is None:
+        return None
+    try:
+        if (version := msgspec.json.decode(text, type=_Version).version) > VERSION:
+            cause = f"its annotation's version {version} is newer than version {VERSION}, which this graphlabel writes"
+            raise InputError(trace.origin, cause, "Upgrade graphlabel")
+        return msgspec.json.decode(text, type=Stamp)
+    except ValueError as error:
+        cause = f"its key {STAMP_KEY!r} is damaged ({error})"
+        raise InputError(trace.origin, cause, "Annotate the original trace") from None
+
+
+def map_key(graphs: Iterable[labelmap.Graph]) -> dict[str, bytes]:
+    return {MAP_KEY: msgspec.json.encode(labelmap.pack(graphs))}

@@ -1,0 +1,156 @@
+"""Whole trace events, decoded just far enough to be moved and tagged. Times and args stay the text that they were."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from trace_tools.model.trace import TrackId
+from trace_tools.read.kineto.events import NO_TIME, _Micros, format_time, nanoseconds, parse_time
+from trace_tools.read.tables import track_id
+from trace_tools.util.arrays import Ints
+
+ABSENT = Raw()
+FLOW_PHASES = frozenset("stf")
+
+V = TypeVar("V")
+
+
+class Event(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    ph: str | None = None
+    cat: str | None = None
+    name: str | None = None
+    pid: int | str | None = None
+    tid: int | str | None = None
+    ts: Raw = ABSENT
+    dur: Raw = ABSENT
+    id: int | str | None = None
+    bp: str | None = None
+    s: str | None = None
+    bind_id: int | str | None = None
+    flow_in: bool | None = None
+    flow_out: bool | None = None
+    args: Raw = ABSENT
+
+
+class OddEvent(Event, gc=False):
+    """An event with fields that are unknown, or of an unusual type. Those are in `rest`."""
+
+    rest: dict[str, Raw] = {}
+
+
+class Memo(dict[Any, V]):
+    """A cache that is as fast as a dict where it hits, and forgets everything when it is full."""
+
+    def __init__(self, compute: Callable[[Any], V], limit: int = 1 << 14) -> None:
+        self._compute = compute
+        self._limit = limit
+
+    def __missing__(self, key: Any) -> V:
+        if len(self) >= self._limit:
+            self.clear()
+        value = self[key] = self._compute(key)
+        return value
+
+
+to_json = msgspec.json.encode
+_events = msgspec.json.Decoder(list[Event]).decode
+_event = msgspec.json.Decoder(Event).decode
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_micros = msgspec.json.Decoder(list[_Micros]).decode
+_NEGATIVE = Raw(b"-1")
+
+
+def decode(data: bytes) -> list[Event]:
+    """One event per element of the JSON array. An element that is no object gives one with no fields."""
+    try:
+        return _events(data)
+    except msgspec.ValidationError:
+        return [_lenient(raw) for raw in msgspec.json.decode(data, type=list[Raw])]
+
+
+def encode(events: list[Event]) -> bytes:
+    """A JSON array."""
+    if OddEvent not in set(map(type, events)):
+        return to_json(events)
+    flat = [_flatten(event) if isinstance(event, OddEvent) else event for event in events]
+    return to_json([event for event in flat if event != {}])
+
+
+def id_of(value: TrackId | None) -> TrackId:
+    """A `pid` or `tid` as the reader takes it."""
+    return 0 if value is None else track_id(value)
+
+
+def members(value: Raw | bytes) -> dict[str, Raw]:
+    """The members of a JSON object; none for any other value."""
+    try:
+        return _members(value)
+    except ValueError:
+        return {}
+
+
+def times(values: list[Raw]) -> Ints:
+    """Exact nanoseconds. Where a value is absent or is no time, the result is negative."""
+    try:
+        return nanoseconds(_micros(to_json([value or _NEGATIVE for value in values])), True)
+    except ValueError:
+        return nanoseconds(values, False)
+
+
+class Pairs:
+    """Holds each beginning back until its end has come."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, ...], list[Event]] = {}
+        self.any_met = False
+
+    def match(self, events: Iterable[Event]) -> Iterator[tuple[Event, Event | None]]:
+        """Each pair, and each other event with None."""
+        for event in events:
+            self.any_met |= event.ph in ("B", "b", "E", "e")
+            if event.ph in ("B", "b"):
+                event.ts, event.args = event.ts.copy(), event.args.copy() or ABSENT  # else they keep their chunk alive
+                self._open.setdefault(_pair_key(event), []).append(event)
+            elif event.ph in ("E", "e") and (stack := self._open.get(_pair_key(event))):
+                yield stack.pop(), event
+            else:
+                yield event, None
+
+    def unfinished(self) -> list[Event]:
+        return [event for stack in self._open.values() for event in stack]
+
+
+def joined(begin: Event, end: Event) -> Event:
+    """The complete event that a pair stands for."""
+    start, stop = parse_time(begin.ts), parse_time(end.ts)
+    duration = ABSENT if NO_TIME in (start, stop) else Raw(format_time(stop - start))
+    args = Raw(to_json(members(begin.args) | late)) if (late := members(end.args)) else begin.args
+    return msgspec.structs.replace(begin, ph="X", dur=duration, args=args)
+
+
+def _pair_key(event: Event) -> tuple[str, ...]:
+    place = (event.tid,) if event.ph in ("B", "E") else (event.cat, event.id)
+    return tuple(map(str, (event.pid, *place)))
+
+
+def _lenient(raw: Raw) -> Event:
+    try:
+        return _event(raw)
+    except ValueError:
+        event = OddEvent()
+    for key, value in members(raw).items():
+        try:
+            setattr(event, key, getattr(_event(to_json({key: value})), key))
+        except ValueError:
+            event.rest[key] = value
+    return event
+
+
+def _flatten(event: OddEvent) -> dict[str, Any]:
+    fields = {key: getattr(event, key) for key in Event.__struct_fields__}
+    known = {key: value for key, value in fields.items() if value is not None and value is not ABSENT}
+    return known | {key: value for key, value in event.rest.items() if key not in known}

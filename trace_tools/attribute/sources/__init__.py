@@ -1,0 +1,1 @@
+"""The places that the labels inside a graph can come from."""

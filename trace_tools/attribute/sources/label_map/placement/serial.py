@@ -1,0 +1,45 @@
+"""A serial graph whose replay lost records: the events are a subsequence of the slots, which needs no search."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+
+import numpy as np
+
+from trace_tools.util.arrays import Ints, groups, ints
+
+from .narrow import Problem
+
+
+def subsequence_windows(problem: Problem) -> bool:
+    """An event can take any slot of its class between those that it gets when all are packed left and packed right."""
+    count = len(problem.slots)
+    earliest = _pack_left(problem.slot_class, problem.event_class, problem.tie_first)
+    mirrored = _pack_left(problem.slot_class[::-1], problem.event_class[::-1], problem.tie_last[::-1])
+    if earliest is None or mirrored is None:
+        return False
+    latest = (count - 1 - mirrored)[::-1]
+    base = problem.event_class[problem.events] * count
+    keys = problem.slot_class * count + np.arange(count)
+    problem.low = np.searchsorted(base + latest[problem.events], keys, "left")
+    problem.high = np.searchsorted(base + earliest[problem.events], keys, "right") - 1
+    return True
+
+
+def _pack_left(slot_class: Ints, event_class: Ints, tie: Ints) -> Ints | None:
+    """The first slot that each event can take, given the events that start before it."""
+    slots_of = {number: slots.tolist() for number, slots in groups(slot_class)}
+    earliest = []
+    before = reached = current = -1
+    used: dict[int, int] = {}
+    for number, group in zip(event_class.tolist(), tie.tolist(), strict=True):
+        if group != current:
+            current, before, used = group, reached, {}
+        slots = slots_of[number]
+        first = bisect_right(slots, before)
+        used[number] = at = used.get(number, first - 1) + 1
+        if at >= len(slots):
+            return None
+        earliest.append(slots[first])
+        reached = max(reached, slots[at])
+    return ints(earliest)

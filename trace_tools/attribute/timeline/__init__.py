@@ -1,0 +1,1 @@
+"""What the CPU side of a trace says about each launch."""

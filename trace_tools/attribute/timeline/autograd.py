@@ -1,0 +1,79 @@
+"""Links the autograd nodes in a trace to the forward ops that made them, and to the thread that called `backward()`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from trace_tools.model.trace import CpuEvents, Role, Trace
+from trace_tools.util.arrays import Bools, Ints, groups, take
+
+
+def forward_ops(trace: Trace, nodes: CpuEvents) -> Ints:
+    """For each node, the row of its op among `Role.FORWARD`, or -1.
+
+    Each thread counts sequence numbers by itself, and a node names its forward thread by a number that the forward
+    ops do not carry. So that thread is taken to be the one whose ops agree best with the nodes in name.
+    """
+    ops = trace.cpu[Role.FORWARD]
+    by_thread = dict(groups(ops.thread))
+    found = np.full(len(nodes), -1, np.int64)
+    for thread, on_thread in groups(nodes.thread):
+        pid = trace.threads[thread].pid
+        numbered = on_thread[nodes.number[on_thread] >= 0]
+        for _, chosen in groups(nodes.forward_thread[numbered]):
+            rows = numbered[chosen]
+            options = [
+                _last_with_number(ops, candidates, nodes.number[rows], nodes.start[rows])
+                for other, candidates in by_thread.items()
+                if trace.threads[other].pid == pid
+            ]
+            scores = [_agreement(trace, nodes.name[rows], take(ops.name, option)) for option in options]
+            if scores and max(scores) > 0 and scores.count(max(scores)) == 1:
+                found[rows] = options[scores.index(max(scores))]
+    return found
+
+
+def _last_with_number(ops: CpuEvents, rows: Ints, number: Ints, before: Ints) -> Ints:
+    """Of `rows`, the last op to begin with each number before each time. A number may recur in joined recordings."""
+    numbers = np.concatenate((ops.number[rows], number))
+    longest_first = np.concatenate((-ops.duration[rows], np.zeros(len(number), np.int64)))
+    order = np.lexsort((longest_first, np.concatenate((ops.start[rows], before)), numbers))
+    latest = np.maximum.accumulate(np.where(order < len(rows), np.arange(len(order)), -1))
+    op = np.empty(len(order), np.int64)
+    op[order] = take(order, latest)
+    op = op[len(rows) :]
+    return take(rows, np.where((op >= 0) & (numbers[op] == number), op, -1))
+
+
+def _agreement(trace: Trace, node_names: Ints, op_names: Ints) -> int:
+    pairs = Counter(zip(node_names.tolist(), op_names.tolist(), strict=True))
+    return sum(n for (node, op), n in pairs.items() if op >= 0 and _alike(trace.names[node], trace.names[op]))
+
+
+def _alike(node: str, op: str) -> bool:
+    """`AddmmBackward0` is like `aten::addmm`, and `FooBackward` like `Foo`."""
+    stem, made_by = (re.sub(r"Backward\d*$|[\W_]", "", name.rpartition(":")[2]).lower() for name in (node, op))
+    return stem in made_by or made_by in stem
+
+
+def calling_threads(trace: Trace, nodes: CpuEvents, forward_thread: Ints, with_ranges: set[int]) -> Ints:
+    """For each node, the thread that called `backward()`.
+
+    `forward_thread` is that of each node's op, where the op ran outside backward. On CUDA the nodes run on an autograd
+    thread, so the caller is taken from the nearest node that has one, else it is the only other thread with ranges.
+    """
+    callers = nodes.thread.astype(np.int64)
+    for thread, rows in groups(nodes.thread):
+        rows = rows[np.argsort(nodes.start[rows], kind="stable")]
+        known: Bools = forward_thread[rows] >= 0
+        if known.any():
+            nearest = np.maximum.accumulate(np.where(known, np.arange(len(rows)), known.argmax()))
+            callers[rows] = forward_thread[rows[nearest]]
+            continue
+        others = [t for t in with_ranges if t != thread and trace.threads[t].pid == trace.threads[thread].pid]
+        if len(others) == 1 and others[0] not in nodes.thread:
+            callers[rows] = others[0]
+    return callers

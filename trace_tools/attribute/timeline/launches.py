@@ -1,0 +1,64 @@
+"""Groups GPU events by the call that launched them. Only their correlation says which that was, never their time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from trace_tools.model.trace import Trace, TrackId
+from trace_tools.util.arrays import Bools, Interner, Ints, run_starts, take
+
+from .nesting import middle
+
+
+@dataclass(frozen=True)
+class Launches:
+    """One row per launch. Its events are the rows `first` to `first + count` of the trace's GPU events."""
+
+    first: Ints
+    count: Ints
+    #: The row in the trace's calls, or -1 where the launch was not recorded.
+    call: Ints
+    #: The call's thread, or -1, and a time within it.
+    thread: Ints
+    time: Ints
+    is_replay: Bools
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def rows(self, launch: int) -> slice:
+        first = int(self.first[launch])
+        return slice(first, first + int(self.count[launch]))
+
+    def per_event(self, values: Ints) -> Ints:
+        return np.repeat(values, self.count)
+
+
+def find_launches(trace: Trace, warnings: Counter[str]) -> Launches:
+    gpu, calls = trace.gpu, trace.calls
+    first = np.flatnonzero(run_starts(gpu.correlation) | (gpu.correlation == 0))
+    count = np.diff(first, append=len(gpu))
+    call, shared = _calls_of(trace, gpu.correlation[first])
+    launches_graph = np.array(["GraphLaunch" in name for name in trace.names] + [False])
+    looks_replayed = (count > 1) | (gpu.graph_id[first] > 0)
+    is_replay = np.where(call < 0, looks_replayed, launches_graph[take(calls.name, call)]) & ~shared
+    warnings["shared_correlation"] += int(count[shared].sum())
+    warnings["missing_launch"] += int(count[(call < 0) & ~shared].sum())
+    time = take(middle(calls.start, calls.duration), call, 0)
+    return Launches(first, count, call, take(calls.thread, call), time, is_replay)
+
+
+def _calls_of(trace: Trace, correlation: Ints) -> tuple[Ints, Bools]:
+    """The first call with each correlation, unless calls of several processes have it, and where that is so."""
+    calls = trace.calls
+    order = np.lexsort((calls.start, calls.correlation))
+    known = calls.correlation[order]
+    low, high = np.searchsorted(known, correlation, "left"), np.searchsorted(known, correlation, "right")
+    process = Interner[TrackId]().numbers(thread.pid for thread in trace.threads)[calls.thread[order]]
+    changes = np.cumsum(run_starts(process), dtype=np.int64)
+    found = (high > low) & (correlation != 0)
+    shared = found & (take(changes, np.where(found, low, -1)) != take(changes, np.where(found, high - 1, -1)))
+    return take(order, np.where(found & ~shared, low, -1)), shared

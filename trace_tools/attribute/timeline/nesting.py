@@ -1,0 +1,74 @@
+"""Which CPU event was open on a thread at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from trace_tools.model.trace import CpuEvents
+from trace_tools.util.arrays import Ints, groups, take
+
+
+def middle(start: Ints, duration: Ints) -> Ints:
+    """The time that stands for an event. Its ends may tie with a neighbour's, or stray as two clocks are aligned."""
+    return start + duration // 2
+
+
+def around(find: Callable[[Ints, Ints], Ints], starts: Ints, events: CpuEvents) -> Ints:
+    """The innermost thing that holds each event, and not one that the event itself opened.
+
+    `find(thread, time)` gives what is innermost at a time, as an index into `starts`, or -1.
+    """
+    found = find(events.thread, middle(events.start, events.duration))
+    inner = np.flatnonzero((found >= 0) & (take(starts, found) > events.start))
+    found[inner] = find(events.thread[inner], events.start[inner])
+    return found
+
+
+def holders(outer: CpuEvents, events: CpuEvents) -> Ints:
+    """For each event, the row of the innermost of `outer` around it, or -1."""
+    return around(functools.partial(innermost, outer), outer.start, events)
+
+
+def concatenate(tables: Sequence[CpuEvents]) -> CpuEvents:
+    names = [field.name for field in dataclasses.fields(CpuEvents)]
+    return CpuEvents(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in names})
+
+
+def innermost(events: CpuEvents, thread: Ints, time: Ints) -> Ints:
+    """For each thread and time, the row of the last event to begin that holds it, or -1."""
+    found = np.full(len(time), -1, np.int64)
+    if not len(events):
+        return found
+    asked = dict(groups(thread))
+    for number, rows in groups(events.thread):
+        if number not in asked:
+            continue
+        rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+        start = events.start[rows]
+        end = np.append(start + events.duration[rows], np.iinfo(np.int64).max)  # -1 is a stop that holds every time
+        outer = _previous_greater(end)
+        times = time[asked[number]]
+        at = np.searchsorted(start, times, "right") - 1
+        at[np.maximum.accumulate(end)[at] < times] = -1
+        _climb(at, times, end, outer)
+        found[asked[number]] = np.where(at < 0, -1, rows[at])
+    return found
+
+
+def _previous_greater(end: Ints) -> Ints:
+    outer = np.arange(-1, len(end) - 1)
+    outer[1:][np.maximum.accumulate(end)[:-1] < end[1:]] = -1
+    _climb(outer, end, end, outer)
+    return outer
+
+
+def _climb(at: Ints, times: Ints, end: Ints, outer: Ints) -> None:
+    """Moves each of `at` outwards until it names an event that has not ended by its time."""
+    moving = np.flatnonzero(end[at] < times)
+    while len(moving):
+        at[moving] = outer[at[moving]]
+        moving = moving[end[at[moving]] < times[moving]]

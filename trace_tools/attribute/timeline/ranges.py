@@ -1,0 +1,117 @@
+"""The `range` source: the labels and `record_function` ranges that were open on a thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trace_tools.model import markers
+from trace_tools.model.labelmap import MAX_DEPTH
+from trace_tools.model.paths import ROOT, Paths
+from trace_tools.model.trace import Role, Trace
+from trace_tools.read.kineto.roles import MODULE_PREFIX
+from trace_tools.util.arrays import Ints, groups, ints
+from trace_tools.util.errors import InputError
+
+from .nesting import concatenate
+
+
+class Range(NamedTuple):
+    name: str
+    meta: dict[str, Any] | None
+
+
+class Entries:
+    """A tree of entries into ranges: the eager twin of a graph's scopes. -1 stands for outside every range."""
+
+    def __init__(self, origin: str, paths: Paths) -> None:
+        self.parent: list[int] = []
+        self.range: list[Range] = []
+        #: When the range was entered.
+        self.start: list[int] = []
+        self.path: list[int] = []
+        self.paths = paths
+        self._origin = origin
+
+    def add(self, parent: int, range_: Range, start: int) -> int:
+        path = self.paths.child(self.path[parent] if parent >= 0 else ROOT, range_.name)
+        if len(self.paths.parts[path]) > MAX_DEPTH:
+            cause = f"its labels are nested over the limit of {MAX_DEPTH} deep"
+            raise InputError(self._origin, cause, "Leave some out with --hide")
+        self.parent.append(parent)
+        self.range.append(range_)
+        self.start.append(start)
+        self.path.append(path)
+        return len(self.path) - 1
+
+
+class Timeline:
+    """Which entry was innermost on each thread over time."""
+
+    def __init__(self, trace: Trace, entries: Entries, hidden: Callable[[str], bool], modules: bool) -> None:
+        tables = [trace.cpu[role] for role in (Role.RANGE, Role.LABEL, *([Role.MODULE] if modules else []))]
+        events = concatenate(tables)
+        module_names = set(trace.cpu[Role.MODULE].name.tolist())
+        ranges = {name: _range(trace.names[name], name in module_names) for name in set(events.name.tolist())}
+        shown = np.isin(events.name, [name for name, range_ in ranges.items() if not hidden(range_.name)])
+        # Ranges with equal times nest in the order of the file, which is the order in which they were entered.
+        self._changes: dict[int, tuple[Ints, Ints]] = {}
+        self._entry_counts: list[int] = []
+        for thread, rows in groups(events.thread):
+            rows = rows[shown[rows]]
+            rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+            start = events.start[rows]
+            named = [ranges[name] for name in events.name[rows].tolist()]
+            self._changes[thread] = _sweep(start, start + events.duration[rows], named, entries)
+            self._entry_counts.append(len(entries.path))
+
+    def entry_threads(self) -> Ints:
+        """The thread of each entry that this timeline made."""
+        return np.repeat(ints(self._changes), np.diff(ints(self._entry_counts), prepend=0))
+
+    @property
+    def threads(self) -> set[int]:
+        return set(self._changes)
+
+    def at(self, thread: Ints, time: Ints) -> Ints:
+        found = np.full(len(time), -1, np.int64)
+        for number, rows in groups(thread):
+            if number in self._changes:
+                times, innermost = self._changes[number]
+                found[rows] = innermost[np.searchsorted(times, time[rows], "right")]
+        return found
+
+
+def _range(name: str, is_module: bool) -> Range:
+    if name.startswith(markers.LABEL):
+        return Range(*markers.parse_label(name))
+    return Range(name.removeprefix(MODULE_PREFIX) if is_module else name, None)
+
+
+def _sweep(start: Ints, end: Ints, ranges: list[Range], entries: Entries) -> tuple[Ints, Ints]:
+    """The times at which a range opens or closes, and the innermost entry before the first and after each."""
+    count = len(start)
+    # A range holds [start, end), and at least its start. Closings come first, and the inner ones before the outer.
+    times = np.concatenate((np.maximum(end, start + 1)[::-1], start))
+    order = np.argsort(times, kind="stable")
+    starts = start.tolist()
+    rows: list[int] = []
+    chain = [-1]
+    innermost = [-1]
+    for boundary in order.tolist():
+        if boundary >= count:
+            row = boundary - count
+            rows.append(row)
+            chain.append(entries.add(chain[-1], ranges[row], starts[row]))
+        elif rows[-1] == count - 1 - boundary:
+            rows.pop()
+            chain.pop()
+        else:  # it closes before a range that opened inside it, which then goes on under its remaining ancestors
+            depth = rows.index(count - 1 - boundary)
+            del rows[depth], chain[depth + 1 :]
+            for row in rows[depth:]:
+                chain.append(entries.add(chain[-1], ranges[row], starts[row]))
+        innermost.append(chain[-1])
+    return times[order], np.array(innermost)

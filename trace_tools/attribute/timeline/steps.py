@@ -1,0 +1,81 @@
+"""Steps, and the ranges of numbers by which users choose steps and replays."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from trace_tools.model import markers
+from trace_tools.model.paths import matcher
+from trace_tools.model.trace import CpuEvents, Role, Trace, TrackId
+from trace_tools.read.kineto.roles import STEP
+from trace_tools.util.arrays import Bools, Interner, Ints, ints, take
+from trace_tools.util.errors import InputError
+
+from .launches import Launches
+from .nesting import concatenate, innermost
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The ranges that mark steps, by start. `number` is the N of `ProfilerStep#N`; a label's entries count from 0."""
+
+    number: Ints
+    start: Ints
+    end: Ints
+    #: For each launch, the row of the step that it was made in, on whichever thread of that process; or -1.
+    of_launch: Ints
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+
+def find_steps(trace: Trace, launches: Launches, label: str | None = None) -> Steps:
+    """The `ProfilerStep`s, or the ranges whose name matches `label`."""
+    if label is None:
+        events = trace.cpu[Role.STEP]
+        rows = np.argsort(events.start, kind="stable")
+        number = ints(int(STEP.findall(trace.names[name])[0]) for name in events.name[rows].tolist())
+    else:
+        events = concatenate([trace.cpu[Role.RANGE], trace.cpu[Role.LABEL]])
+        matches = matcher([label])
+        texts = {name: trace.names[name] for name in set(events.name.tolist())}
+        plain = {n: markers.parse_label(t)[0] if t.startswith(markers.LABEL) else t for n, t in texts.items()}
+        rows = np.flatnonzero(np.isin(events.name, [name for name, text in plain.items() if matches(text)]))
+        if not len(rows):
+            raise InputError(
+                trace.origin, f"it has no range named {label!r}", "Give --step-label a name that the summary shows"
+            )
+        rows = rows[np.argsort(events.start[rows], kind="stable")]
+        number = np.arange(len(rows))
+    process = Interner[TrackId]().numbers(thread.pid for thread in trace.threads)
+    start, duration = events.start[rows], events.duration[rows]
+    by_process = CpuEvents(start, duration, process[events.thread[rows]], number, number, number)
+    return Steps(number, start, start + duration, innermost(by_process, take(process, launches.thread), launches.time))
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Numbers as a user writes them: `3`, `3-5`, `3-` or several of these with commas. Both ends are included."""
+
+    text: str
+    spans: tuple[tuple[int, int], ...]
+
+    @staticmethod
+    def parse(value: str | int | range, option: str) -> Numbers:
+        text = ",".join(map(str, value)) if isinstance(value, range) else str(value)
+        spans = []
+        for part in text.split(","):
+            found = re.fullmatch(r"\s*(\d{1,18})\s*(?:(-)\s*(\d{1,18})?\s*)?", part)
+            if not found or found[3] and int(found[3]) < int(found[1]):
+                raise InputError(option, f"{text!r} is no range of numbers", "Write it as 3, 3-5, 3- or 1,4-6")
+            spans.append((int(found[1]), int(found[3] or (1 << 62 if found[2] else found[1]))))
+        return Numbers(text, tuple(spans))
+
+    def holds(self, numbers: Ints) -> Bools:
+        held = np.zeros(len(numbers), bool)
+        for low, high in self.spans:
+            held |= (numbers >= np.int64(low)) & (numbers <= np.int64(high))
+        return held

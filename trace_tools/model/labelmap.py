@@ -1,0 +1,147 @@
+"""The label map: which scope each node of each captured graph was added in. See docs/formats.md."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import zlib
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+from ..util.errors import InputError
+
+FORMAT = "graphlabel.labels"
+VERSION = 1
+TRACE_KEY_PREFIX = "graphlabel"
+MAX_DEPTH = 256
+MAX_BYTES = 256 << 20
+
+Phase = Literal["forward", "backward"]
+Kind = Literal["kernel", "memcpy", "memset", "other"]
+
+_REMEDY = "Write it again with graphlabel.save_labels(), or record the trace again"
+
+
+class Scope(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One entry into a label. `outer` scopes were open before the capture began."""
+
+    name: str
+    parent: int | None
+    phase: Phase
+    meta: dict[str, Any] | None = None
+    outer: bool = False
+
+
+class Node(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
+    id: int | None
+    kind: Kind
+    name: str | None = None
+    raw_name: str | None = None
+    grid: tuple[int, ...] | None = None
+    block: tuple[int, ...] | None = None
+    bytes: int | None = None
+    deps: tuple[int, ...]
+    scope: int | None
+    #: On a backward node, the scope around `backward()`.
+    launch_scope: int | None = None
+    #: Overrides the scope's phase; the only way for a node with no scope to be backward.
+    phase: Phase | None = None
+    op: str | None = None
+    shapes: tuple[tuple[int, ...], ...] | None = None
+    dtypes: tuple[str, ...] | None = None
+    #: The user's code, as `file:line`.
+    source: str | None = None
+    #: The origins of a fused kernel, each a path below `scope`.
+    fused: tuple[tuple[str, ...], ...] | None = None
+    #: A child graph or conditional node whose body's events have no nodes of their own.
+    opaque: bool = False
+    #: In a pinned graph: the event fitted several labels, and `scope` is their deepest common ancestor.
+    ambiguous: bool = False
+
+
+class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Marks a graph whose nodes are just the events, in start order, of some replays in the trace that holds it.
+
+    This is how an annotated trace keeps labels that came from elsewhere than a capture. Its `deps` are unknown.
+    """
+
+    source: Literal["annotation", "borrowed"]
+    correlations: tuple[int, ...]
+    partial: bool = False
+
+
+class Graph(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    key: str
+    name: str
+    exec_ids: tuple[int, ...]
+    scopes: tuple[Scope, ...]
+    nodes: tuple[Node, ...]
+    meta: dict[str, Any] | None = None
+    pinned: Pin | None = None
+
+
+class _Header(msgspec.Struct):
+    format: Any = None
+    version: Any = None
+
+
+class _Document(msgspec.Struct):
+    format: str
+    version: int
+    graphs: tuple[Graph, ...]
+
+
+def dumps(graphs: Iterable[Graph]) -> bytes:
+    return msgspec.json.encode(_Document(FORMAT, VERSION, tuple(graphs)))
+
+
+def pack(graphs: Iterable[Graph]) -> str:
+    """The form that a map takes inside a trace, where the profiler corrupts anything less plain."""
+    return base64.b64encode(zlib.compress(dumps(graphs))).decode()
+
+
+def loads(data: bytes, origin: object) -> tuple[Graph, ...]:
+    if len(data) > MAX_BYTES:
+        raise InputError(origin, "the label map is over the limit of 256 MB", "Save fewer graphs per file")
+    try:
+        header = msgspec.json.decode(data, type=_Header)
+        if header.format != FORMAT:
+            raise InputError(origin, f'not a label map: its "format" is not "{FORMAT}"', _REMEDY)
+        if isinstance(header.version, int) and header.version > VERSION:
+            cause = f"label map version {header.version} is newer than version {VERSION}, which this graphlabel reads"
+            raise InputError(origin, cause, "Upgrade graphlabel")
+        graphs = msgspec.json.decode(data, type=_Document).graphs
+    except (ValueError, RecursionError) as error:
+        raise InputError(origin, f"bad label map ({error})", _REMEDY) from None
+    for graph in graphs:
+        if fault := _fault(graph):
+            raise InputError(origin, f"bad label map (graph {graph.name!r}: {fault})", _REMEDY)
+    return graphs
+
+
+def unpack(text: str, origin: object) -> tuple[Graph, ...]:
+    try:
+        data = zlib.decompressobj().decompress(base64.b64decode(text), MAX_BYTES + 1)
+    except (binascii.Error, zlib.error, ValueError) as error:
+        raise InputError(origin, f"the label map inside it is damaged ({error})", _REMEDY) from None
+    return loads(data, origin)
+
+
+def _fault(graph: Graph) -> str | None:
+    depths: list[int] = []
+    for index, scope in enumerate(graph.scopes):
+        if scope.parent is not None and not 0 <= scope.parent < index:
+            return f"the parent of scope {index} is not an earlier scope"
+        depths.append(1 if scope.parent is None else depths[scope.parent] + 1)
+        if depths[-1] > MAX_DEPTH:
+            return f"labels are nested over the limit of {MAX_DEPTH} deep"
+    for index, node in enumerate(graph.nodes):
+        for number in (node.scope, node.launch_scope):
+            if number is not None and not 0 <= number < len(depths):
+                return f"node {index} is in scope {number}, which does not exist"
+        for dep in node.deps:
+            if not 0 <= dep < index:
+                return f"node {index} depends on {dep}, which is not an earlier node"
+    return None

@@ -1,0 +1,1 @@
+"""The JSON that PyTorch's profiler writes."""

@@ -1,0 +1,129 @@
+"""Results for programs: JSON, CSV, data frames and folded stacks."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ..model.paths import Path, join
+from ..util.text import printable
+from ..util.words import NO_LABEL
+
+if TYPE_CHECKING:
+    import pandas
+
+    from ..analyse.compare.diff import Diff
+    from ..analyse.summary import Summary
+
+
+def builtins(value: object) -> Any:
+    """As `json.loads` would give it, with lists for tuples."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except UnicodeEncodeError:  # a file's name may hold bytes that are no text
+        return json.loads(json.dumps(msgspec.to_builtins(value)))
+
+
+def summary_dict(summary: Summary) -> dict[str, Any]:
+    optional = {"ranks": builtins(summary.ranks), "simulated": summary.simulated}
+    return {
+        "format": "graphlabel.summary",
+        "version": 1,
+        "labels": builtins(summary.labels),
+        "graphs": builtins(summary.graphs),
+        "sources": dict(summary.sources),
+        "warnings": [asdict(notice) for notice in summary.warnings],
+        "by": summary._question.by,
+        "labelled_ns": summary.labelled_ns,
+        "steps": builtins(summary.steps),
+        "findings": builtins(summary.findings),
+    } | {key: value for key, value in optional.items() if value}
+
+
+def diff_dict(diff: Diff) -> dict[str, Any]:
+    fields = ("labels", "before", "after", "threshold_percent", "fail_above_percent", "failed", "warnings")
+    return {"format": "graphlabel.diff", "version": 1} | {name: builtins(getattr(diff, name)) for name in fields}
+
+
+def json_text(result: dict[str, Any]) -> str:
+    """A row a line: compact, and still fit for grep and diff. All ASCII, so that a terminal shows it safely."""
+
+    def value(item: object) -> str:
+        if isinstance(item, list) and item:
+            return "[\n  " + ",\n  ".join(map(json.dumps, item)) + "\n ]"
+        return json.dumps(item)
+
+    return "{\n " + ",\n ".join(f"{json.dumps(key)}: {value(item)}" for key, item in result.items()) + "\n}"
+
+
+def flat_records(rows: Sequence[msgspec.Struct]) -> list[dict[str, Any]]:
+    """Rows without nesting: a path is joined, `per_step.mean_ns` is `per_step_mean_ns`, and a kernel is a row.
+
+    Of the kernels that came or went in a diff, only the number is left.
+    """
+    records = []
+    for row in builtins(rows):
+        record = {"path": join(row["path"]), "depth": len(row.pop("path"))}
+        kernels = row.pop("kernels", ())
+        for key, value in row.items():
+            if isinstance(value, dict):
+                record |= {f"{key}_{k}": join(v) if isinstance(v, list) else v for k, v in value.items()}
+            else:
+                record[key] = len(value) if isinstance(value, list) else value
+        records.append(record)
+        place = {"path": record["path"], "depth": record["depth"]}
+        records += [place | {"kernel": kernel.pop("name")} | kernel for kernel in kernels]
+    return records
+
+
+def csv_text(rows: Sequence[msgspec.Struct]) -> str:
+    records = flat_records(rows)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({key: None for record in records for key in record}), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _inert(v) if isinstance(v, str) else v for key, v in r.items()} for r in records)
+    return text.getvalue().removesuffix("\n")
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet takes a cell that begins with an apostrophe for text, never for a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "'")) else text
+
+
+def data_frame(rows: Sequence[msgspec.Struct]) -> pandas.DataFrame:
+    try:
+        import pandas
+    except ImportError as error:
+        raise ImportError("to_pandas() needs pandas: pip install 'graphlabel[pandas]'") from error
+    records = flat_records(rows)
+    keys = {key: None for record in records for key in record}
+    # pandas.array keeps integers exact where some are missing; a plain column would turn them into floats.
+    return pandas.DataFrame({key: pandas.array([record.get(key) for record in records]) for key in keys})
+
+
+def folded_text(summary: Summary) -> str:
+    """`a;b;c nanoseconds` a line. The time of rows that an option cut goes to their nearest ancestor."""
+    rows = summary.labels
+    shown = {row.path: row.time_ns for row in rows}
+    for row in rows[1:]:
+        parent = row.path[:-1]
+        while parent not in shown:
+            parent = parent[:-1]
+        shown[parent] -= row.time_ns
+    lines: list[tuple[Path, int]] = []
+    for row in rows:
+        path = row.path or (NO_LABEL,)
+        kernels = [((*path, kernel.name), kernel.time_ns) for kernel in row.kernels or ()]
+        lines += [(path, shown[row.path] - sum(time for _, time in kernels)), *kernels]
+    return "\n".join(f"{_stack(path)} {time}" for path, time in lines if time)
+
+
+def _stack(path: Iterable[str]) -> str:
+    return ";".join(printable(part.replace("%", "%25").replace(";", "%3B")) for part in path)

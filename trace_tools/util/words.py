@@ -1,0 +1,52 @@
+"""Figures as people read them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ..model.paths import Path, join
+
+NO_LABEL = "(no label)"
+
+
+def duration(ns: float) -> str:
+    """Three significant digits, as in `8.62 ms`."""
+    if abs(ns) < 999.5:
+        return f"{ns:.0f} ns" if ns else "0"
+    scale, unit = (1e3, "µs") if abs(ns) < 999.5e3 else (1e6, "ms") if abs(ns) < 999.5e6 else (1e9, "s")
+    value = ns / scale
+    return f"{value:.{2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0}f} {unit}"
+
+
+def share(part: float, whole: float) -> str:
+    """Says 100% only of the whole, and 0% only of nothing."""
+    if not part or not whole:
+        return "0%"
+    if part == whole:
+        return "100%"
+    text = f"{part / whole:.1%}"
+    return "<0.1%" if text == "0.0%" else "99.9%" if text == "100.0%" and part < whole else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Brief:
+    """Names a path in running text. A long one goes by its end: as much as fits, and enough to tell it from `paths`."""
+
+    def __init__(self, paths: Iterable[Path], room: int = 44) -> None:
+        self._paths, self._room = set(paths), room
+        self._endings: dict[int, Counter[Path]] = {}
+
+    def __call__(self, path: Path) -> str:
+        for kept in range(1, len(path)):
+            if len(join(path[-kept - 1 :])) > self._room and self._others(path, kept) == 0:
+                return f"…/{join(path[-kept:])}"
+        return join(path)
+
+    def _others(self, path: Path, kept: int) -> int:
+        if kept not in self._endings:
+            self._endings[kept] = Counter(other[-kept:] for other in self._paths)
+        return self._endings[kept][path[-kept:]] - (path in self._paths)
