@@ -8,16 +8,16 @@ from tests.support import ROOT
 from trace_tools.model import labelmap
 from trace_tools.model.warnings import KINDS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_every_warning_is_listed_with_what_it_counts():
-    rows = re.findall(r"^\| `(\w+)` \| ([\w ]+) \|", (ROOT / "docs/warnings.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \| ([\w ]+) \|", (ROOT / "docs/reference/warnings.md").read_text(), re.MULTILINE)
     assert dict(rows) == {code: f"{unit}s" for code, (unit, _) in KINDS.items()}
 
 
 def test_every_field_of_the_label_map_is_defined():
-    text = (ROOT / "docs/formats.md").read_text()
+    text = (ROOT / "docs/reference/formats.md").read_text()
     structs = (labelmap.Graph, labelmap.Scope, labelmap.Node, labelmap.Pin)
     assert [field for struct in structs for field in struct.__struct_fields__ if f"`{field}`" not in text] == []
     assert (

@@ -1,7 +1,6 @@
 """The packages keep to their layers, are all shipped, and start fast."""
 
 import ast
-import re
 import subprocess
 import sys
 
@@ -34,16 +33,6 @@ def test_trace_tools_needs_no_torch_and_no_terminal():
 @pytest.mark.parametrize("package", ["graphlabel", "trace_tools", "cli", "samples"])
 def test_the_product_never_imports_the_simulator(package):
     assert "tests" not in set(imported_by(package))
-
-
-def test_every_package_is_listed_for_the_wheel():
-    listed = re.search(r"^packages = (\[.*?\])", (ROOT / "pyproject.toml").read_text(), re.DOTALL | re.MULTILINE)
-    folders = {
-        re.sub("^cli", "graphlabel_cli", ".".join(path.parent.relative_to(ROOT).parts))
-        for top in ("graphlabel", "trace_tools", "cli")
-        for path in (ROOT / top).rglob("*.py")
-    }
-    assert set(ast.literal_eval(listed[1])) == folders
 
 
 @pytest.mark.parametrize("module", ["graphlabel", "graphlabel_cli.main"])

@@ -1,4 +1,4 @@
-"""The commands and queries in docs/perfetto.md."""
+"""The commands and queries in docs/guide/perfetto.md."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ import graphlabel
 from tests.annotate.outputs import annotated, seen
 from tests.support import ROOT, rows_by_path, run
 
-TEXT = (ROOT / "docs/perfetto.md").read_text()
+TEXT = (ROOT / "docs/guide/perfetto.md").read_text()
 SAMPLE = ROOT / "samples/decode_step.json.gz"
 
 

@@ -1,4 +1,4 @@
-"""What graphlabel assumes of CUDA and CUPTI beyond their documentation. See docs/gpu-status.md."""
+"""What graphlabel assumes of CUDA and CUPTI beyond their documentation. See docs/reference/gpu-status.md."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""The rows of a summary. Their fields are those of the summary JSON, and docs/summarize.md defines each."""
+"""The rows of a summary. Their fields are those of the summary JSON, and docs/reference/summarize.md defines each."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Annotation: a copy of a trace in which Perfetto shows the labels. docs/perfetto.md has the format."""
+"""Annotation: a copy of a trace in which Perfetto shows the labels. docs/guide/perfetto.md has the format."""
 
 from __future__ import annotations
 

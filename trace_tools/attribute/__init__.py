@@ -21,7 +21,7 @@ from .sources.borrowed import from_lenders
 from .sources.evidence import Evidence, LabelSource
 from .sources.label_files import LabelFiles
 from .sources.label_map import captured_graphs, from_maps
-from .sources.mark_kernels import from_mark_kernels
+from .sources.mark_kernels.source import from_mark_kernels
 from .sources.match import Match, Scopes, Source
 from .sources.stored import from_pins
 from .timeline import implicit

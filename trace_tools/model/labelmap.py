@@ -1,4 +1,4 @@
-"""The label map: which scope each node of each captured graph was added in. See docs/formats.md."""
+"""The label map: which scope each node of each captured graph was added in. See docs/reference/formats.md."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ THRESHOLD = 2.0
 
 
 class DiffRow(Record, frozen=True):
-    """docs/compare.md defines each field."""
+    """docs/guide/compare.md defines each field."""
 
     path: Path
     before_ns: int | None
