@@ -1,38 +1,105 @@
-"""The packages keep to their layers, are all shipped, and start fast."""
+"""Imports run one way, folders stay small, a type's name means one thing, and starting is fast."""
 
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import Counter, defaultdict
 
 import pytest
 
 from tests.support import ROOT
 
+#: Each part may import only the parts on later lines.
+LAYERS = [
+    ["graphlabel_cli"],
+    ["graphlabel"],
+    ["graphlabel._run", "graphlabel._doctor"],
+    ["graphlabel._api"],
+    ["graphlabel._hooks"],
+    ["graphlabel._capture"],
+    ["graphlabel._core", "graphlabel._driver"],
+    ["graphlabel._torch_private"],
+    ["trace_tools.api"],
+    ["trace_tools.render", "trace_tools.annotate"],
+    ["trace_tools.analyse"],
+    ["trace_tools.attribute"],
+    ["trace_tools.read"],
+    ["trace_tools.model"],
+    ["trace_tools.util"],
+    ["trace_tools"],
+]
+LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+FOLDERS = {"graphlabel": "graphlabel", "trace_tools": "trace_tools", "cli": "graphlabel_cli"}
+FILES = {
+    ".".join((package, *path.relative_to(ROOT / folder).with_suffix("").parts)).removesuffix(".__init__"): path
+    for folder, package in FOLDERS.items()
+    for path in (ROOT / folder).rglob("*.py")
+}
+TREES = {module: ast.parse(path.read_text()) for module, path in FILES.items()}
 
-def imported_by(package):
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                yield node.module.partition(".")[0]
+
+def imports(module):
+    """Every module that it imports, be that at its top, in a function or under TYPE_CHECKING."""
+    package = module.split(".") if FILES[module].name == "__init__.py" else module.split(".")[:-1]
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package[: len(package) - node.level + 1] if node.level else []
+            source = ".".join(filter(None, [*above, node.module]))
+            yield from (f"{source}.{a.name}" if f"{source}.{a.name}" in FILES else source for a in node.names)
+
+
+IMPORTS = {module: set(imports(module)) for module in FILES}
+
+
+def part_of(module):
+    part = ".".join(module.split(".")[:2])
+    return "graphlabel_cli" if module.startswith("graphlabel_cli") else part
+
+
+def test_imports_run_one_way():
+    wrong = [
+        f"{module} imports {imported}"
+        for module in FILES
+        for imported in IMPORTS[module] & FILES.keys()
+        if part_of(imported) != part_of(module) and LEVEL[part_of(imported)] <= LEVEL[part_of(module)]
+    ]
+    assert wrong == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graphlib.TopologicalSorter({module: IMPORTS[module] & FILES.keys() for module in FILES}).prepare()
 
 
 def test_trace_tools_needs_no_torch_and_no_terminal():
-    assert not set(imported_by("trace_tools")) & {
-        "torch",
-        "cuda",
-        "nvtx",
-        "click",
-        "rich",
-        "graphlabel",
-        "graphlabel_cli",
-    }
+    used = {name.partition(".")[0] for module in FILES if module.startswith("trace_tools") for name in IMPORTS[module]}
+    assert not used & {"torch", "cuda", "nvtx", "click", "rich"}
 
 
-@pytest.mark.parametrize("package", ["graphlabel", "trace_tools", "cli", "samples"])
-def test_the_product_never_imports_the_simulator(package):
-    assert "tests" not in set(imported_by(package))
+def test_the_product_never_imports_the_tests():
+    assert [module for module in FILES if any(name.startswith("tests") for name in IMPORTS[module])] == []
+
+
+def test_no_folder_has_more_than_15_files():
+    files = [
+        path
+        for top in (*FOLDERS, "tests", "docs", "samples")
+        for path in (ROOT / top).rglob("*")
+        if path.is_file() and path.suffix != ".pyc"
+    ]
+    sizes = Counter(str(path.parent.relative_to(ROOT)) for path in files)
+    assert {folder: size for folder, size in sizes.items() if size > 15} == {}
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for module, tree in TREES.items():
+        for node in tree.body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name.lstrip("_")].append(module)
+    assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 
 
 @pytest.mark.parametrize("module", ["graphlabel", "graphlabel_cli.main"])
