@@ -1,4 +1,4 @@
-"""The label map: which scope each node of each captured graph was added in. See docs/reference/formats.md."""
+"""The label map: which scope each node of each captured graph was added in. See docs/reference/label-map.md."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from ..util.errors import InputError
 
@@ -32,6 +33,34 @@ class Scope(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     phase: Phase
     meta: dict[str, Any] | None = None
     outer: bool = False
+    #: The work of this one entry, as declared with `label(name, flops=, bytes=)`.
+    flops: int | None = None
+    bytes: int | None = None
+
+
+class Argument(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One argument or result of an op. With no field set it is None, a string, or something else that is not recorded.
+
+    A tensor has a `shape`, a list of tensors has `tensors`, and a number, a bool or a list of them has a `value`.
+    """
+
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+    dtype: str | None = None
+    #: Spelt as in a trace's `Concrete Inputs`: "True", "0.125", "[2, 2]".
+    value: str | None = None
+    tensors: tuple[Argument, ...] | None = None
+
+
+class OpCall(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One call of an op during a capture. It is to nodes what a `cpu_op` event is to the kernels of an eager trace."""
+
+    op: str
+    #: One per position in the op's schema.
+    inputs: tuple[Argument, ...] = ()
+    outputs: tuple[Argument, ...] | None = None
+    #: The call that made this one, as `aten::linear` makes `aten::addmm`. An earlier index into `Graph.calls`.
+    parent: int | None = None
 
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
@@ -59,6 +88,8 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     opaque: bool = False
     #: In a pinned graph: the event fitted several labels, and `scope` is their deepest common ancestor.
     ambiguous: bool = False
+    #: The innermost op call that added it, as an index into `Graph.calls`. The nodes of one call share it.
+    call: int | None = None
 
 
 class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -80,6 +111,7 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     nodes: tuple[Node, ...]
     meta: dict[str, Any] | None = None
     pinned: Pin | None = None
+    calls: tuple[OpCall, ...] = ()
 
 
 class _Header(msgspec.Struct):
@@ -91,6 +123,20 @@ class _Document(msgspec.Struct):
     format: str
     version: int
     graphs: tuple[Graph, ...]
+
+
+def pool(graphs: Iterable[Graph]) -> tuple[Graph, ...]:
+    """The graphs, with those that differ only in their executables' ids made one."""
+    by_key: dict[str, list[Graph]] = {}
+    for graph in graphs:
+        known = by_key.setdefault(graph.key, [])
+        for index, other in enumerate(known):
+            if replace(graph, exec_ids=other.exec_ids) == other:
+                known[index] = replace(other, exec_ids=tuple(dict.fromkeys(other.exec_ids + graph.exec_ids)))
+                break
+        else:
+            known.append(graph)
+    return tuple(graph for known in by_key.values() for graph in known)
 
 
 def dumps(graphs: Iterable[Graph]) -> bytes:
@@ -134,10 +180,17 @@ def _fault(graph: Graph) -> str | None:
     for index, scope in enumerate(graph.scopes):
         if scope.parent is not None and not 0 <= scope.parent < index:
             return f"the parent of scope {index} is not an earlier scope"
+        if (scope.flops or 0) < 0 or (scope.bytes or 0) < 0:
+            return f"scope {index} declares negative work"
         depths.append(1 if scope.parent is None else depths[scope.parent] + 1)
         if depths[-1] > MAX_DEPTH:
             return f"labels are nested over the limit of {MAX_DEPTH} deep"
+    for index, call in enumerate(graph.calls):
+        if call.parent is not None and not 0 <= call.parent < index:
+            return f"the parent of call {index} is not an earlier call"
     for index, node in enumerate(graph.nodes):
+        if node.call is not None and not 0 <= node.call < len(graph.calls):
+            return f"node {index} is in call {node.call}, which does not exist"
         for number in (node.scope, node.launch_scope):
             if number is not None and not 0 <= number < len(depths):
                 return f"node {index} is in scope {number}, which does not exist"

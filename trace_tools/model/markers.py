@@ -1,22 +1,39 @@
 """Names of the CPU events that graphlabel leaves in a profile.
 
 The profiler writes names into its JSON unescaped, so everything but plain ASCII is percent-encoded.
+
+Under Nsight Systems the same facts are NVTX events in the domain `graphlabel`. There a label is a range with its plain
+name, replays and fused kernels are ranges with the names made here, and the label map is a series of marks.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 LABEL = "graphlabel.label:"
 REPLAY = "graphlabel.replay:"
 FUSED = "graphlabel.fused:"
+MAP = "graphlabel.map:"
+NVTX_DOMAIN = "graphlabel"
+#: The key of a label's `meta` under which `[flops, bytes]` travel. It is never shown as meta.
+WORK_KEY = "graphlabel.work"
 #: In place of a key, for a graph that has no map. It keeps a graph with the same kernels from lending its labels.
 UNLABELLED = "unlabelled"
 
 _PLAIN = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) not in "\"'\\%?")
+_MAP_PIECE = re.compile(re.escape(MAP) + r"(?P<map>\w+):(?P<index>\d{1,9})/(?P<count>\d{1,9}):(?P<text>.*)")
+
+
+class DeclaredWork(NamedTuple):
+    """What `label(name, flops=, bytes=)` says of one entry."""
+
+    flops: int | None = None
+    bytes: int | None = None
 
 
 def label_marker(name: str, meta: Mapping[str, Any] | None = None) -> str:
@@ -25,9 +42,27 @@ def label_marker(name: str, meta: Mapping[str, Any] | None = None) -> str:
 
 
 def parse_label(marker: str) -> tuple[str, dict[str, Any] | None]:
+    """The label's name and meta."""
     name, _, meta = marker.removeprefix(LABEL).partition("?")
-    parsed = _parse_json(meta)
-    return unquote(name), parsed if isinstance(parsed, dict) else None
+    return unquote(name), split_work(_parse_json(meta))[0]
+
+
+def parse_work(marker: str) -> DeclaredWork | None:
+    """The work that a label declares, if any."""
+    return split_work(_parse_json(marker.partition("?")[2]))[1]
+
+
+def split_work(meta: object) -> tuple[dict[str, Any] | None, DeclaredWork | None]:
+    """The user's own meta, and the declared work that travelled in it."""
+    if not isinstance(meta, dict):
+        return None, None
+    if WORK_KEY not in meta:
+        return meta, None
+    own = {key: value for key, value in meta.items() if key != WORK_KEY} or None
+    match meta[WORK_KEY]:
+        case [int() | None as flops, int() | None as size] if (flops or 0) >= 0 and (size or 0) >= 0:
+            return own, DeclaredWork(flops, size)
+    return own, None
 
 
 def replay_marker(key: str) -> str:
@@ -48,6 +83,28 @@ def parse_fused(marker: str) -> tuple[tuple[str, ...], ...]:
     if not isinstance(paths, list):
         return ()
     return tuple(tuple(map(str, path)) for path in paths if isinstance(path, list))
+
+
+def map_marks(packed: str, piece_length: int) -> list[str]:
+    """The NVTX marks that carry a packed label map: `graphlabel.map:<checksum>:<index>/<count>:<piece>`."""
+    checksum = f"{zlib.crc32(packed.encode()):08x}"
+    pieces = [packed[start : start + piece_length] for start in range(0, len(packed), piece_length)]
+    return [f"{MAP}{checksum}:{index}/{len(pieces)}:{piece}" for index, piece in enumerate(pieces)]
+
+
+def parse_maps(marks: Iterable[str]) -> list[str]:
+    """The packed label maps in these marks, which may come in any order and many times.
+
+    A map with a piece missing is left out: the recording began or ended while it was being sent.
+    """
+    found: dict[tuple[str, int], dict[int, str]] = {}
+    for piece in filter(None, map(_MAP_PIECE.fullmatch, marks)):
+        found.setdefault((piece["map"], int(piece["count"])), {})[int(piece["index"])] = piece["text"]
+    return [
+        "".join(pieces[index] for index in range(count))
+        for (_, count), pieces in found.items()
+        if len(pieces) == count and max(pieces) < count
+    ]
 
 
 def _encode(text: str) -> str:
