@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from ..util.arrays import Ints
 from .labelmap import Graph, Kind
 
@@ -46,6 +48,53 @@ class Annotation(NamedTuple):
     autograd_phase: str
 
 
+class Device(NamedTuple):
+    """A GPU, as far as the file describes it. A figure that it does not give is None."""
+
+    #: As in `Lane.device`.
+    id: TrackId
+    name: str
+    #: Major and minor, such as `(9, 0)`.
+    compute_capability: tuple[int, int] | None = None
+    sm_count: int | None = None
+    #: Bytes per second.
+    memory_bandwidth: int | None = None
+    clock_hz: int | None = None
+
+
+class OpInputs(NamedTuple):
+    """What `record_shapes` notes on an op. Each field is JSON, left unparsed, and `null` where the file lacks it."""
+
+    dims: bytes = b"null"
+    types: bytes = b"null"
+    strides: bytes = b"null"
+    #: The values of scalar arguments, as strings.
+    concrete: bytes = b"null"
+    #: Inductor's own estimates for a Triton kernel, which it writes only when asked to benchmark its kernels.
+    kernel_flop: bytes = b"null"
+    kernel_num_gb: bytes = b"null"
+
+
+class Collective(NamedTuple):
+    """What PyTorch notes on a communication kernel. A number that the file lacks is -1."""
+
+    name: str
+    elements_in: int
+    elements_out: int
+    group_size: int
+    #: As the file spells it, such as `BFloat16`.
+    dtype: str
+
+
+class AnnotatedCopy(NamedTuple):
+    """How `annotate` labelled the eager kernels of a copy that it wrote."""
+
+    #: The profiler's `nn.Module: ` events were labels.
+    modules: bool
+    #: The outermost ops stood in for modules. They are in a trace only if it was read with details.
+    ops_as_modules: bool
+
+
 @dataclass(frozen=True)
 class GpuEvents:
     """Kernels, copies and memsets, sorted by correlation and start. Ties do not depend on the file's order."""
@@ -61,6 +110,8 @@ class GpuEvents:
     #: The node's id within its graph, or -1.
     node_id: Ints
     annotation: Ints
+    #: Indexes `Trace.collectives`, or -1. Empty unless details were asked for.
+    collective: Ints
     #: The event's place among all the events of the file. Empty unless it was asked for.
     position: Ints
 
@@ -77,7 +128,9 @@ class Calls:
     thread: Ints
     name: Ints
     correlation: Ints
-    #: The kernel that the call names, as ROCm's do, else -1. Empty unless details were asked for.
+    #: The name of the kernel that the call says it launches, as ROCm's do: indexes `Trace.names`, or -1.
+    kernel: Ints
+    #: That kernel with its grid and block, or -1. Empty unless details were asked for.
     signature: Ints
 
 
@@ -103,6 +156,8 @@ class Role(enum.IntEnum):
     #: Any op, and a Python frame. Only when details were asked for.
     OP = 12
     FRAME = 13
+    #: A runtime call that makes the CPU wait for the GPU: a synchronize, a blocking copy or a free.
+    SYNC = 14
 
 
 @dataclass(frozen=True)
@@ -113,10 +168,16 @@ class CpuEvents:
     duration: Ints
     thread: Ints
     name: Ints
-    #: Autograd's sequence number, or -1. For `Role.OP`, an index into `Trace.inputs` instead.
-    number: Ints
+    #: Autograd's sequence number, or -1.
+    sequence_number: Ints
     #: The profiler's own number for the thread that ran the forward op, or 0.
     forward_thread: Ints
+    #: For `Role.OP`, an index into `Trace.op_inputs`. Else -1.
+    inputs: Ints
+
+    @property
+    def number(self) -> Ints:
+        return np.where(self.inputs >= 0, self.inputs, self.sequence_number)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -124,6 +185,8 @@ class CpuEvents:
 
 @dataclass(frozen=True)
 class Trace:
+    """The work of one process. A file that merges several processes gives one of these for each."""
+
     #: The file's name, for messages.
     origin: str
     gpu: GpuEvents
@@ -135,8 +198,21 @@ class Trace:
     annotations: tuple[Annotation, ...]
     threads: tuple[Thread, ...]
     names: tuple[str, ...]
-    #: An op's `Input Dims` and `Input type`, each as JSON.
-    inputs: tuple[tuple[bytes, bytes], ...]
+    op_inputs: tuple[OpInputs, ...]
+    collectives: tuple[Collective, ...]
+    #: Whether it was read with details: every op and Python frame, and the columns that say so.
+    has_details: bool
+    #: The rank that the file states for this process.
+    rank: int | None
+    #: The `pid` of the process that launched the work, as text. Empty if the trace has no launch.
+    process: str
+    #: Whether the file holds other processes too.
+    merged: bool
+    devices: tuple[Device, ...]
+    #: What a trace of made-up data says of itself. Empty for any other.
+    note: str
+    #: None unless `annotate` wrote the file.
+    annotated: AnnotatedCopy | None
     #: The top-level keys other than the events, each with its value as JSON.
     header: dict[str, bytes]
     #: The graphs of the label maps inside the trace.
@@ -146,3 +222,7 @@ class Trace:
     warnings: Counter[str]
     #: If the file was read in parts: the position of the first event of each part but the first.
     part_starts: tuple[int, ...] = ()
+
+    @property
+    def inputs(self) -> list[tuple[bytes, bytes]]:
+        return [inputs[:2] for inputs in self.op_inputs]

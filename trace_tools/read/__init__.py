@@ -16,8 +16,8 @@ from ..model import labelmap
 from ..model.trace import Calls, CpuEvents, GpuEvents, Role, Trace
 from ..util.arrays import narrow, take
 from ..util.errors import InputError
-from ..util.files import TraceFile
-from . import foreign, pftrace, tidy
+from ..util.files import TraceFile, opened
+from . import foreign, header, pftrace, tidy
 from .kineto import events, parts
 from .kineto import scan as chrome_json
 from .kineto.collect import Builder, Collected
@@ -25,6 +25,16 @@ from .kineto.pieces import Chunk, Decode, Key, T
 
 #: Each has `accepts(head)` and `scan(file, decode, warnings)`.
 FORMATS = (pftrace, chrome_json)
+#: How the names of trace files end.
+ENDINGS = tuple(kind + packed for kind in (".json", ".pftrace", ".perfetto-trace") for packed in ("", ".gz", ".zst"))
+open_trace = opened
+
+
+def read_traces(
+    file: TraceFile, *, positions: bool = False, details: bool = False, nvtx_domains: tuple[str, ...] = ()
+) -> list[Trace]:
+    """A trace for each process in the file."""
+    return [read_trace(file, positions=positions, details=details)]
 
 
 def scan(file: TraceFile, decode: Decode[T], warnings: Counter[str]) -> Iterator[Key | Chunk[T]]:
@@ -71,7 +81,15 @@ def read_trace(file: TraceFile, *, positions: bool = False, details: bool = Fals
         annotations=tuple(found.annotations),
         threads=tuple(found.threads),
         names=tuple(found.names),
-        inputs=tuple(found.inputs),
+        op_inputs=tuple(found.inputs),
+        collectives=tuple(found.collectives),
+        has_details=details,
+        rank=header.rank(found.header),
+        process=str(list(found.threads)[calls["thread"][0]].pid) if len(calls["thread"]) else "",
+        merged=False,
+        devices=header.devices(found.header),
+        note=header.note(found.header),
+        annotated=header.annotated_copy(found.header, graphs),
         header=found.header,
         graphs=tuple(graphs),
         pair_ends=found.pair_ends,

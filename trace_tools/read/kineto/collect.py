@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 
 from trace_tools.model.labelmap import TRACE_KEY_PREFIX
-from trace_tools.model.trace import Annotation, Lane, Role, Signature, Thread
+from trace_tools.model.trace import Annotation, Collective, Lane, OpInputs, Role, Signature, Thread
 from trace_tools.util.arrays import Interner, Ints, ints, narrow, take
 
 from ..tables import Columns
@@ -35,7 +35,8 @@ class Collected:
     annotations: Interner[Annotation]
     threads: Interner[Thread]
     names: Interner[str]
-    inputs: Interner[tuple[bytes, bytes]]
+    inputs: Interner[OpInputs]
+    collectives: Interner[Collective]
     header: dict[str, bytes]
     #: The value of each top-level key that holds a label map. A file may repeat such a key.
     maps: list[bytes]
@@ -52,7 +53,6 @@ class Collected:
             column: getattr(self, table).numbers(getattr(later, table)) for column, table in _TABLE_OF_COLUMN.items()
         }
         later.gpu["position"] = later.gpu["position"] + np.int64(self.count)
-        later.cpu[Role.OP]["number"] = self.inputs.numbers(later.inputs)[later.cpu[Role.OP]["number"]]
         tables = [(self.gpu, later.gpu), (self.calls, later.calls), *((self.cpu[r], later.cpu[r]) for r in Role)]
         for ours, theirs in tables:
             for name in ours:
@@ -72,6 +72,9 @@ _TABLE_OF_COLUMN = {
     "annotation": "annotations",
     "thread": "threads",
     "name": "names",
+    "kernel": "names",
+    "inputs": "inputs",
+    "collective": "collectives",
 }
 
 
@@ -80,7 +83,7 @@ class Builder:
         self._count = 0
         self._pair_ends: dict[int, int] = {}
         self._signatures: Interner[Signature] = Interner()
-        self._gpu = GpuSide(self._signatures, warnings)
+        self._gpu = GpuSide(self._signatures, warnings, details)
         self._cpu = CpuSide(self._signatures, warnings, details)
         self._warnings = warnings
         self._keep_positions = positions
@@ -114,6 +117,7 @@ class Builder:
             threads=cpu.threads,
             names=cpu.names,
             inputs=cpu.inputs,
+            collectives=gpu.collectives,
             header=header,
             maps=maps,
             pair_ends=self._pair_ends,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from trace_tools.model.trace import Calls, CpuEvents, Role, Signature, Thread
+from trace_tools.model.trace import Calls, CpuEvents, OpInputs, Role, Signature, Thread
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, run_starts
 
 from ..tables import BATCH, Columns, Memo, Table, timed, track_id
@@ -22,19 +22,21 @@ class CpuSide:
         self.tables = {role: Table(CpuEvents) for role in Role}
         self.threads: Interner[Thread] = Interner()
         self.names: Interner[str] = Interner()
-        self.inputs: Interner[tuple[bytes, bytes]] = Interner()
+        self.inputs: Interner[OpInputs] = Interner()
         self._signatures = signatures
         self._warnings = warnings
         self._details = details
         self._pending: dict[int, list[AnyEvent]] = defaultdict(list)
         self._thread: Memo[int] = Memo(lambda pair: self.threads[Thread(*map(track_id, pair))])
         self._call_matters: Memo[bool] = Memo(lambda name: roles.call_matters(name) or details and roles.FORK in name)
+        self._call_waits: Memo[bool] = Memo(roles.call_waits)
+        self._call_is_kept: Memo[bool] = Memo(lambda name: self._call_matters[name] or self._call_waits[name])
         self._role: dict[int, Memo[int]] = {group: Memo(role_of) for group, role_of in roles.ROLE_OF_NAME.items()}
 
     def add(self, group: int, events: Iterable[AnyEvent], regular: bool) -> None:
         # Most events say nothing about labels. They are dropped before any more is spent on them.
         if group == Group.CALL:
-            matters = self._call_matters
+            matters = self._call_is_kept
             events = [e for e in events if matters[e.name]]
         elif group == Group.FRAME and not self._details:
             prefix = roles.MODULE_PREFIX
@@ -65,7 +67,14 @@ class CpuSide:
             self._add_by_role(group, events, columns, keep)
 
     def _add_calls(self, events: list[AnyEvent], columns: Columns, keep: Bools) -> None:
+        waits = np.array([self._call_waits[e.name] for e in events])
+        none = np.full(len(events), -1)
+        self.tables[Role.SYNC].extend(
+            columns | {"sequence_number": none, "forward_thread": none + 1, "inputs": none}, keep & waits
+        )
+        keep = keep & np.array([self._call_matters[e.name] for e in events])
         columns["correlation"] = ints([e.args.correlation for e in events])
+        columns["kernel"] = ints([self.names[e.args.kernel] if e.args.kernel else -1 for e in events])
         if self._details:
             columns["signature"] = ints(
                 self._signatures[Signature("kernel", a.kernel, a.grid, a.block, -1)] if a.kernel else -1
@@ -76,15 +85,19 @@ class CpuSide:
     def _add_by_role(self, group: int, events: list[AnyEvent], columns: Columns, keep: Bools) -> None:
         role_of = self._role[group]
         named = np.frombuffer(bytes([role_of[e.name] for e in events]), np.uint8)
-        columns["number"] = number = ints([e.args.sequence for e in events])
+        columns["inputs"] = np.full(len(events), -1)
+        columns["sequence_number"] = number = ints([e.args.sequence for e in events])
         columns["forward_thread"] = forward_thread = ints([e.args.forward_thread for e in events])
         is_op = (named == Role.OP) | (named == Role.ADD)
         if group == Group.OLD_OP:  # an autograd Function's name looks like a range's
             is_op |= (named == Role.RANGE) & (number >= 0)
         role = np.where(is_op & (number >= 0), np.where(forward_thread > 0, Role.BACKWARD, Role.FORWARD), named)
         if self._details and is_op.any():
-            inputs = self.inputs.numbers((bytes(e.args.dims), bytes(e.args.types)) for e in events)
-            self.tables[Role.OP].extend(columns | {"number": inputs}, keep & is_op & (role != Role.BACKWARD))
+            inputs = self.inputs.numbers(
+                OpInputs(*map(bytes, (a.dims, a.types, a.strides, a.concrete, a.kernel_flop, a.kernel_num_gb)))
+                for a in (e.args for e in events)
+            )
+            self.tables[Role.OP].extend(columns | {"inputs": inputs}, keep & is_op & (role != Role.BACKWARD))
         for value in np.flatnonzero(np.bincount(role)).tolist():
             chosen = keep & (role == value)
             if value == Role.FORWARD:
@@ -95,6 +108,6 @@ class CpuSide:
 
 def _superseded(rows: Ints, columns: Columns) -> Ints:
     """Those forward ops whose successor has the same sequence number, which shows that they made no node."""
-    repeats = ~(run_starts(columns["number"][rows]) | run_starts(columns["thread"][rows]))[1:]
+    repeats = ~(run_starts(columns["sequence_number"][rows]) | run_starts(columns["thread"][rows]))[1:]
     superseded: Ints = rows[:-1][repeats & (np.diff(columns["start"][rows]) > 0)]
     return superseded

@@ -44,12 +44,21 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     name: str = ""
     old_name: str = msgspec.field(default="", name="str")
     autograd_phase: str = ""
+    kernel: str = ""
 
 
 class DetailedArgs(Args, frozen=True, gc=False):
-    kernel: str = ""
     dims: msgspec.Raw = msgspec.field(default=_NULL, name="Input Dims")
     types: msgspec.Raw = msgspec.field(default=_NULL, name="Input type")
+    strides: msgspec.Raw = msgspec.field(default=_NULL, name="Input Strides")
+    concrete: msgspec.Raw = msgspec.field(default=_NULL, name="Concrete Inputs")
+    kernel_flop: msgspec.Raw = _NULL
+    kernel_num_gb: msgspec.Raw = _NULL
+    collective: str = msgspec.field(default="", name="Collective name")
+    elements_in: _Int64 = msgspec.field(default=-1, name="In msg nelems")
+    elements_out: _Int64 = msgspec.field(default=-1, name="Out msg nelems")
+    group_size: _Int64 = msgspec.field(default=-1, name="Group size")
+    dtype: str = ""
 
 
 A = TypeVar("A", bound=Args)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trace_tools.model.trace import Annotation, GpuEvents, Lane, Signature
+from trace_tools.model.trace import Annotation, Collective, GpuEvents, Lane, Signature
 from trace_tools.util.arrays import Interner, Ints, ints
 
 from ..tables import BATCH, Memo, Table, timed, track_id
@@ -16,7 +16,9 @@ from .roles import GPU_KINDS
 
 
 class GpuSide:
-    def __init__(self, signatures: Interner[Signature], warnings: Counter[str]) -> None:
+    def __init__(self, signatures: Interner[Signature], warnings: Counter[str], details: bool) -> None:
+        self.collectives: Interner[Collective] = Interner()
+        self._details = details
         self.table = Table(GpuEvents)
         self.lanes: Interner[Lane] = Interner()
         self.annotations: Interner[Annotation] = Interner({Annotation("", "", ""): 0})
@@ -33,6 +35,7 @@ class GpuSide:
         self._graph: list[int] = []
         self._node: list[int] = []
         self._annotation: list[int] = []
+        self._collective: list[int] = []
         self._positions: list[Ints] = []
 
     def add(self, events: list[AnyEvent], regular: bool, positions: Ints | None) -> None:
@@ -55,6 +58,13 @@ class GpuSide:
             else 0
             for a in args
         ]
+        if self._details:
+            self._collective += [
+                self.collectives[Collective(a.collective, a.elements_in, a.elements_out, a.group_size, a.dtype)]
+                if a.collective
+                else -1
+                for a in args
+            ]
         if positions is not None:
             self._positions.append(positions)
         if len(self._ts) >= BATCH or not regular:
@@ -74,6 +84,8 @@ class GpuSide:
             "node_id": np.where((graph > 0) & (node >= 0), node & 0xFFFFFFFF, -1),
             "annotation": ints(self._annotation),
         }
+        if self._details:
+            columns["collective"] = ints(self._collective)
         if self._positions:
             columns["position"] = np.concatenate(self._positions)
         self.table.extend(columns, keep)

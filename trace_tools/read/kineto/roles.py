@@ -44,6 +44,10 @@ class Category(str, enum.Enum):
     MEMSET = "gpu_memset", Group.GPU
     RUNTIME = "cuda_runtime", Group.CALL
     DRIVER = "cuda_driver", Group.CALL
+    XPU_RUNTIME = "xpu_runtime", Group.CALL
+    XPU_DRIVER = "xpu_driver", Group.CALL
+    PLUGIN_RUNTIME = "privateuse1_runtime", Group.CALL
+    PLUGIN_DRIVER = "privateuse1_driver", Group.CALL
     OP = "cpu_op", Group.OP
     RANGE = "user_annotation", Group.RANGE
     FRAME = "python_function", Group.FRAME
@@ -78,12 +82,18 @@ STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 
 _WORK = re.compile("Launch|Memcpy|Memset|(Begin|End)Capture")
 _NO_WORK = re.compile("Get|Query|Synchronize|Event|IsCapturing|Occupancy|Attribute|LastError|SetDevice")
+_WAITS = re.compile(r"Synchronize|Wait$|Finish$|^(?:cuda|hip|cuMem)Free(?:_v\d+)?$|Memcpy(?!.*(?:Async|Node))")
 _MARKERS = ((markers.LABEL, Role.LABEL), (markers.REPLAY, Role.REPLAY), (markers.FUSED, Role.FUSED))
 
 
 def call_matters(name: str) -> bool:
     """Calls that are unknown here are kept: they may launch something."""
     return bool(_WORK.search(name) or not _NO_WORK.search(name))
+
+
+def call_waits(name: str) -> bool:
+    """Whether the call returns only when the GPU has done some work."""
+    return bool(_WAITS.search(name))
 
 
 def role_of_op(name: str) -> Role:

@@ -99,7 +99,8 @@ def _whole_packets(data: bytes | bytearray) -> tuple[int, int]:
 
 def _parse(data: bytes) -> Any:
     from google.protobuf.message import DecodeError
-    from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
+
+    from .schema import Trace
 
     try:
         return list(Trace.FromString(data).packet)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TracePacket, TrackEvent
 
 from trace_tools.util.errors import InputError
 
@@ -16,6 +15,7 @@ from ..foreign import RECORD
 from ..kineto.events import format_time
 from ..kineto.nesting import too_deep
 from ..kineto.pieces import Key
+from .schema import TracePacket, TrackEvent
 from .tracks import Tracks, text
 
 #: Begins the name of a metadata entry that holds a top-level key, with its value as JSON.
