@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -173,7 +173,7 @@ class CpuEvents:
     #: The profiler's own number for the thread that ran the forward op, or 0.
     forward_thread: Ints
     #: For `Role.OP`, an index into `Trace.op_inputs`. Else -1.
-    inputs: Ints
+    inputs: Ints = field(default_factory=lambda: np.zeros(0, np.int16))
 
     @property
     def number(self) -> Ints:
