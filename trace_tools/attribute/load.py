@@ -27,12 +27,15 @@ class Labelling:
         hide: str | Sequence[str] = (),
         backward: Backward = "forward",
         modules: bool | None = None,
+        engine_steps: bool = False,
+        repeats: bool = False,
     ) -> Labelling:
         if backward not in ("forward", "launch"):
             raise InputError("backward", f"{backward!r} is not a choice", "Pass 'forward' or 'launch'")
         paths = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
         patterns = (hide,) if isinstance(hide, str) else tuple(hide)
-        return Labelling(tuple(os.fspath(path) for path in paths), Options(patterns, backward, modules))
+        options = Options(patterns, backward, modules, engine_steps, repeats)
+        return Labelling(tuple(os.fspath(path) for path in paths), options)
 
 
 @contextlib.contextmanager

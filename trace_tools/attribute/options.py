@@ -16,3 +16,7 @@ class Options:
     backward: Backward = "forward"
     #: Whether `nn.Module: ` events are labels. None: only where labels were borrowed, so that both sides agree.
     modules: bool | None = None
+    #: Whether the ranges that vLLM and SGLang put around each step mark steps, and so are no labels.
+    engine_steps: bool = False
+    #: Whether to add inferred blocks where kernels with no finer labels repeat.
+    repeats: bool = False

@@ -26,6 +26,7 @@ class Source(enum.IntEnum):
     RANGE = 4
     AMBIGUOUS = 5
     NONE = 6
+    INFERRED = 7
 
 
 class Scopes:
