@@ -47,6 +47,16 @@ def kernel_heavy(path, size, ids):
     return _tile(path, size, chosen, _graphs(chosen, ids))
 
 
+def bare(path, size):
+    """All of a vLLM trace, as it was recorded: prefill and decode steps, and no label map."""
+    return _tile(path, size, _events("vllm_nv_a.json.gz"), []) | {"graph_events": 0}
+
+
+def with_shapes(path, size):
+    """An eager language model, recorded with `record_shapes`."""
+    return _tile(path, size, _events("tl_h100_qwen.json.gz"), [])
+
+
 def wide_graph(path, nodes, events, streams=8):
     """One graph on several streams that fork and join, with 15 scopes per 100 nodes and no ids.
 
@@ -135,10 +145,8 @@ def _graphs(events, ids):
 def _header(graphs):
     label_map = json.dumps({"format": "graphlabel.labels", "version": 1, "graphs": graphs})
     packed = base64.b64encode(zlib.compress(label_map.encode()))
-    return (
-        b'{\n  "schemaVersion": 1,\n  "distributedInfo": {"rank": 0},\n  "graphlabel": "%s",\n  "traceEvents": [\n  '
-        % packed
-    )
+    key = b'  "graphlabel": "%s",\n' % packed if graphs else b""
+    return b'{\n  "schemaVersion": 1,\n  "distributedInfo": {"rank": 0},\n%s  "traceEvents": [\n  ' % key
 
 
 def _tile(path, size, events, graphs):

@@ -45,25 +45,20 @@ def in_turns(commands, rounds):
     ]
 
 
-@dataclass
-class Peak:
-    """Megabytes of a process and its forks: with the pages that they share counted once, and once per process."""
+def peak(command):
+    """The most megabytes that a process and its forks used, with the pages that they share counted once."""
+    most = 0
 
-    used: float = 0
-    added_up: float = 0
-
-    def watch(self, pid):
+    def watch(pid):
+        nonlocal most
         with contextlib.suppress(OSError, IndexError):  # one has just ended
-            own = _megabytes(pid, "status", "VmHWM")
             forks = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-            self.used = max(self.used, own + sum(_megabytes(fork, "smaps_rollup", "Private_Dirty") for fork in forks))
-            self.added_up = max(self.added_up, own + sum(_megabytes(fork, "status", "VmHWM") for fork in forks))
+            written = sum(_megabytes(fork, "smaps_rollup", "Private_Dirty") for fork in forks)
+            most = max(most, _megabytes(pid, "status", "VmHWM") + written)
+
+    timing = once(command, watch)
+    return most, timing
 
 
 def _megabytes(pid, file, field):
     return int(Path(f"/proc/{pid}/{file}").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
-
-
-def peak(command):
-    found = Peak()
-    return found, once(command, found.watch)

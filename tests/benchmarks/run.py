@@ -1,4 +1,4 @@
-"""`make bench`: prints each target beside what was measured, as a Markdown table."""
+"""`make bench`: prints what was measured beside its limit, as a Markdown table."""
 
 import argparse
 import json
@@ -10,8 +10,9 @@ from pathlib import Path
 
 from isal import igzip
 
-from tests.benchmarks import inputs
+from tests.benchmarks import growth, inputs
 from tests.benchmarks.measure import in_turns, once, peak
+from tests.benchmarks.table import faster, memory, row, within
 
 MB = 1_000_000
 PEERS = Path(__file__).with_name("peers.py").resolve()
@@ -58,9 +59,9 @@ class Bench:
         per_event = {}
         for name in [f"{kind}.json{packed}" for packed in ("", ".gz") for kind in ("cpu", "kernels-ids", "kernels")]:
             path = self.trace(name)
-            command = [self.command, "summarize", path]
+            command = [self.command, "summarize", path, "--no-auto"]
             events = self.check([path], self._expected[path])
-            peers = {"`json.load`": ("load", 4)}
+            peers = {"`json.load`": ("load", 5)}
             if name in ("cpu.json", "kernels-ids.json"):
                 peers["HTA"] = ("kernel_breakdown", 15)
             ours, *theirs = in_turns([command, *([*self.peer, work, path] for work, _ in peers.values())], self.rounds)
@@ -73,6 +74,32 @@ class Bench:
         with_ids, without = in_turns([with_ids, without], 3 * self.rounds)
         ratio = (without.wall / events_without) / (with_ids.wall / events_with)
         within("Time per event without ids, against with", ratio, 1.3)
+
+    def views(self):
+        """The views that do more than add up: blocks and engine steps on a trace with no labels, and the roofline."""
+        bare, shapes = self.folder / "bare.json", self.folder / "shapes.json"
+        for path, make, flag, least in (
+            (bare, inputs.bare, "--auto", 4),
+            (shapes, inputs.with_shapes, "--roofline", 2),
+        ):
+            self.check([path], make(path, 300 * MB))
+            command = [self.command, "summarize", path, flag]
+            ours, load = in_turns([command, [*self.peer, "load", path]], self.rounds)
+            faster(f"`summarize {flag}` {path.name}, against `json.load`", ours, load, least)
+            memory(f"`summarize {flag}` {path.name}, memory", peak(command)[0], 150)
+            path.unlink()
+
+    def growth(self):
+        for what, make, usual in growth.INPUTS:
+            commands = []
+            for count in (usual, 10 * usual):
+                folder = Path(tempfile.mkdtemp(dir=self.folder))
+                commands.append([self.command, *make(folder, count)])
+            small, large = in_turns(commands, self.rounds)
+            sizes = f"{what}, {10 * usual:,} against {usual:,}"
+            within(f"{sizes}: time", large.wall / small.wall, 11, f"{large.wall:.2f} s against {small.wall:.2f} s")
+            small, large = (peak(command)[0] for command in commands)
+            within(f"{sizes}: memory", large / small, 10, f"{large:.0f} MB against {small:.0f} MB")
 
     def annotate(self):
         for name in ("cpu.json", "kernels-ids.json"):
@@ -87,8 +114,10 @@ class Bench:
             for output, command in zip(outputs, commands, strict=True):
                 memory(f"`annotate` {name} to {output.suffix}, memory", peak(command)[0], 200)
                 self.check([output], self._expected[path])
+            reading, load = in_turns([self.as_json(outputs[1]), peers[0]], self.rounds)
+            faster(f"`summarize` of that .pftrace, against `json.load` of {name}", reading, load, 2)
+            for output in (*outputs, dumped):
                 output.unlink()
-            dumped.unlink()
 
     def scale(self):
         path = self.folder / "3gb.json"
@@ -141,27 +170,8 @@ class Bench:
             row(f"{work}, simulated driver", measured, f"{target} {unit}" if target else "", ours <= target)
 
 
-def row(work, measured, target, met):
-    verdict = ("yes" if met else "**no**") if target else ""
-    print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
-
-
-def faster(work, ours, peer, target):
-    ratio = peer.wall / ours.wall
-    detail = f"{ours.wall:.2f} s against {peer.wall:.2f} s; CPU {peer.cpu / ours.cpu:.1f}x"
-    row(work, f"{ratio:.2f}x ({detail})", f"{target}x", ratio >= target)
-
-
-def within(work, ratio, target, detail=""):
-    row(work, f"{ratio:.2f}x" + (f" ({detail})" if detail else ""), f"at most {target}x", ratio <= target)
-
-
-def memory(work, found, target):
-    row(work, f"{found.used:.0f} MB (added up: {found.added_up:.0f} MB)", f"{target} MB", found.used <= target)
-
-
 def main():
-    groups = ["summarize", "annotate", "scale", "wide", "files", "startup", "runtime"]
+    groups = ["summarize", "views", "annotate", "scale", "growth", "wide", "files", "startup", "runtime"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ours", type=Path, required=True, help="an environment with graphlabel installed")
     parser.add_argument("--peers", type=Path, required=True, help="an environment with the peers installed")
@@ -172,7 +182,7 @@ def main():
         parser.error(
             "the inputs are tiled from the traces in the folder `shared` beside the checkout, which is missing"
         )
-    print(f"{len(os.sched_getaffinity(0))} cores\n\n| Work | Measured | Target | Met |\n|---|---|---|---|")
+    print(f"{len(os.sched_getaffinity(0))} cores\n\n| Work | Measured | Limit | Met |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory(prefix="graphlabel-bench-") as folder:
         bench = Bench(options, Path(folder))
         for group in options.only:
