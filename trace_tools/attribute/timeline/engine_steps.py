@@ -1,0 +1,96 @@
+"""The ranges that vLLM and SGLang put around each step, and what their names say of the batch.
+
+    execute_new_2_cached_30                                         vLLM, at first: new and running requests
+    execute_context_2(900)_generation_30(30)                        later: requests (tokens) in prefill and in decode
+    execute_930_context_2(sq900sk900...)_generation_30(sq30sk...)   with detailed annotations, also in SGLang
+    step[DECODE bs=32], step[EXTEND bs=2 toks=900], step[idle]      SGLang, at first in lower case
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_tools.model.trace import Role, Trace
+from trace_tools.util.arrays import Ints, groups
+
+_COUNT = r"(\d{1,9})"
+_NEW_AND_CACHED = re.compile(rf"execute_new_{_COUNT}_cached_{_COUNT}")
+_CONTEXT_AND_GENERATION = re.compile(
+    rf"execute_(?:\d+_)?context_{_COUNT}(?:\([^()]*\))?_generation_{_COUNT}(?:\([^()]*\))?(?:[_ ].*)?"
+)
+_SGLANG = re.compile(rf"step\[([A-Za-z]\w*)(?: bs={_COUNT}(?: .*)?)?\]")
+_SGLANG_KINDS = {
+    **dict.fromkeys(("EXTEND", "PREFILL", "SPLIT_PREFILL", "DLLM_EXTEND"), "prefill"),
+    **dict.fromkeys(("DECODE", "TARGET_VERIFY", "VERIFY"), "decode"),
+    "MIXED": "mixed",
+    **dict.fromkeys(("IDLE", "PREBUILT"), "idle"),
+}
+#: In speculative decoding a small model runs before or after the real one, as part of the same step.
+_DRAFT = "draft"
+
+
+class Batch(NamedTuple):
+    #: `prefill`, `decode` or `mixed`; or `idle` for a step without requests.
+    kind: str
+    #: The number of requests.
+    size: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} bs={self.size}" if self.size else self.kind
+
+
+class EngineSteps(NamedTuple):
+    """A row per step, by start."""
+
+    #: The row among the trace's ranges.
+    row: Ints
+    #: When the next step of the process began. The last one ends when its process last launched something.
+    end: Ints
+    batches: list[Batch]
+
+
+def parse_batch(name: str) -> Batch | None:
+    if found := _NEW_AND_CACHED.fullmatch(name) or _CONTEXT_AND_GENERATION.fullmatch(name):
+        prefills, decodes = int(found[1]), int(found[2])
+        kind = "mixed" if prefills and decodes else "prefill" if prefills else "decode" if decodes else "idle"
+        return Batch(kind, prefills + decodes)
+    if found := _SGLANG.fullmatch(name):
+        mode = found[1].upper()
+        known = _DRAFT if mode.startswith("DRAFT") else _SGLANG_KINDS.get(mode)
+        if known == "idle" or found[2]:
+            return Batch(known or mode.lower(), int(found[2] or 0))
+    return None
+
+
+def is_engine_range(name: str) -> bool:
+    return name.startswith(("execute_", "step[")) and parse_batch(name) is not None
+
+
+def has_engine_steps(trace: Trace) -> bool:
+    return any(is_engine_range(trace.names[name]) for name in np.unique(trace.cpu[Role.RANGE].name).tolist())
+
+
+def find_engine_steps(trace: Trace, process: Ints) -> EngineSteps:
+    """`process` has a row per thread."""
+    ranges, calls = trace.cpu[Role.RANGE], trace.calls
+    names = (name for name in np.unique(ranges.name).tolist() if is_engine_range(trace.names[name]))
+    batches = {name: batch for name in names if (batch := parse_batch(trace.names[name]))}
+    # A draft model's ranges begin no step, unless there is nothing else.
+    batches = {name: batch for name, batch in batches.items() if batch.kind != _DRAFT} or batches
+    marking = np.flatnonzero(np.isin(ranges.name, list(batches)))
+    marking = marking[np.lexsort((-ranges.duration[marking], ranges.start[marking]))]
+    range_end = ranges.start[marking] + ranges.duration[marking]
+    end, outermost = range_end.copy(), np.zeros(len(marking), bool)
+    for number, rows in groups(process[ranges.thread[marking]]):
+        # One step may have two ranges, one inside the other.
+        reach = np.maximum.accumulate(range_end[rows])
+        rows = rows[np.append(True, reach[1:] > reach[:-1])]
+        outermost[rows] = True
+        last_call = (calls.start + calls.duration).max(where=process[calls.thread] == number, initial=reach[-1])
+        end[rows] = np.append(ranges.start[marking[rows[1:]]], last_call)
+    rows = marking[outermost]
+    return EngineSteps(rows, end[outermost], [batches[name] for name in ranges.name[rows].tolist()])

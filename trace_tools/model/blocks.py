@@ -1,0 +1,45 @@
+"""How inferred blocks appear in a path: `decode/(block A.3)/#07 Marlin` is the 7th kernel of the 4th repetition."""
+
+from __future__ import annotations
+
+import re
+import string
+from typing import NamedTuple
+
+from .paths import Path
+
+_BLOCK = re.compile(r"\(block ([A-Z]+)\.(?:\d+|\*)\)")
+
+
+class Position(NamedTuple):
+    """What usually runs at one place in a block. A shape that the trace does not give is `()`."""
+
+    kernel: str
+    category: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+
+
+def pattern_letter(number: int) -> str:
+    """A, B, ... Z, AA, AB, ..."""
+    rest, last = divmod(number, 26)
+    return (pattern_letter(rest - 1) if rest else "") + string.ascii_uppercase[last]
+
+
+def block_part(pattern: str, repetition: int) -> str:
+    return f"(block {pattern}.{repetition})"
+
+
+def pattern_of(part: str) -> str | None:
+    """`A` for `(block A.3)` and for the folded `(block A.*)`."""
+    found = _BLOCK.fullmatch(part)
+    return found[1] if found else None
+
+
+def is_block(part: str) -> bool:
+    return part.startswith("(block ") and pattern_of(part) is not None
+
+
+def proven(path: Path) -> Path:
+    """The path without its block and what is below that."""
+    return next((path[:depth] for depth, part in enumerate(path) if is_block(part)), path)

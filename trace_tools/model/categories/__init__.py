@@ -1,0 +1,73 @@
+"""The kind of work that a kernel does, from its name and, where that is known, its op."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...util.errors import InputError
+from ..kernel_names import parse_name, short_name
+from .communication import communicates
+from .rules import ATEN_RULES, KERNEL_RULES
+from .words import first_fit, spell
+
+CATEGORIES = (
+    *("gemm", "attention", "moe", "convolution", "normalization", "elementwise", "reduction", "indexing"),
+    *("sampling", "optimizer", "communication", "copy", "other"),
+)
+COMMUNICATION = "communication"
+COPY = "copy"
+OTHER = "other"
+
+_OPERATOR = re.compile(r"(\w+)::(\w+)(?:\.\w+)?")
+
+
+class UserRule(NamedTuple):
+    category: str
+    #: Shell-style, for a kernel's whole name or its short one. Without wildcards, it may be any part of the name.
+    pattern: str
+
+    @staticmethod
+    def parse(text: str) -> UserRule:
+        name, _, pattern = text.partition("=")
+        if not name.strip() or not pattern:
+            raise InputError("--category", f"{text!r} is not NAME=PATTERN", "Write it as in 'attention=*my_attn*'")
+        return UserRule(name.strip(), pattern)
+
+    def fits(self, kernel: str) -> bool:
+        return self.pattern in kernel or any(
+            fnmatch.fnmatchcase(name, self.pattern) for name in (kernel, short_name(kernel))
+        )
+
+
+def category(kernel: str, op: str | None = None, user_rules: Sequence[UserRule] = ()) -> str:
+    """The user's rules come first, then communication, which only a name shows, then the op, then the name."""
+    if chosen := by_user(kernel, user_rules):
+        return chosen
+    if communicates(kernel):
+        return COMMUNICATION
+    if op and (operator := _OPERATOR.fullmatch(op)):
+        rules = ATEN_RULES if operator[1] == "aten" else KERNEL_RULES
+        return first_fit(rules, spell([operator[2]])) or _by_name(kernel) or OTHER
+    # An autograd function such as `_LayerNormLinear` may run kernels of several kinds, so it is the weaker evidence.
+    return _by_name(kernel) or (op and _by_name(op)) or OTHER
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def event_category(kind: str, name: str, op: str | None = None, user_rules: tuple[UserRule, ...] = ()) -> str:
+    """The same for any GPU event. A copy or a memset is `copy`, whichever op made it."""
+    return category(name, op, user_rules) if kind == "kernel" else by_user(name, user_rules) or COPY
+
+
+def by_user(kernel: str, user_rules: Sequence[UserRule]) -> str | None:
+    return next((rule.category for rule in user_rules if rule.fits(kernel)), None)
+
+
+def _by_name(kernel: str) -> str | None:
+    scopes, function, arguments = parse_name(kernel)
+    # FBGEMM's namespace holds mostly embeddings and quantisation.
+    scopes = tuple(scope for scope in scopes if not scope.startswith("fbgemm"))
+    return first_fit(KERNEL_RULES, spell([*scopes, function, *dict.fromkeys(re.findall(r"[A-Za-z]\w*", arguments))]))

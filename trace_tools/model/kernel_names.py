@@ -1,0 +1,123 @@
+"""Kernel names, taken apart and made short. A name may be plain, C++ with templates, or mangled."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+#: Nothing past this many characters of a name is looked at.
+_LONGEST = 4096
+
+# PyTorch, CUTLASS and Composable Kernel run most ops through a few kernels, whose template arguments say what they do.
+_GENERIC = re.compile(
+    r"elementwise_(grid_stride_)?kernel|^reduce_kernel|multi_tensor_apply_kernel"
+    r"|^(Kernel2?|(device_|trampoline_)?kernel|kentry(_pt)?)$"
+)
+_SAYS_NOTHING = ("kernel", "kernel2", "device_kernel", "trampoline_kernel", "kentry", "kentry_pt")
+_WRAPPERS = re.compile(r"^(gpu_kernel|gpu_index|[AB]?(Un|Bin)aryFunctor|ReduceOp|func_wrapper|.*ListMetadata|enable_)")
+_TELLING = re.compile(r"(?i)functor|kernel|ops?$|_impl|_cuda|^cutlass_|gemm|gemv|flash|fwd|bwd|_config$")
+# A number in a mangled name is the length of the identifier after it, unless it is a value or refers back.
+_MANGLED_TOKEN = re.compile(r"L[a-z]n?\d+E|[ST][\dA-Z]*_|DF16[b_]|Dv\d+_|(\d{1,4})")
+
+
+class KernelName(NamedTuple):
+    """`void at::native::foo<4, ns::Bar>(int)` has the scopes `at` and `native`, the function `foo` and `ns::Bar`."""
+
+    scopes: tuple[str, ...]
+    function: str
+    #: What follows the function's name, if that is one of the generic kernels. Else nothing.
+    arguments: str
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(name: str) -> KernelName:
+    identifiers, rest = _split_mangled(name) if name.startswith("_Z") else _split_plain(name)
+    if not identifiers or not identifiers[-1]:
+        return KernelName((), name, "")
+    *scopes, function = identifiers
+    return KernelName(tuple(scopes), function, rest if _GENERIC.search(function) else "")
+
+
+def parse_name(name: str) -> KernelName:
+    return _parse(name[:_LONGEST])
+
+
+def _split_plain(name: str) -> tuple[list[str], str]:
+    text = name.replace("(anonymous namespace)::", "")
+    if not re.search(r"::|<|\w\(|^void ", text):
+        return [name], ""
+    # A return type may have template arguments of its own.
+    text = re.sub(r"^std::enable_if<.*?>::type ", "", text)
+    head = re.split(r"[<(]", text, maxsplit=1)[0]
+    return head.strip().rpartition(" ")[2].split("::"), text[len(head) :]
+
+
+def _split_mangled(name: str) -> tuple[list[str], str]:
+    """`_ZN5aiter7rmsnormI3FooEEvPf` is `aiter` and `rmsnorm`, with `Foo` after them."""
+    own: list[str] = []
+    later: list[str] = []
+    is_nested = name.startswith("_ZN")
+    at = 2 + is_nested
+    while token := _MANGLED_TOKEN.search(name, at):
+        follows_on = name[at : token.start()] in ("", "L") and not later and (is_nested or not own)
+        at = token.end() + int(token[1] or 0)
+        if token[1] and at <= len(name):
+            (own if follows_on else later).append(name[token.end() : at])
+        elif not later:
+            later.append("")
+    return [identifier for identifier in own if not identifier.startswith("_GLOBAL__N")], " ".join(later)
+
+
+def short_name(name: str) -> str:
+    """`void at::native::foo<4, Bar<float>>(int, float*)` is `foo`, or `Bar (foo)` where `foo` says too little."""
+    _, function, arguments = parse_name(name)
+    words: list[str] = re.findall(r"[A-Za-z_]\w*\b(?!::)", arguments)
+    detail = next((word for word in words if _TELLING.search(word) and not _WRAPPERS.match(word)), None)
+    if detail is None:
+        return function
+    if function.lower() in _SAYS_NOTHING:
+        return detail
+    return f"{detail} ({function.removesuffix('_kernel').removeprefix('vectorized_').removeprefix('unrolled_')})"
+
+
+def brief_name(name: str, width: int = 56) -> str:
+    """The short name, cut after a whole word if it is still longer than `width`."""
+    # hipBLASLt spells out a hundred settings. The layout and the tile are what people tell its kernels by.
+    short = re.sub(r"^(Cijk_[A-Za-z]+_[A-Za-z]+)_.*?(_MT\d+x\d+x\d+)_.*", r"\1\2", short_name(name))
+    if len(short) <= width:
+        return short
+    return (re.sub(r"[\W_]+[^\W_]*$", "", short[:width]) or short[: width - 1]) + "…"
+
+
+def distinct_short_names(names: Iterable[str], width: int = 56) -> dict[str, str]:
+    """A brief name for each. Kernels that would share one also get what tells them apart, as in `Marlin [128]`."""
+    sharing: defaultdict[str, list[str]] = defaultdict(list)
+    for name in dict.fromkeys(names):
+        sharing[brief_name(name, width)].append(name)
+    distinct = {group[0]: brief for brief, group in sharing.items() if len(group) == 1}
+    taken = set(sharing)
+    for brief, group in sharing.items():
+        if len(group) > 1:
+            group.sort()
+            marked = [f"{brief} [{mark}]" for mark in _first_differences(group)]
+            if len(set(marked) - taken) < len(group):
+                marked = [f"{brief} [variant {number}]" for number in range(1, len(group) + 1)]
+            distinct.update(zip(group, marked, strict=True))
+            taken.update(marked)
+    return distinct
+
+
+def _first_differences(names: Sequence[str]) -> list[str]:
+    """Each name's words at the first two places that tell some of the names apart."""
+    words = [re.findall(r"[^\W_]{1,20}", name[:_LONGEST]) for name in names]
+    marks: list[tuple[str, ...]] = [()] * len(names)
+    for place in range(max(map(len, words))):
+        longer = [(*mark, *own[place : place + 1]) for mark, own in zip(marks, words, strict=True)]
+        if len(set(longer)) > len(set(marks)):
+            marks = longer
+            if len(set(marks)) == len(names) or max(map(len, marks)) == 2:
+                break
+    return [" ".join(mark) for mark in marks]
