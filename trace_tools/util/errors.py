@@ -8,7 +8,10 @@ class InputError(Exception):
 
     def __init__(self, subject: object, cause: str, remedy: str) -> None:
         super().__init__(str(subject), cause, remedy)
+        #: The file or the option.
+        self.subject = str(subject)
+        self.cause = cause
+        self.remedy = remedy
 
     def __str__(self) -> str:
-        subject, cause, remedy = self.args
-        return f"{subject}: {cause}. {remedy}."
+        return f"{self.subject}: {self.cause}. {self.remedy}."

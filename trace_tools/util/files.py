@@ -64,6 +64,8 @@ def opened(path: StrPath, progress: Progress | None = None) -> Iterator[TraceFil
     name = os.fspath(path)
     with contextlib.ExitStack() as stack:
         if name == "-":
+            if sys.stdin is None or sys.stdin.closed:
+                raise InputError("standard input", "it is closed", "Pipe a trace into it, or name a file")
             name, pipe = "standard input", sys.stdin.buffer
         else:
             with _named_errors(name):
@@ -75,6 +77,27 @@ def opened(path: StrPath, progress: Progress | None = None) -> Iterator[TraceFil
         with _named_errors(name, "Check that the temporary folder (TMPDIR) has room"), open(copy, "wb") as file:
             shutil.copyfileobj(pipe, file)
         yield TraceFile(name, copy, progress)
+
+
+@contextlib.contextmanager
+def unchanged(file: TraceFile) -> Iterator[None]:
+    """For work that reads a file twice. If it was replaced or rewritten meanwhile, that is the error to report."""
+
+    def version() -> tuple[int, ...]:
+        with _named_errors(file.name):
+            status = os.stat(file.path)
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    before = version()
+    changed = InputError(file.name, "it changed while it was being read", "Wait until it is written, and try again")
+    try:
+        yield
+    except Exception:
+        if version() == before:
+            raise
+        raise changed from None
+    if version() != before:
+        raise changed
 
 
 class _Damaged(Exception):
@@ -132,8 +155,12 @@ def _gunzip(file: BinaryIO) -> Iterator[bytes]:
 def _unzstd(file: BinaryIO) -> Iterator[bytes]:
     import zstandard
 
-    reader = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
+    # `zstd --long=31` refers back by up to 2 GB, and the library's own limit is 128 MB.
+    decompressor = zstandard.ZstdDecompressor(max_window_size=1 << zstandard.WINDOWLOG_MAX)
+    reader = decompressor.stream_reader(file, read_across_frames=True, closefd=False)
     try:
         yield from iter(lambda: reader.read(BLOCK), b"")
     except zstandard.ZstdError as error:
+        if "not enough memory" in str(error):
+            raise MemoryError from None
         raise _Damaged(error) from None

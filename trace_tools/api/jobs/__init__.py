@@ -1,18 +1,72 @@
-"""Many files: one function measures each, in this process, in a pool or on a Dask cluster."""
+"""Many traces: one function runs on each, in this process, in a pool or on a Dask cluster."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
-from trace_tools.analyse.measure import Measured
-from trace_tools.model.warnings import TraceWarning, notices
+from trace_tools.analyse.measure import Measured, measure
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.load import Labelling
+from trace_tools.attribute.sources.label_files import LabelFiles, load_label_files
+from trace_tools.model.recordings import Recordings
+from trace_tools.model.warnings import TraceWarning
 from trace_tools.util.errors import InputError
-from trace_tools.util.files import Progress, StrPath
+from trace_tools.util.files import Progress, StrPath, TraceFile
 
+from .file_job import FileJob, FileResults, Result
 from .find import find_traces
+from .identity import Identity
 from .job import Job
+from .numbering import number_ranks
+
+
+def for_each_process(
+    traces: StrPath | Sequence[StrPath] | TraceFile,
+    labelling: Labelling,
+    work: Callable[[LabelledTrace], Result],
+    *,
+    details: bool = False,
+    label_files: LabelFiles | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Recordings[Result]:
+    """What `work` gives for each process of each trace, under its rank. Raises if no file can be used.
+
+    `work` and its result must be picklable. `details` keeps every op and Python frame. A caller that comes several
+    times passes the `label_files` that it has loaded, since a pipe can be read only once.
+    """
+    if jobs is not None and jobs < 1:
+        raise InputError("jobs", f"{jobs} cannot be used", "Pass 1 or more")
+    files = [] if isinstance(traces, TraceFile) else find_traces(traces, besides=labelling.labels)
+    if "-" in files and (len(files) > 1 or scheduler):
+        raise InputError("standard input", "other processes cannot read it", "Save it to a file, and pass that")
+    job = FileJob(label_files or load_label_files(labelling.labels), labelling.options, work, details)
+    per_file = [job(traces, progress)] if isinstance(traces, TraceFile) else _run(job, files, jobs, scheduler, progress)
+    found: list[tuple[Identity, Result] | InputError] = []
+    for results in per_file:
+        found += [results] if isinstance(results, InputError) else results
+    return number_ranks(found)
+
+
+def _run(
+    job: FileJob[Result], files: list[str], jobs: int | None, scheduler: str | None, progress: Progress | None
+) -> list[FileResults[Result]]:
+    if scheduler:
+        from .cluster import on_cluster
+
+        return on_cluster(job, files, scheduler, progress)
+    if len(files) == 1:
+        return [job(files[0], progress)]
+    from .pool import in_pool
+
+    return in_pool(job, files, jobs, progress)
+
+
+def _measure(job: Job, labelled: LabelledTrace) -> Measured:
+    return measure(labelled, job.question)
 
 
 def measure_all(
@@ -23,28 +77,14 @@ def measure_all(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> list[Measured | TraceWarning]:
-    """A result per file, or a warning that names it. Raises the first file's error if none can be used."""
-    if jobs is not None and jobs < 1:
-        raise InputError("jobs", f"{jobs} cannot be used", "Pass 1 or more")
-    files = find_traces(traces, besides=job.labelling.labels)
-    if "-" in files and (len(files) > 1 or scheduler):
-        raise InputError("standard input", "other processes cannot read it", "Save it to a file, and pass that")
-    if scheduler:
-        from .cluster import on_cluster
-
-        results = on_cluster(job, files, scheduler, progress)
-    elif len(files) == 1:
-        results = [job(files[0], progress)]
-    else:
-        from .pool import in_pool
-
-        results = in_pool(job, files, jobs, progress)
-    errors = [result for result in results if isinstance(result, InputError)]
-    if len(errors) == len(results):
-        raise errors[0]
-    return [_left_out(result) if isinstance(result, InputError) else result for result in results]
-
-
-def _left_out(error: InputError) -> TraceWarning:
-    (notice,) = notices(Counter(unreadable_file=1))
-    return replace(notice, message=f"{notice.message} {error}")
+    details = getattr(job.question, "needs_details", job.question.by in ("op", "source"))
+    found = for_each_process(
+        traces,
+        job.labelling,
+        partial(_measure, job),
+        details=details,
+        jobs=jobs,
+        scheduler=scheduler,
+        progress=progress,
+    )
+    return [*(replace(each.result, rank=each.rank, file=each.file) for each in found.counted), *found.warnings]

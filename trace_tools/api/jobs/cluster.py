@@ -1,21 +1,23 @@
-"""Measures files on a Dask cluster. Only paths go out and only small results come back."""
+"""Runs a job on many files, on a Dask cluster. The workers read the traces, and only small results come back."""
 
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress
 
-from .job import Job, Result, died
+from .file_job import FileJob, FileResults, Result, died
 
 _CONNECT_SECONDS = 10
 
 
-def on_cluster(job: Job, files: Sequence[str], address: str, progress: Progress | None) -> list[Result]:
+def on_cluster(
+    job: FileJob[Result], files: Sequence[str], address: str, progress: Progress | None
+) -> list[FileResults[Result]]:
     try:
         import distributed
     except ImportError:
@@ -26,13 +28,15 @@ def on_cluster(job: Job, files: Sequence[str], address: str, progress: Progress 
     except (OSError, ValueError, TypeError) as error:
         raise InputError(address, f"no Dask scheduler answers ({error})", "Check the address") from None
 
-    # Workers have working folders of their own.
-    job = replace(job, labelling=replace(job.labelling, labels=tuple(map(os.path.abspath, job.labelling.labels))))
-    results: dict[str, Result] = {}
+    results: dict[str, FileResults[Result]] = {}
 
     def read(chosen: Sequence[str]) -> None:
-        # Not pure: a file may have changed since the cluster last read it.
-        futures = {client.submit(job.under_name, os.path.abspath(file), file, pure=False): file for file in chosen}
+        # The job holds what the label files gave, which may be large, so it is sent once for all these files.
+        sent = client.submit(pickle.loads, pickle.dumps(job), pure=False)
+        # Workers have working folders of their own. Not pure: a file may have changed since they last read it.
+        futures = {
+            client.submit(FileJob.under_name, sent, os.path.abspath(file), file, pure=False): file for file in chosen
+        }
         for future in dask.as_completed(futures, loop=client.loop):
             try:
                 results[futures[future]] = future.result()

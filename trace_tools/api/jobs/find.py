@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 from trace_tools.analyse.sort_filter import natural
+from trace_tools.read import ENDINGS
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import StrPath
 
-_ENDINGS = tuple(kind + packed for kind in (".json", ".pftrace", ".perfetto-trace") for packed in ("", ".gz", ".zst"))
+#: The folders into which one job sorts its traces, as torchtitan and torchtune do. Any other may be another job's.
+_PART_OF_THE_JOB = re.compile(r"(iteration|step|cycle|rank|replica)[-_]?\d+", re.IGNORECASE)
+_MOST_FOLDERS_SEARCHED = 200
 
 
 def find_traces(traces: StrPath | Sequence[StrPath], besides: Sequence[str] = ()) -> list[str]:
@@ -22,11 +27,9 @@ def find_traces(traces: StrPath | Sequence[StrPath], besides: Sequence[str] = ()
     found: dict[str, str] = {}
     for name in names:
         if name != "-" and os.path.isdir(name):
-            inside = glob.glob(os.path.join(glob.escape(name), "*"))
-            files = _usable([file for file in inside if file.lower().endswith(_ENDINGS)], others)
+            files = _usable(list(_in_folder(name)), others)
             if not files:
-                remedy = "Pass a folder with .json, .json.gz, .json.zst or .pftrace files directly in it"
-                raise InputError(name, "this folder holds no trace", remedy)
+                raise InputError(name, "this folder holds no trace", _where_to_look(name))
         elif not os.path.lexists(name) and glob.escape(name) != name:
             files = _usable(glob.glob(name, recursive=True), others)
             if not files:
@@ -36,6 +39,24 @@ def find_traces(traces: StrPath | Sequence[StrPath], besides: Sequence[str] = ()
         for file in files:
             found.setdefault(os.path.realpath(file), file)
     return list(found.values())
+
+
+def _in_folder(folder: str, depth: int = 3) -> Iterator[str]:
+    for path in glob.glob(os.path.join(glob.escape(folder), "*")):
+        if path.lower().endswith(ENDINGS):
+            yield path
+        elif depth and _PART_OF_THE_JOB.fullmatch(os.path.basename(path)):
+            yield from _in_folder(path, depth - 1)
+
+
+def _where_to_look(folder: str) -> str:
+    for inner, folders, names in itertools.islice(os.walk(folder), _MOST_FOLDERS_SEARCHED):
+        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=natural)
+        if inner != folder and any(name.lower().endswith(ENDINGS) for name in names):
+            while _PART_OF_THE_JOB.fullmatch(os.path.basename(inner)):
+                inner = os.path.dirname(inner)
+            return f"Pass the folder of one job, such as {inner}"
+    return "Pass a folder with traces in it, such as .json, .json.gz or .pftrace files"
 
 
 def _usable(files: list[str], others: set[str]) -> list[str]:

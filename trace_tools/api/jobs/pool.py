@@ -1,51 +1,64 @@
-"""Measures files in a pool of processes on this machine."""
+"""Runs a job on many files, in processes on this machine."""
 
 from __future__ import annotations
 
-import multiprocessing
-import os
-import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+import contextlib
+from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from trace_tools.util.files import Progress
+from trace_tools.util.fork import Worker, WorkerDied, cores
 
-from .job import Job, Result, died
-
-# A spawned process runs the caller's script again, which for a training script would be a disaster. A forked one
-# also starts with its imports done.
-_CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+from .file_job import FileJob, FileResults, Result, died
 
 
-def in_pool(job: Job, files: Sequence[str], jobs: int | None, progress: Progress | None) -> list[Result]:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    workers = min(jobs or cores, len(files))
-    results: dict[str, Result] = {}
-    for file, result in ((file, job(file)) for file in files) if workers == 1 else _surviving(job, files, workers):
-        results[file] = result
-        if progress:
-            progress(len(results), len(files))
+def in_pool(
+    job: FileJob[Result], files: Sequence[str], jobs: int | None, progress: Progress | None
+) -> list[FileResults[Result]]:
+    workers = min(jobs or cores(), len(files))
+    finished = ((file, job(file)) for file in files) if workers == 1 else _with_second_tries(job, files, workers)
+    results: dict[str, FileResults[Result]] = {}
+    with contextlib.closing(finished):  # ends the workers at once if `progress` raises
+        for file, result in finished:
+            results[file] = result
+            if progress:
+                progress(len(results), len(files))
     return [results[file] for file in files]
 
 
-def _surviving(job: Job, files: Sequence[str], workers: int) -> Iterator[tuple[str, Result]]:
-    """One death ends a whole pool. The files that were left then run one at a time, with all the memory each."""
+def _with_second_tries(
+    job: FileJob[Result], files: Sequence[str], workers: int
+) -> Generator[tuple[str, FileResults[Result]], None, None]:
+    """Workers die mostly for want of memory, so a file that was not read then gets a process, and the memory, alone."""
     left = dict.fromkeys(files)
-    for file, result in _until_death(job, files, workers):
-        del left[file]
-        yield file, result
+    with contextlib.closing(_until_all_die(job, files, workers)) as finished:
+        for file, result in finished:
+            del left[file]
+            yield file, result
     for file in left:
-        yield from list(_until_death(job, [file], 1)) or [(file, died(file))]
+        yield from list(_until_all_die(job, [file], 1)) or [(file, died(file))]
 
 
-def _until_death(job: Job, files: Sequence[str], workers: int) -> Iterator[tuple[str, Result]]:
-    pool = ProcessPoolExecutor(workers, _CONTEXT)
-    try:
-        futures = {pool.submit(job, file): file for file in files}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
-    except BrokenProcessPool:
-        return
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _until_all_die(
+    job: FileJob[Result], files: Sequence[str], count: int
+) -> Generator[tuple[str, FileResults[Result]], None, None]:
+    waiting = list(reversed(files))
+    busy: dict[Future[FileResults[Result]], tuple[Worker[str, FileResults[Result]], str]] = {}
+    # A thread waits for each worker's answer. They start only when first needed, which is after the last fork.
+    with ThreadPoolExecutor(count) as threads, contextlib.ExitStack() as stack:
+        idle: list[Worker[str, FileResults[Result]]] = []
+        for _ in range(count):
+            idle.append(Worker(job))
+            stack.callback(idle[-1].close)
+        while True:
+            while idle and waiting:
+                worker, file = idle.pop(), waiting.pop()
+                worker.send(file)
+                busy[threads.submit(worker.receive)] = worker, file
+            if not busy:
+                return
+            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+                worker, file = busy.pop(future)
+                if not isinstance(future.exception(), WorkerDied):
+                    idle.append(worker)
+                    yield file, future.result()

@@ -7,4 +7,12 @@ KINDS = {
         "others may end a little late. Write .pftrace for exact times.",
     ),
     "unreadable_file": ("file", "left out, while the others count."),
+    "cpu_only_file": ("trace", "with no GPU work, such as a server's frontend, left out:"),
+    "duplicate_trace": ("trace", "left out, so that no work counts twice:"),
+    "no_rank": ("trace", "with no rank left out, as the others are the ranks of one job:"),
+    "rank_taken": (
+        "trace",
+        "with the rank of another process that ran at the same time, as in a second replica of a server. "
+        "Each got a number that was free:",
+    ),
 }

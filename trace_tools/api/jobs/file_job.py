@@ -1,0 +1,62 @@
+"""The work on one file: read it, label each of its processes, and take from each what the caller wants."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from trace_tools.attribute import LabelledTrace, attribute
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.label_files import LabelFiles
+from trace_tools.read import open_trace
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import Progress, TraceFile
+
+from .identity import Identity
+
+Result = TypeVar("Result")
+#: What a file gives: a result per process or, so that the other files go on, its error.
+FileResults = list[tuple[Identity, Result]] | InputError
+
+
+@dataclass(frozen=True)
+class FileJob(Generic[Result]):
+    """It is pickled for other processes. Only the results come back, never the traces."""
+
+    label_files: LabelFiles
+    options: Options
+    work: Callable[[LabelledTrace], Result]
+    details: bool
+
+    def __call__(self, trace: str | TraceFile, progress: Progress | None = None) -> FileResults[Result]:
+        try:
+            with _open(trace, progress) as file:
+                processes = [attribute(file, self.label_files, self.options, details=self.details)]
+                return [(Identity.of(labelled.trace, file.name), self.work(labelled)) for labelled in processes]
+        except InputError as error:
+            return InputError(*error.args)  # a fresh one, whose traceback keeps no trace alive
+        except MemoryError:
+            return out_of_memory(trace if isinstance(trace, str) else trace.name)
+
+    def under_name(self, path: str, name: str) -> FileResults[Result]:
+        """The results speak of the file at `path` by the `name` that the user gave."""
+        results = self(path)
+        if isinstance(results, InputError):
+            return InputError(name, results.cause, results.remedy) if results.subject == path else results
+        return [(replace(identity, file=name), result) for identity, result in results]
+
+
+def _open(trace: str | TraceFile, progress: Progress | None) -> contextlib.AbstractContextManager[TraceFile]:
+    if isinstance(trace, TraceFile):
+        return contextlib.nullcontext(replace(trace, progress=progress))
+    return open_trace(trace, progress)
+
+
+def out_of_memory(file: str) -> InputError:
+    return InputError(file, "there is not enough memory to read it", "Allow more, or record a shorter trace")
+
+
+def died(file: str) -> InputError:
+    return InputError(file, "the process that was reading it died", "Check that it has enough memory")
