@@ -91,7 +91,7 @@ def _stated_ranks(traces: dict[int, Identity], renumbered: list[str]) -> dict[in
     for place in ranks:
         by_process[traces[place].process].append(place)
     for place, trace in traces.items():
-        known = by_process.get(trace.process, ()) if place not in ranks and trace.pid else ()
+        known = by_process.get(trace.process, []) if place not in ranks and trace.pid else []
         if len({ranks[other] for other in known}) == 1 and not any(trace.overlaps(traces[other]) for other in known):
             ranks[place] = ranks[known[0]]
     return ranks
