@@ -1,81 +1,88 @@
-"""The options that `summarize`, `diff` and `report` share, and a --help that groups options by question."""
+"""Turns the options that `trace_tools.api.options` declares into flags, under headings that ask a question."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from trace_tools.api.options import OPTIONS, Option
+from trace_tools.render.formats import OUTPUT_FORMATS
+
+from .stdout import finish, show_data, show_table
+
+if TYPE_CHECKING:
+    from trace_tools.api import Diff, Summary
+
 F = TypeVar("F", bound=Callable[..., Any])
 
-_LABELLING = "Where do the labels come from?"
+_OUTPUT = "Output:"
 
 
-class Grouped(click.Command):
-    """Lists options under the heading that `group` gave them. The others are the labelling options."""
+class CommandWithHeadings(click.Command):
+    """Lists each declared option under its heading, and the command's own under "Output"."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
+        headings = {option.keyword: heading for heading, options in OPTIONS.items() for option in options}
+        sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in (*OPTIONS, _OUTPUT)}
         for param in self.get_params(ctx):
             if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
-                heading = "Output" if "--help" in param.opts else getattr(param, "heading", _LABELLING)
-                sections.setdefault(heading, []).append(record)
+                sections[headings.get(param.name or "", _OUTPUT)].append(record)
         for heading, records in sections.items():
-            formatter.write_paragraph()
-            formatter.write_text(heading if heading.endswith("?") else f"{heading}:")
-            with formatter.indentation():
-                formatter.write_dl(records, col_max=22)
+            if records:
+                formatter.write_paragraph()
+                formatter.write_text(heading)
+                with formatter.indentation():
+                    formatter.write_dl(records, col_max=22)
 
 
-class _Option(click.Option):
-    def __init__(self, *args: Any, heading: str, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.heading = heading
+def options_of(command: str) -> Callable[[F], F]:
+    """Adds the declared options of `command`. Each is passed under its keyword, and `auto` is None if not given."""
 
-
-#: The arguments of `click.option`.
-Spec = tuple[tuple[str, ...], dict[str, Any]]
-
-
-def option(*names: str, help: str, **settings: Any) -> Spec:
-    return names, {"help": help, **settings}
-
-
-def flag(*names: str, help: str) -> Spec:
-    return option(*names, help=help, is_flag=True)
-
-
-def group(heading: str, *options: Spec) -> Callable[[F], F]:
-    def add(command: F) -> F:
-        for names, settings in reversed(options):
-            command = click.option(*names, cls=_Option, heading=heading, **settings)(command)
-        return command
+    def add(function: F) -> F:
+        for option in reversed([option for options in OPTIONS.values() for option in options]):
+            if command in option.commands:
+                function = _flag(option)(function)
+        return function
 
     return add
 
 
-DEPTH = option("--depth", type=click.IntRange(0), metavar="N", help="Only N levels of the tree.")
-TOP = option("--top", type=click.IntRange(1), metavar="N", help="Only the first N rows under each label.")
-MATCH = option(
-    "--match",
-    multiple=True,
-    metavar="PATTERN",
-    help="Only labels whose name or path matches, as in '*attn*', with what is above and below them.",
-)
-FOLD = flag("--fold", help="Merge numbered labels, so that layers.0 to layers.31 become layers.*.")
-STRICT = flag("--strict", help="Exit with status 1 if there is any warning.")
+def _flag(option: Option) -> Callable[[F], F]:
+    spelling = option.flag or f"--{option.keyword.replace('_', '-')}"
+    settings: dict[str, Any]
+    if option.metavar is None:
+        settings = {"default": None} if "/" in spelling else {"is_flag": True}
+    elif option.repeatable:
+        settings = {"multiple": True}
+    elif option.choices:
+        settings = {"type": click.Choice(option.choices), "default": option.default}
+    else:
+        settings = {} if option.least is None else {"type": click.IntRange(option.least)}
+    return click.option(spelling, option.keyword, metavar=option.metavar, help=option.help, **settings)
 
-SELECTION = (
-    option("--graph", multiple=True, metavar="PATTERN", help="Only replays of the graphs with this name."),
-    option("--steps", metavar="RANGE", help="Only these steps, as in 3, 3-5, 3- or 1,4-6."),
-    option("--replays", metavar="RANGE", help="Only these replays, numbered from 0."),
-    option("--device", metavar="RANGE", help="Only these devices."),
-    option("--step-label", metavar="PATTERN", help="The range that marks a step, in place of ProfilerStep."),
-)
 
-many_files = group(
-    "Which rank is slow, of several files, a folder or a glob?",
-    option("--jobs", type=click.IntRange(1), metavar="N", help="Read N files at once. The default is one per core."),
-    option("--scheduler", metavar="ADDRESS", help="Read them on this Dask cluster, whose workers must see the files."),
-)
+def format_option(command: str) -> Callable[[F], F]:
+    names = [name for name, output in OUTPUT_FORMATS.items() if command in output.commands]
+    help = f"One of {', '.join(names)}. The default is table."
+    return click.option("--format", "format_", type=click.Choice(names), default="table", metavar="FORMAT", help=help)
+
+
+strict_option = click.option("--strict", is_flag=True, help="Exit with status 1 if there is any warning.")
+
+
+def show(
+    result: Summary | Diff, format_: str, strict: bool, options: Mapping[str, Any], notes: Sequence[str | None]
+) -> None:
+    """Prints the result, and on standard error whatever the format has no place for."""
+    output = OUTPUT_FORMATS[format_]
+    written = output.write(result)
+    if isinstance(written, str):
+        show_data(written)
+    else:
+        show_table(written)
+    asides = [] if output.holds_notes else [note for note in dict.fromkeys(notes) if note]
+    if unshown := [f"--{keyword.replace('_', '-')}" for keyword in output.cannot_show if options.get(keyword)]:
+        asides.append(f"--format {format_} has no place for the figures of {', '.join(unshown)}: use json or csv.")
+    finish(result.warnings, strict, " ".join(asides))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,32 @@ import numpy as np
 from ..attribute.sources.match import Source
 from ..model.paths import ROOT, Path
 from ..model.warnings import TraceWarning, notices
-from ..util.arrays import Interner, groups
+from ..util.arrays import Interner, Ints, groups
 from .compare.outliers import stands_out
 from .compare.ranks import compare_ranks
 from .findings import findings
-from .measure import Measured
+from .group_by import GROUPINGS
+from .kernels import KernelKey
+from .measure import Measured, UnitSamples
+from .metrics import FIELDS, METRICS, LabelRow
 from .metrics.per_step import Samples, divide, spread
 from .options import MeasureOptions, ViewOptions
-from .results import SUMS, GraphRow, KernelRow, LabelRow, Outlier, StepInfo
-from .sort_filter import shaped
-from .summary import Summary
+from .results import GraphRow, KernelRow, Outlier, StepInfo
+from .sort_filter import arranged
+from .summary import SummaryData
 
 #: An instance of a folded label stands out only if it is this much slower than its siblings.
 _OUTLIER_MARGIN = 0.10
 
-_Extras = dict[Path, dict[str, Any]]
+#: For each path or kernel, the optional fields of its row.
+_Extras = dict[Any, dict[str, Any]]
 
 
 def combine(
-    given: Sequence[Measured | TraceWarning], question: MeasureOptions, shape: ViewOptions | None = None
-) -> Summary:
+    given: Sequence[Measured | TraceWarning], options: MeasureOptions, view: ViewOptions | None = None
+) -> SummaryData:
     """`given` has a warning in place of each file that could not be read. At least one was."""
-    shape = shape or ViewOptions()
+    view = view or ViewOptions()
     ordered = by_rank(given)
     numbers, files = [number for number, _ in ordered], [file for _, file in ordered]
     ranked: list[tuple[int | None, Measured]] = [(None, files[0])] if len(given) == 1 else list(ordered)
@@ -40,10 +45,8 @@ def combine(
     interner: Interner[Path] = Interner()
     places_of = [interner.numbers(file.paths) for file in files]
     paths = list(interner)
-    sums = np.zeros((len(paths), len(SUMS)), np.int64)
     first = np.full(len(paths), np.iinfo(np.int64).max)
     for file, at in zip(files, places_of, strict=True):
-        sums[at] += np.stack([file.columns[name] for name in SUMS], axis=1)
         first[at] = np.minimum(first[at], file.columns["first"] - file.columns["first"][ROOT])
 
     warnings: Counter[str] = sum((file.warnings for file in files), Counter())
@@ -58,7 +61,8 @@ def combine(
     _add_spreads(extras, "per_step", stepped, steps.count)
     _add_spreads(extras, "per_replay", ranked, 0)
     _add_instances(extras, files)
-    if question.kernels or not labelled_ns and not question.inverted:
+    inverted = GROUPINGS[options.by].inverted
+    if options.kernels or not labelled_ns and not inverted:
         _add_kernels(extras, files)
     ranks = None
     if len(given) > 1:
@@ -66,23 +70,46 @@ def combine(
         for path, figures in zip(paths, over_ranks, strict=True):
             extras[path]["ranks"] = figures
 
-    table: list[list[Any]] = sums.tolist()
+    table = zip(*_combined_fields(files, places_of, len(paths)), strict=True)
     rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, table, strict=True)]
     graphs = _graph_rows(ranked)
-    return Summary(
-        labels=shaped(rows, shape, dict(zip(paths, first.tolist(), strict=True))),
+    return SummaryData(
+        labels=arranged(rows, view, dict(zip(paths, first.tolist(), strict=True))),
         graphs=graphs,
         sources={name: sum(file.sources[name] for file in files) for name in map(str.lower, Source.__members__)},
         warnings=(*(item for item in given if isinstance(item, TraceWarning)), *notices(warnings)),
         labelled_ns=labelled_ns,
         steps=steps,
-        findings=findings(rows, graphs, ranks, of_labels=not question.inverted),
+        findings=findings(rows, graphs, ranks, of_labels=not inverted),
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
         _files=tuple(file.file for file in files),
-        _question=question,
-        _shape=shape,
+        _facts=files[0].facts,
+        _options=options,
+        _view=view,
     )
+
+
+def combine_also(given: Sequence[Measured | TraceWarning], options: MeasureOptions) -> list[SummaryData]:
+    """A summary for each of `options.also`."""
+    return [
+        combine([replace(f.also[n], file=f.file, rank=f.rank) if isinstance(f, Measured) else f for f in given], other)
+        for n, other in enumerate(options.also)
+    ]
+
+
+def _combined_fields(files: Sequence[Measured], places_of: Sequence[Ints], count: int) -> list[list[Any]]:
+    """A list for each field of the metrics, with a value for each path. A field that any file lacks is None."""
+    how = {name: function for metric in METRICS for name, function in metric.combine.items()}
+    places = np.concatenate(places_of)
+    order = np.argsort(places, kind="stable")
+    first = np.searchsorted(places[order], np.arange(count))
+    return [
+        how.get(name, np.add).reduceat(np.concatenate([file.columns[name] for file in files])[order], first).tolist()
+        if all(name in file.columns for file in files)
+        else [None] * count
+        for name in FIELDS
+    ]
 
 
 def by_rank(given: Sequence[Measured | TraceWarning]) -> list[tuple[int, Measured]]:
@@ -103,15 +130,16 @@ def _with_like_steps(
 
 
 def _add_spreads(extras: _Extras, field: str, ranked: Sequence[tuple[int | None, Measured]], count: int) -> None:
-    parts: dict[Path, list[tuple[int | None, Samples]]] = defaultdict(list)
+    parts: dict[Path | KernelKey, list[tuple[int | None, Samples]]] = defaultdict(list)
     for rank, file in ranked:
-        for path, samples in getattr(file, field).items():
-            parts[path].append((rank, samples))
-    for path, found in parts.items():
-        extras[path][field] = spread(found, count)
+        measured: UnitSamples = getattr(file, field)
+        for key, samples in (*measured.labels.items(), *measured.kernels.items()):
+            parts[key].append((rank, samples))
+    for key, found in parts.items():
+        extras[key][field] = spread(found, count)
 
 
-def _summed(tables: Sequence[dict[tuple[Path, Any], tuple[int, int]]]) -> dict[Path, dict[Any, tuple[int, int]]]:
+def _summed(tables: Sequence[Mapping[tuple[Path, Any], tuple[int, int]]]) -> dict[Path, dict[Any, tuple[int, int]]]:
     sums: dict[Path, dict[Any, tuple[int, int]]] = defaultdict(dict)
     for table in tables:
         for (path, key), (a, b) in table.items():
@@ -122,7 +150,7 @@ def _summed(tables: Sequence[dict[tuple[Path, Any], tuple[int, int]]]) -> dict[P
 
 def _add_kernels(extras: _Extras, files: Sequence[Measured]) -> None:
     for path, sums in _summed([file.kernels for file in files]).items():
-        kernels = (KernelRow(name, *figures) for name, figures in sums.items())
+        kernels = (KernelRow(name, *figures, **extras.get((path, name), {})) for name, figures in sums.items())
         extras[path]["kernels"] = tuple(sorted(kernels, key=lambda kernel: (-kernel.time_ns, kernel.name)))
 
 

@@ -9,7 +9,8 @@ from ..attribute import NO_LAUNCH
 from ..model.paths import ROOT, Path
 from ..util.words import Brief, counted, duration, share
 from .fold import fold_name
-from .results import Finding, GraphRow, LabelRow, Ranks
+from .metrics import LabelRow
+from .results import Finding, GraphRow, Ranks
 
 MOST = 3
 #: Less than this share of the GPU time is not worth a finding.

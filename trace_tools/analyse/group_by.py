@@ -1,9 +1,9 @@
-"""Other trees over the same events: by graph, kernel, op or source line."""
+"""The trees that `--by` offers over the same events. `GROUPINGS`, at the end, lists them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,16 @@ from ..attribute import LabelledTrace
 from ..attribute.timeline.ops import launch_ops
 from ..model.paths import ROOT, Path, Paths
 from ..util.arrays import Bools, Interner, Ints, ints, windows
+from .choices import By
 from .metrics.calls import calls_per_path
-from .options import By
+from .options import MeasureOptions
+from .select import Selected
 
 OUTSIDE_GRAPHS = "(outside graphs)"
-UNKNOWN = {"op": "(op not recorded)", "source": "(source not recorded)"}
+NO_OP, NO_SOURCE = "(op not recorded)", "(source not recorded)"
 
 
-@dataclass(frozen=True)
-class Grouping:
+class Grouped(NamedTuple):
     paths: Paths
     #: A row per event.
     path: Ints
@@ -27,23 +28,44 @@ class Grouping:
     calls: Ints | None
 
 
-def regroup(labelled: LabelledTrace, by: By, chosen: Bools) -> Grouping:
-    """`chosen` has a row per launch."""
-    if by == "label":
-        ((_, calls),) = calls_per_path(labelled, chosen, np.zeros(len(chosen), np.int8))
-        return Grouping(labelled.paths, labelled.path, calls)
-    if by == "graph":
-        return _by_graph(labelled, chosen)
+class Grouping(NamedTuple):
+    group: Callable[[LabelledTrace, Selected, MeasureOptions], Grouped]
+    #: Whether paths run from a kernel, an op or the like outwards through its labels.
+    inverted: bool = False
+    needs_details: bool = False
+    #: The first part of the path of the events that the warning `origin_unknown` counts.
+    unknown: str | None = None
+
+
+def turned_over(
+    name_events: Callable[[LabelledTrace, MeasureOptions], tuple[Sequence[str], Ints]],
+    needs_details: bool = False,
+    unknown: str | None = None,
+) -> Grouping:
+    """A tree with a name at the top, and below it the labels from the innermost outwards.
+
+    `name_events` gives the names, and for each event the index of its own.
+    """
+
+    def group(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
+        names, key = name_events(labelled, options)
+        return Grouped(*_under(labelled, key.astype(np.int32), names, lambda path: path[::-1]), None)
+
+    return Grouping(group, True, needs_details, unknown)
+
+
+def _by_label(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
+    ((_, calls),) = calls_per_path(labelled, selected.launches, np.zeros(len(labelled.launches), np.int8))
+    return Grouped(labelled.paths, labelled.path, calls)
+
+
+def _kernel_names(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence[str], Ints]:
     names: Interner[str] = Interner()
-    if by == "kernel":
-        of_signature = names.numbers(signature.name for signature in labelled.trace.signatures)
-        key = of_signature.astype(np.int32)[labelled.trace.gpu.signature]
-    else:
-        key = _origins(labelled, by, names)
-    return Grouping(*_under(labelled, key, list(names), lambda path: path[::-1]), None)
+    of_signature = names.numbers(signature.name for signature in labelled.trace.signatures)
+    return list(names), of_signature.astype(np.int32)[labelled.trace.gpu.signature]
 
 
-def _under(labelled: LabelledTrace, key: Ints, names: list[str], arrange: Callable[[Path], Path]) -> tuple[Paths, Ints]:
+def _under(labelled: LabelledTrace, key: Ints, names: Sequence[str], arrange: Callable[[Path], Path]) -> tuple[Paths, Ints]:
     """Puts each event's path under the name that `key` gives it. The result takes `key`'s place."""
     paths, old = Paths(), labelled.paths.parts
     known: dict[int, int] = {}
@@ -56,7 +78,8 @@ def _under(labelled: LabelledTrace, key: Ints, names: list[str], arrange: Callab
     return paths, key
 
 
-def _by_graph(labelled: LabelledTrace, chosen: Bools) -> Grouping:
+def _by_graph(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
+    chosen: Bools = selected.launches
     names = [OUTSIDE_GRAPHS, *labelled.replays.names]
     group = np.zeros(len(chosen), np.int32)
     group[labelled.replays.launch] = labelled.replays.graph + 1
@@ -67,13 +90,14 @@ def _by_graph(labelled: LabelledTrace, chosen: Bools) -> Grouping:
         calls[ROOT] = launched[number]
         for old in np.flatnonzero(calls).tolist():
             counts[paths.number((names[number], *labelled.paths.parts[old]))] = int(calls[old])
-    return Grouping(paths, path, ints(counts.get(number, 0) for number in range(len(paths))))
+    return Grouped(paths, path, ints(counts.get(number, 0) for number in range(len(paths))))
 
 
-def _origins(labelled: LabelledTrace, by: By, names: Interner[str]) -> Ints:
+def _origins(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence[str], Ints]:
     """Each event's op or source line: from its node in a replay, else from the CPU events around its launch."""
-    launches = labelled.launches
-    unknown = names[UNKNOWN[by]]
+    launches, by = labelled.launches, options.by
+    names: Interner[str] = Interner()
+    unknown = names[NO_OP if by == "op" else NO_SOURCE]
     of_launch = np.full(len(launches), unknown, np.int32)
     # The op around a replay's launch is not that of any of its kernels.
     eager = np.flatnonzero(~launches.is_replay)
@@ -87,4 +111,13 @@ def _origins(labelled: LabelledTrace, by: By, names: Interner[str]) -> Ints:
                 origins = (node.op if by == "op" else node.source for node in match.scopes.graph.nodes)
                 of_node[match.scopes] = ints([*(names[text] if text else unknown for text in origins), unknown])
             key[launches.rows(launch)] = of_node[match.scopes][match.node]
-    return key
+    return list(names), key
+
+
+GROUPINGS: dict[By, Grouping] = {
+    "label": Grouping(_by_label),
+    "graph": Grouping(_by_graph),
+    "kernel": turned_over(_kernel_names),
+    "op": turned_over(_origins, needs_details=True, unknown=NO_OP),
+    "source": turned_over(_origins, needs_details=True, unknown=NO_SOURCE),
+}

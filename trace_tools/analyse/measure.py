@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from ..attribute import NO_LAUNCH, LabelledTrace
@@ -14,15 +12,20 @@ from ..attribute.sources.match import Source
 from ..model.paths import ROOT, Path, Paths
 from ..util.arrays import Bools, Ints, sum_by, take, windows
 from .fold import fold
-from .group_by import UNKNOWN, Grouping, regroup
+from .group_by import GROUPINGS, Grouped
+from .kernels import EventsAndTime, KernelKey, KernelsByPath
+from .metrics import time, wanted_metrics
+from .metrics.base import GroupedEvents
 from .metrics.overlap import overlap
 from .metrics.per_step import Samples, samples_per_path
-from .metrics.replay_gaps import Spans, replay_spans
-from .metrics.time import kernel_sums, path_sums
+from .metrics.replay_gaps import replay_spans
 from .options import MeasureOptions
-from .results import SUMS, Unit
+from .results import Record, Unit
 from .select import Selected, Units, select
 from .tree import Tree
+
+#: A folded path, and one of the paths that it stands for.
+InstanceKey = tuple[Path, Path]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,14 @@ class ReplayFigures:
 
 
 @dataclass(frozen=True)
+class UnitSamples:
+    """The time of each label, and of each kernel if that was asked for, in every step or in every replay."""
+
+    labels: dict[Path, Samples]
+    kernels: dict[KernelKey, Samples]
+
+
+@dataclass(frozen=True)
 class Measured:
     file: str
     #: What the trace says of itself.
@@ -46,109 +57,135 @@ class Measured:
     simulated: str | None
     #: Whether `nn.Module` events were labels.
     modules: bool
-    #: The root first. `columns` holds `SUMS` and what else `path_sums` gives, with a row for each.
+    #: The root first.
     paths: list[Path]
+    #: The fields of the metrics and those of `_private_columns`, with a row for each path.
     columns: dict[str, Ints]
+    #: What each metric says of the whole file, by its option.
+    facts: dict[str, Record]
     labelled_ns: int
     unit: Unit
     steps: int
-    per_step: dict[Path, Samples]
-    per_replay: dict[Path, Samples]
-    kernels: dict[tuple[Path, str], tuple[int, int]]
-    #: (folded path, path) -> time and calls
-    instances: dict[tuple[Path, Path], tuple[int, int]]
+    per_step: UnitSamples
+    per_replay: UnitSamples
+    kernels: dict[KernelKey, EventsAndTime]
+    #: The time and the calls of each.
+    instances: dict[InstanceKey, tuple[int, int]]
     replays: ReplayFigures
     sources: Counter[str]
     warnings: Counter[str]
+    #: One for each of `MeasureOptions.also`.
+    also: tuple[Measured, ...]
 
 
-def measure(labelled: LabelledTrace, question: MeasureOptions) -> Measured:
-    selected = select(labelled, question.selection)
-    grouping = regroup(labelled, question.by, selected.launches)
-    if selected.events is not None:
-        outside = np.int32(len(grouping.paths))
-        grouping = Grouping(grouping.paths, np.where(selected.events, grouping.path, outside), grouping.calls)
-    instances: dict[tuple[Path, Path], tuple[int, int]] = {}
-    if question.fold:
-        grouping, instances = _folded(labelled, grouping, question)
-    paths, path, tree = grouping.paths, grouping.path, Tree(grouping.paths)
-
-    columns = path_sums(labelled, path, tree, selected)
-    spans = replay_spans(labelled, path, tree)
-    overlaps = overlap(labelled, path, tree, spans)
-    columns |= {
-        "gap_ns": tree.totals(spans.gap_of_path),
-        "busy_ns": overlaps.busy,
-        "exposed_ns": overlaps.exposed,
-        "exposed_comm_ns": overlaps.exposed_comm,
-        "calls": columns["events"] if grouping.calls is None else np.append(grouping.calls, 0),
-    }
-    assert columns.keys() >= set(SUMS)
+def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
+    selected = select(labelled, options.filter)
+    events, instances = _group(labelled, options, selected)
+    columns, facts = _private_columns(events), {}
+    for metric in wanted_metrics(options):
+        columns |= metric.measure(events)
+        if metric.option and (described := metric.describe(events)):
+            facts[metric.option] = described
     kept = np.append(ROOT, np.flatnonzero(columns["events"][1:-1]) + 1)
     labelled_ns, sources = _coverage(labelled, selected)
+    kernels = KernelsByPath(events) if options.kernels or not labelled_ns else None
 
-    def samples(units: Units) -> dict[Path, Samples]:
-        return {paths.parts[n]: found for n, found in samples_per_path(labelled, path, tree, units).items()}
+    def samples(units: Units, wanted: bool) -> UnitSamples:
+        found = samples_per_path(labelled, events.path, events.tree, units) if wanted else {}
+        of_kernels = kernels.samples(units) if wanted and kernels and options.kernel_spreads else {}
+        return UnitSamples({events.paths.parts[n]: times for n, times in found.items()}, of_kernels)
 
     warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps)
-    if question.by in UNKNOWN and (UNKNOWN[question.by],) in paths.parts:
-        warnings["origin_unknown"] += int(columns["events"][paths.parts.index((UNKNOWN[question.by],))])
-    rank, simulated = _header(labelled, "distributedInfo", dict), _header(labelled, "simulated", str)
+    if (unknown := (GROUPINGS[options.by].unknown,)) in events.paths.parts:
+        warnings["origin_unknown"] += int(columns["events"][events.paths.parts.index(unknown)])
     return Measured(
         file=labelled.trace.origin,
-        rank=rank["rank"] if rank and type(rank.get("rank")) is int and 0 <= rank["rank"] < 1 << 31 else None,
-        simulated=simulated,
+        rank=labelled.trace.rank,
+        simulated=labelled.trace.note,
         modules=bool(labelled.options.modules),
-        paths=[paths.parts[n] for n in kept.tolist()],
+        paths=[events.paths.parts[n] for n in kept.tolist()],
         columns={name: column[kept] for name, column in columns.items()},
+        facts=facts,
         labelled_ns=labelled_ns,
         unit=selected.unit,
         steps=len(selected.steps),
-        per_step=samples(selected.steps) if question.per_step else {},
-        per_replay=samples(selected.replays) if question.per_replay else {},
-        kernels=kernel_sums(labelled, path, paths) if question.kernels or not labelled_ns else {},
+        per_step=samples(selected.steps, options.per_step),
+        per_replay=samples(selected.replays, options.per_replay),
+        kernels=kernels.sums() if kernels else {},
         instances=instances,
-        replays=_replay_figures(labelled, spans, overlaps.idle_before),
+        replays=_replay_figures(events),
         sources=sources,
         warnings=warnings,
+        also=tuple(measure(labelled, other) for other in options.also),
     )
 
 
+def _group(
+    labelled: LabelledTrace, options: MeasureOptions, selected: Selected
+) -> tuple[GroupedEvents, dict[InstanceKey, tuple[int, int]]]:
+    """Gives each event its path in the tree that `--by` and `--fold` ask for."""
+    grouped = GROUPINGS[options.by].group(labelled, selected, options)
+    if selected.events is not None:
+        grouped = grouped._replace(path=np.where(selected.events, grouped.path, np.int32(len(grouped.paths))))
+    instances: dict[InstanceKey, tuple[int, int]] = {}
+    if options.fold:
+        grouped, instances = _folded(labelled, grouped, keep_first=options.by != "label")
+    paths, path, calls = grouped
+    return GroupedEvents(labelled, options, selected, paths, Tree(paths), path, calls), instances
+
+
 def _folded(
-    labelled: LabelledTrace, grouping: Grouping, question: MeasureOptions
-) -> tuple[Grouping, dict[tuple[Path, Path], tuple[int, int]]]:
-    old, tree = grouping.paths, Tree(grouping.paths)
-    paths, becomes = fold(old, keep_first=question.by != "label")
-    time = tree.totals(sum_by(grouping.path, labelled.trace.gpu.duration, len(tree)))
-    events = tree.totals(sum_by(grouping.path, np.ones(len(grouping.path), bool), len(tree)))
-    calls = events if grouping.calls is None else grouping.calls
+    labelled: LabelledTrace, grouped: Grouped, keep_first: bool
+) -> tuple[Grouped, dict[InstanceKey, tuple[int, int]]]:
+    old, tree = grouped.paths, Tree(grouped.paths)
+    paths, becomes = fold(old, keep_first)
+    if paths.parts == old.parts:
+        return grouped, {}
+    times = tree.totals(sum_by(grouped.path, labelled.trace.gpu.duration, len(tree)))
+    events = tree.totals(sum_by(grouped.path, np.ones(len(grouped.path), bool), len(tree)))
+    calls = events if grouped.calls is None else grouped.calls
     instances = {
-        (paths.parts[becomes[n]], old.parts[n]): (int(time[n]), int(calls[n]))
+        (paths.parts[becomes[n]], old.parts[n]): (int(times[n]), int(calls[n]))
         for n in np.flatnonzero(events[:-1]).tolist()
         if paths.parts[becomes[n]] != old.parts[n]
     }
-    path = np.append(becomes, len(paths)).astype(np.int32)[grouping.path]
-    merged = None if grouping.calls is None else sum_by(becomes, grouping.calls, len(paths))
-    return Grouping(paths, path, merged), instances
+    path = np.append(becomes, len(paths)).astype(np.int32)[grouped.path]
+    merged = None if grouped.calls is None else sum_by(becomes, grouped.calls, len(paths))
+    return Grouped(paths, path, merged), instances
+
+
+def _private_columns(events: GroupedEvents) -> dict[str, Ints]:
+    """What no row shows: when each path first ran, for sorting, and its time in whole steps, for comparing ranks."""
+    gpu = events.labelled.trace.gpu
+    in_step = np.repeat(events.selected.steps.of_launch >= 0, events.labelled.launches.count)
+    first = np.full(len(events.tree), np.iinfo(np.int64).max)
+    for rows in windows(len(gpu)):
+        np.minimum.at(first, events.path[rows].astype(np.intp), gpu.start[rows].astype(np.int64))
+    return {
+        "first": events.tree.least(first),
+        "step_ns": events.time(where=in_step),
+        "step_comm_ns": events.time(where=in_step & events.once(time.communicates)[gpu.signature]),
+    }
 
 
 def _coverage(labelled: LabelledTrace, selected: Selected) -> tuple[int, Counter[str]]:
     """The selected time that has a label, and the number of selected events per source."""
     has_label = _has_label(labelled.paths)
-    time, counts = 0, np.zeros(len(Source), np.int64)
+    labelled_ns, counts = 0, np.zeros(len(Source), np.int64)
     for rows in windows(len(labelled.path)):
         chosen = slice(None) if selected.events is None else selected.events[rows]
         duration = labelled.trace.gpu.duration[rows][chosen]
-        time += int(duration.sum(where=has_label[labelled.path[rows][chosen]], dtype=np.int64))
+        labelled_ns += int(duration.sum(where=has_label[labelled.path[rows][chosen]], dtype=np.int64))
         counts += np.bincount(labelled.source[rows][chosen], minlength=len(Source))
-    return time, Counter({source.name.lower(): int(counts[source]) for source in Source})
+    return labelled_ns, Counter({source.name.lower(): int(counts[source]) for source in Source})
 
 
 def _has_label(paths: Paths) -> Bools:
     return np.array([parts not in ((), (NO_LAUNCH,)) for parts in paths.parts], bool)
 
 
-def _replay_figures(labelled: LabelledTrace, spans: Spans, idle_before: Ints) -> ReplayFigures:
+def _replay_figures(events: GroupedEvents) -> ReplayFigures:
+    labelled, spans = events.labelled, events.once(replay_spans)
     replays, calls = labelled.replays, labelled.trace.calls
     call = labelled.launches.call[replays.launch]
     sums = {
@@ -159,16 +196,9 @@ def _replay_figures(labelled: LabelledTrace, spans: Spans, idle_before: Ints) ->
         # The two clocks are aligned only roughly, so a kernel may seem to start before its launch.
         "launch_wait_ns": np.where(call >= 0, np.maximum(spans.start - take(calls.start, call, 0), 0), 0),
         "gap_ns": spans.gap,
-        "idle_before_ns": idle_before,
+        "idle_before_ns": events.once(overlap).idle_before,
     }
     rows = np.flatnonzero(spans.events)
     figures = {name: column[rows] for name, column in sums.items()}
     duration = (spans.end - spans.start)[rows]
     return ReplayFigures(replays.names, rows, replays.graph[rows], replays.partial[rows], duration, figures)
-
-
-def _header(labelled: LabelledTrace, key: str, kind: type) -> Any:
-    try:
-        return msgspec.json.decode(labelled.trace.header.get(key, b""), type=kind)
-    except (ValueError, RecursionError):
-        return None

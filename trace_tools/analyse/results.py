@@ -33,6 +33,8 @@ class KernelRow(Record, frozen=True):
     name: str
     events: int
     time_ns: int
+    per_step: Spread | None = None
+    per_replay: Spread | None = None
 
 
 class Outlier(Record, frozen=True):
@@ -52,38 +54,6 @@ class OverRanks(Record, frozen=True):
     comm_ns: int
     straggler: int | None
     excess_ns: int
-
-
-class LabelRow(Record, frozen=True):
-    """The events at or below one path."""
-
-    path: Path
-    events: int
-    self_events: int
-    time_ns: int
-    self_ns: int
-    backward_ns: int
-    busy_ns: int
-    exposed_ns: int
-    gap_ns: int
-    calls: int
-    outside_graph_ns: int
-    critical_ns: int
-    critical_unknown_ns: int
-    comm_ns: int
-    exposed_comm_ns: int
-    tiny_events: int
-    tiny_ns: int
-    per_step: Spread | None = None
-    per_replay: Spread | None = None
-    instances: int | None = None
-    outlier: Outlier | None = None
-    ranks: OverRanks | None = None
-    kernels: tuple[KernelRow, ...] | None = None
-
-
-#: The fields of a `LabelRow` that add up over files, in order.
-SUMS = LabelRow.__struct_fields__[1 : LabelRow.__struct_fields__.index("per_step")]
 
 
 class GraphRow(Record, frozen=True):

@@ -1,4 +1,4 @@
-"""What a step is in this trace, and which events the user's selection holds."""
+"""What a step is in this trace, and which events the user's filter passes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..attribute.timeline.steps import Numbers, find_steps
 from ..model.paths import matcher
 from ..util.arrays import Bools, Ints, ints, take
 from ..util.errors import InputError
-from .options import Selection
+from .options import EventFilter
 from .results import Unit
 
 
@@ -51,21 +51,21 @@ class Selected:
     outside_steps: int
 
 
-def select(labelled: LabelledTrace, selection: Selection) -> Selected:
+def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
     launches, replays = labelled.launches, labelled.replays
     of_launch = np.full(len(launches), -1, np.int32)
     of_launch[replays.launch] = np.arange(len(replays))
     all_replays = Units(np.arange(len(replays)), of_launch)
-    unit, steps = _steps(labelled, selection.step_label, all_replays)
+    unit, steps = _steps(labelled, wanted.step_label, all_replays)
 
     chosen = np.ones(len(launches), bool)
-    if selection.graphs:
-        chosen &= _in_graphs(labelled, selection.graphs)
-    if selection.steps:
-        chosen &= _numbered(labelled, steps, selection.steps, "step")
-    if selection.replays:
-        chosen &= _numbered(labelled, all_replays, selection.replays, "replay")
-    on_device = _on_devices(labelled, selection.devices) if selection.devices else None
+    if wanted.graph:
+        chosen &= _in_graphs(labelled, wanted.graph)
+    if wanted.steps:
+        chosen &= _numbered(labelled, steps, wanted.steps, "step")
+    if wanted.replays:
+        chosen &= _numbered(labelled, all_replays, wanted.replays, "replay")
+    on_device = _on_devices(labelled, wanted.device) if wanted.device else None
     if on_device is not None:
         chosen &= np.logical_or.reduceat(on_device, launches.first)
     if len(chosen) and not chosen.any():
@@ -75,7 +75,7 @@ def select(labelled: LabelledTrace, selection: Selection) -> Selected:
     partial = replays.launch[replays.partial & chosen[replays.launch]]
     steps = steps.only(steps.holding(chosen) & (~steps.holding(partial) | (unit == "trace")))
     outside_steps = 0
-    if selection.whole_steps:
+    if wanted.whole_steps:
         outside_steps = int(launches.count[chosen & (steps.of_launch < 0)].sum())
         chosen &= steps.of_launch >= 0
     events = None if chosen.all() else np.repeat(chosen, launches.count)

@@ -1,24 +1,18 @@
-"""The result of `summarize`."""
+"""What `summarize` finds. The public `Summary` adds printing to it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from ..model.warnings import TraceWarning
-from ..render.document import Printable
+from .metrics import LabelRow
 from .options import MeasureOptions, ViewOptions
-from .results import Finding, GraphRow, LabelRow, Ranks, StepInfo
-
-if TYPE_CHECKING:
-    import pandas
-
-    from ..render.document import Document
+from .results import Finding, GraphRow, Ranks, Record, StepInfo
 
 
 @dataclass(frozen=True, repr=False)
-class Summary(Printable):
-    """GPU time per label. It prints as a table, and its attributes are the fields of the summary JSON."""
+class SummaryData:
+    """The public attributes are the fields of the summary JSON."""
 
     #: The row for the whole trace first.
     labels: tuple[LabelRow, ...]
@@ -33,22 +27,7 @@ class Summary(Printable):
     #: What a trace that no GPU recorded says of itself.
     simulated: str | None
     _files: tuple[str, ...]
-    _question: MeasureOptions
-    _shape: ViewOptions
-
-    def to_dict(self) -> dict[str, Any]:
-        """The summary JSON, as `graphlabel summarize --format json` prints it."""
-        from ..render.data import summary_dict
-
-        return summary_dict(self)
-
-    def to_pandas(self) -> pandas.DataFrame:
-        """A row per label, with the columns of the CSV. Needs pandas."""
-        from ..render.data import data_frame
-
-        return data_frame(self.labels)
-
-    def _document(self) -> Document:
-        from ..render.summary import summary_document
-
-        return summary_document(self)
+    #: What each metric says of the whole trace, by its option.
+    _facts: dict[str, Record]
+    _options: MeasureOptions
+    _view: ViewOptions

@@ -6,16 +6,16 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..analyse.compare.diff import Diff as Diff
-    from ..analyse.summary import Summary as Summary
+    from .results import Diff as Diff
+    from .results import Summary as Summary
     from .annotating import annotate as annotate
     from .diffing import diff as diff
     from .reporting import report as report
     from .summarizing import summarize as summarize
 
 _HOMES = {
-    "Diff": "..analyse.compare.diff",
-    "Summary": "..analyse.summary",
+    "Diff": ".results",
+    "Summary": ".results",
     "diff": ".diffing",
     "report": ".reporting",
     "annotate": ".annotating",

@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..analyse.compare.diff import THRESHOLD, Diff, compare
+from ..analyse.compare.diff import THRESHOLD, compare
 from ..analyse.measure import Measured
-from ..analyse.options import MeasureOptions, NumbersLike, Selection, ViewOptions, patterns
-from ..attribute.load import Labelling
+from ..analyse.choices import By, Gate, NumbersLike
 from ..attribute.options import Backward
 from ..util.errors import InputError
 from ..util.files import StrPath, TraceFile, opened
 from .jobs.job import Job
+from .request import Request
+from .results import Diff
 
 
 def diff(
@@ -24,14 +25,24 @@ def diff(
     hide: str | Sequence[str] = (),
     backward: Backward = "forward",
     modules: bool | None = None,
+    nvtx_domains: str | Sequence[str] = (),
+    engine_steps: bool = False,
+    repeats: bool = False,
+    auto: bool = False,
     graph: str | Sequence[str] = (),
     steps: NumbersLike | None = None,
     replays: NumbersLike | None = None,
     device: NumbersLike | None = None,
     step_label: str | None = None,
+    by: By = "label",
     fold: bool = False,
+    category: str | Sequence[str] = (),
+    roofline: bool = False,
+    peak_flops: float | None = None,
+    peak_bandwidth: float | None = None,
     threshold: str | None = None,
     fail_above: str | None = None,
+    gate: Gate = "time",
     depth: int | None = None,
     top: int | None = None,
     match: str | Sequence[str] = (),
@@ -45,14 +56,14 @@ def diff(
 
     Raises `InputError` for a file or an option that cannot be used.
     """
+    request = Request.of(locals())
     limit = None if fail_above is None else _percent(fail_above, "--fail-above")
     least = THRESHOLD if threshold is None else _percent(threshold, "--threshold")
-    selection = replace(Selection.of(graph, steps, replays, device, step_label), whole_steps=True)
-    question = MeasureOptions(selection, fold=fold, kernels=True, per_step=True)
-    shape = ViewOptions(depth, top, patterns(match), all_rows=all_rows)
+    whole_steps = replace(request.measure.filter, whole_steps=True)
+    options = replace(request.measure, filter=whole_steps, kernels=True, per_step=True)
 
     def measured(file: TraceFile, modules: bool | None) -> Measured:
-        job = Job(Labelling.of(labels, hide, backward, modules), question)
+        job = Job(replace(request.labelling, options=replace(request.labelling.options, modules=modules)), options)
         result = job.under_name(file.path, file.name, progress)
         if isinstance(result, InputError):
             raise result
@@ -64,7 +75,7 @@ def diff(
         old = measured(old_file, new.modules or modules)
         if old.modules and not new.modules:
             new = measured(new_file, True)
-    return compare(old, new, least if limit is None else min(least, limit), limit, shape)
+    return Diff(**vars(compare(old, new, least if limit is None else min(least, limit), limit, request.view)))
 
 
 def _percent(text: str, option: str) -> float:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ..analyse.combine import by_rank, combine
-from ..analyse.options import By, MeasureOptions, NumbersLike, Selection
-from ..analyse.summary import Summary
-from ..attribute.load import Labelling
+from ..analyse.choices import By, NumbersLike
 from ..attribute.options import Backward
 from ..render.report import report_page
 from ..util.atomic import atomic_write, refuse_existing
@@ -16,6 +15,8 @@ from ..util.errors import InputError
 from ..util.files import StrPath
 from .jobs import measure_all
 from .jobs.job import Job
+from .request import Request
+from .results import Summary
 
 
 def report(
@@ -26,6 +27,10 @@ def report(
     hide: str | Sequence[str] = (),
     backward: Backward = "forward",
     modules: bool | None = None,
+    nvtx_domains: str | Sequence[str] = (),
+    engine_steps: bool = False,
+    repeats: bool = False,
+    auto: bool = False,
     graph: str | Sequence[str] = (),
     steps: NumbersLike | None = None,
     replays: NumbersLike | None = None,
@@ -33,6 +38,10 @@ def report(
     step_label: str | None = None,
     by: By = "label",
     fold: bool = False,
+    category: str | Sequence[str] = (),
+    roofline: bool = False,
+    peak_flops: float | None = None,
+    peak_bandwidth: float | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     force: bool = False,
@@ -42,16 +51,15 @@ def report(
 
     The arguments are those of `summarize`. An existing `output` is replaced only with `force`.
     """
+    request = Request.of(locals())
     # The ending also keeps a slip of the hand from writing over a trace.
     if not os.fspath(output).lower().endswith((".html", ".htm")):
         raise InputError(output, "a report is an HTML page", "Give it a name that ends in .html")
     if not force:
         refuse_existing(output)
-    selection = Selection.of(graph, steps, replays, device, step_label)
-    question = MeasureOptions(selection, by, fold, kernels=by != "kernel", per_step=True)
-    job = Job(Labelling.of(labels, hide, backward, modules), question)
-    measured = measure_all(trace, job, jobs=jobs, scheduler=scheduler, progress=progress)
-    summary = combine(measured, question)
+    options = replace(request.measure, kernels=by != "kernel", per_step=True)
+    measured = measure_all(trace, Job(request.labelling, options), jobs=jobs, scheduler=scheduler, progress=progress)
+    summary = Summary(**vars(combine(measured, options, request.view)))
     page = report_page(summary, [(rank, file.replays) for rank, file in by_rank(measured)])
     with atomic_write(output) as file:
         file.write(page.encode())

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ..analyse.combine import combine
-from ..analyse.options import By, MeasureOptions, NumbersLike, Selection, Sort, ViewOptions, patterns
-from ..analyse.summary import Summary
-from ..attribute.load import Labelling
+from ..analyse.choices import By, NumbersLike, Sort
 from ..attribute.options import Backward
 from ..util.files import StrPath
 from .jobs import measure_all
 from .jobs.job import Job
+from .request import Request
+from .results import Summary
 
 
 def summarize(
@@ -21,6 +22,10 @@ def summarize(
     hide: str | Sequence[str] = (),
     backward: Backward = "forward",
     modules: bool | None = None,
+    nvtx_domains: str | Sequence[str] = (),
+    engine_steps: bool = False,
+    repeats: bool = False,
+    auto: bool = False,
     graph: str | Sequence[str] = (),
     steps: NumbersLike | None = None,
     replays: NumbersLike | None = None,
@@ -28,6 +33,10 @@ def summarize(
     step_label: str | None = None,
     by: By = "label",
     fold: bool = False,
+    category: str | Sequence[str] = (),
+    roofline: bool = False,
+    peak_flops: float | None = None,
+    peak_bandwidth: float | None = None,
     flat: bool = False,
     kernels: bool = False,
     per_step: bool = False,
@@ -43,7 +52,7 @@ def summarize(
     scheduler: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Summary:
-    """GPU time per label. The result prints as a table.
+    """How long a step takes, and the GPU time of each label. The result prints as a table.
 
     `trace` is a file, a folder, a glob pattern or a list of these; several files are compared as ranks. Each keyword
     is the option of `graphlabel summarize` with that name (`all_rows` is `--all`). `progress` is called with the
@@ -51,8 +60,7 @@ def summarize(
 
     Raises `InputError` for an option that cannot be used, or if no file can.
     """
-    selection = Selection.of(graph, steps, replays, device, step_label)
-    question = MeasureOptions(selection, by, fold, kernels, per_step, per_replay)
-    shape = ViewOptions(depth, top, patterns(match), sort, flat, all_rows, idle, critical)
-    job = Job(Labelling.of(labels, hide, backward, modules), question)
-    return combine(measure_all(trace, job, jobs=jobs, scheduler=scheduler, progress=progress), question, shape)
+    request = Request.of(locals())
+    options = replace(request.measure, kernel_spreads=kernels)
+    measured = measure_all(trace, Job(request.labelling, options), jobs=jobs, scheduler=scheduler, progress=progress)
+    return Summary(**vars(combine(measured, options, request.view)))

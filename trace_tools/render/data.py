@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ..analyse.compare.diff import DiffData
+from ..analyse.metrics import FIELDS, wanted_metrics
+from ..analyse.summary import SummaryData
 from ..model.paths import Path, join
 from ..util.text import printable
 from ..util.words import NO_LABEL
@@ -18,8 +21,6 @@ from ..util.words import NO_LABEL
 if TYPE_CHECKING:
     import pandas
 
-    from ..analyse.compare.diff import Diff
-    from ..analyse.summary import Summary
 
 
 def builtins(value: object) -> Any:
@@ -30,23 +31,25 @@ def builtins(value: object) -> Any:
         return json.loads(json.dumps(msgspec.to_builtins(value)))
 
 
-def summary_dict(summary: Summary) -> dict[str, Any]:
-    optional = {"ranks": builtins(summary.ranks), "simulated": summary.simulated}
+def summary_dict(summary: SummaryData) -> dict[str, Any]:
+    optional = {"ranks": builtins(summary.ranks), "simulated": summary.simulated, **builtins(summary._facts)}
+    # A figure that was asked for and is unknown is null, while one that was not asked for is left out.
+    asked = dict.fromkeys(["path", *(name for metric in wanted_metrics(summary._options) for name in metric.fields())])
     return {
         "format": "graphlabel.summary",
         "version": 1,
-        "labels": builtins(summary.labels),
+        "labels": [asked | row for row in builtins(summary.labels)],
         "graphs": builtins(summary.graphs),
         "sources": dict(summary.sources),
         "warnings": [asdict(notice) for notice in summary.warnings],
-        "by": summary._question.by,
+        "by": summary._options.by,
         "labelled_ns": summary.labelled_ns,
         "steps": builtins(summary.steps),
         "findings": builtins(summary.findings),
     } | {key: value for key, value in optional.items() if value}
 
 
-def diff_dict(diff: Diff) -> dict[str, Any]:
+def diff_dict(diff: DiffData) -> dict[str, Any]:
     fields = ("labels", "before", "after", "threshold_percent", "fail_above_percent", "failed", "warnings")
     return {"format": "graphlabel.diff", "version": 1} | {name: builtins(getattr(diff, name)) for name in fields}
 
@@ -69,23 +72,33 @@ def flat_records(rows: Sequence[msgspec.Struct]) -> list[dict[str, Any]]:
     """
     records = []
     for row in builtins(rows):
-        record = {"path": join(row["path"]), "depth": len(row.pop("path"))}
+        place = {"path": join(row["path"]), "depth": len(row.pop("path"))}
         kernels = row.pop("kernels", ())
-        for key, value in row.items():
-            if isinstance(value, dict):
-                record |= {f"{key}_{k}": join(v) if isinstance(v, list) else v for k, v in value.items()}
-            else:
-                record[key] = len(value) if isinstance(value, list) else value
-        records.append(record)
-        place = {"path": record["path"], "depth": record["depth"]}
-        records += [place | {"kernel": kernel.pop("name")} | kernel for kernel in kernels]
+        records.append(place | _flattened(row))
+        records += [place | {"kernel": kernel.pop("name")} | _flattened(kernel) for kernel in kernels]
     return records
+
+
+def _flattened(row: dict[str, Any]) -> dict[str, Any]:
+    record = {}
+    for key, value in row.items():
+        if isinstance(value, dict):
+            record |= {f"{key}_{k}": join(v) if isinstance(v, list) else v for k, v in value.items()}
+        else:
+            record[key] = len(value) if isinstance(value, list) else value
+    return record
+
+
+def _column_names(records: Sequence[dict[str, Any]]) -> list[str]:
+    """The fields of newer metrics come last, so that a program that counts columns finds the others where they were."""
+    newer = FIELDS[FIELDS.index("tiny_ns") + 1 :]
+    return sorted({key: None for record in records for key in record}, key=lambda key: key in newer)
 
 
 def csv_text(rows: Sequence[msgspec.Struct]) -> str:
     records = flat_records(rows)
     text = io.StringIO()
-    writer = csv.DictWriter(text, list({key: None for record in records for key in record}), lineterminator="\n")
+    writer = csv.DictWriter(text, _column_names(records), lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: _inert(v) if isinstance(v, str) else v for key, v in r.items()} for r in records)
     return text.getvalue().removesuffix("\n")
@@ -103,12 +116,12 @@ def data_frame(rows: Sequence[msgspec.Struct]) -> pandas.DataFrame:
     except ImportError as error:
         raise ImportError("to_pandas() needs pandas: pip install 'graphlabel[pandas]'") from error
     records = flat_records(rows)
-    keys = {key: None for record in records for key in record}
+    keys = _column_names(records)
     # pandas.array keeps integers exact where some are missing; a plain column would turn them into floats.
     return pandas.DataFrame({key: pandas.array([record.get(key) for record in records]) for key in keys})
 
 
-def folded_text(summary: Summary) -> str:
+def folded_text(summary: SummaryData) -> str:
     """`a;b;c nanoseconds` a line. The time of rows that an option cut goes to their nearest ancestor."""
     rows = summary.labels
     shown = {row.path: row.time_ns for row in rows}

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..analyse.compare.diff import Diff, DiffRow, Side
+from ..analyse.compare.diff import DiffData, DiffRow, Side
 from ..model.paths import ROOT, Path, join
 from ..util.words import NO_LABEL, Brief, counted, duration
-from .document import Document, Row, Style, Table, Text
+from .document import Block, Document, Row, Style, TextTable, Text
 from .kernel_names import short_name
 
 _ROWS, _KERNEL_ROWS, _FAILURES = 50, 20, 5
 _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}
 
 
-def diff_document(diff: Diff) -> Document:
+def diff_document(diff: DiffData) -> Document:
     rows = _worth_showing(diff)
-    table = Table(("Label", "Before", "After", "Change", "Noise", "Verdict"), list(map(_row, rows)))
+    table = TextTable(("Label", "Before", "After", "Change", "Noise", "Verdict"), list(map(_row, rows)))
     notes = []
     if hidden := len(diff.labels) - len(rows):
         notes.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
     if diff.before.steps == diff.after.steps == 1:
         notes.append(Text("With one step on each side, noise is unknown: only --threshold decides.", "dim"))
-    sides: list[Table | Text] = [_side("Before", diff.before), _side("After", diff.after)]
+    sides: list[Block] = [_side("Before", diff.before), _side("After", diff.after)]
     sides += [Text(note, "yellow") for note in dict.fromkeys((diff.before.simulated, diff.after.simulated)) if note]
     return [sides, [table, *notes], _kernels(diff), [*_conclusion(diff)]]
 
@@ -32,9 +32,9 @@ def _side(name: str, side: Side) -> Text:
     return Text(f"{name}: {side.file} ({extent})")
 
 
-def _worth_showing(diff: Diff) -> list[DiffRow]:
+def _worth_showing(diff: DiffData) -> list[DiffRow]:
     """A short tree whole. Of a long one, the largest changes, the labels above them, and then the top level."""
-    if diff._shape.all_rows or diff._shape.cuts or len(diff.labels) <= _ROWS // 2:
+    if diff._view.all_rows or diff._view.cuts or len(diff.labels) <= _ROWS // 2:
         return list(diff.labels)
     gone_or_new = {row.path for row in diff.labels if row.verdict in ("added", "removed")}
     changed = (row for row in diff.labels if row.verdict != "same" and row.path[:-1] not in gone_or_new)
@@ -57,7 +57,7 @@ def _row(row: DiffRow) -> Row:
     return Row(row.path[-1] if row.path else "(all)", cells, row.path, _STYLES[row.verdict])
 
 
-def _kernels(diff: Diff) -> list[Table | Text]:
+def _kernels(diff: DiffData) -> list[Block]:
     """Under a label that came or went as a whole, its kernels are no news."""
     rows: list[Row] = []
     named = Brief((row.path for row in diff.labels), 70)
@@ -67,12 +67,12 @@ def _kernels(diff: Diff) -> list[Table | Text]:
             for word, names in (("went", row.kernels_removed), ("came", row.kernels_added)):
                 for name in dict.fromkeys(map(short_name, names)):
                     rows.append(Row(name, (word,), (name,), "cyan", clip=True))
-    shown = rows if diff._shape.all_rows else rows[:_KERNEL_ROWS]
+    shown = rows if diff._view.all_rows else rows[:_KERNEL_ROWS]
     more = [Text("More kernels came or went: --all shows them.", "dim")] if len(shown) < len(rows) else []
-    return [Table(("Kernels that came and went", ""), shown), *more] if rows else []
+    return [TextTable(("Kernels that came and went", ""), shown), *more] if rows else []
 
 
-def _conclusion(diff: Diff) -> Iterator[Text]:
+def _conclusion(diff: DiffData) -> Iterator[Text]:
     root = diff.labels[ROOT]
     if root.verdict == "same":
         yield Text(f"The total is the same, within noise or {diff.threshold_percent:g}%.", "bold")

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ..model.paths import Path
-
-if TYPE_CHECKING:
-    from ..model.warnings import TraceWarning
+from ..model.warnings import TraceWarning
 
 #: The names are rich's.
 Style = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
@@ -26,7 +23,7 @@ class Row(NamedTuple):
     clip: bool = False
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     headings: tuple[str, ...]
     rows: list[Row]
 
@@ -37,28 +34,10 @@ class Text(NamedTuple):
     bullet: bool = False
 
 
+Block = TextTable | Text
 #: Sections, between which a terminal leaves a blank line. All text is raw: each layout escapes it in its own way.
-Document = list[list[Table | Text]]
+Document = list[list[Block]]
 
 
-def warning_section(warnings: Iterable[TraceWarning]) -> list[Table | Text]:
+def warning_section(warnings: Iterable[TraceWarning]) -> list[Block]:
     return [Text(f"warning [{warning.code}]: {warning.message}", "yellow", bullet=True) for warning in warnings]
-
-
-class Printable:
-    """A result that shows itself as a table, with its warnings."""
-
-    warnings: tuple[TraceWarning, ...]
-
-    def _document(self) -> Document:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        from .terminal import lay_out, plain
-
-        return plain(lay_out([*self._document(), warning_section(self.warnings)], shutil.get_terminal_size().columns))
-
-    def _repr_html_(self) -> str:
-        from .markup import html
-
-        return html([*self._document(), warning_section(self.warnings)])

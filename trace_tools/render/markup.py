@@ -7,7 +7,7 @@ from html import escape
 
 from ..model.paths import join
 from ..util.text import printable
-from .document import Document, Table, Text
+from .document import Document, TextTable, Text
 
 _CSS = {
     "": "",
@@ -22,7 +22,7 @@ _CSS = {
 
 def markdown(document: Document) -> str:
     blocks = (block for section in document for block in section)
-    return "\n\n".join(_markdown_table(b) if isinstance(b, Table) else _markdown_text(b) for b in blocks)
+    return "\n\n".join(_markdown_table(b) if isinstance(b, TextTable) else _markdown_text(b) for b in blocks)
 
 
 def _markdown_text(block: Text) -> str:
@@ -30,7 +30,7 @@ def _markdown_text(block: Text) -> str:
     return f"- {text}" if block.bullet else f"**{text}**" if block.style == "bold" else text
 
 
-def _markdown_table(table: Table) -> str:
+def _markdown_table(table: TextTable) -> str:
     """Markdown has no trees, so each row has its whole path."""
     lines = [[*map(_escaped, table.headings)], [":--", *["--:"] * (len(table.headings) - 1)]]
     for row in table.rows:

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..util.text import printable
-from .document import Document, Row, Style, Table, Text
+from .document import Document, Row, Style, TextTable, Text
 
 Line = list[tuple[str, Style]]
 
@@ -22,7 +22,7 @@ def lay_out(document: Document, width: int) -> list[Line]:
         if lines:
             lines.append([])
         for block in section:
-            lines += _table(block, width) if isinstance(block, Table) else _text(block, width)
+            lines += _table(block, width) if isinstance(block, TextTable) else _text(block, width)
     return lines
 
 
@@ -38,7 +38,7 @@ def _text(block: Text, width: int) -> Iterator[Line]:
         yield [((rest if index else first) + text, block.style)]
 
 
-def _table(table: Table, width: int) -> Iterator[Line]:
+def _table(table: TextTable, width: int) -> Iterator[Line]:
     rows = [Row(table.headings[0], table.headings[1:], style="bold"), *table.rows]
     names, guides = [printable(row.name) for row in rows], _guides(rows)
     cells = [[printable(cell) for cell in row.cells] for row in rows]

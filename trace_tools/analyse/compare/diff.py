@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from trace_tools.model.paths import Path
 from trace_tools.model.warnings import TraceWarning, notices
-from trace_tools.render.document import Printable
 from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
 
@@ -20,11 +19,6 @@ from ..options import ViewOptions
 from ..results import Record, Unit
 from ..sort_filter import in_tree_order, narrowed
 from .noise import shifts
-
-if TYPE_CHECKING:
-    import pandas
-
-    from trace_tools.render.document import Document
 
 Verdict = Literal["slower", "faster", "same", "added", "removed"]
 
@@ -56,8 +50,8 @@ class Side(Record, frozen=True):
 
 
 @dataclass(frozen=True, repr=False)
-class Diff(Printable):
-    """GPU time per step and label in two traces. It prints as a table, and its attributes are the JSON's fields."""
+class DiffData:
+    """GPU time per step and label in two traces. The public attributes are the fields of the JSON."""
 
     #: The row for the whole step first.
     labels: tuple[DiffRow, ...]
@@ -68,27 +62,10 @@ class Diff(Printable):
     #: The paths that are slower by more than that.
     failed: tuple[Path, ...]
     warnings: tuple[TraceWarning, ...]
-    _shape: ViewOptions
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `graphlabel diff --format json` prints."""
-        from trace_tools.render.data import diff_dict
-
-        return diff_dict(self)
-
-    def to_pandas(self) -> pandas.DataFrame:
-        """A row per label, with the columns of the CSV. Needs pandas."""
-        from trace_tools.render.data import data_frame
-
-        return data_frame(self.labels)
-
-    def _document(self) -> Document:
-        from trace_tools.render.diff import diff_document
-
-        return diff_document(self)
+    _view: ViewOptions
 
 
-def compare(before: Measured, after: Measured, threshold: float, fail_above: float | None, shape: ViewOptions) -> Diff:
+def compare(before: Measured, after: Measured, threshold: float, fail_above: float | None, view: ViewOptions) -> DiffData:
     """Both sides were measured per step, with kernels, over whole steps only."""
     for side in (before, after):
         if side.warnings["no_gpu_events"]:
@@ -105,7 +82,7 @@ def compare(before: Measured, after: Measured, threshold: float, fail_above: flo
         went = tuple(name for name in old_kernels[path] if name not in new_kernels[path])
         rows.append(DiffRow(path, next(means), next(means), *_verdict(old, new, threshold / 100), came, went))
 
-    checked = narrowed(rows, shape, ancestors=False)[1 if shape.match else 0 :]
+    checked = narrowed(rows, view, ancestors=False)[1 if view.match else 0 :]
     if fail_above is not None and not checked:
         raise InputError("--match", "no label matches, so --fail-above would check nothing", "Check the pattern")
     failed = sorted(
@@ -116,8 +93,8 @@ def compare(before: Measured, after: Measured, threshold: float, fail_above: flo
         for name, side in (("before", before), ("after", after))
         for notice in notices(side.warnings)
     ]
-    ordered = in_tree_order(narrowed(rows, shape), lambda row: (-abs(row.change_ns), row.path), shape.top)
-    return Diff(
+    ordered = in_tree_order(narrowed(rows, view), lambda row: (-abs(row.change_ns), row.path), view.top)
+    return DiffData(
         labels=tuple(ordered),
         before=Side(before.file, before.unit, before.steps, before.simulated),
         after=Side(after.file, after.unit, after.steps, after.simulated),
@@ -125,7 +102,7 @@ def compare(before: Measured, after: Measured, threshold: float, fail_above: flo
         fail_above_percent=fail_above,
         failed=tuple(row.path for row in failed),
         warnings=(*notices(Counter(unlike_steps=int(before.unit != after.unit))), *warnings),
-        _shape=shape,
+        _view=view,
     )
 
 
@@ -142,10 +119,10 @@ def _kernels(side: Measured) -> dict[Path, dict[str, None]]:
 
 
 def _times(side: Measured, path: Path) -> Ints | None:
-    if path not in side.per_step:
+    if path not in side.per_step.labels:
         return None
     times = np.zeros(side.steps, np.int64)
-    times[: len(side.per_step[path].times)] = side.per_step[path].times
+    times[: len(side.per_step.labels[path].times)] = side.per_step.labels[path].times
     return times
 
 

@@ -13,6 +13,17 @@ from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Bools, Ints, groups, ints, take
 
+from .base import GroupedEvents, Metric
+
+
+class CallCount(Metric):
+    calls: int
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        """What a call is depends on the tree, so each grouping has counted them, mostly with `calls_per_path`."""
+        return {"calls": events.total() if events.calls is None else np.append(events.calls, 0)}
+
 
 def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Iterator[tuple[int, Ints]]:
     """For each group of the `chosen` launches, a count per path of `labelled.paths`.

@@ -3,29 +3,55 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.model.labelmap import Graph
+from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Bools, Ints, ints
+from trace_tools.util.words import duration
 
+from .base import GroupedEvents, Metric, TableColumn
 from .batches import batches
 
 #: What is known of an event. An eager one is `OFF`.
 OFF, ON, UNKNOWN = 0, 1, 2
 
 
+class CriticalPath(Metric):
+    critical_ns: int
+    critical_unknown_ns: int
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        state = critical_events(events.labelled)
+        return {"critical_ns": events.time(state == ON), "critical_unknown_ns": events.time(state == UNKNOWN)}
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        def critical(row: Any) -> str:
+            known = duration(row.critical_ns) if row.critical_ns else ""
+            return known + "?" if row.critical_unknown_ns else known or "-"
+
+        meaning = "Critical: on a replay's longest chain of dependencies."
+        if unknown := rows[ROOT].critical_unknown_ns:
+            meaning += f" ?: dependencies are unknown for {duration(unknown)} of replays, left out here."
+        yield TableColumn("critical", "Critical", critical, meaning)
+
+
 def critical_events(labelled: LabelledTrace) -> Ints:
     """`OFF`, `ON` or `UNKNOWN` for each event. Dependencies come from the label map alone, never from timing."""
     launches, replays = labelled.launches, labelled.replays
-    chains: dict[Scopes, _Chains] = {}
+    chains: dict[Scopes, _Branches] = {}
     verdicts: dict[Match | None, int] = {None: UNKNOWN}
     for match in filter(None, dict.fromkeys(replays.match)):
         graph = match.scopes.graph
         if match.scopes not in chains:
-            chains[match.scopes] = _Chains(graph)
+            chains[match.scopes] = _Branches(graph)
         # In a serial graph it does not matter which node an event is, once it is sure to be one of this graph's.
         placed = match.node >= 0
         if chains[match.scopes].serial and placed.any() and not graph.pinned:
@@ -52,7 +78,7 @@ def critical_events(labelled: LabelledTrace) -> Ints:
     return state
 
 
-class _Chains:
+class _Branches:
     """A graph with each unbranched run of nodes made one, so that the search loops over forks and joins only."""
 
     def __init__(self, graph: Graph) -> None:

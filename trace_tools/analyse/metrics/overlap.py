@@ -2,20 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from trace_tools.attribute import LabelledTrace
+from trace_tools.model.paths import ROOT
 from trace_tools.model.trace import GpuEvents, TrackId
 from trace_tools.util import arrays
 from trace_tools.util.arrays import Bools, Interner, Ints
 
-from ..categories import is_communication, is_kernel
-from ..tree import Tree
-from .replay_gaps import Spans
+from . import time
+from .base import GroupedEvents, Metric, TableColumn, time_column
+from .replay_gaps import replay_spans
 from .unions import Unions
+
+
+class BusyTime(Metric):
+    busy_ns: int
+    exposed_ns: int
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        found = events.once(overlap)
+        return {"busy_ns": found.busy, "exposed_ns": found.exposed}
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        # Kernels of one stream often overlap by a few nanoseconds, which is not worth a column.
+        if any(row.busy_ns < 0.99 * row.time_ns for row in rows):
+            yield time_column("", "Busy", "busy_ns")
+        yield time_column("idle", "Busy", "busy_ns")
+        yield time_column("idle", "Exposed", "exposed_ns", "Exposed: nothing else ran.")
+
+
+class Communication(Metric):
+    comm_ns: int
+    exposed_comm_ns: int
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        communicates = events.once(time.communicates)[events.labelled.trace.gpu.signature]
+        return {"comm_ns": events.time(where=communicates), "exposed_comm_ns": events.once(overlap).exposed_comm}
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        if rows[ROOT].comm_ns:
+            yield time_column("critical", "Comm", "comm_ns")
+            meaning = "Unhidden: communication while no other kernel ran."
+            yield time_column("critical", "Unhidden", "exposed_comm_ns", meaning)
 
 
 @dataclass(frozen=True)
@@ -28,10 +64,10 @@ class Overlap:
     idle_before: Ints
 
 
-def overlap(labelled: LabelledTrace, path: Ints, tree: Tree, spans: Spans) -> Overlap:
+def overlap(events: GroupedEvents) -> Overlap:
+    labelled, path, tree, spans = events.labelled, events.path, events.tree, events.once(replay_spans)
     trace, gpu = labelled.trace, labelled.trace.gpu
-    communicates = is_communication(trace)
-    computes = is_kernel(trace) & ~communicates
+    communicates, computes = events.once(time.communicates), events.once(time.computes)
     devices: Interner[TrackId] = Interner()
     device_of_lane = devices.numbers(lane.device for lane in trace.lanes)
     device_of_replay = device_of_lane[gpu.lane[labelled.launches.first[labelled.replays.launch]]]

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from trace_tools.attribute import LabelledTrace
 from trace_tools.util.arrays import Ints
 
-from ..tree import Tree
+from .base import GroupedEvents, Metric, TableColumn, time_column
 from .batches import batches
 
 
+class ReplayGaps(Metric):
+    gap_ns: int
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        return {"gap_ns": events.tree.totals(events.once(replay_spans).gap_of_path)}
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        yield time_column("idle", "Gaps", "gap_ns", "Gaps: inside replays.")
+
+
 @dataclass(frozen=True)
-class Spans:
+class ReplaySpans:
     """A row per replay. `events`, `time` and `gap` count only the selected events."""
 
     start: Ints
@@ -26,7 +39,8 @@ class Spans:
     gap_of_path: Ints
 
 
-def replay_spans(labelled: LabelledTrace, path: Ints, tree: Tree) -> Spans:
+def replay_spans(grouped: GroupedEvents) -> ReplaySpans:
+    labelled, path, tree = grouped.labelled, grouped.path, grouped.tree
     gpu = labelled.trace.gpu
     starts, ends, events, time, gaps = np.zeros((5, len(labelled.replays)), np.int64)
     gap_of_path = np.zeros(len(tree), np.int64)
@@ -43,4 +57,4 @@ def replay_spans(labelled: LabelledTrace, path: Ints, tree: Tree) -> Spans:
         selected = own != tree.outside
         events[part] = np.add.reduceat(selected, first, dtype=np.int64)
         time[part], gaps[part] = np.add.reduceat(duration * selected, first), np.add.reduceat(gap * selected, first)
-    return Spans(starts, ends, events, time, gaps, gap_of_path)
+    return ReplaySpans(starts, ends, events, time, gaps, gap_of_path)

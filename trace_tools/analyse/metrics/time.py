@@ -1,72 +1,83 @@
-"""The figures per path that are plain sums over its events."""
+"""The metrics that are plain sums over a label's events."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from trace_tools.attribute import LabelledTrace
-from trace_tools.model.paths import Paths
-from trace_tools.util.arrays import Interner, Ints, windows
+from trace_tools.model.paths import ROOT
+from trace_tools.util.arrays import Bools, Ints
+from trace_tools.util.words import duration, share
 
 from ..categories import TINY_NS, is_communication, is_kernel
-from ..select import Selected
-from ..tree import Tree
-from . import critical_path as critical
-from .batches import sum_equal
+from .base import GroupedEvents, Metric, TableColumn, time_column
 
 
-def path_sums(labelled: LabelledTrace, path: Ints, tree: Tree, selected: Selected) -> dict[str, Ints]:
-    """Columns with a row per path, named as in `LabelRow`; and the time in steps, and when each path first ran."""
-    gpu, launches = labelled.trace.gpu, labelled.launches
-    communicates, kernel = is_communication(labelled.trace), is_kernel(labelled.trace)
-    eager = np.repeat(~launches.is_replay, launches.count)
-    in_step = np.repeat(selected.steps.of_launch >= 0, launches.count)
-    state = critical.critical_events(labelled)
-    own: dict[str, Ints] = defaultdict(lambda: np.zeros(len(tree), np.int64))
-    first = np.full(len(tree), np.iinfo(np.int64).max)
-    for rows in windows(len(path)) if len(path) else [slice(0)]:
-        at, duration = path[rows].astype(np.intp), gpu.duration[rows].astype(np.int64)
-        signature = gpu.signature[rows].astype(np.intp)
-        comm = communicates[signature]
-        tiny = (duration < TINY_NS) & kernel[signature] & ~comm
-        np.add.at(own["events"], at, 1)
-        np.add.at(own["time_ns"], at, duration)
-        np.add.at(own["tiny_events"], at, tiny.astype(np.int64))
-        np.minimum.at(first, at, gpu.start[rows].astype(np.int64))
-        for name, holds in (
-            ("backward_ns", labelled.backward[rows]),
-            ("outside_graph_ns", eager[rows]),
-            ("critical_ns", state[rows] == critical.ON),
-            ("critical_unknown_ns", state[rows] == critical.UNKNOWN),
-            ("comm_ns", comm),
-            ("tiny_ns", tiny),
-            ("step_ns", in_step[rows]),
-            ("step_comm_ns", in_step[rows] & comm),
-        ):
-            column = own[name]
-            if holds.any():
-                np.add.at(column, at, duration * holds)
-    sums = {name: tree.totals(column) for name, column in own.items()}
-    return sums | {"self_events": own["events"], "self_ns": own["time_ns"], "first": tree.least(first)}
+class SummedTime(Metric):
+    events: int
+    self_events: int
+    time_ns: int
+    self_ns: int
+    backward_ns: int
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        own_events, own_time = events.own_sum(), events.own_sum(events.labelled.trace.gpu.duration)
+        return {
+            "events": events.tree.totals(own_events),
+            "self_events": own_events,
+            "time_ns": events.tree.totals(own_time),
+            "self_ns": own_time,
+            "backward_ns": events.time(where=events.labelled.backward),
+        }
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        if rows[ROOT].backward_ns:
+            yield TableColumn("", "Fwd", lambda row: duration(ns) if (ns := row.time_ns - row.backward_ns) else "-")
+            yield time_column("", "Bwd", "backward_ns")
 
 
-def kernel_sums(
-    labelled: LabelledTrace, path: Ints, paths: Paths
-) -> dict[tuple[tuple[str, ...], str], tuple[int, int]]:
-    """The count and time of each kernel name at exactly each path."""
-    gpu = labelled.trace.gpu
-    interner: Interner[str] = Interner()
-    name_of = interner.numbers(signature.name for signature in labelled.trace.signatures)
-    names = list(interner)
-    sums: tuple[Ints, ...] = (np.zeros(0, np.int64),) * 3
-    for rows in windows(len(path)):
-        key = path[rows].astype(np.int64) * len(names) + name_of[gpu.signature[rows]]
-        fresh = (key, np.ones(len(key), np.int64), gpu.duration[rows])
-        sums = sum_equal(*map(np.concatenate, zip(sums, fresh, strict=True)))
-    return {
-        (paths.parts[key // len(names)], names[key % len(names)]): (events, time)
-        for key, events, time in np.stack(sums, axis=1).tolist()
-        if key // len(names) < len(paths)
-    }
+class EagerTime(Metric):
+    outside_graph_ns: int
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        launches = events.labelled.launches
+        return {"outside_graph_ns": events.time(where=np.repeat(~launches.is_replay, launches.count))}
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        def eager(row: Any) -> str:
+            return share(row.outside_graph_ns, row.time_ns) if row.outside_graph_ns else "-"
+
+        yield TableColumn("idle", "Eager", eager, "Eager: share outside graphs.")
+
+
+class TinyKernels(Metric):
+    tiny_events: int
+    tiny_ns: int
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        gpu = events.labelled.trace.gpu
+        tiny = (gpu.duration < TINY_NS) & events.once(computes)[gpu.signature]
+        return {"tiny_events": events.total(where=tiny), "tiny_ns": events.time(where=tiny)}
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        meaning = "Tiny: kernels under 5 µs."
+        yield TableColumn("critical", "Tiny", lambda row: f"{row.tiny_events:,}" if row.tiny_events else "-", meaning)
+        yield time_column("critical", "In tiny", "tiny_ns")
+
+
+def communicates(events: GroupedEvents) -> Bools:
+    """For each signature: whether it is communication."""
+    return is_communication(events.labelled.trace, events.options.category)
+
+
+def computes(events: GroupedEvents) -> Bools:
+    """For each signature: whether it is a kernel that is not communication."""
+    return is_kernel(events.labelled.trace) & ~events.once(communicates)

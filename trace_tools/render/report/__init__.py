@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from trace_tools.analyse.measure import ReplayFigures
-from trace_tools.analyse.results import LabelRow
-from trace_tools.analyse.summary import Summary
+from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Interner, Ints, groups
 from trace_tools.util.text import printable
@@ -34,7 +34,7 @@ _FIGURES = (
 )  # fmt: skip
 
 
-def report_page(summary: Summary, replays: Sequence[tuple[int, ReplayFigures]]) -> str:
+def report_page(summary: SummaryData, replays: Sequence[tuple[int, ReplayFigures]]) -> str:
     def asset(name: str) -> str:
         return resources.files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
 
@@ -50,13 +50,13 @@ def report_page(summary: Summary, replays: Sequence[tuple[int, ReplayFigures]]) 
     )
 
 
-def _data(summary: Summary, replays: Sequence[tuple[int, ReplayFigures]]) -> dict[str, Any]:
+def _data(summary: SummaryData, replays: Sequence[tuple[int, ReplayFigures]]) -> dict[str, Any]:
     files, rows = summary._files, summary.labels
     place = {row.path: index for index, row in enumerate(rows)}
     kernels: Interner[str] = Interner()
 
     def name(row: LabelRow) -> str:
-        is_kernel = summary._question.by == "kernel" and len(row.path) == 1
+        is_kernel = summary._options.by == "kernel" and len(row.path) == 1
         return printable(short_name(row.path[0]) if is_kernel else row.path[-1]) if row.path else "(all)"
 
     # A column per figure, as a key per row would make up most of the file.
@@ -89,7 +89,7 @@ def _data(summary: Summary, replays: Sequence[tuple[int, ReplayFigures]]) -> dic
     }
 
 
-def _series(summary: Summary, replays: Sequence[tuple[int, ReplayFigures]]) -> Iterator[dict[str, Any]]:
+def _series(summary: SummaryData, replays: Sequence[tuple[int, ReplayFigures]]) -> Iterator[dict[str, Any]]:
     """The replays of each graph on each rank."""
     place = {graph.name: index for index, graph in enumerate(summary.graphs)}
     total = sum(graph.replays for graph in summary.graphs)

@@ -1,0 +1,62 @@
+"""The kernels at exactly each path."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..model.paths import ROOT, Path, Paths
+from ..util.arrays import Interner, Ints, windows
+from .metrics.base import GroupedEvents
+from .metrics.batches import sum_equal
+from .metrics.per_step import Samples, samples_per_path
+from .select import Units
+from .tree import Tree
+
+#: A path, and the name of a kernel there.
+KernelKey = tuple[Path, str]
+
+
+class EventsAndTime(NamedTuple):
+    events: int
+    time_ns: int
+
+
+class KernelsByPath:
+    def __init__(self, events: GroupedEvents) -> None:
+        self._events = events
+        names: Interner[str] = Interner()
+        self._name_of = names.numbers(signature.name for signature in events.labelled.trace.signatures)
+        self._names = list(names)
+        sums: tuple[Ints, ...] = (np.zeros(0, np.int64),) * 3
+        for rows in windows(len(events.path)):
+            pair = self._pairs(rows)
+            fresh = (pair, np.ones(len(pair), np.int64), events.labelled.trace.gpu.duration[rows])
+            sums = sum_equal(*map(np.concatenate, zip(sums, fresh, strict=True)))
+        # The pairs of the events that are not selected sort last.
+        selected = sums[0] < events.tree.outside * len(self._names)
+        self._pair, self._count, self._time = (column[selected] for column in sums)
+
+    def sums(self) -> dict[KernelKey, EventsAndTime]:
+        return dict(zip(self._keys(), map(EventsAndTime, self._count.tolist(), self._time.tolist()), strict=True))
+
+    def samples(self, units: Units) -> dict[KernelKey, Samples]:
+        """Each pair of a path and a kernel is a leaf of a flat tree, which is then measured like any other."""
+        leaves = Paths()
+        for number in range(len(self._pair)):
+            leaves.child(ROOT, str(number))
+        leaf = np.empty(len(self._events.path), np.int32)
+        for rows in windows(len(leaf)):
+            leaf[rows] = np.searchsorted(self._pair, self._pairs(rows)) + 1
+        keys, found = self._keys(), samples_per_path(self._events.labelled, leaf, Tree(leaves), units)
+        return {keys[number - 1]: samples for number, samples in found.items() if number != ROOT}
+
+    def _pairs(self, rows: slice) -> Ints:
+        """A number for each event's path and name."""
+        name = self._name_of[self._events.labelled.trace.gpu.signature[rows]]
+        return self._events.path[rows].astype(np.int64) * len(self._names) + name
+
+    def _keys(self) -> list[KernelKey]:
+        pairs = (divmod(pair, len(self._names)) for pair in self._pair.tolist())
+        return [(self._events.paths.parts[path], self._names[name]) for path, name in pairs]

@@ -1,0 +1,107 @@
+"""What a metric is: some fields of every label, how they are measured and combined, and their columns in a table."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from trace_tools.attribute import LabelledTrace
+from trace_tools.model.paths import Paths
+from trace_tools.util.arrays import Bools, Ints, windows
+from trace_tools.util.words import duration
+
+from ..options import MeasureOptions
+from ..results import KernelRow, Record
+from ..select import Selected
+from ..tree import Tree
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class GroupedEvents:
+    """What a metric measures: the GPU events of one file, each at a path of a tree."""
+
+    labelled: LabelledTrace
+    options: MeasureOptions
+    selected: Selected
+    paths: Paths
+    tree: Tree
+    #: A row per event. One that the user did not select is at `tree.outside`.
+    path: Ints
+    #: A row per path. None where each event is a call.
+    calls: Ints | None
+    _known: dict[Callable[..., Any], Any] = field(default_factory=dict)
+
+    def own_sum(self, values: Ints | Bools | None = None, where: Bools | None = None) -> Ints:
+        """For each path, the sum of `values` over the events at exactly that path. With no values, their number."""
+        sums = np.zeros(len(self.tree), np.int64)
+        for rows in windows(len(self.path) if where is None or where.any() else 0):
+            amounts = np.int64(1) if values is None else values[rows].astype(np.int64)
+            np.add.at(sums, self.path[rows].astype(np.intp), amounts if where is None else amounts * where[rows])
+        return sums
+
+    def total(self, values: Ints | Bools | None = None, where: Bools | None = None) -> Ints:
+        """The same over the events at or below each path."""
+        return self.tree.totals(self.own_sum(values, where))
+
+    def time(self, where: Bools | None = None) -> Ints:
+        """For each path, the summed duration of the events at or below it."""
+        return self.total(self.labelled.trace.gpu.duration, where)
+
+    def once(self, work: Callable[[GroupedEvents], T]) -> T:
+        """`work(self)`, worked out only once however many metrics ask for it."""
+        if work not in self._known:
+            self._known[work] = work(self)
+        result: T = self._known[work]
+        return result
+
+
+class TableColumn(NamedTuple):
+    #: The option that shows it, such as "idle", or "" for the table that needs none.
+    view: str
+    heading: str
+    #: The cell of a `LabelRow`.
+    of_label: Callable[[Any], str]
+    #: A sentence for the caption, where the heading does not say enough.
+    meaning: str = ""
+    #: The cell of a row that has only a count and a time: a kernel, or what is left over.
+    of_part: Callable[[KernelRow], str] = lambda part: ""
+
+
+def time_column(view: str, heading: str, name: str, meaning: str = "") -> TableColumn:
+    return TableColumn(view, heading, lambda row: duration(ns) if (ns := getattr(row, name)) else "-", meaning)
+
+
+class Metric:
+    """Subclass this, and annotate the fields that the metric adds to each label. Then list it in `AllMetrics`."""
+
+    #: The field of `MeasureOptions` that asks for the metric. With None, it is always measured.
+    option: ClassVar[str | None] = None
+    #: Whether it needs the trace's ops, shapes and Python frames.
+    needs_details: ClassVar[bool] = False
+    #: How two files' values of a field become one, where that is not `np.add`.
+    combine: ClassVar[dict[str, np.ufunc]] = {}
+
+    @classmethod
+    def fields(cls) -> tuple[str, ...]:
+        return tuple(inspect.get_annotations(cls))
+
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        """A column for each field, with a row per path of `events.tree`. A field that is left out becomes null."""
+        raise NotImplementedError
+
+    @staticmethod
+    def describe(events: GroupedEvents) -> Record | None:
+        """Facts about the whole file. The JSON has those of the first file, under the name of `option`."""
+        return None
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: Any) -> Iterable[TableColumn]:
+        """`rows` are the `LabelRow`s that the table shows, the root first. `facts` are those of `describe`."""
+        return ()

@@ -1,0 +1,174 @@
+"""Every option of the commands that read traces, declared once.
+
+The command line builds its flags and help from this table, and `request.py` checks and sorts the values by it. The
+public functions spell their keywords out, for editors and type checkers, and a test holds them to the table.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, get_args
+
+from ..analyse.choices import By, Gate, Sort
+
+_SUMMARIZE, _DIFF = ("summarize",), ("diff",)
+_TABLES = ("summarize", "diff")
+_ANALYSES = ("summarize", "diff", "report")
+#: `open` has the options of `annotate`.
+_ALL = (*_ANALYSES, "annotate")
+
+
+class Option(NamedTuple):
+    keyword: str
+    commands: tuple[str, ...]
+    help: str
+    #: What stands for its value in the help. A switch has none.
+    metavar: str | None = None
+    default: Any = None
+    repeatable: bool = False
+    choices: tuple[str, ...] = ()
+    #: Given for an option that takes a whole number.
+    least: int | None = None
+    #: Its spelling on the command line, where that is not the keyword's.
+    flag: str | None = None
+
+
+def _switch(keyword: str, commands: tuple[str, ...], help: str, flag: str | None = None) -> Option:
+    return Option(keyword, commands, help, default=False, flag=flag)
+
+
+def _repeatable(keyword: str, commands: tuple[str, ...], help: str, metavar: str, flag: str | None = None) -> Option:
+    return Option(keyword, commands, help, metavar, (), repeatable=True, flag=flag)
+
+
+#: Under the headings of the help.
+OPTIONS: dict[str, tuple[Option, ...]] = {
+    "Where do the labels come from?": (
+        Option(
+            "labels",
+            _ALL,
+            "A label map, a mark_kernels pickle, or a trace (or folder of traces) to borrow labels from: "
+            "the same step run eagerly, or a profiled capture. May be repeated.",
+            "FILE",
+            repeatable=True,
+        ),
+        _repeatable("hide", _ALL, "Leave matching names out of every path, as in '## *'.", "PATTERN"),
+        Option(
+            "modules",
+            _ALL,
+            "Use the trace's nn.Module events as labels. The default is to do so only when --labels names a trace.",
+            flag="--modules/--no-modules",
+        ),
+        Option(
+            "backward",
+            _ALL,
+            "forward (the default) puts backward kernels under their forward code, and launch under the labels "
+            "around backward().",
+            "WHERE",
+            "forward",
+            choices=("forward", "launch"),
+        ),
+        _repeatable(
+            "nvtx_domains",
+            _ALL,
+            "In a Nsight trace, also take the ranges of this library's NVTX domain, such as NCCL or cuBLAS.",
+            "NAME",
+            "--nvtx-domain",
+        ),
+        _switch("engine_steps", _ALL, "The ranges that vLLM and SGLang put around each step are steps, not labels."),
+        _switch("repeats", _ALL, "Where kernels with no finer labels repeat, show each repetition as a block."),
+        _switch(
+            "auto",
+            _ALL,
+            "Choose among --engine-steps, --repeats and --fold. On by default for what people read, and off for "
+            "what programs do.",
+            "--auto/--no-auto",
+        ),
+    ),
+    "What counts as a change?": (
+        Option("threshold", _DIFF, "A smaller change is 'same', as is noise. The default is 2%.", "PERCENT"),
+        Option(
+            "fail_above",
+            _DIFF,
+            "Exit with status 1 if a label is slower by more than this, as in 5%. "
+            "--match and --depth choose the labels that are checked.",
+            "PERCENT",
+        ),
+        Option(
+            "gate",
+            _DIFF,
+            "What --fail-above judges: time, the summed kernel time of each label (the default), or elapsed, "
+            "the elapsed time of a step.",
+            "WHAT",
+            "time",
+            choices=get_args(Gate),
+        ),
+    ),
+    "Which rows?": (
+        Option("depth", _TABLES, "Only N levels of the tree.", "N", least=0),
+        Option("top", _TABLES, "Only the first N rows under each label.", "N", least=1),
+        _repeatable(
+            "match",
+            _TABLES,
+            "Only labels whose name or path matches, as in '*attn*', with what is above and below them.",
+            "PATTERN",
+        ),
+        _switch("all_rows", _TABLES, "Every row. By default, a long table shows only its largest.", "--all"),
+        _switch("kernels", _SUMMARIZE, "The kernels under each label."),
+        Option(
+            "sort",
+            _SUMMARIZE,
+            f"One of {', '.join(get_args(Sort))}. The default is time.",
+            "KEY",
+            choices=get_args(Sort),
+        ),
+    ),
+    "What does one step cost?": (
+        _switch("per_step", _SUMMARIZE, "Mean, median, p95, min and max per step, and the slowest step."),
+        _switch("per_replay", _SUMMARIZE, "The same per replay."),
+        _repeatable("graph", _ANALYSES, "Only replays of the graphs with this name.", "PATTERN"),
+        Option("steps", _ANALYSES, "Only these steps, as in 3, 3-5, 3- or 1,4-6.", "RANGE"),
+        Option("replays", _ANALYSES, "Only these replays, numbered from 0.", "RANGE"),
+        Option("device", _ANALYSES, "Only these devices.", "RANGE"),
+        Option("step_label", _ANALYSES, "The range that marks a step, in place of ProfilerStep.", "PATTERN"),
+    ),
+    "What do like things cost together?": (
+        _switch("fold", _ANALYSES, "Merge numbered labels, so that layers.0 to layers.31 become layers.*."),
+        _switch("flat", _SUMMARIZE, "A list of labels, ranked by self time."),
+        Option(
+            "by",
+            _ANALYSES,
+            "graph and step keep each graph, or each kind of engine step, apart. kernel, category, op, source and "
+            "shape turn the tree over, to show the labels that call each.",
+            "WHAT",
+            "label",
+            choices=get_args(By),
+        ),
+        _repeatable(
+            "category", _ANALYSES, "Put kernels whose name matches in this category. May be repeated.", "NAME=PATTERN"
+        ),
+    ),
+    "Where is the GPU idle?": (
+        _switch("idle", _SUMMARIZE, "Idle time by the label that came late, and each graph's launch cost and waits."),
+    ),
+    "What would be worth optimising?": (
+        _switch(
+            "critical",
+            _SUMMARIZE,
+            "Time on the critical path, communication that compute does not hide, and tiny kernels.",
+        ),
+        _switch("roofline", _ANALYSES, "FLOPs, bytes and the distance from the hardware's limit. Needs shapes."),
+        Option("peak_flops", _ANALYSES, "The card's FLOPs per second, as in 989e12. Implies --roofline.", "RATE"),
+        Option("peak_bandwidth", _ANALYSES, "Its bytes per second, as in 3.35e12. Implies --roofline.", "RATE"),
+    ),
+    "Which rank is slow, of several files, a folder or a glob?": (
+        Option("jobs", ("summarize", "report"), "Read N files at once. The default is one per core.", "N", least=1),
+        Option(
+            "scheduler",
+            ("summarize", "report"),
+            "Read them on this Dask cluster, whose workers must see the files.",
+            "ADDRESS",
+        ),
+    ),
+}
+
+BY_KEYWORD = {option.keyword: option for options in OPTIONS.values() for option in options}

@@ -1,0 +1,89 @@
+"""From the keywords of a public function to the options of each stage."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from ..analyse.group_by import GROUPINGS
+from ..analyse.metrics import wanted_metrics
+from ..analyse.options import EventFilter, MeasureOptions, ViewOptions
+from ..attribute.load import Labelling
+from ..attribute.timeline.steps import Numbers
+from ..model.categories import UserRule
+from ..util.errors import InputError
+from .options import BY_KEYWORD, Option
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Request:
+    labelling: Labelling
+    measure: MeasureOptions
+    view: ViewOptions
+
+    @staticmethod
+    def of(keywords: Mapping[str, Any]) -> Request:
+        """Each stage takes the options that it has a field for. Other keywords, such as the trace, are passed over."""
+        values = settled(keywords)
+        for name in ("steps", "replays", "device"):
+            values[name] = None if values[name] is None else Numbers.parse(values[name], f"--{name}")
+        for name in ("peak_flops", "peak_bandwidth"):
+            values[name] = None if values[name] is None else _rate(values[name], f"--{name.replace('_', '-')}")
+        values["category"] = tuple(map(UserRule.parse, values["category"]))
+        values["filter"] = build(EventFilter, values)
+        measure = with_needs(build(MeasureOptions, values))
+        return Request(build(Labelling.of, values), measure, build(ViewOptions, values))
+
+
+def settled(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Every option's value: checked, with its default if it is not given, and with what other options imply."""
+    values = {name: _checked(option, keywords.get(name, option.default)) for name, option in BY_KEYWORD.items()}
+    if values["auto"] or values["by"] == "step":
+        values["engine_steps"] |= keywords.get("step_label") is None
+    if values["auto"]:
+        # Each changes nothing in a trace that has no use for it. A pattern is written for names as they are.
+        values["repeats"] = True
+        values["fold"] |= not values["match"]
+    values["roofline"] |= values["peak_flops"] is not None or values["peak_bandwidth"] is not None
+    return values
+
+
+def build(stage: Callable[..., T], values: Mapping[str, Any]) -> T:
+    return stage(**{name: values[name] for name in inspect.signature(stage).parameters if name in values})
+
+
+def with_needs(options: MeasureOptions) -> MeasureOptions:
+    """Sets `needs_details` by what the grouping, the metrics and `also` need."""
+    needs = (
+        GROUPINGS[options.by].needs_details
+        or any(metric.needs_details for metric in wanted_metrics(options))
+        or any(with_needs(other).needs_details for other in options.also)
+    )
+    return replace(options, needs_details=needs)
+
+
+def _checked(option: Option, value: Any) -> Any:
+    if value is None:
+        return option.default
+    if option.choices and value not in option.choices:
+        raise InputError(option.keyword, f"{value!r} is not a choice", f"Pass one of {', '.join(option.choices)}")
+    if option.least is not None and (not isinstance(value, int) or value < option.least):
+        raise InputError(option.keyword, f"{value!r} cannot be used", f"Pass a whole number of {option.least} or more")
+    if option.default == ():
+        return (value,) if isinstance(value, str) else tuple(value)
+    return bool(value) if option.default is False else value
+
+
+def _rate(value: str | float, flag: str) -> float:
+    try:
+        rate = float(value)
+    except (TypeError, ValueError):
+        rate = math.nan
+    if not 1 <= rate < math.inf:
+        raise InputError(flag, f"{value!r} is no rate", "Give it per second, as in 989e12")
+    return rate

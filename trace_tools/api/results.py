@@ -1,0 +1,64 @@
+"""The results that the public functions return: the figures, and the ways to show them."""
+
+from __future__ import annotations
+
+import shutil
+from typing import TYPE_CHECKING, Any
+
+from ..analyse.compare.diff import DiffData
+from ..analyse.summary import SummaryData
+from ..model.warnings import TraceWarning
+from ..render import data
+from ..render.diff import diff_document
+from ..render.document import Document, warning_section
+from ..render.markup import html
+from ..render.summary import summary_document
+from ..render.terminal import lay_out, plain
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class _Printable:
+    """A result that shows itself as a table, with its warnings."""
+
+    warnings: tuple[TraceWarning, ...]
+
+    def _document(self) -> Document:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return plain(lay_out([*self._document(), warning_section(self.warnings)], shutil.get_terminal_size().columns))
+
+    def _repr_html_(self) -> str:
+        return html([*self._document(), warning_section(self.warnings)])
+
+
+class Summary(SummaryData, _Printable):
+    """Where the time goes. It prints as a table, and its attributes are the fields of the summary JSON."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary JSON, as `graphlabel summarize --format json` prints it."""
+        return data.summary_dict(self)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row per label, with the columns of the CSV. Needs pandas."""
+        return data.data_frame(self.labels)
+
+    def _document(self) -> Document:
+        return summary_document(self)
+
+
+class Diff(DiffData, _Printable):
+    """What changed between two traces. It prints as a table, and its attributes are the fields of the diff JSON."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `graphlabel diff --format json` prints."""
+        return data.diff_dict(self)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row per label, with the columns of the CSV. Needs pandas."""
+        return data.data_frame(self.labels)
+
+    def _document(self) -> Document:
+        return diff_document(self)
