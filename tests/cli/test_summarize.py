@@ -18,7 +18,7 @@ from markdown_it import MarkdownIt
 import graphlabel
 from tests.analyse.made_up import HOSTILE, SPELT, eager, paper
 from tests.support import COMMAND, ROOT, run, shared
-from trace_tools.render.kernel_names import short_name
+from trace_tools.model.kernel_names import short_name
 
 FORMATS = ["table", "json", "csv", "markdown", "folded"]
 

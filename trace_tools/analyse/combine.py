@@ -11,13 +11,13 @@ import numpy as np
 
 from ..attribute.sources.match import Source
 from ..model.paths import ROOT, Path
-from ..model.warnings import TraceWarning, notices
+from ..model.recordings import Recordings
+from ..model.warnings import notices
 from ..util.arrays import Interner, Ints, groups
 from .compare.outliers import stands_out
 from .compare.ranks import compare_ranks
 from .findings import findings
 from .group_by import GROUPINGS
-from .kernels import KernelKey
 from .measure import Measured, UnitSamples
 from .metrics import FIELDS, METRICS, LabelRow
 from .metrics.per_step import Samples, divide, spread
@@ -33,14 +33,11 @@ _OUTLIER_MARGIN = 0.10
 _Extras = dict[Any, dict[str, Any]]
 
 
-def combine(
-    given: Sequence[Measured | TraceWarning], options: MeasureOptions, view: ViewOptions | None = None
-) -> SummaryData:
-    """`given` has a warning in place of each file that could not be read. At least one was."""
+def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOptions | None = None) -> SummaryData:
     view = view or ViewOptions()
-    ordered = by_rank(given)
-    numbers, files = [number for number, _ in ordered], [file for _, file in ordered]
-    ranked: list[tuple[int | None, Measured]] = [(None, files[0])] if len(given) == 1 else list(ordered)
+    numbers = [each.rank for each in found.counted]
+    files = [replace(each.result, file=each.file) for each in found.counted]
+    ranked = [(rank if found.several else None, file) for rank, file in zip(numbers, files, strict=True)]
 
     interner: Interner[Path] = Interner()
     places_of = [interner.numbers(file.paths) for file in files]
@@ -65,7 +62,7 @@ def combine(
     if options.kernels or not labelled_ns and not inverted:
         _add_kernels(extras, files)
     ranks = None
-    if len(given) > 1:
+    if found.several:
         ranks, over_ranks = compare_ranks(files, numbers, paths, places_of)
         for path, figures in zip(paths, over_ranks, strict=True):
             extras[path]["ranks"] = figures
@@ -77,7 +74,7 @@ def combine(
         labels=arranged(rows, view, dict(zip(paths, first.tolist(), strict=True))),
         graphs=graphs,
         sources={name: sum(file.sources[name] for file in files) for name in map(str.lower, Source.__members__)},
-        warnings=(*(item for item in given if isinstance(item, TraceWarning)), *notices(warnings)),
+        warnings=(*found.warnings, *notices(warnings)),
         labelled_ns=labelled_ns,
         steps=steps,
         findings=findings(rows, graphs, ranks, of_labels=not inverted),
@@ -90,11 +87,14 @@ def combine(
     )
 
 
-def combine_also(given: Sequence[Measured | TraceWarning], options: MeasureOptions) -> list[SummaryData]:
+def combine_also(found: Recordings[Measured], options: MeasureOptions) -> list[SummaryData]:
     """A summary for each of `options.also`."""
+    each_tree = zip(*(recording.result.also for recording in found.counted), strict=True)
     return [
-        combine([replace(f.also[n], file=f.file, rank=f.rank) if isinstance(f, Measured) else f for f in given], other)
-        for n, other in enumerate(options.also)
+        combine(
+            replace(found, counted=[replace(r, result=m) for r, m in zip(found.counted, trees, strict=True)]), other
+        )
+        for trees, other in zip(each_tree, options.also, strict=True)
     ]
 
 
@@ -112,13 +112,6 @@ def _combined_fields(files: Sequence[Measured], places_of: Sequence[Ints], count
     ]
 
 
-def by_rank(given: Sequence[Measured | TraceWarning]) -> list[tuple[int, Measured]]:
-    """The files under the ranks that they state, if each states another; else under their places in `given`."""
-    placed = [(place, file) for place, file in enumerate(given) if isinstance(file, Measured)]
-    stated = {file.rank: file for _, file in placed if file.rank is not None}
-    return sorted(stated.items()) if len(stated) == len(placed) else placed
-
-
 def _with_like_steps(
     ranked: list[tuple[int | None, Measured]], warnings: Counter[str]
 ) -> list[tuple[int | None, Measured]]:
@@ -130,7 +123,7 @@ def _with_like_steps(
 
 
 def _add_spreads(extras: _Extras, field: str, ranked: Sequence[tuple[int | None, Measured]], count: int) -> None:
-    parts: dict[Path | KernelKey, list[tuple[int | None, Samples]]] = defaultdict(list)
+    parts: dict[object, list[tuple[int | None, Samples]]] = defaultdict(list)
     for rank, file in ranked:
         measured: UnitSamples = getattr(file, field)
         for key, samples in (*measured.labels.items(), *measured.kernels.items()):

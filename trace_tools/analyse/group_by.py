@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..attribute import LabelledTrace
 from ..attribute.timeline.ops import launch_ops
 from ..model.paths import ROOT, Path, Paths
 from ..util.arrays import Bools, Interner, Ints, ints, windows
+from .categories import event_categories
 from .choices import By
 from .metrics.calls import calls_per_path
 from .options import MeasureOptions
@@ -65,7 +67,9 @@ def _kernel_names(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Seq
     return list(names), of_signature.astype(np.int32)[labelled.trace.gpu.signature]
 
 
-def _under(labelled: LabelledTrace, key: Ints, names: Sequence[str], arrange: Callable[[Path], Path]) -> tuple[Paths, Ints]:
+def _under(
+    labelled: LabelledTrace, key: Ints, names: Sequence[str], arrange: Callable[[Path], Path]
+) -> tuple[Paths, Ints]:
     """Puts each event's path under the name that `key` gives it. The result takes `key`'s place."""
     paths, old = Paths(), labelled.paths.parts
     known: dict[int, int] = {}
@@ -114,10 +118,16 @@ def _origins(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence
     return list(names), key
 
 
+def _categories(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence[str], Ints]:
+    names, op = _origins(labelled, replace(options, by="op"))
+    return event_categories(labelled.trace, options.category, np.where(op == names.index(NO_OP), -1, op), names)
+
+
 GROUPINGS: dict[By, Grouping] = {
     "label": Grouping(_by_label),
     "graph": Grouping(_by_graph),
     "kernel": turned_over(_kernel_names),
+    "category": turned_over(_categories, needs_details=True),
     "op": turned_over(_origins, needs_details=True, unknown=NO_OP),
     "source": turned_over(_origins, needs_details=True, unknown=NO_SOURCE),
 }

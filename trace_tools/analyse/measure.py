@@ -96,8 +96,8 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         return UnitSamples({events.paths.parts[n]: times for n, times in found.items()}, of_kernels)
 
     warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps)
-    if (unknown := (GROUPINGS[options.by].unknown,)) in events.paths.parts:
-        warnings["origin_unknown"] += int(columns["events"][events.paths.parts.index(unknown)])
+    if (unknown := GROUPINGS[options.by].unknown) and (unknown,) in events.paths.parts:
+        warnings["origin_unknown"] += int(columns["events"][events.paths.parts.index((unknown,))])
     return Measured(
         file=labelled.trace.origin,
         rank=labelled.trace.rank,

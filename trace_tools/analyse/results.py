@@ -82,6 +82,8 @@ class RankRow(Record, frozen=True):
     steps: int
     work_ns: int
     comm_ns: int
+    #: Further recordings of the same rank.
+    more_files: tuple[str, ...] = ()
 
 
 class Straggler(Record, frozen=True):

@@ -6,11 +6,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .results import Diff as Diff
-    from .results import Summary as Summary
     from .annotating import annotate as annotate
     from .diffing import diff as diff
     from .reporting import report as report
+    from .results import Diff as Diff
+    from .results import Summary as Summary
     from .summarizing import summarize as summarize
 
 _HOMES = {

@@ -6,13 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..analyse.choices import By, Gate, NumbersLike
 from ..analyse.compare.diff import THRESHOLD, compare
 from ..analyse.measure import Measured
-from ..analyse.choices import By, Gate, NumbersLike
 from ..attribute.options import Backward
+from ..attribute.sources.label_files import load_label_files
+from ..read import open_trace
 from ..util.errors import InputError
-from ..util.files import StrPath, TraceFile, opened
-from .jobs.job import Job
+from ..util.files import StrPath, TraceFile
+from .measuring import measure_traces
 from .request import Request
 from .results import Diff
 
@@ -61,15 +63,13 @@ def diff(
     least = THRESHOLD if threshold is None else _percent(threshold, "--threshold")
     whole_steps = replace(request.measure.filter, whole_steps=True)
     options = replace(request.measure, filter=whole_steps, kernels=True, per_step=True)
+    label_files = load_label_files(request.labelling.labels)
 
     def measured(file: TraceFile, modules: bool | None) -> Measured:
-        job = Job(replace(request.labelling, options=replace(request.labelling.options, modules=modules)), options)
-        result = job.under_name(file.path, file.name, progress)
-        if isinstance(result, InputError):
-            raise result
-        return result
+        labelling = replace(request.labelling, options=replace(request.labelling.options, modules=modules))
+        return measure_traces(file, labelling, options, label_files=label_files, progress=progress).counted[0].result
 
-    with opened(before) as old_file, opened(after) as new_file:
+    with open_trace(before) as old_file, open_trace(after) as new_file:
         # Borrowed labels include modules, so where one side borrows, the other must show its own modules too.
         new = measured(new_file, modules)
         old = measured(old_file, new.modules or modules)

@@ -6,15 +6,14 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..analyse.combine import by_rank, combine
 from ..analyse.choices import By, NumbersLike
+from ..analyse.combine import combine
 from ..attribute.options import Backward
 from ..render.report import report_page
 from ..util.atomic import atomic_write, refuse_existing
 from ..util.errors import InputError
 from ..util.files import StrPath
-from .jobs import measure_all
-from .jobs.job import Job
+from .measuring import measure_traces
 from .request import Request
 from .results import Summary
 
@@ -58,9 +57,9 @@ def report(
     if not force:
         refuse_existing(output)
     options = replace(request.measure, kernels=by != "kernel", per_step=True)
-    measured = measure_all(trace, Job(request.labelling, options), jobs=jobs, scheduler=scheduler, progress=progress)
+    measured = measure_traces(trace, request.labelling, options, jobs=jobs, scheduler=scheduler, progress=progress)
     summary = Summary(**vars(combine(measured, options, request.view)))
-    page = report_page(summary, [(rank, file.replays) for rank, file in by_rank(measured)])
+    page = report_page(summary, [(each.rank, each.result.replays) for each in measured.counted])
     with atomic_write(output) as file:
         file.write(page.encode())
     return summary

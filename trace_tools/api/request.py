@@ -36,8 +36,7 @@ class Request:
             values[name] = None if values[name] is None else _rate(values[name], f"--{name.replace('_', '-')}")
         values["category"] = tuple(map(UserRule.parse, values["category"]))
         values["filter"] = build(EventFilter, values)
-        measure = with_needs(build(MeasureOptions, values))
-        return Request(build(Labelling.of, values), measure, build(ViewOptions, values))
+        return Request(build(Labelling.of, values), build(MeasureOptions, values), build(ViewOptions, values))
 
 
 def settled(keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..analyse.combine import combine
 from ..analyse.choices import By, NumbersLike, Sort
+from ..analyse.combine import combine
 from ..attribute.options import Backward
 from ..util.files import StrPath
-from .jobs import measure_all
-from .jobs.job import Job
+from .measuring import measure_traces
 from .request import Request
 from .results import Summary
 
@@ -62,5 +61,5 @@ def summarize(
     """
     request = Request.of(locals())
     options = replace(request.measure, kernel_spreads=kernels)
-    measured = measure_all(trace, Job(request.labelling, options), jobs=jobs, scheduler=scheduler, progress=progress)
+    measured = measure_traces(trace, request.labelling, options, jobs=jobs, scheduler=scheduler, progress=progress)
     return Summary(**vars(combine(measured, options, request.view)))

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     import pandas
 
 
-
 def builtins(value: object) -> Any:
     """As `json.loads` would give it, with lists for tuples."""
     try:
@@ -80,7 +79,7 @@ def flat_records(rows: Sequence[msgspec.Struct]) -> list[dict[str, Any]]:
 
 
 def _flattened(row: dict[str, Any]) -> dict[str, Any]:
-    record = {}
+    record: dict[str, Any] = {}
     for key, value in row.items():
         if isinstance(value, dict):
             record |= {f"{key}_{k}": join(v) if isinstance(v, list) else v for k, v in value.items()}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..analyse.compare.diff import DiffData, DiffRow, Side
+from ..model.kernel_names import short_name
 from ..model.paths import ROOT, Path, join
 from ..util.words import NO_LABEL, Brief, counted, duration
-from .document import Block, Document, Row, Style, TextTable, Text
-from .kernel_names import short_name
+from .document import Block, Document, Row, Style, Text, TextTable
 
 _ROWS, _KERNEL_ROWS, _FAILURES = 50, 20, 5
 _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}

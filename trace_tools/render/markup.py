@@ -7,7 +7,7 @@ from html import escape
 
 from ..model.paths import join
 from ..util.text import printable
-from .document import Document, TextTable, Text
+from .document import Document, Text, TextTable
 
 _CSS = {
     "": "",

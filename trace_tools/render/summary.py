@@ -13,10 +13,10 @@ from ..analyse.metrics.base import TableColumn
 from ..analyse.results import GraphRow, KernelRow, Ranks
 from ..analyse.sort_filter import children
 from ..analyse.summary import SummaryData
+from ..model.kernel_names import short_name
 from ..model.paths import ROOT, Path, join
 from ..util.words import NO_LABEL, Brief, counted, duration, share
-from .document import Block, Document, Row, Style, TextTable, Text
-from .kernel_names import short_name
+from .document import Block, Document, Row, Style, Text, TextTable
 from .label_columns import slowest, views
 
 #: Unless an option says which rows to show, a longer tree is cut to its largest rows, and to so many under one label.
@@ -54,9 +54,7 @@ def summary_document(summary: SummaryData) -> Document:
 
 def _heading(summary: SummaryData) -> list[Block]:
     root, steps, files = summary.labels[ROOT], summary.steps, summary._files
-    lines: list[Block] = [
-        Text(os.path.basename(files[0]) if len(files) == 1 else f"{len(files)} traces", "bold")
-    ]
+    lines: list[Block] = [Text(os.path.basename(files[0]) if len(files) == 1 else f"{len(files)} traces", "bold")]
     if summary.simulated:
         lines.append(Text(summary.simulated, "yellow"))
     if not root.events:

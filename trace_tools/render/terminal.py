@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..util.text import printable
-from .document import Document, Row, Style, TextTable, Text
+from .document import Document, Row, Style, Text, TextTable
 
 Line = list[tuple[str, Style]]
 

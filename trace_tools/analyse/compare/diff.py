@@ -65,7 +65,9 @@ class DiffData:
     _view: ViewOptions
 
 
-def compare(before: Measured, after: Measured, threshold: float, fail_above: float | None, view: ViewOptions) -> DiffData:
+def compare(
+    before: Measured, after: Measured, threshold: float, fail_above: float | None, view: ViewOptions
+) -> DiffData:
     """Both sides were measured per step, with kernels, over whole steps only."""
     for side in (before, after):
         if side.warnings["no_gpu_events"]:

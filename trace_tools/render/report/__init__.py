@@ -17,12 +17,12 @@ import numpy as np
 from trace_tools.analyse.measure import ReplayFigures
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.kernel_names import short_name
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Interner, Ints, groups
 from trace_tools.util.text import printable
 
 from ..data import builtins
-from ..kernel_names import short_name
 from ..summary import HOW_TO_LABEL
 
 #: Per label, and in the whole plot.
