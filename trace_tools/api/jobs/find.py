@@ -8,10 +8,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from trace_tools.analyse.sort_filter import natural
 from trace_tools.read import ENDINGS
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import StrPath
+from trace_tools.util.text import natural
 
 #: The folders into which one job sorts its traces, as torchtitan and torchtune do. Any other may be another job's.
 _PART_OF_THE_JOB = re.compile(r"(iteration|step|cycle|rank|replica)[-_]?\d+", re.IGNORECASE)
