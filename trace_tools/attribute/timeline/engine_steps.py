@@ -1,20 +1,21 @@
 """The ranges that vLLM and SGLang put around each step, and what their names say of the batch.
 
-    execute_new_2_cached_30                                         vLLM, at first: new and running requests
-    execute_context_2(900)_generation_30(30)                        later: requests (tokens) in prefill and in decode
-    execute_930_context_2(sq900sk900...)_generation_30(sq30sk...)   with detailed annotations, also in SGLang
-    step[DECODE bs=32], step[EXTEND bs=2 toks=900], step[idle]      SGLang, at first in lower case
+execute_new_2_cached_30                                         vLLM, at first: new and running requests
+execute_context_2(900)_generation_30(30)                        later: requests (tokens) in prefill and in decode
+execute_930_context_2(sq900sk900...)_generation_30(sq30sk...)   with detailed annotations, also in SGLang
+step[DECODE bs=32], step[EXTEND bs=2 toks=900], step[idle]      SGLang, at first in lower case
 """
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.model.trace import Role, Trace
-from trace_tools.util.arrays import Ints, groups
+from trace_tools.model.trace import CpuEvents, Role, Trace
+from trace_tools.util.arrays import Bools, Ints, groups
 
 _COUNT = r"(\d{1,9})"
 _NEW_AND_CACHED = re.compile(rf"execute_new_{_COUNT}_cached_{_COUNT}")
@@ -43,16 +44,6 @@ class Batch(NamedTuple):
         return f"{self.kind} bs={self.size}" if self.size else self.kind
 
 
-class EngineSteps(NamedTuple):
-    """A row per step, by start."""
-
-    #: The row among the trace's ranges.
-    row: Ints
-    #: When the next step of the process began. The last one ends when its process last launched something.
-    end: Ints
-    batches: list[Batch]
-
-
 def parse_batch(name: str) -> Batch | None:
     if found := _NEW_AND_CACHED.fullmatch(name) or _CONTEXT_AND_GENERATION.fullmatch(name):
         prefills, decodes = int(found[1]), int(found[2])
@@ -74,23 +65,30 @@ def has_engine_steps(trace: Trace) -> bool:
     return any(is_engine_range(trace.names[name]) for name in np.unique(trace.cpu[Role.RANGE].name).tolist())
 
 
-def find_engine_steps(trace: Trace, process: Ints) -> EngineSteps:
-    """`process` has a row per thread."""
+def engine_steps(trace: Trace, process: Ints) -> CpuEvents:
+    """One range per step, by start, each lasting until the next of its process. `process` has a row per thread.
+
+    The engines close the range before they sample. The last step ends when its process last launched something.
+    """
     ranges, calls = trace.cpu[Role.RANGE], trace.calls
-    names = (name for name in np.unique(ranges.name).tolist() if is_engine_range(trace.names[name]))
-    batches = {name: batch for name in names if (batch := parse_batch(trace.names[name]))}
+    batches = {name: batch for name in np.unique(ranges.name).tolist() if (batch := parse_batch(trace.names[name]))}
     # A draft model's ranges begin no step, unless there is nothing else.
-    batches = {name: batch for name, batch in batches.items() if batch.kind != _DRAFT} or batches
-    marking = np.flatnonzero(np.isin(ranges.name, list(batches)))
-    marking = marking[np.lexsort((-ranges.duration[marking], ranges.start[marking]))]
-    range_end = ranges.start[marking] + ranges.duration[marking]
-    end, outermost = range_end.copy(), np.zeros(len(marking), bool)
-    for number, rows in groups(process[ranges.thread[marking]]):
+    beginning = [name for name, batch in batches.items() if batch.kind != _DRAFT] or list(batches)
+    ranges = by_start(ranges, np.isin(ranges.name, beginning))
+    end = ranges.start + ranges.duration
+    is_outermost = np.zeros(len(ranges), bool)
+    for number, rows in groups(process[ranges.thread]):
         # One step may have two ranges, one inside the other.
-        reach = np.maximum.accumulate(range_end[rows])
+        reach = np.maximum.accumulate(end[rows])
         rows = rows[np.append(True, reach[1:] > reach[:-1])]
-        outermost[rows] = True
+        is_outermost[rows] = True
         last_call = (calls.start + calls.duration).max(where=process[calls.thread] == number, initial=reach[-1])
-        end[rows] = np.append(ranges.start[marking[rows[1:]]], last_call)
-    rows = marking[outermost]
-    return EngineSteps(rows, end[outermost], [batches[name] for name in ranges.name[rows].tolist()])
+        end[rows] = np.append(ranges.start[rows[1:]], last_call)
+    return by_start(dataclasses.replace(ranges, duration=end - ranges.start), is_outermost)
+
+
+def by_start(events: CpuEvents, chosen: Bools | None = None) -> CpuEvents:
+    """The chosen events in order, the outer of two that begin together first."""
+    rows = np.arange(len(events)) if chosen is None else np.flatnonzero(chosen)
+    rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+    return CpuEvents(**{field.name: getattr(events, field.name)[rows] for field in dataclasses.fields(events)})

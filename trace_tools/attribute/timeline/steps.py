@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from dataclasses import dataclass
 
@@ -14,46 +15,64 @@ from trace_tools.read.kineto.roles import STEP
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, take
 from trace_tools.util.errors import InputError
 
+from .engine_steps import Batch, by_start, engine_steps, has_engine_steps, parse_batch
 from .launches import Launches
 from .nesting import concatenate, innermost
 
 
 @dataclass(frozen=True)
 class Steps:
-    """The ranges that mark steps, by start. `number` is the N of `ProfilerStep#N`; a label's entries count from 0."""
+    """The ranges that mark steps, by start. `number` is the N of `ProfilerStep#N`; other steps count from 0."""
 
     number: Ints
     start: Ints
     end: Ints
     #: For each launch, the row of the step that it was made in, on whichever thread of that process; or -1.
     of_launch: Ints
+    #: What an engine's range says of each step, as in `decode bs=32` and `decode`. Empty strings for other steps.
+    titles: tuple[str, ...]
+    kinds: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.number)
 
 
-def find_steps(trace: Trace, launches: Launches, label: str | None = None) -> Steps:
-    """The `ProfilerStep`s, or the ranges whose name matches `label`."""
-    if label is None:
-        events = trace.cpu[Role.STEP]
-        rows = np.argsort(events.start, kind="stable")
-        number = ints(int(STEP.findall(trace.names[name])[0]) for name in events.name[rows].tolist())
-    else:
-        events = concatenate([trace.cpu[Role.RANGE], trace.cpu[Role.LABEL]])
-        matches = matcher([label])
-        texts = {name: trace.names[name] for name in set(events.name.tolist())}
-        plain = {n: markers.parse_label(t)[0] if t.startswith(markers.LABEL) else t for n, t in texts.items()}
-        rows = np.flatnonzero(np.isin(events.name, [name for name, text in plain.items() if matches(text)]))
-        if not len(rows):
-            raise InputError(
-                trace.origin, f"it has no range named {label!r}", "Give --step-label a name that the summary shows"
-            )
-        rows = rows[np.argsort(events.start[rows], kind="stable")]
-        number = np.arange(len(rows))
+def find_steps(trace: Trace, launches: Launches, label: str | None = None, engine: bool = False) -> Steps:
+    """The ranges whose name matches `label`; else, with `engine`, vLLM's or SGLang's; else the `ProfilerStep`s."""
     process = Interner[TrackId]().numbers(thread.pid for thread in trace.threads)
-    start, duration = events.start[rows], events.duration[rows]
-    by_process = CpuEvents(start, duration, process[events.thread[rows]], number, number, number)
-    return Steps(number, start, start + duration, innermost(by_process, take(process, launches.thread), launches.time))
+    if label is not None:
+        events = _ranges_named(trace, label)
+        number = np.arange(len(events))
+    elif engine and has_engine_steps(trace):
+        events = engine_steps(trace, process)
+        number = np.arange(len(events))
+    else:
+        events = by_start(trace.cpu[Role.STEP])
+        number = ints(int(STEP.findall(trace.names[name])[0]) for name in events.name.tolist())
+    names = events.name.tolist()
+    batches = {name: parse_batch(trace.names[name]) or Batch("", 0) for name in set(names)}
+    by_process = dataclasses.replace(events, thread=process[events.thread])
+    return Steps(
+        number,
+        events.start,
+        events.start + events.duration,
+        innermost(by_process, take(process, launches.thread), launches.time),
+        titles=tuple(batches[name].title for name in names),
+        kinds=tuple(batches[name].kind for name in names),
+    )
+
+
+def _ranges_named(trace: Trace, label: str) -> CpuEvents:
+    events = concatenate([trace.cpu[Role.RANGE], trace.cpu[Role.LABEL]])
+    matches = matcher([label])
+    texts = {name: trace.names[name] for name in set(events.name.tolist())}
+    plain = {n: markers.parse_label(t)[0] if t.startswith(markers.LABEL) else t for n, t in texts.items()}
+    named = by_start(events, np.isin(events.name, [name for name, text in plain.items() if matches(text)]))
+    if not len(named):
+        raise InputError(
+            trace.origin, f"it has no range named {label!r}", "Give --step-label a name that the summary shows"
+        )
+    return named
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,4 @@ def by_user(kernel: str, user_rules: Sequence[UserRule]) -> str | None:
 
 def _by_name(kernel: str) -> str | None:
     scopes, function, arguments = parse_name(kernel)
-    # FBGEMM's namespace holds mostly embeddings and quantisation.
-    scopes = tuple(scope for scope in scopes if not scope.startswith("fbgemm"))
     return first_fit(KERNEL_RULES, spell([*scopes, function, *dict.fromkeys(re.findall(r"[A-Za-z]\w*", arguments))]))

@@ -82,11 +82,16 @@ KERNEL_RULES = (
     Rule("indexing", "compute_grad_weight partial_segment* partials_per_segment offsets_range recat"),
     Rule("indexing", "req_to_token block_table* alloc_extend alloc_decode masked_select nonzero unique* roll flip"),
     Rule("reduction", "softmax* soft_max reduce* reduction* sum mean argmax argmin amax absmax cumsum scan *sort*"),
-    Rule("reduction", "*pool* loss* nll* cross_entropy logsumexp histogram* lpnorm_cleanup lpmax_cleanup adaptive* ^cub ^rocprim ^thrust"),
+    Rule("reduction", "*pool* adaptive* loss* nll* cross_entropy logsumexp histogram* lpnorm_cleanup lpmax_cleanup"),
+    Rule("reduction", "^cub ^rocprim ^thrust"),
     Rule("copy", "copy memcpy* memset* cat concat* transpose* ^amd_rocclr pad* reflection_pad* replication_pad*"),
     Rule("elementwise", "*elementwise* *elemwise* *pointwise* *quant* cvt cast convert* fill* dropout upsample*"),
     Rule("elementwise", "add mul sub div scale bias sigmoid tanh clamp arange triu tril mask* hadamard grid_sampler"),
     Rule("elementwise", "to_float float_to fp8* lstm_cell gru_cell philox position* unary binary"),
+    # Words that are weak evidence, for the engines' many small kernels
+    Rule("moe", "route routed eplb"),
+    Rule("sampling", "verify logits bitmask sampled greedy ngram accept"),
+    Rule("attention", "decode prefill extend kv qkv qk swa page* lse *kda* *ssm"),
 )
 
 #: For ops of the `aten` namespace. One that is not here leaves the choice to its kernel's name, and an op of any other

@@ -16,11 +16,14 @@ import re
 from collections.abc import Iterable
 
 _BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+# The model Gemma and the library FBGEMM, which is mostly embeddings, are no matrix products.
+_MISLEADING = re.compile(r"gemma|fbgemm")
 
 
 def spell(identifiers: Iterable[str]) -> str:
     """`ns` and `fooBar` become `^_ns_^_foo_bar_$`, in which each phrase is a plain substring."""
-    return "".join(f"^_{_BREAK.sub('_', identifier).strip('_').lower()}_" for identifier in identifiers) + "$"
+    parts = (_BREAK.sub("_", identifier).strip("_").lower() for identifier in identifiers)
+    return _MISLEADING.sub("", "".join(f"^_{part}_" for part in parts)) + "$"
 
 
 def _substring(phrase: str) -> str:
