@@ -9,8 +9,8 @@ from dataclasses import replace
 from ..analyse.choices import By, Gate, NumbersLike
 from ..analyse.compare.diff import THRESHOLD, compare
 from ..analyse.measure import Measured
+from ..attribute.label_files import load_label_files
 from ..attribute.options import Backward
-from ..attribute.sources.label_files import load_label_files
 from ..read import open_trace
 from ..util.errors import InputError
 from ..util.files import StrPath, TraceFile

@@ -1,4 +1,8 @@
-"""Attribution: gives every GPU event of a trace its label path."""
+"""Attribution: gives every GPU event of a trace its label path. docs/internals/attribution.md has the rules.
+
+A path has two halves. `timeline/` finds the ranges that were open around each launch. For a replay, one of `sources/`
+then finds the scopes that each event's node was captured in.
+"""
 
 from __future__ import annotations
 
@@ -7,145 +11,128 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..model import markers
 from ..model.labelmap import Graph
-from ..model.paths import ROOT, Paths, matcher
-from ..model.trace import Role, Trace
-from ..read import read_trace
+from ..model.paths import ROOT, Paths
+from ..model.trace import Trace
+from ..model.warnings import KINDS
 from ..util.arrays import Bools, Ints, ints, take
-from ..util.files import TraceFile
 from .compose import scope_paths
+from .hiding import hidden_names
+from .label_files import LabelFiles
 from .options import Options
-from .replays import Replays, collect_replays, in_order
-from .sources.borrowed import from_lenders
-from .sources.evidence import Evidence, LabelSource
-from .sources.label_files import LabelFiles
-from .sources.label_map import captured_graphs, from_maps
-from .sources.mark_kernels.source import from_mark_kernels
-from .sources.match import Match, Scopes, Source
-from .sources.stored import from_pins
+from .replays import Replays, collect_replays, in_order, replay_markers
+from .sources import SOURCES
+from .sources.contract import Evidence, NeedsDetails, Verdicts
+from .sources.match import Scopes, Source
 from .timeline import implicit
-from .timeline.launch_ranges import LaunchRanges, surround
+from .timeline.implicit import ImplicitLabels
+from .timeline.launch_ranges import LaunchRanges, find_launch_ranges
 from .timeline.launches import Launches, find_launches
-from .timeline.nesting import innermost
 from .timeline.ranges import Range
 
-#: In order of precedence: a replay gets its labels from the first that has any for it.
-SOURCES: tuple[LabelSource, ...] = (from_maps, from_pins, from_mark_kernels, from_lenders)
-
 NO_LAUNCH = "(launch not recorded)"
-
-_LOSSES = ("truncated", "unreadable_event")
 
 
 @dataclass(frozen=True)
 class LabelledTrace:
-    """A trace with its labels. `path`, `source` and `backward` have a row per GPU event."""
+    """A trace with its labels. `path`, `source`, `backward` and `from_graph` have a row per GPU event."""
 
     trace: Trace
     launches: Launches
-    surroundings: LaunchRanges
+    launch_ranges: LaunchRanges
     replays: Replays
     paths: Paths
     path: Ints
     source: Ints
     backward: Bools
+    #: Whether the event was replayed and has a proven label from inside its graph, not just those around the replay.
+    from_graph: Bools
     #: The label map that an annotated copy must carry in order to give these labels again.
     graphs: tuple[Graph, ...]
     #: As given, with `modules` settled.
     options: Options
     warnings: Counter[str]
 
+    @property
+    def surroundings(self) -> LaunchRanges:
+        return self.launch_ranges
 
-def attribute(
-    file: TraceFile, label_files: LabelFiles, options: Options, *, positions: bool = False, details: bool = False
-) -> LabelledTrace:
-    details = details or label_files.ops_as_modules
-    trace = read_trace(file, positions=positions, details=details)
-    if ops_as_modules := label_files.ops_as_modules or implicit.OPS in trace.graphs:
-        trace = implicit.with_ops_as_modules(trace if details else read_trace(file, positions=positions, details=True))
+
+def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> LabelledTrace:
+    """Raises `NeedsDetails` for a trace that was read without details and cannot be labelled so."""
+    implicit_labels = max(label_files.implicit, implicit.stored_in(trace))
+    if implicit_labels is ImplicitLabels.OPS:
+        if not trace.has_details:
+            raise NeedsDetails
+        trace = implicit.with_ops_as_modules(trace)
     warnings = trace.warnings.copy()
     launches = find_launches(trace, warnings)
     order = in_order(trace, launches)
-    evidence = Evidence(file, trace, launches, _markers(trace, launches), label_files, options, warnings)
-    matches: dict[int, Match] = {}
-    for label_source in SOURCES:
-        if pending := [launch for launch in order if launch not in matches]:
-            matches |= label_source(evidence, pending)
-    replays = collect_replays(trace, launches, order, matches)
+    verdicts = _ask_sources(Evidence(trace, launches, replay_markers(trace, launches), options), label_files, order)
+    replays = collect_replays(trace, launches, order, verdicts.matches)
 
-    pinned = [m.scopes.graph for m in dict.fromkeys(filter(None, replays.match)) if m.scopes.graph.pinned]
+    stored = [m.scopes.graph for m in dict.fromkeys(filter(None, replays.match)) if m.scopes.graph.pinned]
     if options.modules is None:
-        options = replace(options, modules=_modules_by_default(trace, label_files, pinned))
-    if options.modules and len(trace.cpu[Role.MODULE]):
-        pinned += [implicit.MODULES, implicit.OPS] if ops_as_modules else [implicit.MODULES]
-    paths = Paths()
-    surroundings = surround(trace, launches.thread, launches.time, paths, options)
-    if not matcher(options.hide)(NO_LAUNCH):
-        _stand_in_for_lost_launches(surroundings, launches, replays)
-    path, source, backward = _label_events(launches, surroundings, replays, paths)
+        borrowed_now = any(g.pinned and g.pinned.source == "borrowed" and g not in trace.graphs for g in stored)
+        options = replace(options, modules=bool(implicit_labels) or borrowed_now)
+    if options.modules:
+        stored += implicit.to_store(trace, implicit_labels)
 
-    captured = captured_graphs(evidence)
-    keys = {graph.key for graph in captured}
-    map_unused = bool(keys) and not any(replays.match)
+    paths, is_hidden = Paths(), hidden_names(options)
+    launch_ranges = find_launch_ranges(trace, launches.thread, launches.time, paths, options, is_hidden)
+    if not is_hidden(NO_LAUNCH):
+        _stand_in_for_lost_launches(launch_ranges, launches, replays)
+    path, source, backward, from_graph = _label_events(launches, launch_ranges, replays, paths)
+
+    warnings += verdicts.warnings
     for launch, match in zip(order, replays.match, strict=True):
-        if match:
-            warnings.update(match.warnings)
-        else:
-            has_map = evidence.markers[launch] in keys if launch in evidence.markers else map_unused
-            warnings[_why_unlabelled(label_files, has_map)] += 1
-    warnings["borrow_mismatch"] -= warnings["borrow_limit"]
-    warnings["damaged_lender"] += sum(any(map(lender.warnings.get, _LOSSES)) for lender in label_files.lenders)
+        warnings.update(match.warnings if match else [verdicts.failures.get(launch, "unlabelled_graph")])
     warnings["partial_replay"] += int(replays.partial.sum())
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
-    graphs = (*captured, *pinned)
+    graphs = (*verdicts.graphs, *stored)
     return LabelledTrace(
-        trace, launches, surroundings, replays, paths, path, source, backward, graphs, options, +warnings
+        trace, launches, launch_ranges, replays, paths, path, source, backward, from_graph, graphs, options, +warnings
     )
 
 
-def _modules_by_default(trace: Trace, label_files: LabelFiles, pinned: list[Graph]) -> bool:
-    borrowed_now = any(g.pinned and g.pinned.source == "borrowed" and g not in trace.graphs for g in pinned)
-    return bool(label_files.lenders) or borrowed_now or implicit.MODULES in trace.graphs
+def _ask_sources(evidence: Evidence, label_files: LabelFiles, replays: list[int]) -> Verdicts:
+    """Where several sources fail on one replay, it is counted once, under the warning that is listed first."""
+    total, rank = Verdicts(), list(KINDS).index
+    for source, loaded in zip(SOURCES, label_files.loaded, strict=True):
+        verdicts = source.label(evidence, loaded, [launch for launch in replays if launch not in total.matches])
+        total.matches |= verdicts.matches
+        total.warnings += verdicts.warnings
+        total.graphs += verdicts.graphs
+        for launch, code in verdicts.failures.items():
+            total.failures[launch] = min(code, total.failures.get(launch, code), key=rank)
+    return total
 
 
-def _why_unlabelled(label_files: LabelFiles, has_map: bool) -> str:
-    if label_files.graphs or has_map:
-        return "map_mismatch"
-    return "borrow_mismatch" if label_files.lenders else "pickle_mismatch" if label_files.marks else "unlabelled_graph"
-
-
-def _markers(trace: Trace, launches: Launches) -> dict[int, str]:
-    events = trace.cpu[Role.REPLAY]
-    replays = np.flatnonzero(launches.is_replay)
-    found = innermost(events, launches.thread[replays], launches.time[replays])
-    keys = {name: markers.parse_replay(trace.names[name]) for name in set(events.name.tolist())}
-    names = events.name[found[found >= 0]].tolist()
-    return {launch: keys[name] for launch, name in zip(replays[found >= 0].tolist(), names, strict=True)}
-
-
-def _stand_in_for_lost_launches(surroundings: LaunchRanges, launches: Launches, replays: Replays) -> None:
+def _stand_in_for_lost_launches(launch_ranges: LaunchRanges, launches: Launches, replays: Replays) -> None:
     """Keeps a replay whose ranges are unknown apart from the top level, where it would seem to have had none."""
-    in_ranges = np.isin(replays.graph, replays.graph[surroundings.entry[replays.launch] >= 0])
+    in_ranges = np.isin(replays.graph, replays.graph[launch_ranges.entry[replays.launch] >= 0])
     for launch in replays.launch[in_ranges & (launches.call[replays.launch] < 0)].tolist():
-        surroundings.entry[launch] = surroundings.entries.add(-1, Range(NO_LAUNCH, None), 0)
+        launch_ranges.entry[launch] = launch_ranges.entries.add(-1, Range(NO_LAUNCH, None), 0)
 
 
 def _label_events(
-    launches: Launches, surroundings: LaunchRanges, replays: Replays, paths: Paths
-) -> tuple[Ints, Ints, Bools]:
-    prefix = take(ints(surroundings.entries.path), surroundings.entry, ROOT).astype(np.int32)
-    by_range = np.where((prefix != ROOT) & (launches.call >= 0), Source.RANGE, Source.NONE).astype(np.int8)
-    path, source = launches.per_event(prefix), launches.per_event(by_range)
-    backward = np.repeat(surroundings.backward, launches.count)
-    tables: dict[tuple[Scopes, int], Ints] = {}
+    launches: Launches, launch_ranges: LaunchRanges, replays: Replays, paths: Paths
+) -> tuple[Ints, Ints, Bools, Bools]:
+    """Each event's `path`, `source`, `backward` and `from_graph`."""
+    around = take(ints(launch_ranges.entries.path), launch_ranges.entry, ROOT).astype(np.int32)
+    by_range = np.where((around != ROOT) & (launches.call >= 0), Source.RANGE, Source.NONE).astype(np.int8)
+    path, source = launches.per_event(around), launches.per_event(by_range)
+    backward = np.repeat(launch_ranges.backward, launches.count)
+    from_graph = np.zeros(len(path), bool)
+    path_of_scope: dict[tuple[Scopes, int], Ints] = {}
     for launch, match in zip(replays.launch.tolist(), replays.match, strict=True):
         if match:
-            key = (match.scopes, int(prefix[launch]))
-            if key not in tables:
-                tables[key] = scope_paths(*key, paths)
+            key = (match.scopes, int(around[launch]))
+            if key not in path_of_scope:
+                path_of_scope[key] = scope_paths(*key, paths)
             rows = launches.rows(launch)
-            path[rows] = tables[key][match.scope]
+            path[rows] = path_of_scope[key][match.scope]
             np.copyto(source[rows], match.source, where=match.source != Source.NONE.value)
             backward[rows] |= match.backward
-    return path, source, backward
+            from_graph[rows] = path[rows] != key[1]
+    return path, source, backward, from_graph

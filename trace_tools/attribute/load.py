@@ -1,17 +1,23 @@
-"""The first half of every command: from what the user passed to a labelled trace."""
+"""The first half of every command: from what the user passed to a labelled trace. Files are read only here."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..read import open_trace, read_traces
 from ..util.errors import InputError
-from ..util.files import Progress, StrPath, TraceFile, opened
+from ..util.files import Progress, StrPath, TraceFile
 from . import LabelledTrace, attribute
+from .label_files import LabelFiles, load_label_files
 from .options import Backward, Options
-from .sources.label_files import load_label_files
+from .sources.contract import NeedsDetails
+from .timeline.implicit import ImplicitLabels
+
+__all__ = ["LabelFiles", "Labelling", "label_processes", "load", "load_label_files"]
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,37 @@ class Labelling:
         modules: bool | None = None,
         engine_steps: bool = False,
         repeats: bool = False,
+        step_label: str | None = None,
+        nvtx_domains: str | Sequence[str] = (),
     ) -> Labelling:
         if backward not in ("forward", "launch"):
             raise InputError("backward", f"{backward!r} is not a choice", "Pass 'forward' or 'launch'")
         paths = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
-        patterns = (hide,) if isinstance(hide, str) else tuple(hide)
-        options = Options(patterns, backward, modules, engine_steps, repeats)
+        options = Options(_several(hide), backward, modules, engine_steps, repeats, step_label, _several(nvtx_domains))
         return Labelling(tuple(os.fspath(path) for path in paths), options)
+
+
+def _several(patterns: str | Sequence[str]) -> tuple[str, ...]:
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+def label_processes(
+    file: TraceFile, label_files: LabelFiles, options: Options, *, positions: bool = False, details: bool = False
+) -> Iterator[LabelledTrace]:
+    """Each process in the file, labelled when it is asked for.
+
+    Ops and Python frames are most of a trace and seldom needed, so they are skipped unless `details` is set. Where the
+    trace then turns out to need them, as one that holds its own capture does, it is read once more.
+    """
+    read = functools.partial(read_traces, file, positions=positions, nvtx_domains=options.nvtx_domains)
+    traces = read(details=details or label_files.implicit is ImplicitLabels.OPS)
+    for number in range(len(traces)):
+        try:
+            labelled = attribute(traces[number], label_files, options)
+        except NeedsDetails:
+            traces = read(details=True)
+            labelled = attribute(traces[number], label_files, options)
+        yield labelled
 
 
 @contextlib.contextmanager
@@ -47,7 +77,7 @@ def load(
     positions: bool = False,
     details: bool = False,
 ) -> Iterator[tuple[TraceFile, LabelledTrace]]:
-    """Inside the block, the file can be read again, even if it is standard input."""
+    """For a file of one process. Inside the block, the file can be read again, even if it is standard input."""
     label_files = load_label_files(labelling.labels)
-    with opened(trace, progress) as file:
-        yield file, attribute(file, label_files, labelling.options, positions=positions, details=details)
+    with open_trace(trace, progress) as file:
+        yield file, next(label_processes(file, label_files, labelling.options, positions=positions, details=details))

@@ -20,3 +20,7 @@ class Options:
     engine_steps: bool = False
     #: Whether to add inferred blocks where kernels with no finer labels repeat.
     repeats: bool = False
+    #: The name of the ranges that mark steps, if the user chose one. A block never spans two steps.
+    step_label: str | None = None
+    #: Patterns of libraries' NVTX domains whose ranges are labels too, in a Nsight Systems trace.
+    nvtx_domains: tuple[str, ...] = ()

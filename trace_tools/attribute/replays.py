@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..model.trace import Trace
+from ..model import markers
+from ..model.trace import Role, Trace
 from ..util.arrays import Bools, Interner, Ints, ints
 from .sources.match import Match
 from .timeline.launches import Launches
+from .timeline.nesting import innermost
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,16 @@ def in_order(trace: Trace, launches: Launches) -> list[int]:
     replays = np.flatnonzero(launches.is_replay)
     ordered: list[int] = replays[np.argsort(trace.gpu.start[launches.first[replays]], kind="stable")].tolist()
     return ordered
+
+
+def replay_markers(trace: Trace, launches: Launches) -> dict[int, str]:
+    """For each replay with a marker around its launch, the key of the graph that the marker names."""
+    events = trace.cpu[Role.REPLAY]
+    replays = np.flatnonzero(launches.is_replay)
+    found = innermost(events, launches.thread[replays], launches.time[replays])
+    keys = {name: markers.parse_replay(trace.names[name]) for name in set(events.name.tolist())}
+    names = events.name[found[found >= 0]].tolist()
+    return {launch: keys[name] for launch, name in zip(replays[found >= 0].tolist(), names, strict=True)}
 
 
 def collect_replays(trace: Trace, launches: Launches, order: list[int], matches: dict[int, Match]) -> Replays:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.attribute.from_elsewhere.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
 from tests.support import launch
-from trace_tools.attribute.sources import borrowed as source
+from trace_tools.attribute import load
 
 STEP = [*model(), Work("Memset (Device)", "clear"), Work("Memcpy DtoD", "copy")]
 FIRST, LAST = [Work("embed", "embed"), Work("qkv", "embed")], [Work("out", "head"), Work("norm", "head")]
@@ -27,8 +27,10 @@ def test_a_capture_in_the_same_trace_labels_only_later_replays(tmp_path, rocm):
 
 
 def test_a_trace_without_a_capture_is_read_once(tmp_path, monkeypatch):
-    monkeypatch.delattr(source, "read_trace")
+    reads, read = [], load.read_traces
+    monkeypatch.setattr(load, "read_traces", lambda *args, **kwargs: reads.append(1) or read(*args, **kwargs))
     assert borrow(tmp_path, Recording().replay(STEP), None).warnings == {"unlabelled_graph": 1}
+    assert len(reads) == 1
 
 
 def test_a_folder_of_captures(tmp_path):

@@ -210,7 +210,8 @@ def test_ops_shapes_and_source_lines_are_borrowed(tmp_path):
     ]
     eager.events += [cpu(name, 900 + depth, 900 - 2 * depth, "python_function") for depth, name in enumerate(frames)]
     node = borrow(tmp_path, Recording().replay(step), eager).labelled.replays.match[0].scopes.graph.nodes[0]
-    assert (node.op, node.shapes, node.dtypes, node.source) == ("aten::addmm", ((2, 3),), ("float",), "net/model.py:12")
+    assert (node.op, node.shapes, node.dtypes) == ("aten::addmm", ((2, 3),), ("float32",))
+    assert node.source == "net/model.py:12"
 
 
 @pytest.mark.parametrize("ending", ["json", "pftrace"])

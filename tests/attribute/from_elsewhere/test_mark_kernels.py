@@ -12,8 +12,7 @@ import pytest
 import graphlabel
 from tests.attribute.from_elsewhere.made_up import Recording, Work, label
 from tests.support import assert_expected, rows_by_path, run, shared, warning_counts
-from trace_tools.attribute.sources.mark_kernels import marks
-from trace_tools.attribute.sources.mark_kernels import safe_pickle as plain_pickle
+from trace_tools.attribute.sources.mark_kernels import marks, safe_pickle
 from trace_tools.util.errors import InputError
 
 STEP = [Work("gemm"), Work("Memset (Device)"), Work("gemm")]
@@ -139,7 +138,7 @@ def test_a_pickle_never_runs_code(tmp_path, protocol):
     ids=range(8),
 )
 def test_bad_pickles_are_refused_by_name(tmp_path, monkeypatch, content, cause):
-    monkeypatch.setattr(plain_pickle, "MAX_INSTRUCTIONS", 1000)
+    monkeypatch.setattr(safe_pickle, "MAX_INSTRUCTIONS", 1000)
     with pytest.raises(InputError, match=cause):
         label(trace(tmp_path), pickled(tmp_path, content))
 
@@ -162,7 +161,7 @@ def test_plain_data_comes_back_as_pythons_reader_gives_it():
         2: list(range(2500)),
     }
     for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
-        assert plain_pickle.loads(pickle.dumps(value, protocol), "file") == value
+        assert safe_pickle.loads(pickle.dumps(value, protocol), "file") == value
 
 
 def test_any_damage_gives_labels_or_a_refusal():

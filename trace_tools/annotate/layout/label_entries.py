@@ -57,7 +57,7 @@ def find_nodes(labelled: LabelledTrace) -> Nodes:
     first_replay = len(entries.parent)
     prefix = take(ints(entries.path), entry[replays.launch], ROOT).tolist()
 
-    title = [titles.number(name, path, meta) for (name, meta), path in zip(entries.range, entries.path, strict=True)]
+    title = [titles.number(r.name, path, r.meta) for r, path in zip(entries.range, entries.path, strict=True)]
     alike: dict[tuple[Match, int], list[int]] = defaultdict(list)
     columns = zip(replays.match, replays.graph.tolist(), prefix, replays.partial.tolist(), strict=True)
     for number, (match, graph, path, partial) in enumerate(columns):

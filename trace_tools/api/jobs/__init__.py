@@ -8,8 +8,8 @@ from functools import partial
 
 from trace_tools.analyse.measure import Measured, measure
 from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.label_files import LabelFiles, load_label_files
 from trace_tools.attribute.load import Labelling
-from trace_tools.attribute.sources.label_files import LabelFiles, load_label_files
 from trace_tools.model.recordings import Recordings
 from trace_tools.model.warnings import TraceWarning
 from trace_tools.util.errors import InputError

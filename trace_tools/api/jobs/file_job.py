@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from trace_tools.attribute import LabelledTrace, attribute
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.label_files import LabelFiles
+from trace_tools.attribute.load import label_processes
 from trace_tools.attribute.options import Options
-from trace_tools.attribute.sources.label_files import LabelFiles
 from trace_tools.read import open_trace
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress, TraceFile
@@ -33,7 +34,7 @@ class FileJob(Generic[Result]):
     def __call__(self, trace: str | TraceFile, progress: Progress | None = None) -> FileResults[Result]:
         try:
             with _open(trace, progress) as file:
-                processes = [attribute(file, self.label_files, self.options, details=self.details)]
+                processes = label_processes(file, self.label_files, self.options, details=self.details)
                 return [(Identity.of(labelled.trace, file.name), self.work(labelled)) for labelled in processes]
         except InputError as error:
             return InputError(*error.args)  # a fresh one, whose traceback keeps no trace alive

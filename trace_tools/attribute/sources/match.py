@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trace_tools.model.labelmap import Graph
-from trace_tools.model.paths import Path, common_depth, matcher
+from trace_tools.model.paths import Path, common_depth
 from trace_tools.util.arrays import Bools, Ints, ints
 
+from ..hiding import hidden_names
 from ..options import Options
 
 
@@ -34,7 +35,7 @@ class Scopes:
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
-        hidden = matcher(options.hide)
+        hidden = hidden_names(options)
         #: The nearest shown ancestor of each scope, and the names from the outermost scope down to it.
         self.parent: list[int] = []
         self.path: list[Path] = [*[()] * len(graph.scopes), ()]

@@ -10,6 +10,13 @@ import numpy as np
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.util.arrays import Bools, Ints, groups, take
 
+from .nesting import concatenate
+
+
+def autograd_nodes(trace: Trace) -> CpuEvents:
+    """The engine's whole work on each node, then each node's own function, which runs inside that."""
+    return concatenate([trace.cpu[Role.EVALUATE], trace.cpu[Role.BACKWARD]])
+
 
 def forward_ops(trace: Trace, nodes: CpuEvents) -> Ints:
     """For each node, the row of its op among `Role.FORWARD`, or -1.
@@ -22,11 +29,11 @@ def forward_ops(trace: Trace, nodes: CpuEvents) -> Ints:
     found = np.full(len(nodes), -1, np.int64)
     for thread, on_thread in groups(nodes.thread):
         pid = trace.threads[thread].pid
-        numbered = on_thread[nodes.number[on_thread] >= 0]
+        numbered = on_thread[nodes.sequence_number[on_thread] >= 0]
         for _, chosen in groups(nodes.forward_thread[numbered]):
             rows = numbered[chosen]
             options = [
-                _last_with_number(ops, candidates, nodes.number[rows], nodes.start[rows])
+                _last_with_number(ops, candidates, nodes.sequence_number[rows], nodes.start[rows])
                 for other, candidates in by_thread.items()
                 if trace.threads[other].pid == pid
             ]
@@ -38,7 +45,7 @@ def forward_ops(trace: Trace, nodes: CpuEvents) -> Ints:
 
 def _last_with_number(ops: CpuEvents, rows: Ints, number: Ints, before: Ints) -> Ints:
     """Of `rows`, the last op to begin with each number before each time. A number may recur in joined recordings."""
-    numbers = np.concatenate((ops.number[rows], number))
+    numbers = np.concatenate((ops.sequence_number[rows], number))
     longest_first = np.concatenate((-ops.duration[rows], np.zeros(len(number), np.int64)))
     order = np.lexsort((longest_first, np.concatenate((ops.start[rows], before)), numbers))
     latest = np.maximum.accumulate(np.where(order < len(rows), np.arange(len(order)), -1))

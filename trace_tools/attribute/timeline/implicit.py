@@ -1,40 +1,69 @@
-"""Labels that nobody wrote as such: `nn.Module: ` events or, for a lender that has no ranges at all, its ops.
+"""Labels that nobody wrote as such: `nn.Module: ` events or, where a trace has no ranges at all, its ops.
 
-Both sides of a comparison need the same ones, and so does an annotated copy, which is told by an empty graph.
+They count once labels are borrowed. If a replay has `Linear_0` from an eager run, an eager kernel beside it needs its
+module too, or the two could not be compared.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import enum
 from collections.abc import Sequence
 
 import numpy as np
 
 from trace_tools.model.labelmap import Graph, Pin
+from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.util.arrays import groups
 
-from .nesting import concatenate, holders
-
-MODULES = Graph("modules", "", (), (), (), pinned=Pin("borrowed", ()))
-OPS = Graph("ops", "", (), (), (), pinned=Pin("borrowed", ()))
+from .autograd import autograd_nodes
+from .nesting import holders, outermost, select
 
 
-def lend_only_ops(lenders: Sequence[Trace]) -> bool:
-    named = any(len(lender.cpu[role]) for lender in lenders for role in (Role.RANGE, Role.LABEL, Role.MODULE))
-    return not named and any(len(lender.cpu[Role.OP]) for lender in lenders)
+class ImplicitLabels(enum.IntEnum):
+    NONE = 0
+    MODULES = 1
+    #: Modules, or in a trace that has none, the outermost ops.
+    OPS = 2
+
+
+# An annotated copy records the choice as an empty graph in its label map, which is where the first release looks.
+_FLAGS = {
+    ImplicitLabels.MODULES: Graph("modules", "", (), (), (), pinned=Pin("borrowed", ())),
+    ImplicitLabels.OPS: Graph("ops", "", (), (), (), pinned=Pin("borrowed", ())),
+}
+
+
+def stored_in(trace: Trace) -> ImplicitLabels:
+    return max((labels for labels, flag in _FLAGS.items() if flag in trace.graphs), default=ImplicitLabels.NONE)
+
+
+def to_store(trace: Trace, used: ImplicitLabels) -> list[Graph]:
+    """What tells the reader of an annotated copy that modules were labels, and whether ops stood in for them."""
+    if not len(trace.cpu[Role.MODULE]):
+        return []
+    return [flag for labels, flag in _FLAGS.items() if labels <= max(used, ImplicitLabels.MODULES)]
+
+
+def have_only_ops(traces: Sequence[Trace]) -> bool:
+    named = any(len(_of_the_user(t, role)) for t in traces for role in (Role.RANGE, Role.LABEL, Role.MODULE))
+    return not named and any(len(trace.cpu[Role.OP]) for trace in traces)
 
 
 def with_ops_as_modules(trace: Trace) -> Trace:
     """The outermost ops of forward code stand in for the modules that a trace, read with details, does not have."""
     if len(trace.cpu[Role.MODULE]):
         return trace
-    ops = trace.cpu[Role.OP]
-    nodes = concatenate([trace.cpu[Role.EVALUATE], trace.cpu[Role.BACKWARD]])
-    kept = holders(nodes, ops) < 0
+    ops = _of_the_user(trace, Role.OP)
+    kept = np.zeros(len(ops), bool)
     for _, rows in groups(ops.thread):
-        rows = rows[np.lexsort((-ops.duration[rows], ops.start[rows]))]
-        reach = np.maximum.accumulate(ops.start[rows] + ops.duration[rows])
-        kept[rows[1:]] &= reach[1:] > reach[:-1]
-    outermost = CpuEvents(**{field.name: getattr(ops, field.name)[kept] for field in dataclasses.fields(ops)})
-    return dataclasses.replace(trace, cpu=trace.cpu | {Role.MODULE: outermost})
+        kept[outermost(ops, rows)] = True
+    kept &= holders(autograd_nodes(trace), ops) < 0
+    return dataclasses.replace(trace, cpu=trace.cpu | {Role.MODULE: select(ops, kept)})
+
+
+def _of_the_user(trace: Trace, role: Role) -> CpuEvents:
+    events = trace.cpu[role]
+    torchs_own = [name for name in np.unique(events.name).tolist() if is_bookkeeping(trace.names[name])]
+    return select(events, ~np.isin(events.name, torchs_own)) if torchs_own else events

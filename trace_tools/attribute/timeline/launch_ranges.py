@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from trace_tools.model.paths import Paths, matcher
+from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Role, Trace
 from trace_tools.util.arrays import Bools, Ints, groups, ints, take
 
@@ -26,10 +27,12 @@ class LaunchRanges:
     backward: Bools
 
 
-def surround(trace: Trace, thread: Ints, time: Ints, paths: Paths, options: Options) -> LaunchRanges:
-    """The surroundings of launches on `thread` (-1 for none) at `time`."""
+def find_launch_ranges(
+    trace: Trace, thread: Ints, time: Ints, paths: Paths, options: Options, is_hidden: Callable[[str], bool]
+) -> LaunchRanges:
+    """For launches on `thread` (-1 for none) at `time`."""
     entries = Entries(trace.origin, paths)
-    timeline = Timeline(trace, entries, matcher(options.hide), bool(options.modules))
+    timeline = Timeline(trace, entries, is_hidden, bool(options.modules))
     entry = timeline.at(thread, time)
     backward = np.zeros(len(entry), bool)
     if len(trace.cpu[Role.EVALUATE]) or len(trace.cpu[Role.BACKWARD]):

@@ -9,7 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from trace_tools.model.trace import CpuEvents
-from trace_tools.util.arrays import Ints, groups, take
+from trace_tools.util.arrays import Bools, Ints, groups, run_starts, take
+
+#: Put after the last end, it is what row -1 finds: a stop that holds every time.
+_NEVER = np.iinfo(np.int64).max
 
 
 def middle(start: Ints, duration: Ints) -> Ints:
@@ -38,18 +41,42 @@ def concatenate(tables: Sequence[CpuEvents]) -> CpuEvents:
     return CpuEvents(**{name: np.concatenate([getattr(table, name) for table in tables]) for name in names})
 
 
-def innermost(events: CpuEvents, thread: Ints, time: Ints) -> Ints:
-    """For each thread and time, the row of the last event to begin that holds it, or -1."""
+def select(events: CpuEvents, rows: Ints | Bools) -> CpuEvents:
+    return CpuEvents(**{field.name: getattr(events, field.name)[rows] for field in dataclasses.fields(events)})
+
+
+def parents(events: CpuEvents) -> Ints:
+    """For each event, the row of the innermost other one that holds it on its thread, or -1."""
+    found = np.full(len(events), -1, np.int64)
+    for _, rows in groups(events.thread):
+        rows = _outer_first(events, rows)
+        end = np.append(events.start[rows] + events.duration[rows], _NEVER)
+        found[rows] = take(rows, _previous_greater(end)[:-1])
+    return found
+
+
+def outermost(events: CpuEvents, rows: Ints) -> Ints:
+    """Those of `rows`, all on one thread, that no other of them holds. By start."""
+    rows = _outer_first(events, rows)
+    reach = np.maximum.accumulate(events.start[rows] + events.duration[rows])
+    return rows[run_starts(reach)]
+
+
+def innermost(events: CpuEvents, thread: Ints, time: Ints, event_thread: Ints | None = None) -> Ints:
+    """For each thread and time, the row of the last event to begin that holds it, or -1.
+
+    `event_thread` takes the place of the events' own threads, so that `thread` may number processes instead.
+    """
     found = np.full(len(time), -1, np.int64)
     if not len(events):
         return found
     asked = dict(groups(thread))
-    for number, rows in groups(events.thread):
+    for number, rows in groups(events.thread if event_thread is None else event_thread):
         if number not in asked:
             continue
-        rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+        rows = _outer_first(events, rows)
         start = events.start[rows]
-        end = np.append(start + events.duration[rows], np.iinfo(np.int64).max)  # -1 is a stop that holds every time
+        end = np.append(start + events.duration[rows], _NEVER)
         outer = _previous_greater(end)
         times = time[asked[number]]
         at = np.searchsorted(start, times, "right") - 1
@@ -59,7 +86,13 @@ def innermost(events: CpuEvents, thread: Ints, time: Ints) -> Ints:
     return found
 
 
+def _outer_first(events: CpuEvents, rows: Ints) -> Ints:
+    """Events with equal times nest in the order of the file, which is the order in which they were entered."""
+    return rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+
+
 def _previous_greater(end: Ints) -> Ints:
+    """For events in start order, the last earlier one that does not end sooner, or -1."""
     outer = np.arange(-1, len(end) - 1)
     outer[1:][np.maximum.accumulate(end)[:-1] < end[1:]] = -1
     _climb(outer, end, end, outer)

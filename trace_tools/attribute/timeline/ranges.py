@@ -21,6 +21,7 @@ from .nesting import concatenate
 class Range(NamedTuple):
     name: str
     meta: dict[str, Any] | None
+    work: markers.DeclaredWork | None = None
 
 
 class Entries:
@@ -86,7 +87,7 @@ class Timeline:
 
 def _range(name: str, is_module: bool) -> Range:
     if name.startswith(markers.LABEL):
-        return Range(*markers.parse_label(name))
+        return Range(*markers.parse_label(name), markers.parse_work(name) if "?" in name else None)
     return Range(name.removeprefix(MODULE_PREFIX) if is_module else name, None)
 
 

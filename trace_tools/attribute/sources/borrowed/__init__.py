@@ -12,15 +12,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.paths import ROOT, Path
-from trace_tools.read import read_trace
+from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Interner, ints, take
 
 from ...timeline import steps as step_ranges  # as a module, since it imports this package
+from ...timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules
 from ...timeline.launch_ranges import LaunchRanges
-from ..evidence import Evidence
+from ..contract import Evidence, LabelSource, NeedsDetails, Verdicts
 from ..match import Match
-from ..storing import Label, pin
+from ..storing import EventLabel, store
 from .align import Budget, TooLarge
 from .common_label import Merger, below
 from .locate import Fitter, Place
@@ -38,25 +40,44 @@ class _Fit:
     fitter: Fitter
     places: list[Place]
     #: What holds whichever place is right.
-    labels: list[Label]
+    labels: list[EventLabel]
     partial: bool = False
 
 
-def from_lenders(evidence: Evidence, replays: Sequence[int]) -> dict[int, Match]:
-    if not evidence.label_files.lenders and not has_capture(evidence.trace):
-        return {}
-    return _Borrower(evidence).label(replays)
+class BorrowedSource(LabelSource[Trace]):
+    def take_from_trace(self, trace: Trace) -> Trace | None:
+        """A trace that carries label maps gives just those."""
+        return trace if all(graph.pinned for graph in trace.graphs) else None
+
+    def implicit_labels(self, loaded: Sequence[Trace]) -> ImplicitLabels:
+        if not loaded:
+            return ImplicitLabels.NONE
+        return ImplicitLabels.OPS if have_only_ops(loaded) else ImplicitLabels.MODULES
+
+    def label(self, evidence: Evidence, loaded: Sequence[Trace], replays: Sequence[int]) -> Verdicts:
+        verdicts = Verdicts(failures=dict.fromkeys(replays if loaded else (), "borrow_mismatch"))
+        verdicts.warnings["damaged_lender"] = sum(
+            bool(trace.warnings["truncated"] or trace.warnings["unreadable_event"]) for trace in loaded
+        )
+        if not replays:
+            return verdicts
+        holds_capture = has_capture(evidence.trace)
+        if holds_capture and not evidence.trace.has_details:
+            raise NeedsDetails
+        if loaded or holds_capture:
+            lenders = list(map(with_ops_as_modules, loaded)) if have_only_ops(loaded) else loaded
+            verdicts.matches = _Borrower(evidence, lenders, verdicts).label(replays)
+        return verdicts
 
 
 class _Borrower:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, lenders: Sequence[Trace], verdicts: Verdicts) -> None:
         self._evidence = evidence
+        self._verdicts = verdicts
         self._vocabulary = vocabulary = Vocabulary()
         self._merger = Merger(evidence.options)
         self._budget = Budget()
-        trace, lenders, options = evidence.trace, evidence.label_files.lenders, evidence.options
-        if has_capture(trace) and not len(trace.calls.signature):
-            trace = read_trace(evidence.file, details=True)
+        trace, options = evidence.trace, evidence.options
         *lent, self._own = (captures(lender, vocabulary, options) for lender in (*lenders, trace))
         self._captures = [capture.run for found in lent for capture in found]
         #: Consecutive for the captures of one file, with the file's number in the high half.
@@ -77,15 +98,15 @@ class _Borrower:
             alike = defaultdict(list)
             for launch in form.replays:
                 alike[picks.get(launch), arounds[launch]].append(launch)
-            results: dict[tuple[object, ...], tuple[list[Label], list[int]]] = {}
+            results: dict[tuple[object, ...], tuple[list[EventLabel], list[int]]] = {}
             for (picked, around), launches in alike.items():
                 labels = below(self._narrowed(fit, picked, around[0]), *around)
                 results.setdefault(tuple(labels), (labels, []))[1].extend(launches)
             for labels, launches in results.values():
                 in_start_order = [labels[index] for index in form.of_event.tolist()]
-                matches |= pin(evidence, launches, in_start_order, "borrowed", fit.partial)
+                matches |= store(evidence, launches, in_start_order, "borrowed", fit.partial)
             if not _has_labels(fit):
-                evidence.warnings["nothing_to_borrow"] += len(form.replays)
+                self._verdicts.warnings["nothing_to_borrow"] += len(form.replays)
         return matches
 
     def _fit_all(self, forms: list[Form]) -> dict[Form, _Fit]:
@@ -96,7 +117,7 @@ class _Borrower:
             try:
                 fit = self._fit(Fitter(form, self._merger, self._budget), list(wholes.values()))
             except TooLarge:
-                self._evidence.warnings["borrow_limit"] += len(form.replays)
+                self._verdicts.failures |= dict.fromkeys(form.replays, "borrow_limit")
                 continue
             if fit:
                 fits[form] = fit
@@ -197,7 +218,7 @@ class _Borrower:
 
         return list(zip(*map(paths, both), strict=True))
 
-    def _narrowed(self, fit: _Fit, picked: Sequence[Place] | None, around: Path) -> list[Label]:
+    def _narrowed(self, fit: _Fit, picked: Sequence[Place] | None, around: Path) -> list[EventLabel]:
         """The labels, from the places that lie in the most of the ranges around the replay."""
         places = picked or fit.places
         shared = [len(set(place.enclosing).intersection(around)) for place in places]
@@ -239,4 +260,4 @@ def _meets(place: Place, others: list[Place]) -> bool:
 
 
 def _has_labels(fit: _Fit) -> bool:
-    return any(label.path or label.ambiguous for label in fit.labels)
+    return any(label.ambiguous or not all(is_bookkeeping(part.name) for part in label.path) for label in fit.labels)

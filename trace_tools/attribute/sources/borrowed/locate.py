@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from trace_tools.model.paths import Path
 from trace_tools.util.arrays import Bools, Ints
 
-from ..storing import Label
+from ..storing import EventLabel
 from .align import EDIT, Alignments, Budget, Span, Work, align, align_unordered, locate
 from .common_label import UNKNOWN, Merger, between, shared_names
 from .reference import KERNEL, MEMCPY, MEMSET, Eager, Run
@@ -53,7 +53,7 @@ class Fitter:
         self._merger = merger
         self._budget = budget
         self._edits = min(allowed_edits(len(form)), (len(form) - 1) // 2)
-        self._lent: dict[bytes, tuple[list[Label], Alignments] | None] = {}
+        self._lent: dict[bytes, tuple[list[EventLabel], Alignments] | None] = {}
 
     def in_captures(self, runs: Sequence[Run]) -> list[Place]:
         """The captures that the replay shows all of; failing any, those that it shows over half of."""
@@ -86,7 +86,7 @@ class Fitter:
         best = min(span.cost for _, span in spans)
         return self._places([(run, span) for run, span in spans if span.cost <= best + EDIT])
 
-    def labels(self, places: Sequence[Place]) -> list[Label]:
+    def labels(self, places: Sequence[Place]) -> list[EventLabel]:
         """What the places agree on, for each event of the form."""
         windows = dict.fromkeys((place.run, *place.wide) for place in places)
         loose = dict.fromkeys((place.run, *place.wide) for place in places if place.loose)
@@ -95,7 +95,7 @@ class Fitter:
         choices = [lent[0] if (lent := self._lend(run)) else [UNKNOWN] * len(self.form) for run in runs.values()]
         return [functools.reduce(self._merger.merge, labels) for labels in zip(*choices, strict=True)]
 
-    def as_part_of(self, whole: Run) -> list[Label] | None:
+    def as_part_of(self, whole: Run) -> list[EventLabel] | None:
         lent = self._lend(whole)
         return lent[0] if lent and not lent[1].unmatched else None
 
@@ -166,7 +166,7 @@ class Fitter:
         alike: Bools = np.isin(run.work.name, self.form.work.name) | (run.call is not None)
         return alike
 
-    def _lend(self, run: Run) -> tuple[list[Label], Alignments] | None:
+    def _lend(self, run: Run) -> tuple[list[EventLabel], Alignments] | None:
         self._budget.spend(4, len(run))
         if run.content not in self._lent:
             found = self._align(run)
@@ -189,11 +189,11 @@ class Fitter:
         most = self._edits if run.call is None else 0
         return found if found and found.unmatched <= most else None
 
-    def _resolve(self, run: Run, found: Alignments) -> list[Label]:
-        known: dict[bytes, Label] = {}
+    def _resolve(self, run: Run, found: Alignments) -> list[EventLabel]:
+        known: dict[bytes, EventLabel] = {}
         self._budget.spend(2 * len(found.launches))
 
-        def common(launches: Ints) -> Label:
+        def common(launches: Ints) -> EventLabel:
             if len(launches) <= 1:
                 return run.labels[launches[0]] if len(launches) else UNKNOWN
             self._budget.spend(1, len(launches))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
@@ -18,12 +19,12 @@ from trace_tools.util.arrays import Interner, Ints, groups, ints, run_starts, ta
 
 from ...options import Options
 from ...timeline import steps as step_ranges  # as a module, since it imports this package
-from ...timeline.launch_ranges import LaunchRanges, surround
+from ...timeline.launch_ranges import LaunchRanges, find_launch_ranges
 from ...timeline.launches import find_launches
-from ...timeline.nesting import middle
-from ...timeline.ops import launch_ops
+from ...timeline.nesting import innermost, middle
+from ...timeline.ops import OpTree, launch_ops
 from ..label_map.kinds import true_kind
-from ..storing import Label, Part, Parts
+from ..storing import CallOfLaunch, EntryPath, EventLabel, LabelEntry
 from .align import Work
 from .common_label import names
 
@@ -53,16 +54,16 @@ class Vocabulary:
     def range_names(self) -> set[str]:
         return {name for path, launch_path, *_ in self._labels for name in path + launch_path}
 
-    def labels(self, labels: Iterable[Label]) -> Ints:
+    def labels(self, labels: Iterable[EventLabel]) -> Ints:
         """Two entries into the same ranges get one number."""
-        return self._labels.numbers((names(x.path), names(x.launch_path), *x[2:]) for x in labels)
+        return self._labels.numbers((names(x.path), names(x.launch_path), *x[2:5]) for x in labels)
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     work: Work
     stream: Ints
-    labels: Sequence[Label]
+    labels: Sequence[EventLabel]
     #: Equal for equal labels.
     label_number: Ints
     #: For a capture whose launches do not name their kernels: the function that made each launch.
@@ -225,22 +226,28 @@ def _processes(trace: Trace) -> Ints:
 def both_surroundings(trace: Trace, thread: Ints, time: Ints, options: Options) -> tuple[LaunchRanges, LaunchRanges]:
     """With nothing hidden: backward work under its forward code, and under the labels around `backward()`."""
     options = Options(modules=options.modules is not False)
-    forward = surround(trace, thread, time, Paths(), options)
+    forward = find_launch_ranges(trace, thread, time, Paths(), options, lambda name: False)
     if not forward.backward.any():
         return forward, forward
-    return forward, surround(trace, thread, time, Paths(), replace(options, backward="launch"))
+    return forward, find_launch_ranges(
+        trace, thread, time, Paths(), replace(options, backward="launch"), lambda name: False
+    )
 
 
-def _labels(trace: Trace, thread: Ints, time: Ints, options: Options) -> list[Label]:
+def _labels(trace: Trace, thread: Ints, time: Ints, options: Options) -> list[EventLabel]:
     forward, at_launch = both_surroundings(trace, thread, time, options)
     paths = _parts(forward)
     launch_paths = paths if at_launch is forward else _parts(at_launch)
-    return list(map(Label, paths, launch_paths, forward.backward.tolist(), launch_ops(trace, thread, time)))
+    ops = OpTree(trace)
+    rows = innermost(ops.ops, thread, time).tolist()
+    calls = (CallOfLaunch(ops, row, launch) if row >= 0 else None for launch, row in enumerate(rows))
+    infos, backward = launch_ops(trace, thread, time), forward.backward.tolist()
+    return list(map(EventLabel, paths, launch_paths, backward, infos, itertools.repeat(False), calls))
 
 
-def _parts(surroundings: LaunchRanges) -> list[Parts]:
+def _parts(surroundings: LaunchRanges) -> list[EntryPath]:
     entries = surroundings.entries
-    parts: list[Parts] = [()] * (len(entries.parent) + 1)
+    parts: list[EntryPath] = [()] * (len(entries.parent) + 1)
     for entry, (parent, range_, start) in enumerate(zip(entries.parent, entries.range, entries.start, strict=True)):
-        parts[entry] = (*parts[parent], Part(range_.name, start))
+        parts[entry] = (*parts[parent], LabelEntry(range_.name, start, None, range_.work))
     return [parts[entry] for entry in surroundings.entry.tolist()]

@@ -12,7 +12,7 @@ import numpy as np
 from trace_tools.model.trace import TrackId
 from trace_tools.util.arrays import Interner, Ints, run_starts
 
-from ..evidence import Evidence
+from ..contract import Evidence
 from .align import Work
 from .reference import MEMCPY, MEMSET, Vocabulary
 

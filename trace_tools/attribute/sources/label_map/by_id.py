@@ -2,36 +2,62 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from trace_tools.util.arrays import take
+from trace_tools.util.arrays import Bools, Ints, take
 
 from ..match import Match, Source, at_nodes
-from .placement import Candidates
-from .prepared import Candidate, Shown
+from .by_structure import match_by_structure
+from .placement import Candidates, SearchBudget
+from .prepared import PreparedGraph, ReplayEvents
 from .resolve import resolve
 
 
-def match_by_id(shown: Shown, candidate: Candidate) -> Match | None:
-    """Ids repeat across processes and runs, so they count only if the whole replay agrees with the nodes."""
-    ids, nodes = candidate.ids
-    if not len(ids) or (shown.node_id < 0).any():
+def match_by_id(events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget) -> Match | None:
+    """Ids repeat across processes and runs, so they count only if the whole replay agrees with the nodes.
+
+    The map has no ids for what is inside a child graph or a conditional node. An event with an id that the map lacks
+    is from such a body.
+    """
+    ids, nodes = graph.ids
+    if not len(ids) or (events.node_id < 0).any():
         return None
-    at = np.minimum(np.searchsorted(ids, shown.node_id), len(ids) - 1)
-    node = np.where(ids[at] == shown.node_id, nodes[at], -1)
-    in_body = (node < 0) | np.isin(node, candidate.opaque)
-    if in_body.any() and not len(candidate.opaque):
+    at = np.minimum(np.searchsorted(ids, events.node_id), len(ids) - 1)
+    node = np.where(ids[at] == events.node_id, nodes[at], -1)
+    in_body = (node < 0) | np.isin(node, graph.opaque)
+    if in_body.any() and not len(graph.opaque):
         return None
-    classes = candidate.classes(shapes=False)
+    classes = graph.classes(shapes=False)
     expected = take(classes.of_node, node)
-    if ((expected != shown.classes(classes)) | (expected < 0))[~in_body].any():
+    if ((expected != events.classes(classes)) | (expected < 0))[~in_body].any():
         return None
     uses = np.bincount(node[~in_body], minlength=len(classes.of_node))
-    if (uses > 1 + candidate.may_double).any():
+    if (uses > 1 + graph.may_double).any():
         return None
-    partial = np.count_nonzero(uses) < candidate.size
+    partial = bool(np.count_nonzero(uses) < graph.size)
     if not in_body.any():
-        return at_nodes(candidate.scopes, node, Source.ID, bool(partial))
+        return at_nodes(graph.scopes, node, Source.ID, partial)
+    if np.count_nonzero(classes.of_node[nodes] >= 0) < graph.size:
+        return _with_bodies_by_structure(events, graph, node, node >= 0, budget)
     known = np.flatnonzero(node >= 0)
-    candidates = Candidates(np.arange(len(shown)), node[known], known, known)
-    return resolve(candidate, candidates, node < 0, Source.ID, bool(partial))
+    return resolve(graph, Candidates(np.arange(len(events)), node[known], known, known), node < 0, Source.ID, partial)
+
+
+def _with_bodies_by_structure(
+    events: ReplayEvents, graph: PreparedGraph, node: Ints, known: Bools, budget: SearchBudget
+) -> Match | None:
+    """For a graph with both kinds of body. A child graph's kernels are in the map, and a conditional node's are not."""
+    budget.earn(len(events))
+    for whole in (True, False):
+        if match := match_by_structure(events, graph, budget, whole=whole, identified=True):
+            by_id = at_nodes(graph.scopes, node, Source.ID, match.partial)
+            return replace(
+                match,
+                node=np.where(known, by_id.node, match.node),
+                scope=np.where(known, by_id.scope, match.scope),
+                backward=np.where(known, by_id.backward, match.backward),
+                source=np.where(known, by_id.source, match.source),
+            )
+    return None

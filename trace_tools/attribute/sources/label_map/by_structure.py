@@ -4,56 +4,59 @@ from __future__ import annotations
 
 import numpy as np
 
-from trace_tools.util.arrays import Ints, run_starts, take
+from trace_tools.util.arrays import Bools, Ints, run_starts, take
 
 from ..match import Match, Source
-from .placement import Budget, place
-from .prepared import Candidate, Shown
+from .placement import SearchBudget, place
+from .prepared import PreparedGraph, ReplayEvents
 from .resolve import resolve
 
 
 def match_by_structure(
-    shown: Shown, candidate: Candidate, budget: Budget, *, whole: bool, identified: bool
+    events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget, *, whole: bool, identified: bool
 ) -> Match | None:
     """With `whole`, the replay must show every node. Otherwise, unless the graph is `identified`, over half of them."""
-    has_body = len(candidate.opaque) > 0
-    least = candidate.size if whole else 0 if identified else candidate.size // 2 + 1
-    if len(shown) < least or len(shown) > candidate.most and not has_body:
+    has_body = len(graph.opaque) > 0
+    fewest_events = graph.size if whole else 0 if identified else graph.size // 2 + 1
+    if len(events) < fewest_events or len(events) > graph.most and not has_body:
         return None
-    classes = candidate.classes(shown.has_shapes)
-    event_class = shown.classes(classes)
+    classes = graph.classes(events.has_shapes)
+    node_class, event_class = classes.of_node, events.classes(classes)
     known = event_class >= 0
     if not known.all() and not has_body:
         return None
     counts = np.bincount(event_class[known], minlength=len(classes.sizes))
-    if np.minimum(counts, classes.sizes).sum() < least or not identified and not known.any():
+    if np.minimum(counts, classes.sizes).sum() < fewest_events or not identified and not known.any():
         return None
 
-    node_class = classes.of_node
-    in_body = ~known
-    extra = np.zeros(0, np.int64)
-    if has_body:
-        # A body may hold any kernel. Where a class has more events than nodes, each of them may be the body's.
-        crowded = (counts > classes.sizes) | (not whole)
-        in_body |= take(crowded.astype(np.int8), event_class, 0).astype(bool)
-        extra = np.flatnonzero(take(crowded.astype(np.int8), node_class, 0))
+    # A conditional node's body may hold any kernel. Where a class has more events than nodes, or records may be lost,
+    # each event of the class may be the body's or any of those nodes'. Such classes are set aside, and the rest placed.
+    surplus = counts > classes.sizes
+    set_aside = (surplus | (not whole)) & has_body
+    in_body = ~known | _of_classes(set_aside, event_class)
+    unplaced_nodes = np.flatnonzero(_of_classes(set_aside, node_class))
     placed = np.flatnonzero(~in_body)
-    slots = candidate.slots(doubled=not whole or bool((counts > classes.sizes).any()))
+
+    slots = graph.slots(doubled=not whole or bool(surplus.any()))
     slot_class = np.where(slots.visible, node_class[slots.node], -1)
-    required = slots.visible & slots.first & whole & ~np.isin(slots.node, extra)
-    later = run_starts(np.cumsum(shown.later, dtype=np.int64)[placed])
-    candidates = place(slots, slot_class, required, event_class[placed], later, budget)
+    required = slots.visible & slots.first & whole & ~np.isin(slots.node, unplaced_nodes)
+    starts_later = run_starts(np.cumsum(events.starts_later, dtype=np.int64)[placed])
+    candidates = place(slots, slot_class, required, event_class[placed], starts_later, budget)
     if candidates is None:
         return None
-    candidates = candidates.among(placed).with_any_of_class(extra, node_class, event_class)
-    match = resolve(candidate, candidates, in_body, Source.STRUCTURE, partial=not whole)
-    return None if whole and _sizes_disagree(shown, candidate, match.node) else match
+    candidates = candidates.among(placed).with_any_of_class(unplaced_nodes, node_class, event_class)
+    match = resolve(graph, candidates, in_body, Source.STRUCTURE, partial=not whole)
+    return None if whole and _sizes_disagree(events, graph, match.node) else match
 
 
-def _sizes_disagree(shown: Shown, candidate: Candidate, node: Ints) -> bool:
+def _of_classes(chosen: Bools, classes: Ints) -> Bools:
+    return take(chosen.astype(np.int8), classes, 0).astype(bool)
+
+
+def _sizes_disagree(events: ReplayEvents, graph: PreparedGraph, node: Ints) -> bool:
     """Whether a copy has another node's size: then one copy gave two events and a lost one hides behind the count."""
-    if candidate.most == candidate.size:
+    if graph.most == graph.size:
         return False
-    expected = take(candidate.bytes, node)
-    odd = (shown.bytes >= 0) & (expected >= 0) & (shown.bytes != expected)
-    return bool(odd.any() and np.isin(shown.bytes[odd], candidate.bytes).any())
+    expected = take(graph.bytes, node)
+    odd = (events.bytes >= 0) & (expected >= 0) & (events.bytes != expected)
+    return bool(odd.any() and np.isin(events.bytes[odd], graph.bytes).any())

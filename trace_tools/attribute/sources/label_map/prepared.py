@@ -15,39 +15,43 @@ from ...options import Options
 from ..match import Scopes
 from .kinds import Classes
 from .placement import Slots
+from .spelling import KernelSpelling
 
 
-class Shown:
+class ReplayEvents:
     """The events that one replay shows, in start order."""
 
-    def __init__(self, trace: Trace, rows: slice) -> None:
-        distinct, self._which = np.unique(trace.gpu.signature[rows], return_inverse=True)
-        self.signatures: Sequence[Signature] = [trace.signatures[number] for number in distinct.tolist()]
+    def __init__(self, trace: Trace, rows: slice, spelling: KernelSpelling) -> None:
+        distinct, self.signature = np.unique(trace.gpu.signature[rows], return_inverse=True)
+        shown = (trace.signatures[number] for number in distinct.tolist())
+        #: What `signature` indexes, with the names spelt as the map's are.
+        self.signatures: Sequence[Signature] = [one._replace(name=spelling.of_name(one.name)) for one in shown]
         self.has_shapes = all(s.grid and s.block for s in self.signatures if s.kind == "kernel")
         self.graph_id = trace.gpu.graph_id[rows]
         self.node_id = trace.gpu.node_id[rows]
         #: Whether each event starts later than the one before it.
-        self.later: Bools = run_starts(trace.gpu.start[rows])
+        self.starts_later: Bools = run_starts(trace.gpu.start[rows])
 
     def __len__(self) -> int:
-        return len(self._which)
+        return len(self.signature)
 
     def classes(self, classes: Classes) -> Ints:
-        return ints(map(classes.of_event, self.signatures))[self._which]
+        return ints(map(classes.of_event, self.signatures))[self.signature]
 
     @functools.cached_property
     def bytes(self) -> Ints:
-        return ints(min(max(signature.bytes, -1), 1 << 62) for signature in self.signatures)[self._which]
+        return ints(min(max(signature.bytes, -1), 1 << 62) for signature in self.signatures)[self.signature]
 
 
-class Candidate:
+class PreparedGraph:
     """A graph that replays may be of. Everything is worked out when it is first needed: most graphs never match."""
 
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, spelling: KernelSpelling, options: Options) -> None:
         self.graph = graph
+        self.spelling = spelling
         self._options = options
         kinds = [node.kind for node in graph.nodes]
-        #: The least and the most events of a replay that lost none.
+        #: The least and the most events of a replay that lost none. A copy or a memset may give two.
         self.size = len(kinds) - kinds.count("other")
         self.most = 2 * self.size - kinds.count("kernel")
         self.opaque = ints(index for index, node in enumerate(graph.nodes) if node.opaque)
@@ -76,7 +80,7 @@ class Candidate:
 
     def classes(self, shapes: bool) -> Classes:
         if shapes not in self._classes:
-            self._classes[shapes] = Classes(self.graph, shapes)
+            self._classes[shapes] = Classes(self.graph, self.spelling, shapes)
         return self._classes[shapes]
 
     def slots(self, doubled: bool) -> Slots:

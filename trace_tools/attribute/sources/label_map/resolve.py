@@ -9,19 +9,19 @@ from trace_tools.util.arrays import Bools, Ints, ints
 
 from ..match import Match, Source, at_nodes
 from .placement import Candidates
-from .prepared import Candidate
+from .prepared import PreparedGraph
 
 
-def resolve(candidate: Candidate, candidates: Candidates, in_body: Bools, source: Source, partial: bool) -> Match:
+def resolve(graph: PreparedGraph, candidates: Candidates, in_body: Bools, source: Source, partial: bool) -> Match:
     """Events marked `in_body` may also have come from the body of any of the graph's opaque nodes."""
-    scopes = candidate.scopes
+    scopes = graph.scopes
     has_body = bool(in_body.any())
 
     def extremes(values: Ints) -> tuple[Ints, Ints]:
         low, high = candidates.extremes(values, len(in_body))
         if has_body:
-            low[in_body] = np.minimum(low[in_body], values[candidate.opaque].min())
-            high[in_body] = np.maximum(high[in_body], values[candidate.opaque].max())
+            low[in_body] = np.minimum(low[in_body], values[graph.opaque].min())
+            high[in_body] = np.maximum(high[in_body], values[graph.opaque].max())
         return low, high
 
     first, last = extremes(np.arange(len(scopes.node_scope)))

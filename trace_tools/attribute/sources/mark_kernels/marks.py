@@ -11,7 +11,7 @@ from trace_tools.model.labelmap import MAX_DEPTH
 from trace_tools.model.trace import Annotation
 from trace_tools.util.errors import InputError
 
-from . import safe_pickle as plain_pickle
+from . import safe_pickle
 
 #: A label that was given as a string is under "str" in torch 2.12 and 2.13, and under "name" since.
 _NAME_KEYS = ("name", "str")
@@ -50,10 +50,10 @@ def from_args(args: Annotation, spread: bool, origin: str) -> Mark:
 
 
 def from_pickle(data: bytes, origin: str) -> NodeMarks:
-    content = plain_pickle.loads(data, origin)
+    content = safe_pickle.loads(data, origin)
     if not isinstance(content, dict) or not all(type(key) is int for key in content):
         cause = "this pickle does not map graph node ids to labels, as that of mark_kernels does"
-        raise InputError(origin, cause, plain_pickle.REMEDY)
+        raise InputError(origin, cause, safe_pickle.REMEDY)
     reader = _Reader(origin)
     marks: NodeMarks = {}
     for node, value in content.items():

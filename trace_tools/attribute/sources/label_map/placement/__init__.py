@@ -12,31 +12,31 @@ import numpy as np
 from trace_tools.util.arrays import Bools, Ints
 
 from .candidates import Candidates
-from .narrow import Problem
-from .search import Budget, Exhausted, all_pairs
+from .narrow import SlotWindows
+from .search import Exhausted, SearchBudget, all_pairs
 from .serial import subsequence_windows
 from .slots import Slots
 
-__all__ = ["Budget", "Candidates", "Slots", "place"]
+__all__ = ["SearchBudget", "Candidates", "Slots", "place"]
 
 
 def place(
-    slots: Slots, slot_class: Ints, required: Bools, event_class: Ints, later: Bools, budget: Budget
+    slots: Slots, slot_class: Ints, required: Bools, event_class: Ints, starts_later: Bools, budget: SearchBudget
 ) -> Candidates | None:
-    """None if there is no assignment. Events are in start order, and `later` is false for one that ties."""
-    problem = Problem(slots, slot_class, required, event_class, later)
-    if not problem.narrow_by_rank():
+    """None if there is no assignment. Events are in start order, and `starts_later` is false for one that ties."""
+    windows = SlotWindows(slots, slot_class, required, event_class, starts_later)
+    if not windows.narrow_by_rank():
         return None
-    if problem.is_one_to_one():
-        return problem.candidates(exact=True) if problem.respects_deps() else None
+    if windows.is_one_to_one():
+        return windows.candidates(exact=True) if windows.respects_deps() else None
     if slots.chains and len(slots.chains.members) == 1 and not required.any():
-        return problem.candidates(exact=True) if subsequence_windows(problem) else None
-    if not problem.narrow_by_deps():
+        return windows.candidates(exact=True) if subsequence_windows(windows) else None
+    if not windows.narrow_by_deps():
         return None
     try:
-        pairs = all_pairs(problem, budget)
+        pairs = all_pairs(windows, budget)
     except Exhausted:
-        return problem.candidates(exact=False)
+        return windows.candidates(exact=False)
     if pairs is None:
         return None
     event, slot = pairs

@@ -15,16 +15,16 @@ from .slots import Slots
 _ROUNDS = 3
 
 
-class Problem:
+class SlotWindows:
     """`events` lists the events by class, then by start. A slot's window is `events[low]` to `events[high]`."""
 
-    def __init__(self, slots: Slots, slot_class: Ints, required: Bools, event_class: Ints, later: Bools) -> None:
+    def __init__(self, slots: Slots, slot_class: Ints, required: Bools, event_class: Ints, starts_later: Bools) -> None:
         self.slots = slots
         self.slot_class = slot_class
         self.event_class = event_class
         self.events: Ints = np.argsort(event_class, kind="stable")
         #: Events that start together may have run in any order. These are the first and last of each event's tie.
-        self.tie_first, self.tie_last = _runs(later)
+        self.tie_first, self.tie_last = _runs(starts_later)
         #: The slots that take an event in every assignment.
         self.sure: Bools = required.copy()
         self.low: Ints = np.zeros(len(slots), np.int64)

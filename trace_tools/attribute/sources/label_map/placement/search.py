@@ -8,7 +8,7 @@ import numpy as np
 
 from trace_tools.util.arrays import Ints, ints
 
-from .narrow import Problem
+from .narrow import SlotWindows
 
 _MAX_STATES = 5_000
 
@@ -21,7 +21,7 @@ class Exhausted(Exception):
     pass
 
 
-class Budget:
+class SearchBudget:
     """Steps of search that a trace may still take. It grows with the events, which keeps all matching linear."""
 
     def __init__(self) -> None:
@@ -31,18 +31,18 @@ class Budget:
         self.steps = max(self.steps, 0) + 20 * events
 
 
-def all_pairs(problem: Problem, budget: Budget) -> tuple[Ints, Ints] | None:
+def all_pairs(windows: SlotWindows, budget: SearchBudget) -> tuple[Ints, Ints] | None:
     """Each pair of an event and a slot that is part of some assignment, or None if there is no assignment."""
-    takers, only = problem.takers()
-    if (takers == 1).all() and (problem.tie_first == problem.tie_last).all() and problem.sure[only].all():
-        return problem.events, only  # narrowing has already shown that this one respects the deps
-    if not problem.slots.chains or budget.steps < len(problem.events) * len(problem.slots.chains.members):
+    takers, only = windows.takers()
+    if (takers == 1).all() and (windows.tie_first == windows.tie_last).all() and windows.sure[only].all():
+        return windows.events, only  # narrowing has already shown that this one respects the deps
+    if not windows.slots.chains or budget.steps < len(windows.events) * len(windows.slots.chains.members):
         raise Exhausted
-    walk = _Walk(problem, budget)
-    rank = np.argsort(problem.events)
+    walk = _Walk(windows, budget)
+    rank = np.argsort(windows.events)
     settled = np.where(takers == 1, only, -1)[rank].tolist()
-    closes_tie = (problem.tie_last == np.arange(len(rank))).tolist()
-    tie_size = (problem.tie_last - problem.tie_first + 1).tolist()
+    closes_tie = (windows.tie_last == np.arange(len(rank))).tolist()
+    tie_size = (windows.tie_last - windows.tie_first + 1).tolist()
 
     states: dict[_State, int] = {((0,) * len(walk.members), _NONE): 0}
     moves: list[list[tuple[int, int, int]]] = []
@@ -69,14 +69,14 @@ def all_pairs(problem: Problem, budget: Budget) -> tuple[Ints, Ints] | None:
 
 
 class _Walk:
-    def __init__(self, problem: Problem, budget: Budget) -> None:
-        chains = problem.slots.chains
+    def __init__(self, windows: SlotWindows, budget: SearchBudget) -> None:
+        chains = windows.slots.chains
         assert chains
         self._budget = budget
         self._clock = chains.clock
         self._chain, self._position = chains.chain.tolist(), chains.position.tolist()
-        self._low, self._high, self._sure = problem.low.tolist(), problem.high.tolist(), problem.sure.tolist()
-        self._sure_before = [[0, *np.cumsum(problem.sure[members]).tolist()] for members in chains.members]
+        self._low, self._high, self._sure = windows.low.tolist(), windows.high.tolist(), windows.sure.tolist()
+        self._sure_before = [[0, *np.cumsum(windows.sure[members]).tolist()] for members in chains.members]
         self.members: list[list[int]] = [members.tolist() for members in chains.members]
         self.sure_count = sum(self._sure)
 

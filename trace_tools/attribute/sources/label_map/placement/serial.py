@@ -8,21 +8,21 @@ import numpy as np
 
 from trace_tools.util.arrays import Ints, groups, ints
 
-from .narrow import Problem
+from .narrow import SlotWindows
 
 
-def subsequence_windows(problem: Problem) -> bool:
+def subsequence_windows(windows: SlotWindows) -> bool:
     """An event can take any slot of its class between those that it gets when all are packed left and packed right."""
-    count = len(problem.slots)
-    earliest = _pack_left(problem.slot_class, problem.event_class, problem.tie_first)
-    mirrored = _pack_left(problem.slot_class[::-1], problem.event_class[::-1], problem.tie_last[::-1])
+    count = len(windows.slots)
+    earliest = _pack_left(windows.slot_class, windows.event_class, windows.tie_first)
+    mirrored = _pack_left(windows.slot_class[::-1], windows.event_class[::-1], windows.tie_last[::-1])
     if earliest is None or mirrored is None:
         return False
     latest = (count - 1 - mirrored)[::-1]
-    base = problem.event_class[problem.events] * count
-    keys = problem.slot_class * count + np.arange(count)
-    problem.low = np.searchsorted(base + latest[problem.events], keys, "left")
-    problem.high = np.searchsorted(base + earliest[problem.events], keys, "right") - 1
+    base = windows.event_class[windows.events] * count
+    keys = windows.slot_class * count + np.arange(count)
+    windows.low = np.searchsorted(base + latest[windows.events], keys, "left")
+    windows.high = np.searchsorted(base + earliest[windows.events], keys, "right") - 1
     return True
 
 

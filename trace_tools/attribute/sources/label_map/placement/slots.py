@@ -16,7 +16,7 @@ MAX_CHAINS = 64
 
 
 @dataclass(frozen=True)
-class Chains:
+class SlotChains:
     """The visible slots, split into chains in which each slot is an ancestor of the next."""
 
     members: list[Ints]
@@ -53,7 +53,7 @@ class Slots:
         return dependents
 
     @functools.cached_property
-    def chains(self) -> Chains | None:
+    def chains(self) -> SlotChains | None:
         clocks: list[list[int]] = []
         chain_of: list[int] = []
         members: list[list[int]] = []
@@ -82,7 +82,7 @@ class Slots:
         width = len(members)
         table = np.array([clock + [0] * (width - len(clock)) for clock in clocks], np.int32)
         chain_column = ints(chain_of)
-        return Chains(list(map(ints, members)), chain_column, table[np.arange(len(table)), chain_column] - 1, table)
+        return SlotChains(list(map(ints, members)), chain_column, table[np.arange(len(table)), chain_column] - 1, table)
 
     @functools.cached_property
     def edges(self) -> tuple[Ints, Ints]:

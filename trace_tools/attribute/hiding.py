@@ -1,0 +1,22 @@
+"""The names that are left out of every path."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from ..model.op_info import is_bookkeeping
+from ..model.paths import matcher
+from .options import Options
+from .timeline.engine_steps import is_engine_range
+
+
+def hidden_names(options: Options) -> Callable[[str], bool]:
+    """A test for the names that `--hide` matches, torch's own bookkeeping ranges and, on request, engines' steps."""
+    by_user = matcher(options.hide)
+
+    @functools.cache
+    def is_hidden(name: str) -> bool:
+        return by_user(name) or is_bookkeeping(name) or options.engine_steps and is_engine_range(name)
+
+    return is_hidden

@@ -1,0 +1,81 @@
+"""The files that `--labels` names. Each is read once, and offered to each label source."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..model.trace import Trace
+from ..read import ENDINGS, foreign, open_trace, read_traces
+from ..util.errors import InputError
+from ..util.files import StrPath, TraceFile
+from .sources import SOURCES
+from .timeline.implicit import ImplicitLabels
+
+_TAKES = "--labels takes a label map, a mark_kernels pickle, or a trace of an eager run or a capture"
+_IN_A_JSON_TRACE = re.compile(rb'"(?:traceEvents|schemaVersion|deviceProperties|ph)"\s*:')
+
+
+@dataclass(frozen=True)
+class LabelFiles:
+    """Safe to send to another process."""
+
+    #: For each of `SOURCES`, what it made of each of its files.
+    loaded: tuple[tuple[Any, ...], ...]
+    implicit: ImplicitLabels
+
+
+def load_label_files(paths: Sequence[StrPath]) -> LabelFiles:
+    loaded: list[list[Any]] = [[] for _ in SOURCES]
+    for path in paths:
+        for member in _files_in(path) if os.path.isdir(path) else [path]:
+            with open_trace(member) as file:
+                _offer(file, loaded)
+    implicit = max(source.implicit_labels(own) for source, own in zip(SOURCES, loaded, strict=True))
+    return LabelFiles(tuple(map(tuple, loaded)), implicit)
+
+
+def _offer(file: TraceFile, loaded: list[list[Any]]) -> None:
+    head = file.head()
+    for source, own in zip(SOURCES, loaded, strict=True):
+        if source.accepts(head):
+            own.append(source.load(file))
+            return
+    for trace in _read(file):
+        for source, own in zip(SOURCES, loaded, strict=True):
+            if (taken := source.take_from_trace(trace)) is not None:
+                own.append(taken)
+
+
+def _read(file: TraceFile) -> Sequence[Trace]:
+    try:
+        return read_traces(file, details=True)
+    except InputError as error:
+        name, cause, remedy = error.args
+        raise InputError(name, cause, _TAKES if remedy == foreign.RECORD else f"{remedy}. {_TAKES}") from None
+
+
+def _files_in(folder: StrPath) -> list[StrPath]:
+    """A folder stands for the traces and label files directly in it. What else it holds is left alone."""
+    own_endings = [ending + packed for s in SOURCES for ending in s.endings for packed in ("", ".gz", ".zst")]
+    try:
+        names = sorted(n for n in os.listdir(folder) if n.endswith((*ENDINGS, *own_endings)) and not n.startswith("."))
+    except OSError as error:
+        raise InputError(folder, f"cannot be read ({error.strerror})", "Check the folder's permissions") from None
+    paths = filter(os.path.isfile, (os.path.join(folder, name) for name in names))
+    found: list[StrPath] = [path for path in paths if _holds_labels(TraceFile(path, path).head())]
+    if not found:
+        cause = "this folder holds no trace, label map or mark_kernels pickle"
+        raise InputError(folder, cause, "Name the folder that holds the files themselves, or one of the files")
+    return found
+
+
+def _holds_labels(head: bytes) -> bool:
+    if source := next((source for source in SOURCES if source.accepts(head)), None):
+        return source.accepts_in_folder(head)
+    if re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", head):
+        return _IN_A_JSON_TRACE.search(head) is not None
+    return bool(head) and foreign.recognise("", head) is None

@@ -1,0 +1,67 @@
+"""Which graph of the label maps a replay is of. If several fit, its events get what all of those agree on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from trace_tools.model.labelmap import Graph
+
+from ...options import Options
+from ..match import Match, agree
+from .by_id import match_by_id
+from .by_structure import match_by_structure
+from .placement import SearchBudget
+from .prepared import PreparedGraph, ReplayEvents
+from .shortlist import Shortlist
+from .spelling import KernelSpelling
+
+
+class GraphChooser:
+    def __init__(self, graphs: Sequence[Graph], spelling: KernelSpelling, options: Options) -> None:
+        prepared = [PreparedGraph(graph, spelling, options) for graph in graphs]
+        self._shortlist = Shortlist(prepared)
+        self._by_key: dict[str, list[PreparedGraph]] = defaultdict(list)
+        self._by_exec_id: dict[int, list[PreparedGraph]] = defaultdict(list)
+        for one in prepared:
+            self._by_key[one.graph.key].append(one)
+            for exec_id in one.graph.exec_ids:
+                self._by_exec_id[exec_id].append(one)
+        #: The keys of graphs whose executables' ids have proven to be this process's.
+        self._from_this_run: set[str] = set()
+        self._budget = SearchBudget()
+
+    def by_id(self, events: ReplayEvents, marker: str | None) -> Match | None:
+        graph_id = int(events.graph_id[0])
+        if not graph_id or (events.graph_id != graph_id).any() and marker is None:
+            return None
+        # Local ids survive instantiation, so with a marker the executable's id need not be one that the map lists.
+        graphs = self._by_exec_id[graph_id] if marker is None else self._by_key[marker]
+        matches = [match for graph in graphs if (match := match_by_id(events, graph, self._budget))]
+        self._from_this_run.update(m.scopes.graph.key for m in matches if graph_id in m.scopes.graph.exec_ids)
+        return _common(matches)
+
+    def by_structure(self, events: ReplayEvents, marker: str | None) -> Match | None:
+        """A graph that the replay shows all of beats any that it shows only a part of."""
+        self._budget.earn(len(events))
+        for whole in (True, False):
+            graphs = self._unmarked_choices(events, whole) if marker is None else self._by_key[marker]
+            identified = marker is not None
+            matches = (match_by_structure(events, g, self._budget, whole=whole, identified=identified) for g in graphs)
+            if match := _common(filter(None, matches)):
+                return match
+        return None
+
+    def _unmarked_choices(self, events: ReplayEvents, whole: bool) -> list[PreparedGraph]:
+        """A graph that is known to run under other ids in this process is not that of a replay with this id."""
+        graph_id = int(events.graph_id[0])
+        return [
+            one
+            for one in self._shortlist.graphs_for(events, whole)
+            if not graph_id or one.graph.key not in self._from_this_run or graph_id in one.graph.exec_ids
+        ]
+
+
+def _common(matches: Iterable[Match]) -> Match | None:
+    found = list(matches)
+    return agree(found) if found else None
