@@ -7,7 +7,7 @@ import pytest
 
 import graphlabel
 from tests.support import cpu, gpu, launch, real_traces, rows_by_path, run, shared, write_trace
-from trace_tools.read import read_trace
+from trace_tools.read import read_traces
 from trace_tools.util.files import opened
 
 EVENTS = [
@@ -74,7 +74,7 @@ def test_times_are_exact_at_every_magnitude(tmp_path, digits):
     template = '{"ph":"X","cat":"kernel","name":"k","ts":%d.%03d,"dur":1,"args":{"correlation":1}}'
     (tmp_path / "t.json").write_text("[" + ",".join(template % divmod(start, 1000) for start in starts) + "]")
     with opened(tmp_path / "t.json") as file:
-        assert read_trace(file).gpu.start.tolist() == starts
+        assert read_traces(file)[0].gpu.start.tolist() == starts
 
 
 @pytest.mark.parametrize("row", real_traces(".json.gz"))

@@ -16,7 +16,9 @@ PROGRAM = """
 import dataclasses, os, sys
 import numpy as np
 from trace_tools import read
-from trace_tools.read import files, parts
+from trace_tools.model.trace import Role
+from trace_tools.read.kineto import Collected, parts
+from trace_tools.util import files
 
 def plain(value):
     if dataclasses.is_dataclass(value):
@@ -26,20 +28,21 @@ def plain(value):
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 def content():
-    trace = read.read_trace(files.TraceFile("t", sys.argv[1]), positions=True, details=True)
+    trace = read.read_traces(files.TraceFile("t", sys.argv[1]), positions=True, details=True)[0]
     result = plain(trace)
     # The two may number names differently, and keep different ops that made no autograd node.
-    del result["cpu"][read.Role.FORWARD]
-    result["cpu"][read.Role.OP]["number"] = [trace.inputs[n] for n in result["cpu"][read.Role.OP]["number"]]
+    del result["cpu"][Role.FORWARD]
+    result["cpu"][Role.OP]["inputs"] = [trace.op_inputs[n] for n in result["cpu"][Role.OP]["inputs"]]
+    result["calls"]["kernel"] = [n >= 0 and trace.names[n] for n in result["calls"]["kernel"]]
     for table in (result["calls"], *result["cpu"].values()):
         table["name"] = [trace.names[n] for n in table["name"]]
         table["thread"] = [trace.threads[n] for n in table["thread"]]
-    return {key: value for key, value in result.items() if key not in ("names", "threads", "inputs", "part_starts")}
+    return {key: value for key, value in result.items() if key not in ("names", "threads", "op_inputs", "part_starts")}
 
 files.BLOCK = int(sys.argv[2])
 whole = content()
-absorbed, absorb = [], read.Collected.absorb
-read.Collected.absorb = lambda self, later: absorbed.append(absorb(self, later))
+absorbed, absorb = [], Collected.absorb
+Collected.absorb = lambda self, later: absorbed.append(absorb(self, later))
 parts.MIN_PART, os.sched_getaffinity = 1, lambda pid: range(4)
 assert content() == whole
 print(len(absorbed))

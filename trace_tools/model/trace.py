@@ -17,7 +17,10 @@ TrackId = int | str
 
 
 class Signature(NamedTuple):
-    """What a GPU event is, whenever and wherever it ran. A shape that the trace does not give is `()`."""
+    """What a GPU event is, whenever and wherever it ran. A shape that the trace does not give is `()`.
+
+    The kind `other` is a whole replay, which Nsight Systems times as one event by default.
+    """
 
     kind: Kind
     name: str
@@ -84,6 +87,14 @@ class Collective(NamedTuple):
     group_size: int
     #: As the file spells it, such as `BFloat16`.
     dtype: str
+
+
+class NodeOrigin(NamedTuple):
+    """Where and when a graph's node was captured."""
+
+    #: Indexes `Trace.threads`.
+    thread: int
+    time: int
 
 
 class AnnotatedCopy(NamedTuple):
@@ -222,6 +233,10 @@ class Trace:
     warnings: Counter[str]
     #: If the file was read in parts: the position of the first event of each part but the first.
     part_starts: tuple[int, ...] = ()
+    #: The mangled name of each kernel by its name in `signatures`, where the file has both.
+    mangled_names: dict[str, str] = field(default_factory=dict)
+    #: By `graph_id` and `node_id`, for the nodes whose capture the file recorded.
+    node_origins: dict[tuple[int, int], NodeOrigin] = field(default_factory=dict)
 
     @property
     def inputs(self) -> list[tuple[bytes, bytes]]:

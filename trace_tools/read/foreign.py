@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ..util.errors import InputError
+from ..util.files import TraceFile
 
 RECORD = "Pass a trace written by graphlabel.profile() or torch.profiler's export_chrome_trace()"
 
@@ -28,6 +29,23 @@ _JSON_KINDS = (
     (rb'"schema"\s*:.*?"nodes"\s*:|"ctrl_deps"\s*:', "a PyTorch execution trace, which holds no GPU times", RECORD),
     (rb'"(?:segments|device_traces)"\s*:', "a PyTorch memory snapshot", RECORD),
 )  # fmt: skip
+
+#: By the code of its warning, words that only the trace of such a device holds.
+_DEVICES = {
+    "ascend_device": (b'"Task Type"', b'"Ascend Hardware"'),
+    "mtia_device": (b'"mtia_runtime"', b'"mtia_ccp_events"', b'"mtia_insight"'),
+}
+
+
+def unreadable_device(file: TraceFile) -> str | None:
+    """For a trace without GPU events: the code of the warning that names its device, if that is why."""
+    text = b""
+    for block in file.blocks():
+        text = text[-32:] + block
+        for code, words in _DEVICES.items():
+            if any(word in text for word in words):
+                return code
+    return None
 
 
 def recognise(name: str, head: bytes) -> InputError | None:

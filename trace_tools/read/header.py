@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ..model.labelmap import Graph
+from ..model.labelmap import TRACE_KEY_PREFIX, Graph
 from ..model.trace import AnnotatedCopy, Device
 
 Header = Mapping[str, bytes]
@@ -28,6 +28,13 @@ def note(header: Header) -> str:
 def devices(header: Header) -> tuple[Device, ...]:
     described = [entry for entry in _value(header, "deviceProperties", list) if isinstance(entry, dict)]
     return tuple(_device(entry, place) for place, entry in enumerate(described))
+
+
+def packed_map(key: str, value: bytes) -> tuple[str, str] | None:
+    """For a key that holds a label map: its process, which follows an `@`, or "" for all; and the map."""
+    if not key.startswith(TRACE_KEY_PREFIX) or not value.startswith(b'"'):
+        return None
+    return key.partition("@")[2], msgspec.json.decode(value, type=str)
 
 
 def annotated_copy(header: Header, graphs: Iterable[Graph]) -> AnnotatedCopy | None:

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..model.trace import Calls, CpuEvents, GpuEvents, TrackId
-from ..util.arrays import Bools, Column, Ints
-from .kineto.events import NO_TIME, nanoseconds
+from ..model.trace import Calls, CpuEvents, GpuEvents, Role, TrackId
+from ..util.arrays import Bools, Column, Interner, Ints
 
 Columns = dict[str, Ints]
 V = TypeVar("V")
 
-#: Values wait in lists until there are this many, because one numpy call costs as much as dozens of events.
-BATCH = 2048
+#: Stands for a time that is missing or is no number.
+NO_TIME = -(1 << 62)
 
 
-class Memo(dict[Any, V]):
+@dataclasses.dataclass
+class Records:
+    """The columns of a trace while they can still be changed. Each is replaced in turn, so that memory stays low."""
+
+    gpu: Columns
+    calls: Columns
+    cpu: dict[Role, Columns]
+
+
+class LazyDict(dict[Any, V]):
     def __init__(self, compute: Callable[[Any], V]) -> None:
         self._compute = compute
 
@@ -30,13 +37,34 @@ class Memo(dict[Any, V]):
         return value
 
 
-class Table:
+class NameTable(Interner[str]):
+    """Numbers names, and answers questions about whole columns of them."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self._answers: dict[Callable[[str], int], Ints] = {}
+
+    def __missing__(self, key: str) -> int:
+        self.texts.append(key)
+        return super().__missing__(key)
+
+    def ask(self, question: Callable[[str], int], name: Ints) -> Ints:
+        """`question`, which gives a number from 0 to 127, for each name. It is called once per distinct name."""
+        answers = self._answers.get(question, np.zeros(0, np.int8))
+        if len(answers) < len(self):
+            answers = self._answers[question] = np.append(answers, np.full(len(self), -1, np.int8))
+        for number in set(name[answers[name] < 0].tolist()):
+            answers[number] = question(self.texts[number])
+        return answers[name]
+
+
+class GrowingTable:
     def __init__(self, shape: type[GpuEvents | Calls | CpuEvents]) -> None:
         widths: dict[str, Any] = {"start": np.int64, "duration": np.int32}
         self._columns = {field.name: Column(widths.get(field.name, np.int16)) for field in dataclasses.fields(shape)}
 
-    def extend(self, values: Columns, keep: Bools) -> None:
-        everything = keep.all()
+    def extend(self, values: Columns, keep: Bools | None = None) -> None:
+        everything = keep is None or keep.all()
         for name, column in values.items():
             self._columns[name].extend(column if everything else column[keep])
 
@@ -44,14 +72,11 @@ class Table:
         return {name: column.finish() for name, column in self._columns.items()}
 
 
-def timed(ts: Sequence[Any], dur: Sequence[Any], regular: bool, warnings: Counter[str]) -> tuple[Columns, Bools]:
-    """The columns `start` and `duration`, and which rows have usable ones. The others are counted in `warnings`."""
-    start, duration = nanoseconds(ts, regular), nanoseconds(dur, regular)
-    readable = (start != NO_TIME) & (duration != NO_TIME)
-    keep = readable & (duration >= 0)
-    warnings["unreadable_event"] += int(np.count_nonzero(~readable))
-    warnings["impossible_event"] += int(np.count_nonzero(readable & ~keep))
-    return {"start": start, "duration": duration}, keep
+def keep_rows(table: Columns, rows: Ints | Bools) -> None:
+    """Columns that were not asked for are empty, and stay so."""
+    for name in table:
+        if len(table[name]):
+            table[name] = table[name][rows]
 
 
 def track_id(value: TrackId) -> TrackId:

@@ -3,35 +3,101 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..util.arrays import Bools, Ints, windows
-from .tables import Columns
+from ..model.trace import Lane, Role, TrackId
+from ..util.arrays import Interner, Ints, narrow, windows
+from .tables import Columns, Records, keep_rows
 
 # A record is impossible if it is this many times longer than all the rest of the trace, and is not short.
 _OUTLASTS = 100
 _SHORT_NS = 10_000_000
+#: A record at time 0 that is longer than this has lost its start: its duration is the clock's reading at its end.
+_LONGEST_FIRST_NS = 10_000_000_000
+#: A stream runs one thing at a time, but a kernel may let the next few start early.
+_MOST_OVERLAPPED = 8
+
+_LABELLING = (Role.RANGE, Role.LABEL, Role.REPLAY, Role.STEP, Role.MODULE, Role.EVALUATE)
 
 
-def drop_impossible(gpu: Columns, calls: Columns, cpu: list[Columns], window: Columns, warnings: Counter[str]) -> None:
+def tidy(records: Records, lanes: Sequence[Lane]) -> Counter[str]:
+    """Changes `records` in place, and returns the warnings."""
+    impossible = _drop_impossible(records)
+    _sort_gpu(records.gpu)
+    overlong = _drop_overlong(records.gpu, lanes)
+    no_gpu_events = int(not len(records.gpu["start"]))
+    return +Counter(impossible_event=impossible, overlong_event=overlong, no_gpu_events=no_gpu_events)
+
+
+def _drop_impossible(records: Records) -> int:
     """CUPTI gives time 0 to a record that it could not time, and a lost start or end makes one last for days."""
-    tables = [table for table in (gpu, calls, *cpu, window) if len(table["start"])]
-    first, last = _extent(tables)
-    longest = max(_OUTLASTS * (last - first), _SHORT_NS, int(window["duration"].max(initial=0)))
+    gpu, calls, window = records.gpu, records.calls, records.cpu[Role.WINDOW]
+    tables = [table for table in (gpu, calls, *map(records.cpu.__getitem__, _LABELLING)) if len(table["start"])]
+    first, last = _extent([*tables, window])
+    begins_at_zero = _begins_at_zero(tables, first, last)
+    longest = max(_OUTLASTS * (last - (min(first, 0) if begins_at_zero else first)), _SHORT_NS)
+    longest = max(longest, int(window["duration"].max(initial=0)))
     if len(gpu["start"]) < 3:  # nothing to compare with
         longest = 1 << 62
-    # A trace that someone shifted to begin at 0 has a real event there.
-    begins_at_zero = first <= last - first
-    for table in tables:
+    count = 0
+    for table in (*tables, records.cpu[Role.SYNC]):
         at_zero = table["start"] == 0
         if begins_at_zero and at_zero.any():
             launched_later = calls["correlation"][calls["start"] > 0]
             at_zero &= table is gpu and (table["duration"] == 0) | np.isin(table["correlation"], launched_later)
         impossible = at_zero | (table["duration"] > np.int64(min(longest, 1 << 62)))
-        if table is not window and impossible.any():
-            warnings["impossible_event"] += int(impossible.sum())
-            _keep(table, ~impossible)
+        if impossible.any():
+            count += int(impossible.sum()) if table is not records.cpu[Role.SYNC] else 0
+            keep_rows(table, ~impossible)
+    return count
+
+
+def _begins_at_zero(tables: list[Columns], first: int, last: int) -> bool:
+    """Whether someone shifted the trace to begin at 0: the rest of it then follows soon on what is there."""
+    durations = [table["duration"][table["start"] == 0] for table in tables]
+    longest = np.int64(min(2 * last, _LONGEST_FIRST_NS))
+    reach = max((int(duration[duration <= longest].max(initial=0)) for duration in durations), default=0)
+    return first - reach <= max(last - first, reach)
+
+
+def _drop_overlong(gpu: Columns, lanes: Sequence[Lane]) -> int:
+    """Leaves out each event that is still running when many later launches on its stream have ended: its end is wrong.
+
+    Events of its own replay do not count, because a graph's parallel branches may be shown on one stream.
+    """
+    streams: Interner[tuple[TrackId, TrackId]] = Interner()
+    stream = narrow(streams.numbers((lane.device, lane.stream) for lane in lanes))[gpu["lane"]]
+    overlong: list[int] = []
+    for number in np.flatnonzero(np.bincount(stream) > _MOST_OVERLAPPED).tolist():
+        rows = np.flatnonzero(stream == number)
+        start = gpu["start"][rows]
+        if (start[1:] < start[:-1]).any():
+            rows = rows[np.argsort(start, kind="stable")]
+            start.sort()
+        for window in windows(len(rows) - _MOST_OVERLAPPED):
+            end = start[window] + gpu["duration"][rows[window]]
+            at = np.flatnonzero(end > start[_MOST_OVERLAPPED:][window])
+            last = np.searchsorted(start, end[at]) - 1  # the last event to begin before it ends
+            at, last = at + window.start, np.maximum(last, 0)
+            own = gpu["correlation"][rows[at]]
+            suspects = (own != gpu["correlation"][rows[last]]) | (own == 0)
+            pairs = zip(at[suspects].tolist(), last[suspects].tolist(), strict=True)
+            overlong += [int(rows[row]) for row, end in pairs if _outlasts(gpu, rows[row], rows[row + 1 : end + 1])]
+    if overlong:
+        keep = np.ones(len(stream), bool)
+        keep[overlong] = False
+        keep_rows(gpu, keep)
+    return len(overlong)
+
+
+def _outlasts(gpu: Columns, row: int, later: Ints) -> bool:
+    later = later[-_OUTLASTS:]  # enough to tell, and it keeps the work linear
+    ended = gpu["start"][later] + gpu["duration"][later] <= gpu["start"][row] + gpu["duration"][row]
+    correlation = gpu["correlation"][later]
+    of_others = (correlation != gpu["correlation"][row]) | (correlation == 0)
+    return int(np.count_nonzero(ended & of_others)) >= _MOST_OVERLAPPED
 
 
 def _extent(tables: list[Columns]) -> tuple[int, int]:
@@ -46,13 +112,13 @@ def _extent(tables: list[Columns]) -> tuple[int, int]:
     return first, max(int(end.max(initial=last)) for end in ends)
 
 
-def sort_gpu(gpu: Columns) -> None:
+def _sort_gpu(gpu: Columns) -> None:
     keys = [gpu[name] for name in ("correlation", "start", "duration", "signature", "node_id")]
     if _is_sorted(keys):
         return
     order = np.lexsort((keys[1], keys[0]))
     del keys
-    _keep(gpu, order)
+    keep_rows(gpu, order)
     del order
     # Few events start at the same time as another of their replay, so sort only those by the other keys.
     start, correlation = gpu["start"], gpu["correlation"]
@@ -73,9 +139,3 @@ def _is_sorted(keys: list[Ints]) -> bool:
             return False
         undecided &= key[1:] == key[:-1]
     return True
-
-
-def _keep(table: Columns, rows: Ints | Bools) -> None:
-    for name in table:
-        if len(table[name]):
-            table[name] = table[name][rows]

@@ -11,5 +11,15 @@ KINDS = {
         "record",
         "left out for an impossible time: 0, a negative duration, or one far longer than the trace.",
     ),
+    "overlong_event": (
+        "GPU event",
+        "left out: still running after many later ones on the same stream had ended, so the recorded end is wrong.",
+    ),
+    "whole_graph": (
+        "replay",
+        "timed as a whole, so no kernel or label inside shows. Record with `nsys profile --cuda-graph-trace=node`.",
+    ),
+    "ascend_device": ("trace", "of an Ascend NPU, whose device events graphlabel cannot read. Use MindStudio Insight."),
+    "mtia_device": ("trace", "of an MTIA accelerator, whose device events graphlabel cannot read."),
     "no_gpu_events": ("trace", "without any kernel, copy or memset. Profile with ProfilerActivity.CUDA."),
 }

@@ -13,10 +13,11 @@ import numpy as np
 
 from trace_tools.util.arrays import Ints, ints
 
-from .roles import Category
+from ..categories import Category
+from ..tables import NO_TIME as NO_TIME
 
-#: Stands for a time that is missing or is no number.
-NO_TIME = -(1 << 62)
+#: Values wait in lists until there are this many, because one numpy call costs as much as dozens of events.
+BATCH = 2048
 
 # Below 2**43 a float of microseconds still holds every nanosecond. Larger ones fail validation and are read as text.
 _MAX_FLOAT = float(1 << 43)
@@ -52,8 +53,8 @@ class DetailedArgs(Args, frozen=True, gc=False):
     types: msgspec.Raw = msgspec.field(default=_NULL, name="Input type")
     strides: msgspec.Raw = msgspec.field(default=_NULL, name="Input Strides")
     concrete: msgspec.Raw = msgspec.field(default=_NULL, name="Concrete Inputs")
-    kernel_flop: msgspec.Raw = _NULL
-    kernel_num_gb: msgspec.Raw = _NULL
+    flop: msgspec.Raw = msgspec.field(default=_NULL, name="kernel_flop")
+    gb: msgspec.Raw = msgspec.field(default=_NULL, name="kernel_num_gb")
     collective: str = msgspec.field(default="", name="Collective name")
     elements_in: _Int64 = msgspec.field(default=-1, name="In msg nelems")
     elements_out: _Int64 = msgspec.field(default=-1, name="Out msg nelems")
@@ -67,7 +68,7 @@ _NO_ARGS: Any = DetailedArgs()
 _MISSING: Any = None
 
 
-class _Fields(msgspec.Struct, Generic[A, M], gc=False):
+class _Common(msgspec.Struct, Generic[A, M], gc=False):
     cat: Category = Category.OTHER
     name: str = ""
     pid: int | str = 0
@@ -77,22 +78,30 @@ class _Fields(msgspec.Struct, Generic[A, M], gc=False):
     args: A = _NO_ARGS
 
 
-class Event(_Fields[A, M], Generic[A, M], gc=False):
+class KinetoEvent(_Common[A, M], Generic[A, M], gc=False):
     """An event of any phase."""
 
     ph: str = ""
 
 
-class _Complete(_Fields[A, M], Generic[A, M], tag_field="ph", tag="X", gc=False):
+class _Complete(_Common[A, M], Generic[A, M], tag_field="ph", tag="X", gc=False):
     ph = "X"
 
 
-#: Flows, instants, counters and metadata. These have no fields, so msgspec skips their text.
+class _Metadata(msgspec.Struct, tag_field="ph", tag="M", gc=False):
+    ph = "M"
+    cat = Category.METADATA
+    name: str = ""
+    pid: int | str = 0
+    args: Args = _NO_ARGS
+
+
+#: Flows, instants and counters. These have no fields, so msgspec skips their text.
 _SKIPPED = [
     msgspec.defstruct("Skipped", [], tag_field="ph", tag=ph, gc=False, namespace={"ph": ph, "cat": Category.OTHER})
-    for ph in "iICMstfbne"
+    for ph in "iICstfbne"
 ]
-AnyEvent = Event[Any, Any]
+AnyEvent = KinetoEvent[Any, Any]
 
 
 class Decoded(NamedTuple):
@@ -116,11 +125,11 @@ def decode(data: bytes, details: bool = False) -> Decoded:
 
 @functools.cache
 def _decoders(details: bool) -> tuple[msgspec.json.Decoder[Any], ...]:
-    event: Any = Event
+    event: Any = KinetoEvent
     complete: Any = _Complete
     args = DetailedArgs if details else Args
     loose = event[args, msgspec.Raw]
-    regular = functools.reduce(operator.or_, _SKIPPED, complete[args, _Micros])
+    regular = functools.reduce(operator.or_, _SKIPPED, complete[args, _Micros] | _Metadata)
     return (
         msgspec.json.Decoder(list[regular]),  # type: ignore[valid-type]
         msgspec.json.Decoder(list[loose], strict=False),  # type: ignore[valid-type]
@@ -152,7 +161,7 @@ def _salvage(raw: msgspec.Raw, decoder: msgspec.json.Decoder[Any]) -> AnyEvent:
         args["annotation"] = bytes(args["annotation"]).decode()
     usable = {key: value for key, value in fields.items() if attempt({key: value})}
     usable["args"] = {key: value for key, value in args.items() if attempt({"args": {key: value}})}
-    return attempt(usable) or Event()
+    return attempt(usable) or KinetoEvent()
 
 
 def nanoseconds(times: Sequence[Any], regular: bool) -> Ints:

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from trace_tools.model.trace import Annotation, Collective, GpuEvents, Lane, Signature
-from trace_tools.util.arrays import Interner, Ints, ints
+from trace_tools.model.trace import Annotation, Collective, Lane, Signature
+from trace_tools.util.arrays import Ints, ints
 
-from ..tables import BATCH, Memo, Table, timed, track_id
-from .events import AnyEvent
-from .roles import GPU_KINDS
+from ..builder import TraceBuilder
+from ..categories import GPU_KINDS
+from ..tables import LazyDict, track_id
+from .events import BATCH, AnyEvent, nanoseconds
 
 
 class GpuSide:
-    def __init__(self, signatures: Interner[Signature], warnings: Counter[str], details: bool) -> None:
-        self.collectives: Interner[Collective] = Interner()
-        self._details = details
-        self.table = Table(GpuEvents)
-        self.lanes: Interner[Lane] = Interner()
-        self.annotations: Interner[Annotation] = Interner({Annotation("", "", ""): 0})
-        self._signatures = signatures
-        self._warnings = warnings
-        self._description: Memo[int] = Memo(self._describe)
+    def __init__(self, builder: TraceBuilder) -> None:
+        self._builder = builder
+        self._description: LazyDict[int] = LazyDict(self._describe)
         self._clear()
 
     def _clear(self) -> None:
@@ -51,16 +45,17 @@ class GpuSide:
         self._correlation += [a.correlation for a in args]
         self._graph += [a.graph_id for a in args]
         self._node += [a.node_id for a in args]
-        annotations = self.annotations
+        annotations = self._builder.annotations
         self._annotation += [
             annotations[Annotation(a.annotation, a.name or a.old_name, a.autograd_phase)]
             if a.annotation or a.name or a.old_name
             else 0
             for a in args
         ]
-        if self._details:
+        if self._builder.options.details:
+            collectives = self._builder.collectives
             self._collective += [
-                self.collectives[Collective(a.collective, a.elements_in, a.elements_out, a.group_size, a.dtype)]
+                collectives[Collective(a.collective, a.elements_in, a.elements_out, a.group_size, a.dtype)]
                 if a.collective
                 else -1
                 for a in args
@@ -73,22 +68,22 @@ class GpuSide:
     def flush(self, regular: bool) -> None:
         if not self._ts:
             return
-        columns, keep = timed(self._ts, self._dur, regular, self._warnings)
-        described, node, graph = ints(self._described), ints(self._node), ints(self._graph)
-        graph = np.where(graph > 0, graph, np.maximum(node, 0) >> 32)
-        columns |= {
+        described = ints(self._described)
+        columns = {
+            "start": nanoseconds(self._ts, regular),
+            "duration": nanoseconds(self._dur, regular),
             "correlation": ints(self._correlation),
             "signature": described >> 32,
             "lane": described & 0xFFFFFFFF,
-            "graph_id": graph,
-            "node_id": np.where((graph > 0) & (node >= 0), node & 0xFFFFFFFF, -1),
+            "graph_id": ints(self._graph),
+            "node_id": ints(self._node),
             "annotation": ints(self._annotation),
         }
-        if self._details:
+        if self._builder.options.details:
             columns["collective"] = ints(self._collective)
         if self._positions:
             columns["position"] = np.concatenate(self._positions)
-        self.table.extend(columns, keep)
+        self._builder.add_gpu(columns)
         self._clear()
 
     def _describe(self, key: tuple[Any, ...]) -> int:
@@ -96,4 +91,4 @@ class GpuSide:
         category, name, grid, block, size, device, stream, pid, tid = key
         signature = Signature(GPU_KINDS[category], name, grid, block, size)
         place = (pid if device is None else device, tid if stream is None else stream, pid, tid)
-        return self._signatures[signature] << 32 | self.lanes[Lane(*map(track_id, place))]
+        return self._builder.signatures[signature] << 32 | self._builder.lanes[Lane(*map(track_id, place))]

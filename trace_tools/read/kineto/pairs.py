@@ -9,7 +9,7 @@ import msgspec
 from .events import NO_TIME, AnyEvent, format_time, parse_time
 
 
-class Pairs:
+class PairJoiner:
     def __init__(self) -> None:
         self._open: dict[tuple[str, str], list[tuple[int, AnyEvent]]] = defaultdict(list)
 

@@ -6,6 +6,7 @@ Only a chunk that fails is walked event by event, with repairs. Either way gives
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -17,8 +18,8 @@ from trace_tools.util import files
 from trace_tools.util.errors import InputError
 
 from ..foreign import RECORD, recognise
+from ..pieces import Chunk, Decode, Key, T
 from .nesting import MAX_NESTING, too_deep
-from .pieces import Chunk, Decode, Key, T
 from .repair import BOUNDARY, LOOKAHEAD, Hopeless, Incomplete, repair
 
 MAX_EVENT = 64 << 20
@@ -72,7 +73,7 @@ class _Scanner(Generic[T]):
                 yield from self._events()
             else:
                 yield from self._members()
-            if self._peek(or_end=True):
+            if self._has_more_text():
                 cause = "more text follows the end of the trace"
                 raise InputError(self._name, cause, "If traces were joined into one file, pass each by itself")
         except _CutOff:
@@ -83,6 +84,11 @@ class _Scanner(Generic[T]):
         if not self._found_events:
             cause = 'this JSON has no "traceEvents" list, so it is no trace'
             raise recognise(self._name, self._outline) or InputError(self._name, cause, RECORD)
+
+    def _has_more_text(self) -> bool:
+        """Zeros after the end are padding, which file systems and copying tools add."""
+        rest = itertools.chain([self._text[self._at :]], self._blocks)
+        return any(block.strip(b"\0 \t\r\n") for block in rest)
 
     def _members(self) -> Iterator[Key | Chunk[T]]:
         self._at += 1
@@ -234,7 +240,7 @@ class _Scanner(Generic[T]):
             cause = f"one {'event' if limit == MAX_EVENT else 'top-level value'} is over the limit of {limit >> 20} MB"
             raise InputError(self._name, cause, "Record the trace again without what made it so large")
 
-    def _peek(self, or_end: bool = False) -> bytes:
+    def _peek(self) -> bytes:
         """Moves past white space, and returns the byte there."""
         while True:
             space = _SPACE.match(self._text, self._at)
@@ -243,8 +249,6 @@ class _Scanner(Generic[T]):
             if self._fill(1):
                 if self._text[self._at] not in b" \t\r\n":
                     return self._text[self._at : self._at + 1]
-            elif or_end:
-                return b""
             else:
                 raise _CutOff
 

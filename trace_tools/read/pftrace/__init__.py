@@ -8,12 +8,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from trace_tools.model.trace import Trace
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import BLOCK, TraceFile
 
+from ..contract import ReadOptions, TraceFormat
 from ..foreign import RECORD
+from ..kineto import read_events
 from ..kineto import scan as chrome_json
-from ..kineto.pieces import Chunk, Decode, Key, T
+from ..pieces import Chunk, Decode, Key, T
 
 _PACKET = 0x0A
 # A packet may hold a whole label map, which is larger than any event.
@@ -100,9 +103,16 @@ def _whole_packets(data: bytes | bytearray) -> tuple[int, int]:
 def _parse(data: bytes) -> Any:
     from google.protobuf.message import DecodeError
 
-    from .schema import Trace
+    from . import schema
 
     try:
-        return list(Trace.FromString(data).packet)
+        return list(schema.Trace.FromString(data).packet)
     except (DecodeError, UnicodeDecodeError):
         return None
+
+
+def read(file: TraceFile, options: ReadOptions) -> list[Trace]:
+    return read_events(scan, file, options)
+
+
+FORMAT = TraceFormat((".pftrace", ".perfetto-trace"), accepts, read, scan)

@@ -14,7 +14,7 @@ from trace_tools.util.errors import InputError
 from ..foreign import RECORD
 from ..kineto.events import format_time
 from ..kineto.nesting import too_deep
-from ..kineto.pieces import Key
+from ..pieces import Key
 from .schema import TracePacket, TrackEvent
 from .tracks import Tracks, text
 

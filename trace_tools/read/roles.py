@@ -1,0 +1,98 @@
+"""Which CPU events matter, and as what, by their names."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Callable
+
+from ..model import markers
+from ..model.trace import Role
+
+
+class Group(enum.IntEnum):
+    """Kinds of event that are read alike."""
+
+    IGNORED = 0
+    GPU = 1
+    CALL = 2
+    OP = 3
+    #: Ops and ranges, which shared a category in 2021.
+    OLD_OP = 4
+    RANGE = 5
+    FRAME = 6
+    WINDOW = 7
+    METADATA = 8
+
+
+#: The groups whose damaged records are worth a warning.
+MISSED_IF_LOST = (Group.GPU, Group.CALL, Group.RANGE)
+
+#: In the name of the call by which another stream joins a capture.
+FORK = "StreamWaitEvent"
+MODULE_PREFIX = "nn.Module: "
+#: Stands for all the work of an autograd thread, in a recording that does not show its nodes.
+AUTOGRAD_THREAD = "(autograd thread)"
+STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+
+_WORK = re.compile("Launch|Memcpy|Memset|(Begin|End)Capture")
+_NO_WORK = re.compile("Get|Query|Synchronize|Event|IsCapturing|Occupancy|Attribute|LastError|SetDevice")
+_WAITS = re.compile(r"Synchronize|Wait$|Finish$|^(?:cuda|hip|cuMem)Free(?:_v\d+)?$|Memcpy(?!.*(?:Async|Node))")
+_MARKERS = ((markers.LABEL, Role.LABEL), (markers.REPLAY, Role.REPLAY), (markers.FUSED, Role.FUSED))
+
+
+def call_matters(name: str) -> bool:
+    """Calls that are unknown here are kept: they may launch something."""
+    return bool(_WORK.search(name) or not _NO_WORK.search(name))
+
+
+def call_forks(name: str) -> bool:
+    return FORK in name
+
+
+def call_waits(name: str) -> bool:
+    """Whether the call returns only when the GPU has done some work."""
+    return bool(_WAITS.search(name))
+
+
+def role_of_op(name: str) -> Role:
+    if name.startswith("autograd::engine::evaluate_function: "):
+        return Role.EVALUATE
+    if name in ("aten::add", "aten::add_"):
+        return Role.ADD
+    if name in ("torch::autograd::AccumulateGrad", AUTOGRAD_THREAD):
+        return Role.BACKWARD
+    return _marked(name) or Role.OP
+
+
+def role_of_old_op(name: str) -> Role:
+    """In 2021, `record_function` ranges shared the category of ops. An op has a namespace, or is an autograd node."""
+    is_op = "::" in name or re.search(r"Backward\d*$|^CopySlices$|^CopyBackwards$", name)
+    return role_of_op(name) if is_op else role_of_range(name)
+
+
+def role_of_range(name: str) -> Role:
+    return _marked(name) or Role.RANGE
+
+
+def role_of_frame(name: str) -> Role:
+    return Role.MODULE if name.startswith(MODULE_PREFIX) else Role.FRAME
+
+
+def role_of_window(name: str) -> Role:
+    return Role.WINDOW
+
+
+def _marked(name: str) -> Role | None:
+    if STEP.fullmatch(name):
+        return Role.STEP
+    return next((role for prefix, role in _MARKERS if name.startswith(prefix)), None)
+
+
+ROLE_OF_NAME: dict[int, Callable[[str], Role]] = {
+    Group.OP: role_of_op,
+    Group.OLD_OP: role_of_old_op,
+    Group.RANGE: role_of_range,
+    Group.FRAME: role_of_frame,
+    Group.WINDOW: role_of_window,
+}
