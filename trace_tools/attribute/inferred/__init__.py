@@ -1,0 +1,160 @@
+"""Inferred blocks: where kernels with no finer labels repeat, each repetition becomes a part of their path.
+
+    stretches   which events are searched together, and in what order
+    alphabet    those events as a string
+    discover    the template that repeats in it, if chance cannot explain that
+    follow      where the template repeats, in spite of small differences
+    cut         from there to blocks and positions
+    tile        all of a string's templates, once per distinct string
+    patterns    letters and names for the templates of the whole trace
+
+docs/internals/blocks.md works through an example.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_tools.model.blocks import Position, block_part
+from trace_tools.model.paths import Paths
+from trace_tools.model.trace import Signature, Trace
+from trace_tools.util.arrays import Ints, groups, ints
+
+from ..replays import Replays
+from ..timeline.launches import Launches
+from ..timeline.steps import Steps
+from .alphabet import MOST_SIGNATURES, Alphabet
+from .cut import EXTRA
+from .patterns import Pattern, Patterns
+from .stretches import find_stretches
+from .tile import Tiler, Tiling
+
+#: A pattern with less than this share of the time in its kind of step would only be clutter.
+_LEAST_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Blocks:
+    #: For each GPU event, the row of its block or -1. Empty if there are no blocks.
+    of_event: Ints
+    #: A row for each time that a block ran: the number of the path that ends in its `(block A.3)`.
+    path: Ints
+    #: By the pattern's letter and the position's path part.
+    positions: dict[tuple[str, str], Position]
+
+    def __bool__(self) -> bool:
+        return len(self.path) > 0
+
+
+NO_BLOCKS = Blocks(np.zeros(0, np.int32), np.zeros(0, np.int32), {})
+
+
+class _Found(NamedTuple):
+    """The blocks of one template in one stretch."""
+
+    stretch_rows: Ints
+    step_kind: str
+    tiling: Tiling
+
+    @property
+    def rows(self) -> Ints:
+        return self.stretch_rows[self.tiling.events.at]
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.step_kind, self.tiling.template
+
+
+def find_blocks(
+    trace: Trace, launches: Launches, replays: Replays, steps: Steps, entry_of_launch: Ints, paths: Paths, path: Ints
+) -> Blocks:
+    """Also lengthens the `path` of each event that is in a block."""
+    gpu = trace.gpu
+    if not len(gpu) or len(trace.signatures) > MOST_SIGNATURES:
+        return NO_BLOCKS
+    tiler, kinds = Tiler(Alphabet(trace.signatures)), (*steps.kinds, "")
+    by_stretch = [
+        [_Found(rows, kinds[step], tiling) for tiling in tiler.tile(gpu.signature[rows], gpu.lane[rows], step >= 0)]
+        for rows, step in find_stretches(trace, launches, replays, steps.of_launch, entry_of_launch)
+    ]
+    by_stretch = _without_trifles(by_stretch, trace, launches, steps)
+    if not by_stretch:
+        return NO_BLOCKS
+    patterns = _name_patterns(by_stretch, trace)
+
+    of_event = np.full(len(gpu), -1, np.int32)
+    block_paths: list[Ints] = []
+    tables: dict[tuple[int, str, bytes], Ints] = {}
+    blocks = 0
+    for found in (found for stretch in by_stretch for found in stretch):
+        (pattern, numbers), (_, events, repetition), rows = patterns[found.key], found.tiling, found.rows
+        key = (int(path[rows[0]]), pattern.letter, repetition.tobytes())
+        if key not in tables:
+            tables[key] = _path_table(paths, key[0], pattern, repetition)
+        path[rows] = tables[key][events.block, np.append(numbers, EXTRA)[events.position]]
+        of_event[rows] = events.block + blocks
+        block_paths.append(tables[key][:, EXTRA])
+        blocks += len(repetition)
+    positions = {
+        (pattern.letter, part): position
+        for pattern, _ in patterns.values()
+        for part, position in zip(pattern.parts, pattern.positions, strict=True)
+    }
+    return Blocks(of_event, np.concatenate(block_paths), positions)
+
+
+def _without_trifles(
+    by_stretch: list[list[_Found]], trace: Trace, launches: Launches, steps: Steps
+) -> list[list[_Found]]:
+    duration = trace.gpu.duration
+    of_kind: Counter[str] = Counter()
+    of_launch = np.add.reduceat(duration, launches.first, dtype=np.int64)
+    of_step = np.bincount(steps.of_launch + 1, of_launch, len(steps) + 1)
+    for kind, time in zip(("", *steps.kinds), of_step.tolist(), strict=True):
+        of_kind[kind] += time
+    # What makes up most of an engine's step is kept however rare its batch size is.
+    of_template: Counter[tuple[str, str]] = Counter()
+    leading: set[tuple[str, str]] = set()
+    for stretch in by_stretch:
+        for found in stretch:
+            of_template[found.key] += int(duration[found.rows].sum(dtype=np.int64))
+            if found.step_kind and 2 * len(found.tiling.events.at) > len(found.stretch_rows):
+                leading.add(found.key)
+    leading |= {key for key, time in of_template.items() if time >= _LEAST_SHARE * of_kind[key[0]]}
+    return list(filter(None, ([found for found in stretch if found.key in leading] for stretch in by_stretch)))
+
+
+def _name_patterns(by_stretch: list[list[_Found]], trace: Trace) -> dict[tuple[str, str], tuple[Pattern, Ints]]:
+    """Letters go to the most usual stretch first, and within a stretch in running order."""
+    alike: dict[tuple[tuple[str, str], ...], list[list[_Found]]] = {}
+    for stretch in by_stretch:
+        alike.setdefault(tuple(found.key for found in stretch), []).append(stretch)
+    patterns = Patterns()
+    named: dict[tuple[str, str], tuple[Pattern, Ints]] = {}
+    for keys, stretches in sorted(alike.items(), key=lambda item: -len(item[1])):
+        for found in stretches[len(stretches) // 2]:
+            if found.key not in named:
+                beside = {named[key][0].letter for key in keys if key in named}
+                named[found.key] = patterns.add(_usual_signatures(found, trace), found.step_kind, beside)
+    return named
+
+
+def _usual_signatures(found: _Found, trace: Trace) -> list[Signature]:
+    signature = trace.gpu.signature[found.rows]
+    usual = [ord(character) - 1 for character in found.tiling.template]
+    for position, rows in groups(found.tiling.events.position):
+        if position != EXTRA:
+            usual[position] = int(np.bincount(signature[rows]).argmax())
+    return [trace.signatures[number] for number in usual]
+
+
+def _path_table(paths: Paths, prefix: int, pattern: Pattern, repetition: Ints) -> Ints:
+    """A row per block, with the path of each position, and last, for an extra event, the block's own."""
+    numbers, row = np.unique(repetition, return_inverse=True)
+    blocks = (paths.child(prefix, block_part(pattern.letter, number)) for number in numbers.tolist())
+    table = [ints([*(paths.child(block, part) for part in pattern.parts), block]) for block in blocks]
+    return np.array(table, np.int32)[row]

@@ -1,0 +1,100 @@
+"""The stretches of GPU events in which blocks are looked for: one step, one device and one entry of one label each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_tools.model.categories import event_category
+from trace_tools.model.trace import Trace, TrackId
+from trace_tools.util.arrays import Bools, Interner, Ints, run_starts
+
+from ..replays import Replays
+from ..timeline.launches import Launches
+
+#: Fewer events than this cannot show a repetition that is more than chance.
+_SHORTEST = 12
+#: A stretch goes on past this many events of other labels, such as a layer's collective in a range of its own,
+_LONGEST_INTERRUPTION = 4
+#: but at least this share of the events that it spans must be its own.
+_LEAST_OWN_SHARE = 2 / 3
+#: A graph this large is no single piece of a layer.
+_LARGEST_PIECE = 64
+
+
+class Stretch(NamedTuple):
+    #: Rows of GPU events, in running order.
+    rows: Ints
+    #: The row of its step, or -1.
+    step: int
+
+
+def find_stretches(
+    trace: Trace, launches: Launches, replays: Replays, step_of_launch: Ints, entry_of_launch: Ints
+) -> Iterator[Stretch]:
+    gpu = trace.gpu
+    alone = _replays_that_stand_alone(trace, launches, step_of_launch)
+    # Outside steps, such a replay is a stretch, and what lies between two of them is another.
+    section = np.cumsum(alone | np.roll(alone, 1), dtype=np.int32)
+    of_launch = np.unique(np.stack((step_of_launch, entry_of_launch, section)), axis=1, return_inverse=True)[1]
+    key = launches.per_event(of_launch.ravel().astype(np.int64))
+    _keep_scopes_apart(key, launches, replays)
+    order = _running_order(trace, launches, replays)
+    device = Interner[TrackId]().numbers(lane.device for lane in trace.lanes).astype(np.int16)
+    if device.any():
+        key = key * (device.max() + 1) + device[gpu.lane]
+        order = order[np.argsort(device[gpu.lane[order]], kind="stable")]
+
+    key = key[order]
+    place = np.argsort(key, kind="stable").astype(np.int32)
+    begins = run_starts(key[place])
+    del key
+    begins[1:] |= np.diff(place) > _LONGEST_INTERRUPTION + 1
+    first = np.flatnonzero(begins)
+    count = np.diff(first, append=len(place))
+    span = place[first + count - 1] - place[first] + 1
+    kept = np.flatnonzero((count >= _SHORTEST) & (count >= _LEAST_OWN_SHARE * span))
+    kept = kept[np.argsort(place[first[kept]])]
+    order = order[place]
+    step = step_of_launch[np.searchsorted(launches.first, order[first[kept]], "right") - 1]
+    for begin, length, row in zip(first[kept].tolist(), count[kept].tolist(), step.tolist(), strict=True):
+        yield Stretch(order[begin : begin + length], row)
+
+
+def _replays_that_stand_alone(trace: Trace, launches: Launches, step_of_launch: Ints) -> Bools:
+    """A replay in no step stands for one, unless it may be one of the pieces that an engine runs between attentions."""
+    alone: Bools = launches.is_replay & (step_of_launch < 0)
+    if alone.any():
+        eager = np.unique(trace.gpu.signature[launches.first[~launches.is_replay]]).tolist()
+        if any(event_category(*trace.signatures[signature][:2]) == "attention" for signature in eager):
+            alone &= launches.count > _LARGEST_PIECE
+    return alone
+
+
+def _keep_scopes_apart(key: Ints, launches: Launches, replays: Replays) -> None:
+    """Gives each scope of each replay a key of its own."""
+    unused = int(key.max()) + 1
+    for launch, match in zip(replays.launch.tolist(), replays.match, strict=True):
+        if match:
+            np.copyto(key[launches.rows(launch)], match.scope.astype(np.int64) + unused, where=match.scope >= 0)
+            unused += int(match.scope.max()) + 1
+
+
+def _running_order(trace: Trace, launches: Launches, replays: Replays) -> Ints:
+    """The events in the order of their launches, and within a replay by start.
+
+    Parallel branches interleave differently in every replay. So all replays of the same kernels are put in the order
+    of the first, and the search is made once for them all.
+    """
+    gpu = trace.gpu
+    order = np.arange(len(gpu), dtype=np.int32)
+    places: dict[bytes, Ints] = {}
+    for launch in replays.launch.tolist():
+        rows = launches.rows(launch)
+        if (gpu.lane[rows] != gpu.lane[rows.start]).any():
+            by_signature = np.argsort(gpu.signature[rows], kind="stable")
+            content = gpu.signature[rows][by_signature].tobytes()
+            order[rows][places.setdefault(content, by_signature)] = by_signature + rows.start
+    return order

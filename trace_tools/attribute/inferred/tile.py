@@ -1,0 +1,122 @@
+"""All the blocks of one sequence: the pattern that explains most, then the next in what is left, and so on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_tools.util.arrays import Ints, groups
+
+from .alphabet import TAKEN, Alphabet, codes, from_codes
+from .cut import CutRun, cut, natural_start
+from .discover import Repetition, discover, repetition_of
+from .follow import Agreement, Run, places_spanned
+
+_MOST_PATTERNS = 12
+#: Names that repeat with a period under this may be telling only half the story, so launch shapes get a try.
+_SHORT_TEMPLATE = 4
+#: How many of the templates that were found last are tried before a new one is looked for.
+_REMEMBERED = 32
+
+
+class Tiling(NamedTuple):
+    """The blocks of one template in one sequence."""
+
+    template: str
+    #: A row per event in a block. Blocks count from 0 over the whole sequence.
+    events: CutRun
+    #: A row per block: the number in its name, which starts again with each pass over the model.
+    repetition: Ints
+
+
+class Tiler:
+    """Remembers its answers, and its templates: the work is done once per distinct sequence, and is alike for all."""
+
+    def __init__(self, alphabet: Alphabet) -> None:
+        self._alphabet = alphabet
+        self._answers: dict[tuple[str, bool], list[Tiling]] = {}
+        self._templates: dict[str, None] = {}
+
+    def tile(self, signatures: Ints, lanes: Ints, is_one_step: bool) -> list[Tiling]:
+        by_name = self._alphabet.by_name(signatures)
+        best = self._tile(by_name, is_one_step)
+        if _covered(best, _SHORT_TEMPLATE) < len(by_name) / 2:
+            by_shape = self._alphabet.by_shape(signatures)
+            finer = self._tile(by_shape, is_one_step)
+            if _covered(finer, _SHORT_TEMPLATE) > max(0.8 * _covered(best), _covered(best, _SHORT_TEMPLATE)):
+                best = finer
+        if _covered(best) < 0.75 * len(by_name) and (lanes != lanes[0]).any():
+            # Branches that run side by side for long keep no common beat, but each has its own.
+            apart = [
+                tiling._replace(events=tiling.events._replace(at=rows[tiling.events.at]))
+                for _, rows in groups(lanes)
+                for tiling in self._tile(self._alphabet.by_name(signatures[rows]), is_one_step)
+            ]
+            best = max(best, apart, key=_covered)
+        return best
+
+    def _tile(self, text: str, is_one_step: bool) -> list[Tiling]:
+        if (text, is_one_step) not in self._answers:
+            tilings: list[Tiling] = []
+            rest = text
+            while len(tilings) < _MOST_PATTERNS and (found := self._next_repetition(rest, is_one_step)):
+                tiling = self._cut(rest, found, is_one_step)
+                if len(tiling.repetition) < 2:
+                    break
+                tilings.append(tiling)
+                numbers = codes(rest).copy()
+                numbers[tiling.events.at] = ord(TAKEN)
+                rest = from_codes(numbers)
+            self._answers[text, is_one_step] = sorted(tilings, key=lambda tiling: tiling.events.at[0])
+        return self._answers[text, is_one_step]
+
+    def _next_repetition(self, text: str, is_one_step: bool) -> Repetition | None:
+        free = len(text) - text.count(TAKEN)
+        for template in list(self._templates)[-_REMEMBERED:]:
+            if 2 * text.count(template) * len(template) > free and (found := repetition_of(text, template)):
+                return found
+        if not (found := discover(text, self._alphabet, is_one_step)):
+            return None
+        twice = found.template * 2
+        known = (twice.find(each) for each in self._templates if len(each) == len(found.template) and each in twice)
+        start = next(known, None)
+        if start is None:
+            start = natural_start(found.template, max(found.runs, key=_span), self._alphabet)
+        template = twice[start : start + len(found.template)]
+        self._templates[template] = None
+        return Repetition(template, [[Agreement(at, p - start, n) for at, p, n in run] for run in found.runs])
+
+    def _cut(self, text: str, found: Repetition, is_one_step: bool) -> Tiling:
+        pieces: list[CutRun] = []
+        counts: list[int] = []
+        begin = blocks = 0
+        for run, end in zip(found.runs, [*(run[0].at for run in found.runs[1:]), len(text)], strict=True):
+            piece = cut(text, found.template, run, self._alphabet, range(begin, end))
+            if len(piece.at):
+                pieces.append(piece._replace(block=piece.block + blocks))
+                counts.append(int(piece.block.max()) + 1)
+                begin, blocks = int(piece.at[-1]) + 1, blocks + counts[-1]
+        nothing = np.zeros(0, np.int32)
+        columns = zip(CutRun(nothing, nothing, nothing), *pieces, strict=True)
+        events = CutRun(*(np.concatenate(column, dtype=np.int32) for column in columns))
+        restarts = _are_passes(counts, is_one_step)
+        return Tiling(
+            found.template, events, np.concatenate([np.arange(n) for n in (counts if restarts else [blocks])])
+        )
+
+
+def _are_passes(counts: list[int], is_one_step: bool) -> bool:
+    """Whether runs of this many blocks each are passes over the model, and not the parts of one interrupted pass."""
+    usual, times = Counter(counts).most_common(1)[0] if counts else (0, 0)
+    return usual > 1 and times >= (3 if is_one_step else 2) and 2 * times >= len(counts)
+
+
+def _span(run: Run) -> int:
+    low, high = places_spanned(run)
+    return high - low
+
+
+def _covered(tilings: list[Tiling], shortest: int = 0) -> int:
+    return sum(len(tiling.events.at) for tiling in tilings if len(tiling.template) >= shortest)
