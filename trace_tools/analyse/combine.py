@@ -20,9 +20,11 @@ from .findings import findings
 from .group_by import GROUPINGS
 from .measure import Measured, UnitSamples
 from .metrics import FIELDS, METRICS, LabelRow
-from .metrics.per_step import Samples, divide, spread
+from .samples import Samples, divide, spread
 from .options import MeasureOptions, ViewOptions
-from .results import GraphRow, KernelRow, Outlier, StepInfo
+from .overview import Overview
+from .elapsed.pooling import step_info
+from .results import CategoryRow, GraphRow, KernelRow, Outlier, StepInfo
 from .sort_filter import arranged
 from .summary import SummaryData
 
@@ -46,14 +48,13 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     for file, at in zip(files, places_of, strict=True):
         first[at] = np.minimum(first[at], file.columns["first"] - file.columns["first"][ROOT])
 
-    warnings: Counter[str] = sum((file.warnings for file in files), Counter())
+    warnings: Counter[str] = Counter()
+    for file in files:
+        warnings.update(file.warnings)
     stepped = _with_like_steps(ranked, warnings)
-    steps = StepInfo(
-        stepped[0][1].unit,
-        sum(file.steps for _, file in stepped),
-        sum(int(file.columns["step_ns"][ROOT]) for _, file in stepped),
-    )
-    labelled_ns = sum(file.labelled_ns for file in files)
+    steps = step_info(stepped[0][1].unit, [(rank, file.step_times) for rank, file in stepped])
+    overviews = [file.overview for file in files]
+    labelled_ns = sum(each.labelled_ns for each in overviews)
     extras: _Extras = defaultdict(dict)
     _add_spreads(extras, "per_step", stepped, steps.count)
     _add_spreads(extras, "per_replay", ranked, 0)
@@ -73,10 +74,14 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     return SummaryData(
         labels=arranged(rows, view, dict(zip(paths, first.tolist(), strict=True))),
         graphs=graphs,
-        sources={name: sum(file.sources[name] for file in files) for name in map(str.lower, Source.__members__)},
+        sources={name: sum(each.sources[name] for each in overviews) for name in map(str.lower, Source.__members__)},
         warnings=(*found.warnings, *notices(warnings)),
         labelled_ns=labelled_ns,
+        labelled_in_graph_ns=sum(each.labelled_in_graph_ns for each in overviews),
+        devices=tuple(dict.fromkeys(name for each in overviews for name in each.devices)),
+        applied=tuple(sorted(frozenset().union(*(file.applied for file in files)))),
         steps=steps,
+        categories=_category_rows(overviews),
         findings=findings(rows, graphs, ranks, of_labels=not inverted),
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
@@ -123,11 +128,12 @@ def _with_like_steps(
 
 
 def _add_spreads(extras: _Extras, field: str, ranked: Sequence[tuple[int | None, Measured]], count: int) -> None:
-    parts: dict[object, list[tuple[int | None, Samples]]] = defaultdict(list)
+    parts: dict[Any, list[tuple[int | None, Samples]]] = defaultdict(list)
     for rank, file in ranked:
         measured: UnitSamples = getattr(file, field)
-        for key, samples in (*measured.labels.items(), *measured.kernels.items()):
-            parts[key].append((rank, samples))
+        for table in (measured.labels, measured.kernels):
+            for key, samples in table.items():
+                parts[key].append((rank, samples))
     for key, found in parts.items():
         extras[key][field] = spread(found, count)
 
@@ -155,6 +161,14 @@ def _add_instances(extras: _Extras, files: Sequence[Measured]) -> None:
         # Of two, neither can be called the odd one.
         if len(names) > 2 and (found := stands_out(per_call, _OUTLIER_MARGIN)):
             extras[path]["outlier"] = Outlier(names[found[0]], per_call[found[0]], found[1])
+
+
+def _category_rows(overviews: Sequence[Overview]) -> tuple[CategoryRow, ...]:
+    events, times = Counter[str](), Counter[str]()
+    for each in overviews:
+        events.update(each.category_events)
+        times.update(each.category_ns)
+    return tuple(CategoryRow(name, events[name], time) for name, time in times.most_common() if events[name])
 
 
 def _graph_rows(ranked: Sequence[tuple[int | None, Measured]]) -> tuple[GraphRow, ...]:

@@ -11,14 +11,14 @@ import numpy as np
 from ..attribute import LabelledTrace
 from ..attribute.timeline.ops import launch_ops
 from ..model.paths import ROOT, Path, Paths
-from ..util.arrays import Bools, Interner, Ints, ints, windows
+from ..util.arrays import Interner, Ints, ints, take, windows
 from .categories import event_categories
 from .choices import By
 from .metrics.calls import calls_per_path
 from .options import MeasureOptions
 from .select import Selected
 
-OUTSIDE_GRAPHS = "(outside graphs)"
+OUTSIDE_GRAPHS, OUTSIDE_STEPS = "(outside graphs)", "(outside steps)"
 NO_OP, NO_SOURCE = "(op not recorded)", "(source not recorded)"
 
 
@@ -83,18 +83,30 @@ def _under(
 
 
 def _by_graph(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
-    chosen: Bools = selected.launches
+    graph = np.zeros(len(labelled.launches), np.int32)
+    graph[labelled.replays.launch] = labelled.replays.graph + 1
     names = [OUTSIDE_GRAPHS, *labelled.replays.names]
-    group = np.zeros(len(chosen), np.int32)
-    group[labelled.replays.launch] = labelled.replays.graph + 1
-    paths, path = _under(labelled, labelled.launches.per_event(group), names, lambda path: path)
-    counts: dict[int, int] = {}
-    launched = np.bincount(group[chosen], minlength=len(names))
-    for number, calls in calls_per_path(labelled, chosen, group):
-        calls[ROOT] = launched[number]
-        for old in np.flatnonzero(calls).tolist():
-            counts[paths.number((names[number], *labelled.paths.parts[old]))] = int(calls[old])
-    return Grouped(paths, path, ints(counts.get(number, 0) for number in range(len(paths))))
+    return _kept_apart(labelled, selected, graph, names, np.bincount(graph[selected.launches], minlength=len(names)))
+
+
+def _by_step(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
+    steps = selected.all_steps
+    names: Interner[str] = Interner()
+    outside = names[OUTSIDE_STEPS]
+    of_step = names.numbers(title or f"(any {selected.unit})" for title in steps.titles or ("",) * len(steps))
+    counts = np.bincount(of_step[steps.holding(selected.launches)], minlength=len(names))
+    return _kept_apart(labelled, selected, take(of_step, steps.of_launch, outside), list(names), counts)
+
+
+def _kept_apart(labelled: LabelledTrace, selected: Selected, group: Ints, names: list[str], counts: Ints) -> Grouped:
+    """A tree of labels under each of `names`. `group` is each launch's, and `counts` are the calls of each."""
+    paths, path = _under(labelled, labelled.launches.per_event(group.astype(np.int32)), names, lambda path: path)
+    calls: dict[int, int] = {}
+    for number, in_group in calls_per_path(labelled, selected.launches, group):
+        in_group[ROOT] = counts[number]
+        for old in np.flatnonzero(in_group).tolist():
+            calls[paths.number((names[number], *labelled.paths.parts[old]))] = int(in_group[old])
+    return Grouped(paths, path, ints(calls.get(number, 0) for number in range(len(paths))))
 
 
 def _origins(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence[str], Ints]:
@@ -118,7 +130,7 @@ def _origins(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence
     return list(names), key
 
 
-def _categories(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence[str], Ints]:
+def categories_by_op(labelled: LabelledTrace, options: MeasureOptions) -> tuple[list[str], Ints]:
     names, op = _origins(labelled, replace(options, by="op"))
     return event_categories(labelled.trace, options.category, np.where(op == names.index(NO_OP), -1, op), names)
 
@@ -126,8 +138,9 @@ def _categories(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Seque
 GROUPINGS: dict[By, Grouping] = {
     "label": Grouping(_by_label),
     "graph": Grouping(_by_graph),
+    "step": Grouping(_by_step),
     "kernel": turned_over(_kernel_names),
-    "category": turned_over(_categories, needs_details=True),
+    "category": turned_over(categories_by_op, needs_details=True),
     "op": turned_over(_origins, needs_details=True, unknown=NO_OP),
     "source": turned_over(_origins, needs_details=True, unknown=NO_SOURCE),
 }

@@ -9,15 +9,20 @@ import numpy as np
 
 from ..attribute import NO_LAUNCH, LabelledTrace
 from ..attribute.sources.match import Source
+from ..attribute.timeline.engine_steps import has_engine_steps
 from ..model.paths import ROOT, Path, Paths
 from ..util.arrays import Bools, Ints, sum_by, take, windows
 from .fold import fold
 from .group_by import GROUPINGS, Grouped
-from .kernels import EventsAndTime, KernelKey, KernelsByPath
+from .elapsed.sweep import StepTimes
+from .metrics.idle import sweep_steps
+from .overview import Overview, overview
+from .samples import Samples
+from .metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath
 from .metrics import time, wanted_metrics
 from .metrics.base import GroupedEvents
 from .metrics.overlap import overlap
-from .metrics.per_step import Samples, samples_per_path
+from .metrics.per_step import samples_per_path
 from .metrics.replay_gaps import replay_spans
 from .options import MeasureOptions
 from .results import Record, Unit
@@ -57,22 +62,24 @@ class Measured:
     simulated: str | None
     #: Whether `nn.Module` events were labels.
     modules: bool
+    #: Which of "engine_steps", "repeats" and "fold" were asked for and made a difference.
+    applied: frozenset[str]
     #: The root first.
     paths: list[Path]
     #: The fields of the metrics and those of `_private_columns`, with a row for each path.
     columns: dict[str, Ints]
     #: What each metric says of the whole file, by its option.
     facts: dict[str, Record]
-    labelled_ns: int
+    overview: Overview
     unit: Unit
     steps: int
+    step_times: StepTimes
     per_step: UnitSamples
     per_replay: UnitSamples
     kernels: dict[KernelKey, EventsAndTime]
     #: The time and the calls of each.
     instances: dict[InstanceKey, tuple[int, int]]
     replays: ReplayFigures
-    sources: Counter[str]
     warnings: Counter[str]
     #: One for each of `MeasureOptions.also`.
     also: tuple[Measured, ...]
@@ -87,34 +94,40 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         if metric.option and (described := metric.describe(events)):
             facts[metric.option] = described
     kept = np.append(ROOT, np.flatnonzero(columns["events"][1:-1]) + 1)
-    labelled_ns, sources = _coverage(labelled, selected)
-    kernels = KernelsByPath(events) if options.kernels or not labelled_ns else None
+    whole = overview(events)
+    kernels = KernelsByPath(events) if options.kernels or not whole.labelled_ns else None
 
     def samples(units: Units, wanted: bool) -> UnitSamples:
         found = samples_per_path(labelled, events.path, events.tree, units) if wanted else {}
         of_kernels = kernels.samples(units) if wanted and kernels and options.kernel_spreads else {}
         return UnitSamples({events.paths.parts[n]: times for n, times in found.items()}, of_kernels)
 
-    warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps)
+    warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps if options.per_step else 0)
     if (unknown := GROUPINGS[options.by].unknown) and (unknown,) in events.paths.parts:
         warnings["origin_unknown"] += int(columns["events"][events.paths.parts.index((unknown,))])
+    applied = {
+        "engine_steps": options.filter.engine_steps and has_engine_steps(labelled.trace),
+        "repeats": whole.sources["inferred"],
+        "fold": len(instances) > len({folded for folded, _ in instances}),
+    }
     return Measured(
         file=labelled.trace.origin,
         rank=labelled.trace.rank,
         simulated=labelled.trace.note,
         modules=bool(labelled.options.modules),
+        applied=frozenset(name for name, made_a_difference in applied.items() if made_a_difference),
         paths=[events.paths.parts[n] for n in kept.tolist()],
         columns={name: column[kept] for name, column in columns.items()},
         facts=facts,
-        labelled_ns=labelled_ns,
+        overview=whole,
         unit=selected.unit,
         steps=len(selected.steps),
+        step_times=_step_times(events),
         per_step=samples(selected.steps, options.per_step),
         per_replay=samples(selected.replays, options.per_replay),
         kernels=kernels.sums() if kernels else {},
         instances=instances,
         replays=_replay_figures(events),
-        sources=sources,
         warnings=warnings,
         also=tuple(measure(labelled, other) for other in options.also),
     )
@@ -168,20 +181,14 @@ def _private_columns(events: GroupedEvents) -> dict[str, Ints]:
     }
 
 
-def _coverage(labelled: LabelledTrace, selected: Selected) -> tuple[int, Counter[str]]:
-    """The selected time that has a label, and the number of selected events per source."""
-    has_label = _has_label(labelled.paths)
-    labelled_ns, counts = 0, np.zeros(len(Source), np.int64)
-    for rows in windows(len(labelled.path)):
-        chosen = slice(None) if selected.events is None else selected.events[rows]
-        duration = labelled.trace.gpu.duration[rows][chosen]
-        labelled_ns += int(duration.sum(where=has_label[labelled.path[rows][chosen]], dtype=np.int64))
-        counts += np.bincount(labelled.source[rows][chosen], minlength=len(Source))
-    return labelled_ns, Counter({source.name.lower(): int(counts[source]) for source in Source})
-
-
-def _has_label(paths: Paths) -> Bools:
-    return np.array([parts not in ((), (NO_LAUNCH,)) for parts in paths.parts], bool)
+def _step_times(events: GroupedEvents) -> StepTimes:
+    launches, steps, selected = events.labelled.launches, events.selected.steps, events.selected.events
+    duration = events.labelled.trace.gpu.duration
+    # The spare row at -1 takes the events of no step.
+    times = sum_by(
+        launches.per_event(steps.of_launch), duration if selected is None else duration * selected, len(steps) + 1
+    )
+    return events.once(sweep_steps).step_times(times[:-1])
 
 
 def _replay_figures(events: GroupedEvents) -> ReplayFigures:

@@ -70,9 +70,51 @@ class GraphRow(Record, frozen=True):
     duration: Spread | None
 
 
-class StepInfo(Record, frozen=True):
-    unit: Unit
+class Breakdown(Record, frozen=True):
+    """The parts of a step's mean elapsed time."""
+
+    compute_ns: int
+    communication_ns: int
+    copy_ns: int
+    idle_ns: int
+
+
+class IdleReasons(Record, frozen=True):
+    """The parts of a step's mean idle time."""
+
+    launch_ns: int
+    sync_ns: int
+    replay_ns: int
+    queued_ns: int
+    unknown_ns: int
+
+
+class StepFigures(Record, frozen=True):
     count: int
+    time_ns: int
+    elapsed: Spread | None
+    breakdown: Breakdown | None
+    idle: IdleReasons | None
+    graph_saving_ns: int | None
+
+
+class StepKind(StepFigures, frozen=True):
+    """An engine's steps of one kind."""
+
+    kind: str
+    min_batch: int | None
+    max_batch: int | None
+
+
+class StepInfo(StepFigures, frozen=True):
+    unit: Unit
+    devices: int
+    kinds: tuple[StepKind, ...]
+
+
+class CategoryRow(Record, frozen=True):
+    name: str
+    events: int
     time_ns: int
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,13 +24,17 @@ class Units:
     number: Ints
     #: For each launch, a row of `number`, or -1.
     of_launch: Ints
+    #: What an engine says of each step, as in "decode" and "decode bs=32". Empty for replays.
+    kinds: tuple[str, ...] = ()
+    titles: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.number)
 
     def only(self, kept: Bools) -> Units:
         row = np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
-        return Units(self.number[kept], take(row, self.of_launch))
+        kinds, titles = (tuple(itertools.compress(texts, kept.tolist())) for texts in (self.kinds, self.titles))
+        return Units(self.number[kept], take(row, self.of_launch), kinds, titles)
 
     def holding(self, launches: Ints | Bools) -> Bools:
         """For each unit, whether one of `launches` is in it."""
@@ -45,9 +50,13 @@ class Selected:
     #: A row per event. None where all are selected.
     events: Bools | None
     unit: Unit
+    #: Every step, and which of them count in statistics.
+    all_steps: Units
+    counted_steps: Bools
+    #: Only those that count.
     steps: Units
     replays: Units
-    #: How many events `whole_steps` left out.
+    #: How many of the events that pass the filter are in none of `steps`.
     outside_steps: int
 
 
@@ -56,13 +65,13 @@ def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
     of_launch = np.full(len(launches), -1, np.int32)
     of_launch[replays.launch] = np.arange(len(replays))
     all_replays = Units(np.arange(len(replays)), of_launch)
-    unit, steps = _steps(labelled, wanted.step_label, all_replays)
+    unit, all_steps = _steps(labelled, wanted, all_replays)
 
     chosen = np.ones(len(launches), bool)
     if wanted.graph:
         chosen &= _in_graphs(labelled, wanted.graph)
     if wanted.steps:
-        chosen &= _numbered(labelled, steps, wanted.steps, "step")
+        chosen &= _numbered(labelled, all_steps, wanted.steps, "step")
     if wanted.replays:
         chosen &= _numbered(labelled, all_replays, wanted.replays, "replay")
     on_device = _on_devices(labelled, wanted.device) if wanted.device else None
@@ -73,22 +82,22 @@ def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
         raise InputError(labelled.trace.origin, cause, "Leave one of them out")
 
     partial = replays.launch[replays.partial & chosen[replays.launch]]
-    steps = steps.only(steps.holding(chosen) & (~steps.holding(partial) | (unit == "trace")))
-    outside_steps = 0
+    counted = all_steps.holding(chosen) & (~all_steps.holding(partial) | (unit == "trace"))
+    steps = all_steps.only(counted)
+    outside_steps = int(launches.count[chosen & (steps.of_launch < 0)].sum())
     if wanted.whole_steps:
-        outside_steps = int(launches.count[chosen & (steps.of_launch < 0)].sum())
         chosen &= steps.of_launch >= 0
     events = None if chosen.all() else np.repeat(chosen, launches.count)
     if on_device is not None:
         events = on_device if events is None else events & on_device
     whole_replays = all_replays.only(chosen[replays.launch] & ~replays.partial)
-    return Selected(chosen, events, unit, steps, whole_replays, outside_steps)
+    return Selected(chosen, events, unit, all_steps, counted, steps, whole_replays, outside_steps)
 
 
-def _steps(labelled: LabelledTrace, label: str | None, replays: Units) -> tuple[Unit, Units]:
-    found = find_steps(labelled.trace, labelled.launches, label)
-    if label is not None or (found.of_launch >= 0).any():
-        return "step", Units(found.number, found.of_launch)
+def _steps(labelled: LabelledTrace, wanted: EventFilter, replays: Units) -> tuple[Unit, Units]:
+    found = find_steps(labelled.trace, labelled.launches, wanted.step_label, wanted.engine_steps)
+    if wanted.step_label is not None or (found.of_launch >= 0).any():
+        return "step", Units(found.number, found.of_launch, found.kinds, found.titles)
     if len(labelled.replays.names) == 1:
         return "replay", replays
     return "trace", Units(ints([0]), np.zeros(len(labelled.launches), np.int8))

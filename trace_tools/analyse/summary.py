@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..model.warnings import TraceWarning
 from .metrics import LabelRow
 from .options import MeasureOptions, ViewOptions
-from .results import Finding, GraphRow, Ranks, Record, StepInfo
+from .results import CategoryRow, Finding, GraphRow, Ranks, Record, StepInfo
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,7 +20,11 @@ class SummaryData:
     sources: dict[str, int]
     warnings: tuple[TraceWarning, ...]
     labelled_ns: int
+    labelled_in_graph_ns: int
+    devices: tuple[str, ...]
+    applied: tuple[str, ...]
     steps: StepInfo
+    categories: tuple[CategoryRow, ...]
     findings: tuple[Finding, ...]
     #: Only for several files.
     ranks: Ranks | None

@@ -43,7 +43,11 @@ def summary_dict(summary: SummaryData) -> dict[str, Any]:
         "warnings": [asdict(notice) for notice in summary.warnings],
         "by": summary._options.by,
         "labelled_ns": summary.labelled_ns,
+        "labelled_in_graph_ns": summary.labelled_in_graph_ns,
+        "devices": list(summary.devices),
+        "applied": list(summary.applied),
         "steps": builtins(summary.steps),
+        "categories": builtins(summary.categories),
         "findings": builtins(summary.findings),
     } | {key: value for key, value in optional.items() if value}
 

@@ -14,7 +14,7 @@ from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
 
 from ..measure import Measured
-from ..metrics.per_step import divide
+from ..samples import divide
 from ..options import ViewOptions
 from ..results import Record, Unit
 from ..sort_filter import in_tree_order, narrowed

@@ -10,8 +10,8 @@ from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.arrays import Ints
 
 from ..measure import Measured
-from ..metrics.per_step import divide
 from ..results import OverRanks, RankRow, Ranks, Straggler, Unit
+from ..samples import divide
 from .outliers import stands_out
 
 #: A rank stands out in a label only if it is this much slower than the others there.

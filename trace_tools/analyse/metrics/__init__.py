@@ -13,6 +13,7 @@ from ..results import KernelRow, Outlier, OverRanks, Record, Spread
 from .base import Metric
 from .calls import CallCount
 from .critical_path import CriticalPath
+from .idle import IdleTime
 from .overlap import BusyTime, Communication
 from .replay_gaps import ReplayGaps
 from .time import EagerTime, SummedTime, TinyKernels
@@ -27,6 +28,7 @@ class AllMetrics(
     CriticalPath,
     Communication,
     TinyKernels,
+    IdleTime,
 ):
     """The list of metrics, in the order of their fields. It is a class so that type checkers know those fields."""
 

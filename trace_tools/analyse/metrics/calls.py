@@ -31,10 +31,10 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
     An eager backward kernel lies under the entry of its forward code, while a capture enters the label again. For
     the two to agree, entries that hold only backward work count only where a path has no other.
     """
-    surroundings, replays = labelled.surroundings, labelled.replays
-    entry_parent, entry_path = ints(surroundings.entries.parent), ints(surroundings.entries.path)
+    ranges, replays = labelled.launch_ranges, labelled.replays
+    entry_parent, entry_path = ints(ranges.entries.parent), ints(ranges.entries.path)
     tables: dict[tuple[Scopes, int], tuple[Ints, Ints]] = {}
-    prefixes = take(entry_path, surroundings.entry[replays.launch], ROOT).tolist()
+    prefixes = take(entry_path, ranges.entry[replays.launch], ROOT).tolist()
     in_group: dict[int, Counter[tuple[Match, int]]] = {}
     facts = zip(replays.match, prefixes, group[replays.launch].tolist(), chosen[replays.launch].tolist(), strict=True)
     for (match, prefix, number, counts), times in Counter(facts).items():
@@ -46,8 +46,8 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
         if number < 0:
             continue
         forward, either = np.zeros((2, len(labelled.paths)), np.int64)
-        entry = surroundings.entry[launches]
-        np.add.at(forward, entry_path[_used(entry[~surroundings.backward[launches]], entry_parent)], 1)
+        entry = ranges.entry[launches]
+        np.add.at(forward, entry_path[_used(entry[~ranges.backward[launches]], entry_parent)], 1)
         np.add.at(either, entry_path[_used(entry, entry_parent)], 1)
         alike: dict[tuple[Scopes, int, bytes], list[tuple[Match, int]]] = {}
         for (match, prefix), times in in_group.get(number, Counter()).items():

@@ -20,6 +20,7 @@ from .batches import batches
 
 #: What is known of an event. An eager one is `OFF`.
 OFF, ON, UNKNOWN = 0, 1, 2
+_HANDOVER_NS = 1_000
 
 
 class CriticalPath(Metric):
@@ -44,7 +45,7 @@ class CriticalPath(Metric):
 
 
 def critical_events(labelled: LabelledTrace) -> Ints:
-    """`OFF`, `ON` or `UNKNOWN` for each event. Dependencies come from the label map alone, never from timing."""
+    """`OFF`, `ON` or `UNKNOWN` for each event. Dependencies come from the label map, where there is one."""
     launches, replays = labelled.launches, labelled.replays
     chains: dict[Scopes, _Branches] = {}
     verdicts: dict[Match | None, int] = {None: UNKNOWN}
@@ -60,6 +61,8 @@ def critical_events(labelled: LabelledTrace) -> Ints:
             verdicts[match] = OFF if placed.all() and not graph.pinned else UNKNOWN
     of_launch = np.zeros(len(launches), np.int8)
     of_launch[replays.launch] = ints(map(verdicts.__getitem__, replays.match))
+    unknown = np.flatnonzero(of_launch == UNKNOWN)
+    of_launch[unknown[_ran_in_turn(labelled, unknown)]] = ON
     state = launches.per_event(of_launch)
 
     branched: dict[Scopes, list[tuple[int, Match]]] = defaultdict(list)
@@ -76,6 +79,23 @@ def critical_events(labelled: LabelledTrace) -> Ints:
             np.add.at(weight, cell, labelled.trace.gpu.duration[rows].astype(np.int64))
             state[rows] = graph_chains.longest(weight.reshape(-1, len(first))).ravel()[cell]
     return state
+
+
+def _ran_in_turn(labelled: LabelledTrace, launches: Ints) -> Bools:
+    """Whether each replay's events ran one after another, so that every one of them held the next up.
+
+    On one stream, a kernel may begin to start while the one before it is finishing.
+    """
+    gpu, in_turn = labelled.trace.gpu, np.zeros(len(launches), bool)
+    for part, rows, first, _ in batches(labelled.launches, launches):
+        start, lane = gpu.start[rows].astype(np.int64), gpu.lane[rows]
+        end = start + gpu.duration[rows]
+        overlap = end[:-1] - start[1:]
+        hands_over = (overlap <= _HANDOVER_NS) & (lane[1:] == lane[:-1]) & (end[1:] > end[:-1])
+        follows = np.append(True, (overlap <= 0) | hands_over)
+        follows[first] = True
+        in_turn[part] = np.logical_and.reduceat(follows, first)
+    return in_turn
 
 
 class _Branches:

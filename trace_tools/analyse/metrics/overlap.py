@@ -11,8 +11,9 @@ import numpy as np
 from trace_tools.model.paths import ROOT
 from trace_tools.model.trace import GpuEvents, TrackId
 from trace_tools.util import arrays
-from trace_tools.util.arrays import Bools, Interner, Ints
+from trace_tools.util.arrays import Bools, Ints, groups
 
+from ..elapsed.intervals import covered_before, device_of_lane, on_each_device
 from . import time
 from .base import GroupedEvents, Metric, TableColumn, time_column
 from .replay_gaps import replay_spans
@@ -68,60 +69,24 @@ def overlap(events: GroupedEvents) -> Overlap:
     labelled, path, tree, spans = events.labelled, events.path, events.tree, events.once(replay_spans)
     trace, gpu = labelled.trace, labelled.trace.gpu
     communicates, computes = events.once(time.communicates), events.once(time.computes)
-    devices: Interner[TrackId] = Interner()
-    device_of_lane = devices.numbers(lane.device for lane in trace.lanes)
-    device_of_replay = device_of_lane[gpu.lane[labelled.launches.first[labelled.replays.launch]]]
+    device = device_of_lane(trace)
+    replays_of = dict(groups(device[gpu.lane[labelled.launches.first[labelled.replays.launch]]]))
     everything, communication = Unions(tree), Unions(tree)
-    idle_before = np.zeros(len(device_of_replay), np.int64)
-    for device in range(len(devices)):
-        replays = np.flatnonzero(device_of_replay == device)
+    idle_before = np.zeros(len(labelled.replays), np.int64)
+    for on_device in on_each_device(trace):
+        replays = replays_of.get(on_device.number, np.zeros(0, np.intp))
         idle = _IdleBetween(spans.start[replays], spans.end[replays])
-        for rows in _stretches(gpu, (device_of_lane == device) if len(devices) > 1 else None):
-            start, own = gpu.start[rows].astype(np.int64), path[rows]
-            end = start + gpu.duration[rows]
-            reach = np.maximum.accumulate(end)
+        for rows, start, end in on_device.in_stretches():
+            reach, own = np.maximum.accumulate(end), path[rows]
             everything.add(start, end, reach, own)
             idle.add(start, reach)
             if communicates.any() and (comm := communicates[gpu.signature[rows]]).any():
+                # On a clock that stands still during compute, what is left of a collective is its exposed part.
                 compute = computes[gpu.signature[rows]]
-                low, high = (_without(start[compute], end[compute], times[comm]) for times in (start, end))
+                low, high = (t[comm] - covered_before(start[compute], end[compute], t[comm]) for t in (start, end))
                 communication.add(low, high, np.maximum.accumulate(high), own[comm])
         idle_before[replays[1:]] = idle.finish()
     return Overlap(*everything.finish(), communication.finish()[0], idle_before)
-
-
-def _stretches(gpu: GpuEvents, lanes: Bools | None) -> Iterator[Ints]:
-    """The GPU events on `lanes`, or all, by start, in pieces that are cut only where none of them runs."""
-    order: Ints | None = None
-    if lanes is not None:
-        order = np.flatnonzero(lanes[gpu.lane])
-        order = order[np.argsort(gpu.start[order], kind="stable")]
-    elif (gpu.start[1:] < gpu.start[:-1]).any():
-        order = np.argsort(gpu.start, kind="stable")
-    count = len(gpu if order is None else order)
-    at, size = 0, arrays.WINDOW
-    while at < count:
-        rows = np.arange(at, min(at + size, count)) if order is None else order[at : at + size]
-        if at + size < count:
-            start = gpu.start[rows].astype(np.int64)
-            idle = np.flatnonzero(start[1:] >= np.maximum.accumulate(start + gpu.duration[rows])[:-1])
-            if not len(idle):
-                size *= 2
-                continue
-            rows = rows[: idle[-1] + 1]
-        yield rows
-        at, size = at + len(rows), arrays.WINDOW
-
-
-def _without(start: Ints, end: Ints, times: Ints) -> Ints:
-    """`times` on a clock that stands still during the given intervals, which are sorted by start."""
-    if not len(start):
-        return times
-    reach = np.maximum.accumulate(end)
-    covered = np.cumsum(reach - np.maximum(start, np.append(start[0], reach[:-1])))
-    at = np.searchsorted(start, times, "right") - 1
-    moved: Ints = times - np.where(at < 0, 0, covered[at] - np.maximum(reach[at] - times, 0))
-    return moved
 
 
 class _IdleBetween:

@@ -1,4 +1,4 @@
-"""Each path's time in each step or replay, and how such times spread."""
+"""Each path's time in each step or replay."""
 
 from __future__ import annotations
 
@@ -10,17 +10,10 @@ import numpy as np
 from trace_tools.attribute import LabelledTrace
 from trace_tools.util.arrays import Ints, groups, run_starts
 
-from ..results import Spread
+from ..samples import Samples
 from ..select import Units
 from ..tree import Tree
 from .batches import batches, sum_equal
-
-
-class Samples(NamedTuple):
-    """The times in the units in which a path ran, and the number of the first unit with the longest."""
-
-    times: Ints
-    slowest: int
 
 
 def samples_per_path(labelled: LabelledTrace, path: Ints, tree: Tree, units: Units) -> dict[int, Samples]:
@@ -76,33 +69,3 @@ def _with_ancestors(key: Ints, time: Ints, tree: Tree, units: int) -> tuple[Ints
         levels.append((level, carried))
         lifted = tree.parent[level // units] * units + level % units
     return np.concatenate([level for level, _ in levels]), np.concatenate([times for _, times in levels])
-
-
-def spread(parts: Sequence[tuple[int | None, Samples]], count: int = 0) -> Spread | None:
-    """Over the samples of each (rank, samples), and as many zeros as bring them up to `count`."""
-    if not parts:
-        return None
-    times = np.concatenate([samples.times for _, samples in parts], dtype=np.int64)
-    times.sort()
-    if count > len(times):
-        times = np.append(np.zeros(count - len(times), np.int64), times)
-    count = len(times)
-    rank, worst = parts[0] if len(parts) == 1 else max(parts, key=lambda part: int(part[1].times.max()))
-    total = int(times.sum())
-    deviation = times - total / count
-    return Spread(
-        count=count,
-        mean_ns=divide(total, count),
-        median_ns=divide(int(times[(count - 1) // 2]) + int(times[count // 2]), 2),
-        p95_ns=int(times[-(-95 * count // 100) - 1]),
-        min_ns=int(times[0]),
-        max_ns=int(times[-1]),
-        stdev_ns=round((float((deviation * deviation).sum()) / max(count - 1, 1)) ** 0.5),
-        slowest=worst.slowest,
-        slowest_rank=rank,
-    )
-
-
-def divide(total: int, count: int) -> int:
-    """To the nearest integer, with halves rounded up."""
-    return (2 * total + count) // (2 * count)

@@ -8,7 +8,7 @@ KINDS = {
     ),
     "outside_steps": (
         "GPU event",
-        "in no whole step, and so not compared. Call the profiler's step() after each step, or pass --step-label "
-        "with a range around all of its work.",
+        "in no whole step, and so missing from the figures per step. Call the profiler's step() after each step, or "
+        "pass --step-label with a range around all of its work, or --engine-steps for vLLM and SGLang.",
     ),
 }

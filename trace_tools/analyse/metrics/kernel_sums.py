@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model.paths import ROOT, Path, Paths
-from ..util.arrays import Interner, Ints, windows
-from .metrics.base import GroupedEvents
-from .metrics.batches import sum_equal
-from .metrics.per_step import Samples, samples_per_path
-from .select import Units
-from .tree import Tree
+from trace_tools.model.paths import ROOT, Path, Paths
+from trace_tools.util.arrays import Interner, Ints, windows
+from .base import GroupedEvents
+from .batches import sum_equal
+from ..samples import Samples
+from .per_step import samples_per_path
+from ..select import Units
+from ..tree import Tree
 
 #: A path, and the name of a kernel there.
 KernelKey = tuple[Path, str]

@@ -1,0 +1,1 @@
+"""How long each step takes on the clock, what fills that time, and why the GPU is idle in the rest."""

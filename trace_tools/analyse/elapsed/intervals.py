@@ -1,0 +1,77 @@
+"""Each device's events in the order in which they began, a bounded number at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_tools.model.trace import GpuEvents, Trace, TrackId
+from trace_tools.util import arrays
+from trace_tools.util.arrays import Interner, Ints, groups, windows
+
+
+class Intervals(NamedTuple):
+    #: Rows of the trace's GPU events.
+    rows: Ints
+    start: Ints
+    end: Ints
+
+
+class DeviceEvents:
+    def __init__(self, gpu: GpuEvents, number: int, rows: Ints | None) -> None:
+        """`number` is as in `device_of_lane`. `rows` are the device's, or None if it has them all."""
+        self.number = number
+        self._gpu, self._count = gpu, len(gpu if rows is None else rows)
+        if rows is not None:
+            rows = rows[np.argsort(gpu.start[rows], kind="stable")]
+        elif (gpu.start[1:] < gpu.start[:-1]).any():
+            rows = np.argsort(gpu.start, kind="stable")
+        self._order = rows
+
+    def in_any_order(self) -> Iterator[Intervals]:
+        return (self._intervals(window.start, window.stop) for window in windows(self._count))
+
+    def in_stretches(self) -> Iterator[Intervals]:
+        """By start, in pieces that are cut only where nothing runs."""
+        at, size = 0, arrays.WINDOW
+        while at < self._count:
+            stretch = self._intervals(at, min(at + size, self._count))
+            if at + size < self._count:
+                idle = np.flatnonzero(stretch.start[1:] >= np.maximum.accumulate(stretch.end)[:-1])
+                if not len(idle):
+                    size *= 2
+                    continue
+                stretch = Intervals(*(column[: idle[-1] + 1] for column in stretch))
+            yield stretch
+            at, size = at + len(stretch.rows), arrays.WINDOW
+
+    def _intervals(self, first: int, stop: int) -> Intervals:
+        rows = np.arange(first, stop) if self._order is None else self._order[first:stop]
+        start = self._gpu.start[rows].astype(np.int64)
+        return Intervals(rows, start, start + self._gpu.duration[rows])
+
+
+def device_of_lane(trace: Trace) -> Ints:
+    """Numbers the devices from 0."""
+    return Interner[TrackId]().numbers(lane.device for lane in trace.lanes)
+
+
+def on_each_device(trace: Trace) -> Iterator[DeviceEvents]:
+    device = device_of_lane(trace)
+    if device.any():
+        for number, rows in groups(device.astype(np.int32)[trace.gpu.lane]):
+            yield DeviceEvents(trace.gpu, number, rows)
+    elif len(trace.gpu):
+        yield DeviceEvents(trace.gpu, 0, None)
+
+
+def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
+    """How much of the time before each of `times` lies in at least one of the intervals, which are sorted by start."""
+    if not len(start):
+        return np.zeros(len(times), np.int64)
+    reach = np.maximum.accumulate(end)
+    covered = np.cumsum(reach - np.maximum(start, np.append(start[0], reach[:-1])))
+    at = np.searchsorted(start, times, "right") - 1
+    return np.where(at < 0, 0, covered[at] - np.maximum(reach[at] - times, 0))

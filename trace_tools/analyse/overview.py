@@ -1,0 +1,79 @@
+"""What the selected events of a file amount to, whichever tree they are shown in."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..attribute import NO_LAUNCH
+from ..attribute.sources.match import Source
+from ..model.blocks import proven
+from ..model.kernel_names import short_name
+from ..util.arrays import Bools, Ints, sum_by, windows
+from .categories import signature_categories
+from .group_by import categories_by_op
+from .metrics.base import GroupedEvents
+
+#: So many of the longest-running signatures are searched for a kernel that dominates.
+_LONGEST = 200
+
+
+@dataclass(frozen=True)
+class Overview:
+    #: The names of the GPUs that ran the events, where the trace gives them.
+    devices: tuple[str, ...]
+    #: The time with any proven label, and the replayed time with one from inside its graph.
+    labelled_ns: int
+    labelled_in_graph_ns: int
+    #: The number of events by the evidence for their label.
+    sources: Counter[str]
+    category_events: Counter[str]
+    category_ns: Counter[str]
+    #: By short name and category.
+    kernel_ns: Counter[tuple[str, str]]
+
+
+def overview(events: GroupedEvents) -> Overview:
+    labelled, trace = events.labelled, events.labelled.trace
+    has_label = np.array([proven(parts) not in ((), (NO_LAUNCH,)) for parts in labelled.paths.parts], bool)
+    names, of_signature = signature_categories(trace, events.options.category)
+    count, time = _sums(events, trace.gpu.signature, len(trace.signatures))
+    kernels: Counter[tuple[str, str]] = Counter()
+    for number in np.argsort(-time, kind="stable")[:_LONGEST].tolist():
+        kernels[short_name(trace.signatures[number].name), names[of_signature[number]]] += int(time[number])
+    if events.options.by == "category":
+        # That tree knows each kernel's op, and the two must agree.
+        names, of_event = categories_by_op(labelled, events.options)
+        count, time = _sums(events, of_event, len(names))
+    else:
+        count, time = (sum_by(of_signature, sums, len(names)) for sums in (count, time))
+    used = {trace.lanes[lane].device for lane in np.flatnonzero(_sums(events, trace.gpu.lane, len(trace.lanes))[0])}
+    by_source = _sums(events, labelled.source, len(Source))[0].tolist()
+    return Overview(
+        devices=tuple(dict.fromkeys(device.name for device in trace.devices if device.id in used and device.name)),
+        labelled_ns=_time(events, where=has_label[labelled.path]),
+        labelled_in_graph_ns=_time(events, where=labelled.from_graph),
+        sources=Counter({source.name.lower(): by_source[source] for source in Source}),
+        category_events=Counter(dict(zip(names, count.tolist(), strict=True))),
+        category_ns=Counter(dict(zip(names, time.tolist(), strict=True))),
+        kernel_ns=kernels,
+    )
+
+
+def _time(events: GroupedEvents, where: Bools) -> int:
+    where = where if events.selected.events is None else where & events.selected.events
+    return int(events.labelled.trace.gpu.duration.sum(where=where, dtype=np.int64))
+
+
+def _sums(events: GroupedEvents, key: Ints, length: int) -> tuple[Ints, Ints]:
+    """The number and the time of the selected events with each key."""
+    count, time = np.zeros((2, length), np.int64)
+    selected, duration = events.selected.events, events.labelled.trace.gpu.duration
+    for rows in windows(len(key)):
+        chosen = slice(None) if selected is None else selected[rows]
+        keys = key[rows][chosen].astype(np.intp)
+        count += np.bincount(keys, minlength=length)
+        np.add.at(time, keys, duration[rows][chosen].astype(np.int64))
+    return count, time
