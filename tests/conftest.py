@@ -5,6 +5,12 @@ import os
 import pytest
 
 
+def pytest_configure(config):
+    # It must come before torch, so no conftest.py may import torch as it loads.
+    if "GRAPHLABEL_SIMULATOR" not in os.environ:
+        config.pluginmanager.import_plugin("tests.null_device.plugin")
+
+
 def _forbid_skip(report):
     if report.skipped and os.environ.get("CI") and not report.nodeid.startswith("tests/gpu"):
         report.outcome = "failed"

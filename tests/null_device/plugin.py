@@ -1,0 +1,53 @@
+"""Puts pytest's own process on the null device, so that all the tests share one start of torch.
+
+The exception is `pytest tests/gpu` on a machine with an NVIDIA driver, which uses the GPU.
+"""
+
+import types
+from pathlib import Path
+
+import pytest
+
+from . import Unavailable, activate, is_active, settings
+
+GPU_TESTS = Path(__file__).resolve().parent.parent / "gpu"
+
+state = types.SimpleNamespace(why_not_active="this run uses the GPU, and these tests need the null device")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "real_gpu: needs computed values or real times, which the null device lacks")
+    chosen = [(config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args]
+    if _has_nvidia_driver() and all(path.is_relative_to(GPU_TESTS) for path in chosen):
+        return
+    try:
+        activate()
+    except Unavailable as error:
+        state.why_not_active = str(error)
+
+
+def _has_nvidia_driver():
+    return any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))  # The second is WSL's.
+
+
+def pytest_report_header():
+    return "device: the null device, a simulator" if is_active() else f"no null device: {state.why_not_active}"
+
+
+def pytest_collection_modifyitems(config, items):
+    if is_active():
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("real_gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("real_gpu")]
+
+
+@pytest.fixture
+def well_behaved_device():
+    """Undoes the settings that a test has changed, and fails the test if it made an illegal call to the driver."""
+    from . import gpu
+
+    before = settings.snapshot()
+    gpu.take_illegal_calls()
+    yield
+    settings.restore(before)
+    gpu.fail_after(None)
+    assert gpu.take_illegal_calls() == 0

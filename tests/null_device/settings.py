@@ -1,0 +1,59 @@
+"""How the null device misbehaves. Each setting is an environment variable: `copies` is NULL_DEVICE_COPIES.
+
+`environment(copies="kernel")` sets one for a new process, and `settings.copies = "kernel"` for this one.
+"""
+
+import os
+
+#: The names. The first value in a comment is the default.
+NAMES = {
+    # The machine. Set these two for a new process only: its libraries remember the answers.
+    "driver",  # 13010, the driver's CUDA version. With 0, torch works, but cuda-bindings finds no driver.
+    "devices",  # 1, up to 8.
+    # The driver's answers about a graph. See also gpu.fail_after.
+    "node_order",  # "creation", "reversed" or "last two swapped".
+    "walks_to_count",  # 0. With 1, counting takes time in proportion to the nodes.
+    # What the profiler makes of a replay.
+    "ids",  # "full", as torch writes them; "low", with no graph id in the node id; or "none", as before torch 2.12.
+    "copies",  # "event", "kernel" or "two events".
+    "memsets",  # "event" or "kernel".
+    "demangle_limit",  # Kineto's own. Names longer than this stay mangled.
+    "lost",  # (). Positions, among a trace's GPU events, of those that are lost. Negative ones count from the end.
+    "lost_launches",  # 0. How many of a trace's first launches have no launch event.
+    # For whoever works on the null device.
+    "log",  # None. A file, which gets a line for each stub that is called, each spoilt capture and each illegal call.
+}
+
+
+def variables(**values):
+    """The environment variables for these settings."""
+    if unknown := values.keys() - NAMES:
+        raise TypeError(f"the null device has no setting {min(unknown)!r}")
+    return {_variable(name): _text(value) for name, value in values.items()}
+
+
+def _variable(name):
+    return f"NULL_DEVICE_{name.upper()}"
+
+
+def _text(value):
+    if isinstance(value, tuple | list):
+        return " ".join(map(str, value))
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+class _ThisProcess:
+    def __setattr__(self, name, value):
+        os.environ.update(variables(**{name: value}))
+
+    def snapshot(self):
+        return {name: os.environ.get(name) for name in map(_variable, NAMES)}
+
+    def restore(self, snapshot):
+        for name, value in snapshot.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+settings = _ThisProcess()
