@@ -8,9 +8,9 @@ import os
 def load() -> None:
     if os.environ.get("GRAPHLABEL") != "1":
         return
-    from .._hooks import cuda_graph as _graphs
-    from . import install as _install
+    from .._hooks import cuda_graph
+    from .install import install
 
     # A second install() would replace the options of the user's own, or of `graphlabel run`.
-    if _graphs.registry.default is None:
-        _install.install()
+    if cuda_graph.registry.default is None:
+        install(ops=os.environ.get("GRAPHLABEL_OPS") == "1")

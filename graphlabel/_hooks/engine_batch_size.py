@@ -5,25 +5,13 @@ from __future__ import annotations
 import sys
 from types import FrameType
 
-# SGLang's graph runners take the size as the first argument of one of these methods.
-_SGLANG_METHODS = ("capture_one_shape", "capture_one_batch_size")
+from .._torch_private import engines
 
 
 def batch_suffix() -> str:
-    size = _vllm_batch() or _sglang_batch()
+    size = engines.size_in_forward_context(sys.modules.get("vllm.forward_context"))
+    # vLLM begins to capture a full graph before it sets its forward context, and SGLang has none.
+    frame: FrameType | None = sys._getframe() if "vllm" in sys.modules or "sglang" in sys.modules else None
+    while frame is not None and size is None:
+        size, frame = engines.size_being_captured(frame), frame.f_back
     return f" (batch {size})" if isinstance(size, int) else ""
-
-
-def _vllm_batch() -> object:
-    context = getattr(sys.modules.get("vllm.forward_context"), "_forward_context", None)
-    return getattr(getattr(context, "batch_descriptor", None), "num_tokens", None)
-
-
-def _sglang_batch() -> object:
-    frame: FrameType | None = sys._getframe() if "sglang" in sys.modules else None
-    while frame is not None:
-        code = frame.f_code
-        if code.co_name in _SGLANG_METHODS and code.co_argcount > 1:
-            return frame.f_locals.get(code.co_varnames[1])
-        frame = frame.f_back
-    return None

@@ -4,41 +4,51 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
+from typing import NamedTuple
 
 import torch
 from torch.nn import Module
 
 from .._core.state import Part
-from .._torch_private import runtime as core
+from .._torch_private import runtime
 
-Path = tuple[str, ...]
+AttributePath = tuple[str, ...]
 
 
-class _Index:
+class Anchor(NamedTuple):
+    """A running module. Those that it calls are named from it."""
+
+    module: Module
+    outer: Anchor | None
+    #: The backward call in which it was entered.
+    task: int
+
+
+class _PathIndex:
     """The shortest path to each module below one. It holds ids, so it keeps nothing alive."""
 
     def __init__(self) -> None:
-        self.paths: dict[int, Path] = {}
+        self.paths: dict[int, AttributePath] = {}
         self.strangers: weakref.WeakSet[Module] = weakref.WeakSet()
 
     def rebuild(self, root: Module) -> None:
-        paths: dict[int, Path] = {id(root): ()}
+        paths: dict[int, AttributePath] = {id(root): ()}
         pending = deque([root])
         while pending:
             module = pending.popleft()
-            for name, child in core.children(module).items():
+            for name, child in runtime.children(module).items():
                 if isinstance(child, Module) and id(child) not in paths:
                     paths[id(child)] = (*paths[id(module)], name)
                     pending.append(child)
         self.paths = paths
 
 
-_indexes: weakref.WeakKeyDictionary[Module, _Index] = weakref.WeakKeyDictionary()
+_indexes: weakref.WeakKeyDictionary[Module, _PathIndex] = weakref.WeakKeyDictionary()
 
 
 def parts_below(holder: Module, module: Module) -> list[Part] | None:
     """One part per module on the way down, with an index joined to its container. None if it is not below `holder`."""
-    index = _indexes.get(holder) or _indexes.setdefault(holder, _Index())
+    index = _indexes.get(holder) or _indexes.setdefault(holder, _PathIndex())
     # Models are edited, so a remembered path counts only if it still leads to the module.
     steps = _follow(holder, index.paths.get(id(module)), module)
     if steps is None and module not in index.strangers:
@@ -56,6 +66,14 @@ def parts_below(holder: Module, module: Module) -> list[Part] | None:
     return parts
 
 
+def module_named(holder: Module, part: str) -> Module | None:
+    """The way back from a part, such as `layers.3`, to its module."""
+    module: Module | None = holder
+    for name in part.split("."):
+        module = None if module is None else runtime.children(_unwrapped(module)).get(name)
+    return module
+
+
 def stranger_part(module: Module) -> Part:
     """For a module that its caller does not hold. With no part, its children would pass for the caller's."""
     return class_name(module), {"class": class_name(module)}
@@ -71,7 +89,7 @@ def is_generated(module: Module) -> bool:
 
 
 def _unwrapped(module: Module) -> Module:
-    while (name := _wrapped_attribute(module)) and (inner := core.children(module)[name]) is not None:
+    while (name := _wrapped_attribute(module)) and (inner := runtime.children(module)[name]) is not None:
         module = inner
     return module
 
@@ -81,17 +99,17 @@ def only_holds(module: Module) -> bool:
     return (
         type(module).forward is torch.nn.Sequential.forward
         and "forward" not in vars(module)
-        and vars(module).get(core.COMPILED_CALL) is None
-        and all(name.isdigit() for name in core.children(module))
+        and vars(module).get(runtime.COMPILED_CALL) is None
+        and all(name.isdigit() for name in runtime.children(module))
     )
 
 
-def _follow(holder: Module, path: Path | None, module: Module) -> list[tuple[str, Module, Module]] | None:
+def _follow(holder: Module, path: AttributePath | None, module: Module) -> list[tuple[str, Module, Module]] | None:
     if path is None:
         return None
     steps = []
     for name in path:
-        child = core.children(holder).get(name)
+        child = runtime.children(holder).get(name)
         if child is None:
             return None
         steps.append((name, holder, child))
@@ -101,7 +119,7 @@ def _follow(holder: Module, path: Path | None, module: Module) -> list[tuple[str
 
 def _wrapped_attribute(module: Module) -> str | None:
     """Wrappers take no part of their own, so a model has the same paths with and without them."""
-    children = core.children(module)
+    children = runtime.children(module)
     if isinstance(module, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
         return "module"
-    return next((name for name in core.WRAPPED_MODULES if name in children), None)
+    return next((name for name in runtime.WRAPPED_MODULES if name in children), None)

@@ -1,12 +1,13 @@
-"""Private names of Dynamo and Inductor. Importing this module imports neither."""
+"""Private names of Dynamo, AOTAutograd and FX. Importing this module does not import Dynamo."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,20 +18,20 @@ TRACE_MODULE = "torch._dynamo.variables.nn_module:record_nn_module_stack"
 TRACE_NODE = "torch._dynamo.output_graph:SubgraphTracer.create_node"
 ADD_GUARD = "torch._guards:GuardsSet.add"
 SWITCH_DYNAMO = "torch._dynamo.eval_frame:_maybe_set_eval_frame"
-CACHE_KEY = "torch._inductor.codecache:FxGraphHashDetails.__init__"
 REPLACE_PATTERN = "torch._inductor.pattern_matcher:ReplacementPatternEntry.replace_with_graph"
-WRITE_LIBRARY_CALL = "torch._inductor.scheduler:Scheduler.codegen_extern_call"
-WRITE_KERNEL_CALL = "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_kernel_call"
-WRITE_CPU_KERNEL = "torch._inductor.codegen.cpp:CppScheduling.flush"
+TRACE_FUNCTIONAL_GRAPH = "torch._functorch._aot_autograd.graph_capture:_create_graph"
+GENERATE_FORWARD = "torch.fx.graph_module:GraphModule.recompile"
+INTERPRET_NODE = "torch.fx.interpreter:Interpreter.run_node"
 
 #: Earlier versions do not carry a node's custom metadata into the backward graph.
 CARRIES_METADATA = torch.__version__ >= "2.10.0.dev0"
-#: Dynamo guards on the code of `core.CALL_MODULE` where it traces through it. Seen in 2.16, and not in 2.13.
+#: Dynamo guards on the code of `runtime.CALL_MODULE` where it traces through it. Seen in 2.16, and not in 2.13.
 GUARDS_MODULE_CALLS = torch.__version__ >= "2.14.0.dev0"
 
 #: The `variable` of a method's object.
 SELF = "L['self']"
 _VARIABLE = re.compile(r"([LG])\['([^']*)'\](?:\[(\d+)\])?")
+_MADE_OF_OTHER_OPS = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def is_loaded() -> bool:
@@ -40,6 +41,10 @@ def is_loaded() -> bool:
 def has_compiled() -> bool:
     frames = sys.modules.get("torch._dynamo.convert_frame")
     return frames is not None and bool(frames.input_codes.seen)
+
+
+def is_tracing() -> bool:
+    return torch._guards.TracingContext.try_get() is not None
 
 
 def guards_module_call(guard: Any) -> bool:
@@ -128,7 +133,7 @@ def _context_class() -> Any:
     return LabelVariable
 
 
-# Inductor.
+# FX graphs.
 
 
 def matched_nodes(match: Any) -> list[torch.fx.Node]:
@@ -148,42 +153,31 @@ def noting_new_nodes(graph: Any, created: list[torch.fx.Node]) -> Iterator[None]
         module._unregister_create_node_hook(created.append)
 
 
-def writable_wrapper() -> Any:
-    """The Python program that is being generated, or None for C++ and for a subgraph that several callers share."""
-    from torch._inductor.graph import SubgraphLowering
-    from torch._inductor.virtualized import V
-
-    graph = V.graph
-    plain = not (graph.cpp_wrapper or graph.fx_wrapper or graph.aot_mode or isinstance(graph, SubgraphLowering))
-    return graph.wrapper_code if plain else None
+def is_view(node: torch.fx.Node) -> bool:
+    """Whether it is an ATen op that never launches anything. `reshape` and the like are views that may copy."""
+    op: Any = node.target
+    return getattr(op, "is_view", False) and not op.has_kernel_for_dispatch_key(_MADE_OF_OTHER_OPS)
 
 
-def write_header(wrapper: Any, line: str) -> None:
-    if not wrapper.header.contains(line):
-        wrapper.header.writeline(line)
+def only_selects(node: torch.fx.Node) -> bool:
+    """In a graph of ATen ops: whether it is a view, or picks one of an op's results."""
+    return getattr(node.target, "is_view", False) or node.target is operator.getitem
 
 
-def write_line(wrapper: Any, line: str) -> None:
-    wrapper.writeline(line)
+def value_passed_on(node: torch.fx.Node) -> torch.fx.Node | None:
+    """The node whose data this one copies, writes into a part of a larger tensor, or selects from."""
+    name = getattr(node.target, "__name__", "").partition(".")[0]
+    if name == "copy_" or name.endswith("_scatter"):
+        source = node.args[1]
+    else:
+        source = node.args[0] if only_selects(node) else None
+    return source if isinstance(source, torch.fx.Node) else None
 
 
-def scheduled_now() -> list[Any]:
-    """The scheduler node whose code is being generated."""
-    from torch._inductor.virtualized import V
-
-    node = getattr(V.graph.scheduler, "current_node", None)
-    return [] if node is None else [node]
-
-
-def scheduled_for_cpu(scheduling: Any) -> list[Any]:
-    """The CPU backend gathers several scheduler nodes into one kernel."""
-    return list(scheduling.kernel_group.scheduled_nodes)
-
-
-def origins(scheduled: Iterable[Any]) -> Iterator[torch.fx.Node]:
-    """The FX nodes that a kernel computes."""
-    for node in scheduled:
-        for part in node.get_nodes():
-            # A library call's `origins` include whatever was computed for its inputs, so take the call itself.
-            call = getattr(part.node, "fx_node", None)
-            yield from [call] if call is not None else part.node.get_origins()
+def first_line_per_node(python_code: Any, function: Callable[..., Any]) -> dict[int, int]:
+    """By a node's position, the index of the line at which its code begins, in the source that FX generated."""
+    lines: dict[int, int] = {}
+    for lines_below_def, position in python_code._lineno_map.items():
+        if position is not None:
+            lines.setdefault(position, function.__code__.co_firstlineno - 1 + lines_below_def)
+    return lines

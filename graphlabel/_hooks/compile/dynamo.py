@@ -4,101 +4,117 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch.nn import Module
 
-from graphlabel._core import label as _label
-from graphlabel._core import meta as _meta
-from graphlabel._core.warnings import warn_fault
-from graphlabel._torch_private import compiler
-
-from ..module_names import class_name, only_holds, parts_below
+from ..._core import label
+from ..._core import meta as meta_copies
+from ..._core.state import Part
+from ..._core.warnings import warn_fault
+from ..._torch_private import compiler
+from ..module_names import only_holds, parts_below, stranger_part
 from ..patches import Patches
-from . import stamps as _stamps
-from .stamps import Step
+from . import stamps
+from .stamps import Step, StepKind
 
 Function = Callable[..., Any]
 
 
-class _Entry(NamedTuple):
+class _TracedCall(NamedTuple):
+    """A module or a label that Dynamo is inside of."""
+
     steps: list[Step]
     module: Module | None = None
     #: The variable through which the compiled frame reaches the module.
     variable: str | None = None
 
 
-def _entries(output: Any) -> list[_Entry]:
-    """What is open in one attempt at tracing. Dynamo starts again after a graph break, with a new `output`."""
-    if not hasattr(output, "graphlabel_entries"):
-        output.graphlabel_entries = _holder(output, compiler.SELF) if MODULES.active else []
-    entries: list[_Entry] = output.graphlabel_entries
-    return entries
+class _TracedFrame:
+    """What is open in one attempt at tracing a frame. Dynamo starts again after a graph break, with a new `output`."""
 
+    def __init__(self, output: Any) -> None:
+        self._output = output
+        self._numbers = itertools.count()
+        self._roots: dict[str, _TracedCall] = {}
+        self.calls = self._root_in(compiler.SELF) if MODULES.active else []
 
-def _holder(output: Any, variable: str) -> list[_Entry]:
-    """The module in a variable of the compiled frame, or the one whose method is there."""
-    value = compiler.value_of(output, variable)
-    module = value.__self__ if inspect.ismethod(value) else value
-    return [_root(module, variable)] if isinstance(module, Module) else []
+    @staticmethod
+    def of(output: Any) -> _TracedFrame:
+        if not hasattr(output, "graphlabel_frame"):
+            output.graphlabel_frame = _TracedFrame(output)
+        frame: _TracedFrame = output.graphlabel_frame
+        return frame
 
+    def steps(self, parts: Sequence[Part], kind: StepKind) -> list[Step]:
+        return [Step(name, meta, kind, next(self._numbers)) for name, meta in parts]
 
-def _root(module: Module, variable: str) -> _Entry:
-    return _Entry([(class_name(module), {"class": class_name(module)}, "root")], module, variable)
+    def path(self) -> list[Step]:
+        return [step for call in self.calls for step in call.steps]
 
+    def leave(self, call: _TracedCall) -> None:
+        self.calls[:] = [other for other in self.calls if other is not call]
 
-def _module_entry(output: Any, module: Module, variable: str) -> _Entry:
-    callers = [entry for entry in reversed(_entries(output)) if entry.module is not None]
-    if not callers:  # Often a decorated `forward`, whose module is in `args`.
-        for holder in _holder(output, variable):
-            if (entry := _named_from([holder], module, variable)) is not None:
-                return _Entry(holder.steps + entry.steps, entry.module or holder.module, variable)
-    entry, root = _named_from(callers, module, variable), _root(module, variable)
-    if entry is None and callers:
-        return root._replace(steps=[(name, meta, "module") for name, meta, _ in root.steps])
-    return root if entry is None else entry
+    def module_call(self, module: Module, variable: str) -> _TracedCall:
+        callers = [call for call in reversed(self.calls) if call.module is not None]
+        if callers:
+            return self._named_from(callers, module, variable) or self._by_class(module, variable, "module")
+        for root in self._root_in(variable):  # Often a decorated `forward`, whose module is in `args`.
+            if (call := self._named_from([root], module, variable)) is not None:
+                return _TracedCall(
+                    root.steps + call.steps, root.module if call.module is None else call.module, variable
+                )
+        return self._by_class(module, variable, "root")
 
+    def _root_in(self, variable: str) -> list[_TracedCall]:
+        """The module in a variable of the frame, or the one whose method is there."""
+        value = compiler.value_of(self._output, variable)
+        module = value.__self__ if inspect.ismethod(value) else value
+        if not isinstance(module, Module):
+            return []
+        # However many of its children are called, the module in a variable is running once.
+        root = self._roots.setdefault(variable, self._by_class(module, variable, "root"))
+        return [root]
 
-def _named_from(callers: list[_Entry], module: Module, variable: str) -> _Entry | None:
-    for caller in callers:
-        # Dynamo guards the way from the variable to the module, so the name holds for every instance that shares
-        # this compilation. That of a module in another variable may not.
-        if caller.module is not None and caller.variable == variable:
+    def _by_class(self, module: Module, variable: str, kind: StepKind) -> _TracedCall:
+        return _TracedCall(self.steps([stranger_part(module)], kind), module, variable)
+
+    def _named_from(self, callers: list[_TracedCall], module: Module, variable: str) -> _TracedCall | None:
+        """The call, named from the innermost caller that holds the module."""
+        for caller in callers:
+            # Dynamo guards the way from the variable to the module, so the name holds for every instance that shares
+            # this compilation. That of a module in another variable may not.
+            if caller.module is None or caller.variable != variable:
+                continue
             parts = parts_below(caller.module, module)
             if parts is None:
                 continue
-            if caller is not callers[0] and parts:
+            if parts and caller is not callers[0]:  # Held further out and passed in.
                 parts = [(".".join(name for name, _ in parts), parts[-1][1])]
             elif parts and only_holds(module):
-                return _Entry([])
-            return _Entry([(name, meta, "module") for name, meta in parts], module, variable)
-    return None
+                return _TracedCall([])
+            return _TracedCall(self.steps(parts, "module"), module, variable)
+        return None
 
 
 def _trace_module(original: Function) -> Function:
     @contextlib.contextmanager
     def traced(key: str, source: Any, tx: Any, module: Module) -> Iterator[None]:
-        entries: list[_Entry] = []
-        entry = _Entry([])
-        try:
-            output = compiler.output_of_interpreter(tx)
-            entries, entry = _entries(output), _module_entry(output, module, compiler.variable(source))
-        except Exception as error:
-            warn_fault("a compiled module has no label", error)
-        entries.append(entry)
-        try:
+        with contextlib.ExitStack() as inside:
+            try:
+                frame = _TracedFrame.of(compiler.output_of_interpreter(tx))
+                call = frame.module_call(module, compiler.variable(source))
+                frame.calls.append(call)
+                inside.callback(frame.leave, call)
+            except Exception as error:
+                warn_fault("a compiled module has no label", error)
             with original(key, source, tx, module):
                 yield
-        finally:
-            _remove(entries, entry)
 
     return lambda *args: traced(*args)
-
-
-def _remove(entries: list[_Entry], entry: _Entry) -> None:
-    entries[:] = [other for other in entries if other is not entry]
 
 
 def _trace_node(original: Function) -> Function:
@@ -106,9 +122,9 @@ def _trace_node(original: Function) -> Function:
         node = original(self, *args, **kwargs)
         try:
             output = compiler.output_of_tracer(self)
-            path = [step for entry in _entries(output) for step in entry.steps]
+            path = _TracedFrame.of(output).path()
             if path and node.op.startswith("call") and not compiler.is_export(output):
-                _stamps.write(node, [path])
+                stamps.write(node, [path])
         except Exception as error:
             warn_fault("compiled kernels have only the labels around them", error)
         return node
@@ -118,16 +134,15 @@ def _trace_node(original: Function) -> Function:
 
 def _trace_call(original: Function) -> Function:
     def call_function(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-        if compiler.traced_function(self) is not _label.traced_region:
+        if compiler.traced_function(self) is not label.traced_region:
             return original(self, tx, args, kwargs)
-        entries = _entries(compiler.output_of_interpreter(tx))
+        frame = _TracedFrame.of(compiler.output_of_interpreter(tx))
         name, meta = map(compiler.constant, args)
-        meta = json.loads(meta) if isinstance(meta, str) else _meta.snapshot(meta)
-        steps: list[Step] = [(_meta.text(name), meta, "label")] if isinstance(name, str) else []
-        entry = _Entry(steps)
+        meta = json.loads(meta) if isinstance(meta, str) else meta_copies.snapshot(meta)
+        call = _TracedCall(frame.steps([(meta_copies.text(name), meta)] if isinstance(name, str) else [], "label"))
         arguments = (str(name), json.dumps(meta))
         return compiler.traced_context(
-            lambda: entries.append(entry), lambda: _remove(entries, entry), _label.resume, arguments
+            lambda: frame.calls.append(call), lambda: frame.leave(call), label.resume, arguments
         )
 
     return call_function

@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-
-from graphlabel._core.warnings import warn_fault
-from graphlabel._torch_private import compiler
-
+from ..._core.warnings import warn_fault
+from ..._torch_private import inductor
 from ..patches import Patches
-from . import stamps as _stamps
+from . import added_lines, buffers, stamps
 
 Function = Callable[..., Any]
-
-# Raise it when the generated lines or the stamps change, so that cached code is not reused.
-_FORMAT = 1
-# An engine may load this code from a cache of its own, into a process that has no graphlabel.
-_HEADER = "_graphlabel = getattr(__import__('sys').modules.get('graphlabel._hooks.compile'), 'enter_kernel', len)"
 
 
 class _Writing(threading.local):
@@ -35,13 +28,10 @@ _writing = _Writing()
 
 
 @contextlib.contextmanager
-def _labelled(scheduled: Callable[[], list[Any]]) -> Iterator[None]:
+def _labelled(scheduled: Callable[[], list[Any]], *, generated: bool) -> Iterator[None]:
     was_inside, wrapper = _writing.inside, None
     try:
-        paths = [] if was_inside else _stamps.read(compiler.origins(scheduled()))
-        if any(paths) and (wrapper := compiler.writable_wrapper()) is not None:
-            compiler.write_header(wrapper, _HEADER)
-            compiler.write_line(wrapper, f"_graphlabel_launch = _graphlabel({json.dumps(paths)!r})")
+        wrapper = None if was_inside else _write_entry(scheduled(), generated)
     except Exception as error:
         warn_fault("compiled kernels have only the labels around them", error)
     _writing.inside = True
@@ -50,20 +40,46 @@ def _labelled(scheduled: Callable[[], list[Any]]) -> Iterator[None]:
     finally:
         _writing.inside = was_inside
     if wrapper is not None:
-        compiler.write_line(wrapper, "_graphlabel_launch = None")
+        inductor.write_line(wrapper, added_lines.LEAVE)
+
+
+def _write_entry(scheduled: list[Any], generated: bool) -> Any:
+    """Returns the program that it has written to, if any."""
+    paths = stamps.read(inductor.origins(scheduled))
+    if not any(paths) or (wrapper := inductor.writable_wrapper()) is None:
+        return None
+    position = next(inductor.notes_on_graph().setdefault("graphlabel_positions", itertools.count()))
+    if generated:
+        line = added_lines.enter_generated(position, paths, _description(scheduled))
+    else:
+        line = added_lines.enter_op(position, json.dumps(paths))
+    inductor.write_header(wrapper, added_lines.HEADER)
+    inductor.write_line(wrapper, line)
+    return wrapper
+
+
+def _description(scheduled: list[Any]) -> str:
+    try:
+        return buffers.describe(scheduled)
+    except Exception as error:
+        warn_fault("a compiled kernel has no shapes", error)
+        return "None"
 
 
 def _write_library_call(original: Function) -> Function:
     def write(self: Any, node: Any) -> Any:
-        with _labelled(lambda: [node]):
+        with _labelled(lambda: [node], generated=False):
             return original(self, node)
 
     return write
 
 
 def _write_kernel_call(original: Function) -> Function:
+    def scheduled() -> list[Any]:
+        return inductor.scheduled_now() if _writing.gathered is None else _writing.gathered
+
     def write(*args: Any, **kwargs: Any) -> Any:
-        with _labelled(lambda: compiler.scheduled_now() if _writing.gathered is None else _writing.gathered):
+        with _labelled(scheduled, generated=True):
             return original(*args, **kwargs)
 
     return write
@@ -71,7 +87,7 @@ def _write_kernel_call(original: Function) -> Function:
 
 def _write_cpu_kernel(original: Function) -> Function:
     def write(self: Any) -> Any:
-        _writing.gathered = compiler.scheduled_for_cpu(self)
+        _writing.gathered = inductor.scheduled_for_cpu(self)
         try:
             return original(self)
         finally:
@@ -80,32 +96,14 @@ def _write_cpu_kernel(original: Function) -> Function:
     return write
 
 
-def _replace_pattern(original: Function) -> Function:
-    """A rewrite such as `mm` and `add` into `addmm` would drop the stamps, or keep those of one node only."""
-
-    def replace(match: Any, graph: torch.fx.Graph, *args: Any, **kwargs: Any) -> Any:
-        matched = compiler.matched_nodes(match)
-        paths = _stamps.read(matched)
-        created: list[torch.fx.Node] = []
-        with compiler.noting_new_nodes(graph, created) if any(paths) else contextlib.nullcontext():
-            result = original(match, graph, *args, **kwargs)
-        for node in created:
-            _stamps.write(node, paths)
-        return result
-
-    return replace
-
-
 def _cache_key(original: Function) -> Function:
     """The key leaves node metadata out, so a renamed label would get the code that has the old name."""
 
     def __init__(self: Any, gm: Any, *args: Any, **kwargs: Any) -> None:
         original(self, gm, *args, **kwargs)
-        modules = gm.modules() if isinstance(gm, torch.nn.Module) else ()
-        graphs = [module.graph for module in modules if isinstance(module, torch.fx.GraphModule)]
-        stamps = [_stamps.text(node) for graph in graphs for node in graph.nodes]
-        if any(stamps):
-            self.graphlabel = json.dumps([_FORMAT, stamps])
+        texts = [stamps.text(node) for node in stamps.nodes_within(gm)]
+        if any(texts):
+            self.graphlabel = json.dumps([added_lines.FORMAT, texts])
 
     return __init__
 
@@ -113,10 +111,9 @@ def _cache_key(original: Function) -> Function:
 PATCHES = Patches(
     "Inductor",
     {
-        compiler.CACHE_KEY: _cache_key,
-        compiler.REPLACE_PATTERN: _replace_pattern,
-        compiler.WRITE_LIBRARY_CALL: _write_library_call,
-        compiler.WRITE_KERNEL_CALL: _write_kernel_call,
-        compiler.WRITE_CPU_KERNEL: _write_cpu_kernel,
+        inductor.CACHE_KEY: _cache_key,
+        inductor.WRITE_LIBRARY_CALL: _write_library_call,
+        inductor.WRITE_KERNEL_CALL: _write_kernel_call,
+        inductor.WRITE_CPU_KERNEL: _write_cpu_kernel,
     },
 )

@@ -1,22 +1,42 @@
-"""The label paths that an FX node carries through compilation, in the custom metadata that torch copies along."""
+"""A stamp says where an FX node came from. It travels in the node's custom metadata, which torch copies along.
+
+A stamp is a list of paths: one, until the node replaces several others. A path is a list of steps, outermost first.
+The product in `self.mlp.up(x)`, compiled as a part of `Layer.forward`, has this path:
+
+    Step("Layer", {"class": "Layer"}, "root", 0), Step("mlp", {...}, "module", 4), Step("up", {...}, "module", 5)
+"""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 
+from ..._torch_private import compiler
+
 _KEY = "graphlabel"
+#: The stamp of a node that could be from anywhere: one path, with no steps.
+_UNKNOWN = "[[]]"
 
-#: A name, its meta, and where it comes from. A "root" is a module whose place in the model is not known.
-Step = tuple[str, "dict[str, Any] | None", Literal["label", "module", "root"]]
-Path = Sequence[Step]
+#: A "root" is the module at which compiled code starts; its place in the model is found when the code runs (`roots`).
+#: A "slot" stands for other paths, which the caller of the code supplies (`pieces`).
+StepKind = Literal["label", "module", "root", "slot"]
 
 
-def write(node: torch.fx.Node, paths: Sequence[Path]) -> None:
-    """A node has several paths once it has replaced several nodes."""
+class Step(NamedTuple):
+    name: str
+    meta: dict[str, Any] | None
+    kind: StepKind
+    #: Tells apart the calls of one module, or the entries into one label, in a compiled frame. Or the slot's number.
+    call: int = -1
+
+
+StepPath = Sequence[Step]
+
+
+def write(node: torch.fx.Node, paths: Sequence[StepPath]) -> None:
     node.meta["custom"] = {**node.meta.get("custom", {}), _KEY: json.dumps(paths)}
 
 
@@ -25,13 +45,23 @@ def text(node: torch.fx.Node) -> str | None:
     return stamp
 
 
-def read(nodes: Iterable[torch.fx.Node]) -> list[Path]:
-    """The distinct paths of the nodes that compute something. One with no stamp could be from anywhere."""
-    stamps = {text(node) or "[[]]" for node in nodes if _computes(node)}
-    return [json.loads(path) for path in sorted({json.dumps(path) for stamp in stamps for path in json.loads(stamp)})]
+def parse(stamp: str | None) -> list[StepPath]:
+    return [[Step(*step) for step in path] for path in json.loads(stamp or _UNKNOWN)]
 
 
-def _computes(node: torch.fx.Node) -> bool:
+def read(nodes: Iterable[torch.fx.Node]) -> list[StepPath]:
+    """The distinct paths of those nodes that compute something."""
+    stamps = {text(node) for node in nodes if computes(node)}
+    paths = {json.dumps(path): path for stamp in stamps for path in parse(stamp)}
+    return [paths[key] for key in sorted(paths)]
+
+
+def computes(node: torch.fx.Node) -> bool:
     """Inputs and views cost nothing, and are shared between labels."""
-    is_view = getattr(node.target, "is_view", False)
-    return node.op == "call_function" and not is_view and getattr(node.target, "__name__", None) != "getitem"
+    return node.op == "call_function" and not compiler.only_selects(node)
+
+
+def nodes_within(module: object) -> list[torch.fx.Node]:
+    """The nodes of a graph module and of its subgraphs."""
+    modules = module.modules() if isinstance(module, torch.nn.Module) else ()
+    return [node for each in modules if isinstance(each, torch.fx.GraphModule) for node in each.graph.nodes]

@@ -1,0 +1,48 @@
+"""The lines that we add to code that a compiler generates. They call into `launches`:
+
+    _graphlabel_launch = _graphlabel_op(_graphlabel_firsts, 7, '[[["mlp", ...], ["up", ...]]]')
+    extern_kernels.mm(buf0, arg1, out=buf1)
+    _graphlabel_launch = None
+
+The label lasts until its variable is dropped. An exception drops it too, which is why the last line is not a call.
+7 is the launch's position in the code, and the text is its stamp.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from .stamps import StepPath
+
+#: Part of every cache key. Raise it when the lines or the stamps change, so that cached code is not reused.
+FORMAT = 2
+
+#: Compile caches outlive a version of graphlabel, so generated code finds `launches` under a name that never moves.
+STABLE_NAME = "graphlabel._compile"
+
+# Cached code may be loaded into a process that has no graphlabel, or an older one. The lines then do nothing.
+HEADER = (
+    "_graphlabel_firsts = {}; _graphlabel_generated, _graphlabel_op, _graphlabel_piece = "
+    f"getattr(__import__('sys').modules.get({STABLE_NAME!r}), 'FORMAT_{FORMAT}', [lambda *args: None] * 3)"
+)
+LEAVE = "_graphlabel_launch = None"
+
+
+def enter_generated(position: int, paths: Sequence[StepPath], describe: str) -> str:
+    """Before a kernel that the compiler wrote. `describe` is an expression for its op and buffers (`buffers`)."""
+    return _enter("generated", position, json.dumps(paths), f", lambda: {describe}")
+
+
+def enter_op(position: int, stamp: str) -> str:
+    """Before a call of an op, which may launch any number of kernels, and call modules."""
+    return _enter("op", position, stamp)
+
+
+def enter_piece(position: int, table: str) -> str:
+    """Before a call of a piece of a split graph (`pieces`)."""
+    return _enter("piece", position, table)
+
+
+def _enter(function: str, position: int, text: str, more: str = "") -> str:
+    return f"_graphlabel_launch = _graphlabel_{function}(_graphlabel_firsts, {position}, {text!r}{more})"

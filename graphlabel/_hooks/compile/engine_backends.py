@@ -1,0 +1,110 @@
+"""The compile backends of vLLM and SGLang: their pieces, the code that vLLM writes to call them, and its caches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..._core.warnings import warn_fault
+from ..._torch_private import engines
+from ..patches import Patches
+from . import added_lines, dynamo, fx_code, pieces, rewrites
+
+Function = Callable[..., Any]
+
+_ASSIGNMENT = re.compile(r"    (\w+) = ")
+
+
+def _split_graph(original: Function) -> Function:
+    def split_graph(*args: Any, **kwargs: Any) -> Any:
+        split, items = original(*args, **kwargs)
+        try:
+            pieces.number_slots(split)
+            for module in split.modules():
+                if isinstance(module, torch.fx.GraphModule):
+                    module.recompile()  # Its labelled twin must have the new stamps.
+        except Exception as error:
+            warn_fault("the pieces of a model are compiled one by one", error)
+        return split, items
+
+    return split_graph
+
+
+def _write_function(original: Function) -> Function:
+    """vLLM writes a function that calls the pieces, and one per attention op. Its cache keeps them, with our lines."""
+
+    def write(graph: torch.fx.GraphModule, fn_name: str, *args: Any, **kwargs: Any) -> Any:
+        source, *rest = original(graph, fn_name, *args, **kwargs)
+        try:
+            source = _with_labels(source, fn_name, list(graph.graph.nodes))
+        except Exception as error:
+            warn_fault("vLLM's compiled kernels have no module paths", error)
+        return source, *rest
+
+    return write
+
+
+def _with_labels(source: str, function: str, nodes: list[torch.fx.Node]) -> str:
+    """The function is the last in the source, and has a line `name = ...` for each node."""
+    before = {nodes[position].name: statements for position, statements in fx_code.lines_before(nodes).items()}
+    if not before:
+        return source
+    start = source.rindex(f"\ndef {function}(")
+    lines = source[start:].split("\n")
+    for number, line in enumerate(lines):
+        if (assigned := _ASSIGNMENT.match(line)) and assigned[1] in before:
+            lines[number] = fx_code.put_before(before[assigned[1]], line)
+    header = "" if added_lines.HEADER in source else f"\n{added_lines.HEADER}\n"
+    return source[:start] + header + "\n".join(lines)
+
+
+def _call_in_place(original: Function) -> Function:
+    """vLLM replaces the functional form of some of its ops by the form that works in place."""
+
+    def insert(self: Any, graph: torch.fx.Graph, node: torch.fx.Node, *args: Any, **kwargs: Any) -> Any:
+        with rewrites.replacing(graph, [node]):
+            return original(self, graph, node, *args, **kwargs)
+
+    return insert
+
+
+def _cache_tag() -> str:
+    return f"graphlabel-{added_lines.FORMAT}" + ("" if dynamo.MODULES.active else "-no-modules")
+
+
+def _cache_key(original: Function) -> Function:
+    """A hit in vLLM's cache skips Dynamo. With a key of our own, the entries with and without labels lie side by side."""
+
+    def compile_factors() -> dict[str, object]:
+        return {**original(), "graphlabel": _cache_tag()}
+
+    return compile_factors
+
+
+def _open_cache(original: Function) -> Function:
+    """A `cache_dir` that the user has chosen has no key, so we keep to a folder inside it."""
+
+    def initialize_cache(self: Any, cache_dir: str, disable_cache: bool = False, prefix: str = "") -> Any:
+        # vLLM relies on the folder's name ending with the prefix.
+        folder = Path(cache_dir.removesuffix(prefix), _cache_tag(), prefix)
+        folder.mkdir(parents=True, exist_ok=True)
+        return original(self, str(folder), disable_cache, prefix)
+
+    return initialize_cache
+
+
+PATCHES = Patches(
+    "an engine's compile backend",
+    {
+        engines.SGLANG_SPLIT_GRAPH: _split_graph,
+        engines.VLLM_SPLIT_GRAPH: _split_graph,
+        engines.VLLM_WRITE_FUNCTION: _write_function,
+        engines.VLLM_CALL_IN_PLACE: _call_in_place,
+        engines.VLLM_CACHE_KEY: _cache_key,
+        engines.VLLM_OPEN_CACHE: _open_cache,
+    },
+)

@@ -1,0 +1,181 @@
+"""What generated code calls while it runs (`added_lines`): from a launch's stamp to a label around that launch."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..._capture import tracker
+from ..._core.state import Part, local, process
+from ..._core.warnings import warn_fault
+from ..._torch_private import runtime
+from ..module_names import Anchor
+from . import buffers, dynamo, pieces, roots, stamps
+from .stamps import Step, StepPath
+
+#: For each call of a module or entry into a label, the position in some code at which it first launches anything.
+FirstPositions = dict[object, int]
+
+
+class _PieceCall(NamedTuple):
+    table: str
+    #: Of the caller's code.
+    firsts: FirstPositions
+    position: int
+
+
+class _Running(threading.local):
+    piece: _PieceCall | None = None
+    #: The steps of the op that is running, if compiled code called it.
+    steps: StepPath = ()
+
+
+_running = _Running()
+
+
+class _InPiece:
+    """Supplies a piece's table until it is dropped, even while nothing watches: a capture may begin in the piece."""
+
+    def __init__(self, firsts: FirstPositions, position: int, table: str) -> None:
+        self._outer, _running.piece = _running.piece, _PieceCall(table, firsts, position)
+
+    def __del__(self) -> None:
+        _running.piece = self._outer
+
+
+class _InLaunch:
+    """Keeps the launch's label open until it is dropped."""
+
+    def __init__(self, steps: StepPath, anchor: Anchor | None) -> None:
+        self.owner = object()
+        self._thread = local.thread
+        self._outer_steps, _running.steps = _running.steps, steps
+        self._outer_anchor, self._anchor = self._thread.anchor, anchor
+        self._thread.anchor = anchor
+
+    def __del__(self) -> None:
+        _running.steps = self._outer_steps
+        if self._thread.anchor is self._anchor:  # Not so if a traceback kept us alive after the model had returned.
+            self._thread.anchor = self._outer_anchor
+        tracker.leave(self.owner)
+
+
+def enter_generated(firsts: FirstPositions, position: int, stamp: str, describe: Callable[[], Any]) -> object:
+    return _enter(firsts, position, stamp, describe) if process.watching else None
+
+
+def enter_op(firsts: FirstPositions, position: int, stamp: str) -> object:
+    return _enter(firsts, position, stamp, None) if process.watching else None
+
+
+def enter_kernel(stamp: str) -> object:
+    """Called by code in format 1, which graphlabel 0.1 left in compile caches."""
+    return enter_op({}, 0, stamp)
+
+
+runtime.never_compile(_InPiece.__init__.__code__)
+runtime.never_compile(_InPiece.__del__.__code__)
+runtime.never_compile(_InLaunch.__del__.__code__)
+FORMAT_2 = (enter_generated, enter_op, _InPiece)
+
+
+class _Origins(NamedTuple):
+    """Where the ops that one launch computes came from."""
+
+    paths: list[StepPath]
+    roots: list[Step]
+    #: They were looked up in the table of the piece that is running.
+    from_table: bool
+
+
+class _Placed(NamedTuple):
+    #: The deepest path that all origins share, and the step that each of its parts came from.
+    parts: list[Part]
+    steps: list[Step]
+    #: The rest of each origin's path, if they differ.
+    fused: tuple[tuple[str, ...], ...] | None
+
+
+@runtime.untraced
+def _enter(firsts: FirstPositions, position: int, stamp: str, describe: Callable[[], Any] | None) -> _InLaunch | None:
+    try:
+        piece = _running.piece
+        origins = _origins(stamp, piece and piece.table, dynamo.MODULES.active)
+        places = {root.name: roots.place(root) for root in origins.roots}
+        # An op such as `torch.cond` runs a subgraph, whose stamps begin with the steps that are open already.
+        already_open = _shared_depth([_running.steps, *origins.paths]) if _running.steps else 0
+        placed = _place([path[already_open:] for path in origins.paths], places)
+        resumed = _count_resumed(placed.steps, firsts, position, piece if origins.from_table else None)
+        call = buffers.op_call(describe) if describe is not None and getattr(tracker, "records_ops", bool)() else None
+        steps = origins.paths[0][: _shared_depth(origins.paths)]
+        anchor = local.thread.anchor
+        if describe is None:
+            anchor = roots.anchor_at(steps[already_open:], {name: place.module for name, place in places.items()})
+    except Exception as error:
+        warn_fault("a compiled kernel has only the labels around it", error)
+        return None
+    launch = _InLaunch(steps, anchor)
+    if placed.parts or placed.fused or call:
+        frame = tracker.new_frame("kernel", launch.owner, placed.parts)
+        frame.fused, frame.resumed = placed.fused, resumed
+        if call is not None:
+            frame.call = call
+        tracker.enter(frame)
+    return launch
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _origins(stamp: str, table: str | None, with_modules: bool) -> _Origins:
+    paths = stamps.parse(stamp)
+    if from_table := pieces.has_slots(paths):
+        paths = pieces.fill_slots(paths, table)
+    paths = [[step for step in path if with_modules or step.kind == "label"] for path in paths]
+    root_steps = {step.name: step for path in paths for step in path if step.kind == "root"}
+    return _Origins(paths, list(root_steps.values()), from_table)
+
+
+def _place(paths: list[StepPath], places: dict[str, roots.RootPlace]) -> _Placed:
+    def parts_of(step: Step) -> Sequence[Part]:
+        return places[step.name].parts if step.kind == "root" else [(step.name, step.meta)]
+
+    shown = [[(part, step) for step in path for part in parts_of(step)] for path in paths]
+    names = [tuple(name for (name, _), _ in path) for path in shown]
+    depth = _common_length(names)
+    rests = sorted({path[depth:] for path in names})
+    shared = shown[0][:depth]
+    return _Placed([part for part, _ in shared], [step for _, step in shared], tuple(rests) if len(rests) > 1 else None)
+
+
+def _shared_depth(paths: Sequence[StepPath]) -> int:
+    return _common_length([[(step.name, step.call) for step in path] for path in paths])
+
+
+def _common_length(sequences: Sequence[Sequence[object]]) -> int:
+    levels = list(zip(*sequences, strict=False))
+    return next((depth for depth, items in enumerate(levels) if len(set(items)) > 1), len(levels))
+
+
+def _count_resumed(steps: list[Step], firsts: FirstPositions, position: int, piece: _PieceCall | None) -> int:
+    """How many of the steps, from the outermost, continue a call that has launched something before.
+
+    A call of `mlp` with kernels at positions 4, 5 and 7 is entered three times, and must count once: the first position
+    that it was ever seen at is 4, so at 5 and 7 it is resumed. Positions outlast a run, so this also holds where the
+    earlier kernels are being replayed, and not launched. In a piece, the call may have begun in an earlier piece.
+    """
+    resumed = 0
+    for depth, step in enumerate(steps, 1):
+        if piece is None:
+            began_earlier = _note_position(firsts, step.call, position)
+        else:
+            began_earlier = _note_position(firsts, (piece.table, step.call), position)
+            began_earlier |= _note_position(piece.firsts, step.call, piece.position)
+        resumed = depth if began_earlier else resumed
+    return resumed
+
+
+def _note_position(firsts: FirstPositions, call: object, position: int) -> bool:
+    """Whether the call has an earlier position."""
+    firsts[call] = min(position, firsts.get(call, position))
+    return firsts[call] < position

@@ -1,0 +1,118 @@
+"""Finds the place in the running model at which the paths of compiled code begin.
+
+One compilation serves every instance of a module, so a stamp names only the class of the module that was compiled,
+its root. What that step becomes is settled each time the code runs:
+
+- The root is the running module. This is the usual case, and it adds nothing: the module's own call has its label.
+- The running module holds the root, but went round `Module.__call__`, as in `torch.compile(self.decoder.forward)`.
+  Then it becomes the way from the one to the other, `decoder`.
+- Otherwise it is a model that the running module does not own. Its class name is shown, so the two trees stay apart.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import NamedTuple
+
+from torch.nn import Module
+
+from ..._core.state import Part, local
+from ..._torch_private import runtime
+from ..module_names import Anchor, class_name, is_generated, module_named, parts_below
+from .stamps import Step
+
+#: In place of a module that we cannot find. It holds nothing, so the modules that it calls get their class names.
+_UNKNOWN_MODULE = Module()
+
+
+class RootPlace(NamedTuple):
+    parts: Sequence[Part]
+    module: Module | None
+
+
+class _ForwardPlaces:
+    """Backward runs with no module on the stack, so it takes a root's parts from the latest forward call."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, Sequence[Part]] = {}
+        self._held_as: dict[str, Sequence[Part]] = {}
+
+    def note(self, root: Step, parts: Sequence[Part], held: bool) -> None:
+        if held and self._held_as.setdefault(root.name, parts) != parts:
+            # It has several instances, and we would not know which of them a backward kernel is for.
+            parts = self._held_as[root.name] = _as_stranger(root)
+        self._latest[root.name] = parts
+
+    def latest(self, root: Step) -> Sequence[Part]:
+        return self._latest.get(root.name, ())
+
+
+_forward = _ForwardPlaces()
+
+
+def place(root: Step) -> RootPlace:
+    anchor, backward_call = local.thread.anchor, runtime.backward_call_id()
+    running = anchor.module if anchor is not None and anchor.task == backward_call else None
+    if running is None and backward_call >= 0:
+        return RootPlace(_forward.latest(root), None)
+    instance = None
+    if running is None or class_name(running) != root.name:
+        instance, entered = _look_up_the_stack(root)
+        running = entered if running is None else running
+    if running is None or class_name(running) == root.name:
+        _forward.note(root, (), held=False)
+        return RootPlace((), instance if running is None else running)
+    way = None if instance is None else parts_below(running, instance)
+    parts = _as_stranger(root) if way is None else way
+    _forward.note(root, parts, held=way is not None)
+    return RootPlace(parts, instance)
+
+
+def _as_stranger(root: Step) -> list[Part]:
+    return [(root.name, root.meta)]
+
+
+def _look_up_the_stack(root: Step) -> tuple[Module | None, Module | None]:
+    """The root's instance if one of its methods is running, and the innermost module that was called the usual way."""
+    instance = None
+    for module, method in _running_methods():
+        if instance is None and class_name(module) == root.name:
+            instance = module
+        if method == Module.__call__.__code__.co_name:
+            return instance, module
+    return instance, None
+
+
+def _running_methods() -> Iterator[tuple[Module, str]]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        if (code.co_name in runtime.MODULE_METHODS or code.co_name == "__call__") and code.co_varnames[:1] == ("self",):
+            module = frame.f_locals.get("self")
+            if isinstance(module, Module) and not is_generated(module):
+                yield module, code.co_name
+        frame = frame.f_back
+
+
+def anchor_at(path: Sequence[Step], root_modules: dict[str, Module | None]) -> Anchor | None:
+    """The modules that would be running at the end of this path, had the code not been compiled.
+
+    A custom op can call modules, as vLLM's op for a mixture of experts does. They are named from this anchor.
+    """
+    anchor, backward_call = local.thread.anchor, runtime.backward_call_id()
+    for step in path:
+        if step.kind != "label":
+            module = root_modules[step.name] if step.kind == "root" else _find(step, anchor)
+            anchor = Anchor(_UNKNOWN_MODULE if module is None else module, anchor, backward_call)
+    return anchor
+
+
+def _find(step: Step, anchor: Anchor | None) -> Module | None:
+    while anchor is not None:
+        module = module_named(anchor.module, step.name)
+        if module is not None and {"class": class_name(module)} == step.meta:
+            return module
+        anchor = anchor.outer
+    return None

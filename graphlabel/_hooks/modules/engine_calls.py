@@ -1,0 +1,109 @@
+"""The two ways in which vLLM and SGLang run a model's code without `Module.__call__`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch.nn import Module
+
+from ..._capture import tracker
+from ..._core.state import ancestry, local, process
+from ..._torch_private import engines, runtime
+from ..._torch_private.dynamo_flags import traced_as
+from ..module_names import Anchor
+from ..patches import Patches
+from . import calls
+
+Function = Callable[..., Any]
+
+
+def _decorate_model(original: Function) -> Function:
+    """vLLM gives the inner model, the `model` of `model.layers.0`, a `__call__` of its own."""
+
+    def decorate(*args: Any, **kwargs: Any) -> Any:
+        model_class = original(*args, **kwargs)
+        model_class.__call__ = _as_module_call(model_class.__call__)
+        return model_class
+
+    return decorate
+
+
+def _as_module_call(vllms_call: Function) -> Function:
+    labelled_call = calls.labelled(vllms_call)
+
+    @functools.wraps(vllms_call)
+    def call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if calls.PATCHES.active:
+            return labelled_call(self, *args, **kwargs)
+        # A piecewise capture may begin inside. Its paths must start here, since a replay will pass through this call.
+        thread = local.thread
+        outer, thread.anchor = thread.anchor, Anchor(self, None, runtime.backward_call_id())
+        try:
+            return vllms_call(self, *args, **kwargs)
+        finally:
+            thread.anchor = outer
+
+    runtime.never_compile(call.__code__)
+    traced_as(call)(vllms_call)
+    return call
+
+
+class _BreakInGraph:
+    """A function that a breakable graph calls between two of its segments, such as attention.
+
+    A replay calls it with none of the model's modules running, so it brings the labels that it had in the capture.
+    Those from before the capture are left out, as they are from the segments: the replay's caller has its own.
+    """
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+        captured = [frame for frame in ancestry(local.thread.top) if frame.captured and frame.name is not None]
+        self._parts = [(frame.name or "", frame.meta) for frame in reversed(captured)]
+        self._anchor = local.thread.anchor
+        #: The thread's top frame in the capture. vLLM also calls the function then, with the labels still open.
+        self._top = local.thread.top
+
+    def __call__(self) -> Any:
+        thread = local.thread
+        if not process.watching or thread.top is self._top:
+            return self._function()
+        frame = tracker.new_frame("kernel", self, self._parts)
+        frame.resumed = len(self._parts)
+        outer, thread.anchor = thread.anchor, self._anchor
+        tracker.enter(frame)
+        try:
+            return self._function()
+        finally:
+            tracker.leave(self)
+            thread.anchor = outer
+
+
+def _add_break_in_vllm(original: Function) -> Function:
+    def add_eager(self: Any, fn: Callable[[], Any]) -> Any:
+        return original(self, _BreakInGraph(fn))
+
+    return add_eager
+
+
+def _begin_segment_in_sglang(original: Function) -> Function:
+    """Each segment but the first begins right after a break was added."""
+
+    def begin(self: Any) -> Any:
+        breaks = engines.sglang_breaks(self)
+        if breaks and not isinstance(breaks[-1], _BreakInGraph):
+            breaks[-1] = _BreakInGraph(breaks[-1])
+        return original(self)
+
+    return begin
+
+
+PATCHES = Patches(
+    "an engine's models",
+    {
+        engines.VLLM_DECORATE_MODEL: _decorate_model,
+        engines.VLLM_ADD_BREAK: _add_break_in_vllm,
+        engines.SGLANG_BEGIN_SEGMENT: _begin_segment_in_sglang,
+    },
+)
