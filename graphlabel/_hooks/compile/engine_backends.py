@@ -77,7 +77,7 @@ def _cache_tag() -> str:
 
 
 def _cache_key(original: Function) -> Function:
-    """A hit in vLLM's cache skips Dynamo. With a key of our own, the entries with and without labels lie side by side."""
+    """A hit in vLLM's cache skips Dynamo. With our own key, entries with and without labels lie side by side."""
 
     def compile_factors() -> dict[str, object]:
         return {**original(), "graphlabel": _cache_tag()}
