@@ -4,11 +4,12 @@ import os
 
 import pytest
 
+pytest.register_assert_rewrite("tests.labelling.fixtures", "tests.labelling.support")
+
 
 def pytest_configure(config):
     # It must come before torch, so no conftest.py may import torch as it loads.
-    if "GRAPHLABEL_SIMULATOR" not in os.environ:
-        config.pluginmanager.import_plugin("tests.null_device.plugin")
+    config.pluginmanager.import_plugin("tests.null_device.plugin")
 
 
 def _forbid_skip(report):

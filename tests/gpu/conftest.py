@@ -1,19 +1,14 @@
-"""These tests need an NVIDIA GPU. tests/labelling runs them on the simulator too, which shows only that they run."""
+"""On a machine with an NVIDIA GPU, `pytest tests/gpu` uses it. Any other run of these tests is on the null device."""
 
 import pytest
-import torch
 
-from tests import simulator
 from tests.labelling.fixtures import clean_slate  # noqa: F401
+from tests.null_device.plugin import state
 
 
 @pytest.fixture(autouse=True, scope="session")
-def gpu():
-    if not (simulator.is_active() or (torch.version.cuda and torch.cuda.is_available())):
-        pytest.skip("needs an NVIDIA GPU")
+def device():
+    import torch
 
-
-@pytest.fixture
-def real_gpu():
-    if simulator.is_active():
-        pytest.skip("the simulator has nothing to say about this")
+    if not (torch.version.cuda and torch.cuda.is_available()):
+        pytest.skip(f"needs an NVIDIA GPU or the null device: {state.why_not_active}")

@@ -1,8 +1,5 @@
 """What graphlabel assumes of CUDA and CUPTI beyond their documentation. See docs/reference/gpu-status.md."""
 
-import json
-import subprocess
-import sys
 import time
 
 import pytest
@@ -10,8 +7,7 @@ import torch
 
 import graphlabel
 from graphlabel import capture, label
-from tests.labelling.support import column, paths, profiled, read_trace, saved, saved_graphs, warm_up
-from tests.simulator import ROOT
+from tests.labelling.support import column, in_fresh_process, paths, profiled, read_trace, saved, saved_graphs, warm_up
 
 
 def test_record_parallel_branches(tmp_path):
@@ -45,7 +41,8 @@ def test_record_parallel_branches(tmp_path):
     )
 
 
-def test_the_cost_of_counting(real_gpu):
+@pytest.mark.real_gpu
+def test_the_cost_of_counting():
     """Prints it by graph size. If it grows with the graph, counting at each boundary is quadratic."""
     x = torch.ones(1).cuda()
     x.add_(1)
@@ -59,11 +56,6 @@ def test_the_cost_of_counting(real_gpu):
                     pass
             print(f"{size} nodes: {(time.perf_counter() - start) / 200 * 1e6:.1f} µs per boundary")
     assert sum(node.kind == "kernel" for node in saved("g").nodes) == 100_000
-
-
-def in_fresh_process(function, *args):
-    code = f"import json, tests.gpu.test_driver as module; print(json.dumps(module.{function.__name__}(*{args!r})))"
-    return json.loads(subprocess.run([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def fail_a_capture():
@@ -112,7 +104,9 @@ def test_node_names_are_those_in_the_trace(library, tmp_path):
     assert_names_match(library(), tmp_path / "t.json")
 
 
-def test_nccl_node_names(real_gpu, tmp_path):
+@pytest.mark.real_gpu
+def test_nccl_node_names(tmp_path):
+    """The null device makes these names up, so only real GPUs can answer."""
     if torch.cuda.device_count() < 2:
         pytest.skip("NCCL launches no kernel on one GPU")
     tensors = [torch.ones(1 << 16, device=f"cuda:{rank}") for rank in range(2)]

@@ -76,7 +76,8 @@ def test_eager_and_replayed_have_the_same_paths_and_counts():
     assert "layers.1/linear2" in column(replayed, "backward_ns")
 
 
-def test_labelling_changes_neither_nodes_nor_results():
+def with_and_without_labels():
+    """The number of GPU events in a replay, and its results: first of a labelled graph, then of a plain one."""
     model, step, results = transformer_step()
     warm_up(step)
     with capture(name="labelled", model=model) as labelled:
@@ -85,8 +86,19 @@ def test_labelling_changes_neither_nodes_nor_results():
     with pytest.warns(RuntimeWarning, match="does not see"), torch.cuda.graph(plain := torch.cuda.CUDAGraph()):
         step()
     events = [profiled(graph.replay)["labels"][0]["events"] for graph in (labelled, plain)]
-    assert events[0] == events[1] >= sum(node.kind != "other" for node in saved("labelled").nodes)
-    torch.testing.assert_close(labelled_results, results)
+    assert events[0] >= sum(node.kind != "other" for node in saved("labelled").nodes)
+    return events, (labelled_results, results)
+
+
+def test_labelling_adds_no_node():
+    (labelled, plain), _ = with_and_without_labels()
+    assert labelled == plain
+
+
+@pytest.mark.real_gpu
+def test_labelling_changes_no_result():
+    _, (labelled, plain) = with_and_without_labels()
+    torch.testing.assert_close(labelled, plain)
 
 
 def test_make_graphed_callables():
@@ -98,7 +110,7 @@ def test_make_graphed_callables():
 
 
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="compiled kernels get their modules from torch 2.10")
-def test_reduce_overhead(real_gpu):
+def test_reduce_overhead():
     torch.compiler.reset()
     graphlabel.install()
     model, x = nn.Sequential(nn.Linear(64, 64, bias=False), nn.Tanh()).cuda(), torch.randn(8, 64).cuda()

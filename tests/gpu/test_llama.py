@@ -1,29 +1,24 @@
 """An unmodified Hugging Face Llama under `install()`: eager, captured and compiled."""
 
 import collections
-import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 import torch
 
 import graphlabel
-from tests.labelling.support import column, paths, phase, profiled, saved_graphs, warm_up
-from tests.simulator import ROOT
+from tests.labelling.support import column, in_fresh_process, paths, phase, profiled, saved_graphs, warm_up
 
 MATMUL = re.compile("gemm|gemv|nvjet|cutlass|xmma", re.IGNORECASE)
 
 
-def llama():
+def llama(device="cuda"):
     from transformers import LlamaConfig, LlamaForCausalLM
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
     model = LlamaForCausalLM(LlamaConfig(vocab_size=64, num_hidden_layers=2, use_cache=False, **sizes))
-    return model.cuda().train(), torch.randint(64, (2, 8)).cuda()
+    return model.to(device).train(), torch.randint(64, (2, 8)).to(device)
 
 
 def training_step(model, tokens):
@@ -87,18 +82,41 @@ def test_every_linear_has_its_matmuls_and_eager_agrees(checkpointing):
     }
 
 
+def replayed_step():
+    """The number of GPU events in a replay, and the tensors that it computes."""
+    model, tokens = llama()
+    graph, logits = captured(training_step(model, tokens))
+    events = profiled(graph.replay)["labels"][0]["events"]
+    return events, [logits, *(parameter.grad for parameter in model.parameters())]
+
+
+@pytest.mark.parametrize("ops", [False, True])
+def test_a_replay_has_as_many_events_with_us(ops):
+    without_us, _ = replayed_step()
+    graphlabel.install(ops=ops)
+    assert replayed_step()[0] == without_us
+
+
+@pytest.mark.real_gpu
 @pytest.mark.parametrize("ops", [False, True])
 def test_outputs_and_gradients_are_the_same_with_us(ops):
-    results = []
-    for labelled in (False, True):
-        if labelled:
-            graphlabel.install(ops=ops)
-        model, tokens = llama()
-        graph, logits = captured(training_step(model, tokens))
-        events = profiled(graph.replay)["labels"][0]["events"]
-        results.append((events, [logits, *(parameter.grad for parameter in model.parameters())]))
-    assert results[0][0] == results[1][0]
-    torch.testing.assert_close(results[0][1], results[1][1])
+    _, without_us = replayed_step()
+    graphlabel.install(ops=ops)
+    torch.testing.assert_close(replayed_step()[1], without_us)
+
+
+@pytest.mark.parametrize("ops", [False, True])
+def test_outputs_and_gradients_on_the_cpu_are_the_same_with_us(ops):
+    """Ops on CPU tensors run at once, even during a capture, and all our hooks see them."""
+
+    def computed_during_a_capture():
+        model, tokens = llama("cpu")
+        _graph, logits = captured(training_step(model, tokens))
+        return [logits, *(parameter.grad for parameter in model.parameters())]
+
+    without_us = computed_during_a_capture()
+    graphlabel.install(ops=ops)
+    torch.testing.assert_close(computed_during_a_capture(), without_us, rtol=0, atol=0)
 
 
 def compiled_run():
@@ -110,17 +128,12 @@ def compiled_run():
     report = {"linears": linears(model), "matmuls": matmuls(), "replayed": column(profiled(graph.replay))}
     report["eager"] = column(profiled(step))
     report["hits"] = torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
-    print(json.dumps(report))
+    return report
 
 
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="compiled kernels get their modules from torch 2.10")
 def test_compiled_with_a_cold_and_a_warm_cache(tmp_path):
-    command = [sys.executable, "-c", "from tests.gpu.test_llama import compiled_run; compiled_run()"]
-    environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
-    cold, warm = (
-        json.loads(subprocess.run(command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
-        for _ in range(2)
-    )
+    cold, warm = (in_fresh_process(compiled_run, TORCHINDUCTOR_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert (cold.pop("hits"), warm.pop("hits")) == (0, 2)
     assert cold == warm
     check_linears(cold["linears"], collections.Counter(cold["matmuls"]))

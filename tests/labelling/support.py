@@ -2,12 +2,18 @@
 
 import gzip
 import json
+import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 import torch
 
 import graphlabel
+from tests import null_device
+from tests.support import ROOT
 from trace_tools.model import labelmap
 
 
@@ -70,6 +76,11 @@ def column(summary, field="self_events"):
     return {"/".join(row["path"]): row[field] for row in summary["labels"] if row[field]}
 
 
+def about(times):
+    """For comparing a column of times. Kineto converts each from a clock of its own, and rounds it."""
+    return pytest.approx(times, rel=0.002)
+
+
 def warm_up(function, times=2):
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -86,3 +97,17 @@ def eager_and_replayed(step, **capture_options):
     with graphlabel.capture(**capture_options) as graph:
         step()
     return eager, profiled(graph.replay), graph
+
+
+def device_environment():
+    """For a new process that uses the same device as this one, and that can import the checkout."""
+    environment = null_device.environment() if null_device.is_active() else dict(os.environ)
+    return environment | {"PYTHONPATH": os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), str(ROOT)]))}
+
+
+def in_fresh_process(function, *args, **variables):
+    """The result of a test module's function, which must suit JSON, from a process of its own."""
+    call = f"module.{function.__name__}(*{args!r})"
+    command = [sys.executable, "-c", f"import json, {function.__module__} as module; print(json.dumps({call}))"]
+    done = subprocess.run(command, env=device_environment() | variables, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)

@@ -82,3 +82,10 @@ def take_illegal_calls():
 def fail_after(queries):
     """Makes one query of a graph fail, after this many have succeeded. None calls that off."""
     _integer("fail_after").value = -1 if queries is None else queries
+
+
+def bindings_have_ids():
+    """Those before 13.1 cannot ask for a node's id, whatever the driver."""
+    from cuda.bindings import driver
+
+    return hasattr(driver, "cuGraphNodeGetToolsId")

@@ -12,9 +12,12 @@ from torch import nn
 
 import graphlabel
 from graphlabel import capture, label
-from graphlabel._hooks import cuda_graph as _graphs
+from graphlabel._hooks import cuda_graph
+from tests import null_device
 from tests.labelling.support import column, paths, profiled, saved_graphs
-from tests.simulator.gpu import launch
+from tests.null_device.gpu import launch
+
+pytestmark = null_device.required()
 
 
 class Runs(nn.Module):
@@ -155,7 +158,7 @@ def test_a_replay_listener_may_start_and_stop_the_profiler(tmp_path):
     graphlabel.install()
     graph, calls = foreign_capture(label("a")(launch)), []
     window = graphlabel.profile(tmp_path / "t.json")
-    with _graphs.listening(
+    with cuda_graph.listening(
         lambda g: (calls.append(g), window.__enter__()), lambda _: window.__exit__(None, None, None)
     ):
         graph.replay()
@@ -166,5 +169,5 @@ def test_a_replay_listener_may_start_and_stop_the_profiler(tmp_path):
 
 def test_a_failed_replay_is_the_users_error():
     graphlabel.install()
-    with pytest.raises(RuntimeError, match="without a preceding successful capture"):
+    with pytest.raises(RuntimeError, match="without a preceding successful capture|must have been called"):
         profiled(torch.cuda.CUDAGraph().replay)

@@ -10,8 +10,11 @@ from torch.profiler import record_function
 
 import graphlabel
 from graphlabel import capture, label
-from tests.labelling.support import by_kernel, column, paths, phase, profiled, saved
-from tests.simulator.gpu import launch
+from tests import null_device
+from tests.labelling.support import by_kernel, column, paths, phase, profiled, saved, warm_up
+from tests.null_device.gpu import launch
+
+pytestmark = null_device.required()
 
 EXPECTED = {
     "record": "record/label",
@@ -86,7 +89,8 @@ def test_torchscript_still_compiles_record_function():
 
 @pytest.mark.parametrize("installed", [False, True])
 def test_ops(installed):
-    weight, x = torch.ones(3, 5, requires_grad=True), torch.ones(2, 3)
+    weight, x = torch.ones(3, 5, requires_grad=True, device="cuda"), torch.ones(2, 3, device="cuda")
+    warm_up(lambda: torch.autograd.grad((x @ weight).sum(), weight))
     graph = torch.cuda.CUDAGraph()
     if installed:
         graphlabel.install(ops=True)

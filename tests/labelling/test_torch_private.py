@@ -7,7 +7,7 @@ import inspect
 import pytest
 import torch
 
-from graphlabel._torch_private import compiler
+from graphlabel._torch_private import compiler, inductor
 from graphlabel._torch_private import runtime as core
 
 
@@ -20,7 +20,9 @@ def resolve(target):
     return functools.reduce(getattr, path.split("."), importlib.import_module(module))
 
 
-@pytest.mark.parametrize("target", targets(core) + (targets(compiler) if compiler.CARRIES_METADATA else []))
+@pytest.mark.parametrize(
+    "target", targets(core) + (targets(compiler) + targets(inductor) if compiler.CARRIES_METADATA else [])
+)
 def test_what_we_patch_exists(target):
     assert callable(resolve(target)) or target == core.NVTX_LIBRARY
 
@@ -67,5 +69,5 @@ def test_arguments_that_we_take_by_position():
         return list(inspect.signature(resolve(target)).parameters)[:count]
 
     assert first(compiler.TRACE_MODULE, 9) == ["module_key", "source", "tx", "mod"]
-    assert first(compiler.CACHE_KEY, 2) == ["self", "gm"]
+    assert first(inductor.CACHE_KEY, 2) == ["self", "gm"]
     assert first(compiler.REPLACE_PATTERN, 2) == ["match", "graph"]

@@ -7,12 +7,16 @@ import weakref
 
 import pytest
 import torch
+from cuda.bindings import driver
 
 import graphlabel
 from graphlabel import capture, label
-from tests.labelling.support import by_kernel, column, paths, profiled, saved, saved_graphs
-from tests.simulator import driver
-from tests.simulator.gpu import launch
+from tests import null_device
+from tests.labelling.support import by_kernel, column, in_fresh_process, paths, profiled, saved, saved_graphs
+from tests.null_device import gpu
+from tests.null_device.gpu import launch
+
+pytestmark = null_device.required()
 
 
 def test_nested_and_repeated_labels():
@@ -30,16 +34,16 @@ def test_nested_and_repeated_labels():
     assert paths(graph) == ["", "layer", "layer/inner", "layer", "layer/inner", ""]
     assert [scope.name for scope in graph.scopes] == ["layer", "inner", "layer", "inner"]
     assert [node.deps for node in graph.nodes] == [(), (0,), (1,), (2,), (3,), (4,)]
-    assert [node.id for node in graph.nodes] == ([0, 1, 2, 3, 4, 5] if driver.bindings_have_ids() else [None] * 6)
+    assert [node.id for node in graph.nodes] == ([0, 1, 2, 3, 4, 5] if gpu.bindings_have_ids() else [None] * 6)
 
 
 def test_counts_nodes_once_per_boundary():
-    before = driver.counts.value
+    before = gpu.counts()
     with capture():
         for _ in range(50):
             with label("a"):
                 launch()
-    assert driver.counts.value - before == 2 * 50 + 2  # And once each as the capture begins and ends.
+    assert gpu.counts() - before == 2 * 50 + 2  # And once each as the capture begins and ends.
 
 
 def test_decorators():
@@ -231,25 +235,23 @@ def test_equal_captures_share_an_entry():
     assert len(saved_graphs()) == 1
 
 
-@pytest.mark.skipif(
-    torch.__version__ < (2, 12) or not driver.bindings_have_ids(), reason="no ids in traces or bindings"
-)
+@pytest.mark.skipif(torch.__version__ < (2, 12) or not gpu.bindings_have_ids(), reason="no ids in traces or bindings")
 def test_keep_graph_and_instantiating_again():
     graph = torch.cuda.CUDAGraph(keep_graph=True)
     with capture(graph, name="g"), label("a"):
         launch()
     assert saved("g").exec_ids == ()
-    handles = []
+    ids = []
 
     def twice():
         for _ in range(2):
             graph.instantiate()
             graph.replay()
-            handles.append(graph.raw_cuda_graph_exec())
+            ids.append(driver.cuGraphExecGetId(graph.raw_cuda_graph_exec())[1])
 
     summary = profiled(twice)
     assert (column(summary), summary["sources"]["id"]) == ({"a": 2}, 2)
-    assert saved("g").exec_ids == tuple(handles)  # The simulator's handles are their ids.
+    assert saved("g").exec_ids == tuple(ids)
 
 
 def test_reset_and_capture_again():
@@ -280,20 +282,25 @@ def test_an_exception_inside_a_label_and_inside_a_capture():
     assert by_kernel(saved("g")) == {"first": "failed", "second": ""}
 
 
-def test_an_invalidated_capture_is_not_touched_again():
-    stream = torch.cuda.Stream()
+def invalidate_a_capture():
+    stream, x = torch.cuda.Stream(), torch.ones(1, device="cuda")
     graph = torch.cuda.CUDAGraph()
     graphlabel.install()
     with torch.cuda.stream(stream):
         graph.capture_begin()
         with pytest.raises(RuntimeError, match="not permitted"), label("a"), label("b"):
-            torch.ones(1).item()
+            x.item()
         with pytest.raises(RuntimeError, match="previous error"):
             graph.capture_end()
     assert saved_graphs() == ()
     with capture(name="next", stream=stream) as _graph, label("fine"):
         launch()
-    assert paths(saved("next")) == ["fine"]
+    return paths(saved("next")), gpu.take_illegal_calls()
+
+
+def test_an_invalidated_capture_is_not_touched_again():
+    """In a process of its own, because torch's allocator does not recover."""
+    assert in_fresh_process(invalidate_a_capture) == [["fine"], 0]
 
 
 def test_a_capture_whose_end_we_missed_is_not_touched_again():
@@ -309,7 +316,7 @@ def test_a_capture_whose_end_we_missed_is_not_touched_again():
 
 
 def test_freed_graphs_leave_nothing_behind():
-    model, x = torch.nn.Linear(2, 2), torch.ones(2)
+    model, x = torch.nn.Sequential(torch.nn.ReLU()), torch.ones(2, device="cuda")
 
     def recapture(times):
         for number in range(times):
@@ -377,8 +384,9 @@ def overlapping(stream, meanwhile):
     thread.join()
 
 
-@pytest.mark.parametrize("stream", [torch.cuda.default_stream(), torch.cuda.Stream()], ids=["legacy", "own"])
-def test_an_unrelated_thread_changes_nothing(stream):
+@pytest.mark.parametrize("make_stream", [torch.cuda.default_stream, torch.cuda.Stream], ids=["legacy", "own"])
+def test_an_unrelated_thread_changes_nothing(make_stream):
+    stream = make_stream()
     with capture(name="g") as _graph, label("main"):
         overlapping(stream, lambda: launch("ours"))
     assert by_kernel(saved("g")) == {"ours": "main"}
@@ -392,22 +400,27 @@ def test_threads_that_launch_at_once_get_what_they_share(ours):
         overlapping(side, lambda: ours("ours"))
         with label("later"):
             launch("later")
+        torch.cuda.current_stream().wait_stream(side)
     assert by_kernel(saved("g")) == {"theirs": "main", "ours": "main", "later": "main/later"}
 
 
 def test_two_threads_capture_at_once():
-    turn, graphs = threading.Barrier(2, timeout=30), []
+    """Not with `torch.cuda.graph`, which waits for the whole device as it begins, and so spoils the other capture."""
+    graphlabel.install()
+    turn, graphs = threading.Barrier(2, timeout=30), {name: torch.cuda.CUDAGraph() for name in "ab"}
 
     def run(name):
-        with capture(name=name, stream=torch.cuda.Stream(), capture_error_mode="thread_local") as graph, label(name):
-            turn.wait()
-            launch()
-            turn.wait()
-        graphs.append(graph)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graphs[name].capture_begin(capture_error_mode="thread_local")
+            with label(name):
+                turn.wait()
+                launch(name)
+                turn.wait()
+            graphs[name].capture_end()
 
     for thread in [in_thread(lambda name=name: run(name)) for name in "ab"]:
         thread.join()
-    assert (paths(saved("a")), paths(saved("b"))) == (["a"], ["b"])
+    assert sorted(list(by_kernel(graph).items()) for graph in saved_graphs()) == [[("a", "a")], [("b", "b")]]
 
 
 def test_a_label_left_on_another_thread_does_not_stay_open():

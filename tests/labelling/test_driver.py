@@ -6,10 +6,12 @@ import pytest
 import torch
 
 from graphlabel import _driver, capture, label
+from tests import null_device
 from tests.labelling.support import column, paths, profiled, saved, saved_graphs
-from tests.simulator import driver, graphs
-from tests.simulator.gpu import body, launch
-from tests.simulator.settings import settings
+from tests.null_device import gpu, settings
+from tests.null_device.gpu import body, launch
+
+pytestmark = null_device.required()
 
 
 def test_what_a_node_says():
@@ -17,12 +19,12 @@ def test_what_a_node_says():
         launch("_ZN2ns4gemmIfEEviPf", grid=(8, 2, 1), block=(32, 4, 1))
         launch("_ZN2ns4gemmIfEEviPf", grid=(9, 2, 1), block=(32, 4, 1))
         launch("f")
-        launch("only_kern", flags=graphs.BY_KERN)
-        launch("another_kern", flags=graphs.BY_KERN)
-        launch(flags=graphs.NAMELESS)
-        launch(type=graphs.MEMCPY, bytes=4096)
-        launch(type=graphs.MEMSET, bytes=64)
-        for silent in (graphs.HOST, graphs.EMPTY, graphs.BATCH_MEM_OP):
+        launch("only_kern", handle=gpu.BY_KERN)
+        launch("another_kern", handle=gpu.BY_KERN)
+        launch(handle=gpu.NAMELESS)
+        launch(type=gpu.MEMCPY, bytes=4096)
+        launch(type=gpu.MEMSET, bytes=64)
+        for silent in (gpu.HOST, gpu.EMPTY, gpu.BATCH_MEM_OP):
             launch(type=silent)
     nodes = saved("g").nodes
     gemm = "void ns::gemm<float>(int, float*)"  # By c++filt.
@@ -42,11 +44,19 @@ def test_a_long_name_matches_mangled_or_not(limit):
     assert column(profiled(graph.replay)) == {"a": 1}
 
 
+@pytest.mark.xfail(strict=True, reason="Kineto demangles every name, and the label map only those that start with _Z")
+@pytest.mark.parametrize("name", ["f", "g", "Pi"])
+def test_a_name_that_kineto_takes_for_a_mangled_type(name):
+    with capture() as graph, label("a"):
+        launch(name)
+    assert column(profiled(graph.replay)) == {"a": 1}
+
+
 def test_programmatic_edges():
     with capture(name="g") as _graph:
         for name in "abc":
             with label(name):
-                launch(flags=graphs.PROGRAMMATIC)
+                launch(programmatic=True)
     assert (paths(saved("g")), [node.deps for node in saved("g").nodes]) == (["a", "b", "c"], [(), (0,), (1,)])
 
 
@@ -56,17 +66,17 @@ def test_a_child_graph_has_its_parents_label(ids):
     with capture(name="g") as graph:
         launch("first")
         with label("child"):
-            launch(type=graphs.CHILD, body=body("x", "y"))
+            launch(type=gpu.CHILD, body=body("inner1", "inner2"))
         with label("after"):
             launch("last")
     nodes = saved("g").nodes
-    assert [node.name for node in nodes] == ["first", "x", "y", None, "last"]
+    assert [node.name for node in nodes] == ["first", "inner1", "inner2", None, "last"]
     assert [node.deps for node in nodes] == [(), (0,), (1,), (2,), (3,)]
-    assert [node.id for node in nodes] == ([0, None, None, 1, 2] if driver.bindings_have_ids() else [None] * 5)
+    assert [node.id for node in nodes] == ([0, None, None, 1, 2] if gpu.bindings_have_ids() else [None] * 5)
     assert column(profiled(graph.replay)) == {"": 1, "child": 2, "after": 1}
 
 
-@pytest.mark.parametrize("node_type", [graphs.CONDITIONAL, graphs.FUTURE_TYPE])
+@pytest.mark.parametrize("node_type", [gpu.CONDITIONAL, gpu.FUTURE_TYPE])
 def test_a_node_that_we_cannot_read_is_opaque(node_type):
     with pytest.warns(RuntimeWarning, match="conditional node"), capture(name="g") as _graph, label("branch"):
         launch(type=node_type, body=body("x"))
@@ -76,41 +86,43 @@ def test_a_node_that_we_cannot_read_is_opaque(node_type):
     )
 
 
-@pytest.mark.parametrize("order", [1, 2], ids=["reversed", "branches swapped"])
+@pytest.mark.parametrize("order", ["reversed", "last two swapped"])
 @pytest.mark.parametrize("has_ids", [True, False])
 def test_nodes_out_of_order_are_refused(order, has_ids, monkeypatch):
     monkeypatch.setattr(_driver.connect(), "has_ids", has_ids and _driver.connect().has_ids)
-    driver.order.value = order
+    settings.node_order = order
     side = torch.cuda.Stream()
     with pytest.warns(RuntimeWarning, match="order in which they were added"), capture() as graph:
         launch("fork")
         side.wait_stream(torch.cuda.current_stream())
         with label("a"):
-            launch("a")
+            launch("left")
         with label("b"), torch.cuda.stream(side):
-            launch("b")
+            launch("right")
+        torch.cuda.current_stream().wait_stream(side)
     assert column(profiled(graph.replay)) == {"": 3}
 
 
 @pytest.mark.parametrize("calls", range(20))
 def test_a_failing_call_never_fails_the_capture_or_gives_a_wrong_label(calls):
-    driver.fail_after.value = calls
+    gpu.fail_after(calls)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with capture() as graph:
             for name in "ab":
                 with label(name):
-                    launch(name)
-    assert [node.name for node in graph.simulated.nodes] == ["a", "b"]
+                    launch(f"kernel {name}")
+    gpu.fail_after(None)
     labelled = [paths(graph) for graph in saved_graphs()]
     assert labelled == [["a", "b"]] or (labelled == [] and len(caught) == 1)
+    assert column(profiled(graph.replay)) == ({"a": 1, "b": 1} if labelled else {"": 2})
 
 
 def test_warnings_as_errors_do_not_break_a_capture(capsys):
-    driver.fail_after.value = 1
+    gpu.fail_after(1)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         with capture() as graph, label("a"):
             launch()
-    assert len(graph.simulated.nodes) == 1
+    assert column(profiled(graph.replay)) == {"": 1}
     assert "cuGraphGetNodes gave CUDA_ERROR_UNKNOWN" in capsys.readouterr().err

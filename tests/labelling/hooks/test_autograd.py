@@ -9,20 +9,33 @@ from torch.utils.checkpoint import checkpoint
 
 import graphlabel
 from graphlabel import capture, label
-from tests.labelling.support import column, eager_and_replayed, paths, phase, profiled, saved, saved_graphs, scope_path
-from tests.simulator.gpu import launch
-from tests.simulator.settings import settings
+from tests import null_device
+from tests.labelling.support import (
+    about,
+    column,
+    eager_and_replayed,
+    paths,
+    phase,
+    profiled,
+    saved,
+    saved_graphs,
+    scope_path,
+)
+from tests.null_device.gpu import launch
+
+pytestmark = null_device.required()
 
 
 @pytest.fixture(autouse=True, params=[True, False], ids=["autograd thread", "same thread"])
 def thread(request):
-    settings.backward_thread = request.param
+    with torch.autograd.set_multithreading_enabled(request.param):
+        yield
 
 
 class Named(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, name):
-        launch(name)
+        launch(f"op {name}")
         ctx.name = name
         ctx.save_for_backward(x)
         return x.view_as(x)
@@ -30,7 +43,7 @@ class Named(torch.autograd.Function):
     @staticmethod
     def backward(ctx, gradient):
         assert ctx.saved_tensors
-        launch(f"d {ctx.name}")
+        launch(f"op d {ctx.name}")
         return gradient, None
 
 
@@ -39,11 +52,13 @@ def op(x, name):
 
 
 def leaf():
-    return torch.ones((), requires_grad=True)
+    return torch.ones((), requires_grad=True, device="cuda")
 
 
 def placed(graph):
-    return [(node.name, path, phase(graph, node)) for node, path in zip(graph.nodes, paths(graph), strict=True)]
+    """The name, path and phase of each node. A kernel of `op` goes by the name that `op` was given."""
+    names = [node.name and node.name.removeprefix("op ") for node in graph.nodes]
+    return list(zip(names, paths(graph), (phase(graph, node) for node in graph.nodes), strict=True))
 
 
 def ours(graph):
@@ -53,7 +68,7 @@ def ours(graph):
 def same_both_ways(step):
     eager, replayed, _graph = eager_and_replayed(step, name="g")
     assert column(eager) == column(replayed)
-    assert column(eager, "backward_ns") == column(replayed, "backward_ns")
+    assert column(eager, "backward_ns") == about(column(replayed, "backward_ns"))
     return saved("g")
 
 
@@ -96,7 +111,7 @@ def test_sums_of_gradients_have_no_forward_code():
         with label("go"):
             torch.autograd.grad(y, x)
 
-    assert [path for name, path, _ in placed(same_both_ways(step)) if "AddFunctor" in name] == ["b", "go"]
+    assert [path for name, path, _ in placed(same_both_ways(step)) if "CUDAFunctor_add" in name] == ["b", "go"]
 
 
 def test_a_tensors_hook_is_not_filed_under_the_node_before_it():
@@ -189,11 +204,12 @@ def test_backward_in_a_graph_of_its_own():
 
 
 def test_forward_that_was_not_captured_is_not_guessed():
-    with label("a"):
-        y = op(leaf(), "a")
-    with capture(name="g") as _graph:
+    x, other, stream = leaf(), leaf(), torch.cuda.Stream()
+    with label("a"), torch.cuda.stream(stream):  # Backward runs on the stream of its forward code.
+        y = op(x, "a")
+    with capture(name="g", stream=stream) as _graph:
         with label("other"):
-            op(leaf(), "other")
+            op(other, "other")
         with label("go"):
             y.backward()
     assert ours(saved("g"))[1:] == [("d a", "go", "backward")]
@@ -209,8 +225,8 @@ def test_make_graphed_callables_on_layers(registered):
     assert len(saved_graphs()) == 4
     expected = {f"layers.{number}/{name}": 2 for number in (0, 1) for name in ("up", "down")}
     assert {path: count for path, count in column(summary).items() if "/" in path} == expected
-    assert {path: ns for path, ns in column(summary, "backward_ns").items() if "/" in path} == dict.fromkeys(
-        expected, 2000
+    assert {path: ns for path, ns in column(summary, "backward_ns").items() if "/" in path} == about(
+        dict.fromkeys(expected, 2000)
     )
 
 
@@ -237,7 +253,7 @@ def test_a_label_inside_a_functions_forward_is_not_that_of_its_backward():
                 time.sleep(0.002)  # Most of the op, as in a compiled function.
                 return x.view_as(x)
 
-        backward = staticmethod(lambda ctx, gradient: (launch("d"), gradient)[1])
+        backward = staticmethod(lambda ctx, gradient: (launch("op d"), gradient)[1])
 
     x = leaf()
     step = label("around")(lambda: torch.autograd.grad(Inner.apply(x), x, x))

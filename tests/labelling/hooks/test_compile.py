@@ -9,7 +9,10 @@ from torch import nn
 
 import graphlabel
 from graphlabel import capture, label
-from tests.labelling.support import column, paths, phase, profiled, saved
+from tests import null_device
+from tests.labelling.support import column, paths, phase, profiled, saved, warm_up
+
+pytestmark = null_device.required()
 
 needs_metadata = pytest.mark.skipif(torch.__version__ < "2.10", reason="needs torch 2.10")
 
@@ -37,7 +40,7 @@ class Counting:
 
 def replayed(function, **options):
     """The captured graph, having checked that the compiled code gives the same paths outside a capture."""
-    function()
+    warm_up(function, 1)
     with capture(name="g", **options) as graph:
         function()
     found = saved("g")
@@ -79,8 +82,8 @@ def test_a_label_changes_no_graph(breaks):
 class Layer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.up, self.act = nn.Linear(4, 4, bias=False), nn.Tanh()
-        self.down = nn.Sequential(nn.Linear(4, 4, bias=False))
+        self.up, self.act = nn.Linear(4, 4, bias=False, device="cuda"), nn.Tanh()
+        self.down = nn.Sequential(nn.Linear(4, 4, bias=False, device="cuda"))
 
     def forward(self, x):
         return self.down(self.act(self.up(x)))
@@ -108,7 +111,7 @@ LAYERS = [f"layers.{number}/{name}" for number in range(3) for name in ("up", "a
 @pytest.mark.parametrize("compiled_first", [False, True])
 @pytest.mark.parametrize("ops", [False, True])
 def test_watching_never_compiles_again(compiled_first, ops):
-    backend, model, x = Counting(), Model(OwnCall), torch.ones(2, 4)
+    backend, model, x = Counting(), Model(OwnCall), torch.ones(2, 4, device="cuda")
     model.layers[0].up.register_forward_hook(lambda module, args, output: output + 1)
 
     def function(x):
@@ -129,7 +132,7 @@ def test_watching_never_compiles_again(compiled_first, ops):
 
 
 def test_a_model_that_was_compiled_before_we_came_says_so():
-    backend, x = Counting(), torch.ones(2, 4)
+    backend, x = Counting(), torch.ones(2, 4, device="cuda")
     model = torch.compile(Model(OwnCall), backend=backend)
     model(x)
     with pytest.warns(RuntimeWarning, match="compiled before"), capture(name="g", model=model) as _graph, label("a"):
@@ -148,9 +151,9 @@ def test_nvtx_in_compiled_code_gives_the_same_graphs():
         compiled = torch.compile(function, backend=backend)
         if installed:
             graphlabel.install()
-        compiled(torch.ones(2))
+        compiled(torch.ones(2, device="cuda"))
         with capture() if installed else contextlib.nullcontext():
-            compiled(torch.ones(2))
+            compiled(torch.ones(2, device="cuda"))
         return backend.graphs
 
     assert graphs(False) == graphs(True)
@@ -168,7 +171,7 @@ def test_a_fused_kernel_gets_what_its_origins_share():
             with label("b"):
                 return x.cos()
 
-    x = torch.ones(4, 4)
+    x = torch.ones(4, 4, device="cuda")
     graph = replayed(label("around")(lambda: function(x)))
     assert paths(graph) == ["around/block/product", "around/block"]
     assert [node.fused for node in graph.nodes] == [None, (("a",), ("b",))]
@@ -185,9 +188,10 @@ def test_a_rewritten_pattern_keeps_both_origins():
             with label("residual"):
                 return x + y
 
-    x, y = torch.ones(4, 4), torch.ones(4, 4)
+    x, y = torch.ones(4, 4, device="cuda"), torch.ones(4, 4, device="cuda")
     graph = replayed(lambda: function(x, y))
-    assert [(path, node.fused) for node, path in zip(graph.nodes, paths(graph), strict=True)] == [
+    # On CUDA, addmm copies its addend into the result, and then multiplies.
+    assert [(path, node.fused) for node, path in zip(graph.nodes, paths(graph), strict=True)] == 2 * [
         ("block", (("product",), ("residual",)))
     ]
 
@@ -207,13 +211,13 @@ def test_labels_hold_across_a_graph_break():
                 x = x @ x
         return x @ x
 
-    x = torch.ones(4, 4)
+    x = torch.ones(4, 4, device="cuda")
     assert paths(replayed(lambda: function(x))) == ["a", "a/eager", "a/b", ""]
 
 
 @needs_metadata
 def test_a_warm_cache_gives_no_stale_label():
-    x = torch.ones(4, 4)
+    x = torch.ones(4, 4, device="cuda")
     for name in ("old", "new", None, "old"):
         torch.compiler.reset()
 
@@ -243,7 +247,7 @@ def test_module_paths_with_one_compilation(compile_, layer):
     graphlabel.install()
     counters = torch._dynamo.utils.counters
     counters.clear()
-    model, x = compile_(Model(layer)), torch.ones(2, 4)
+    model, x = compile_(Model(layer)), torch.ones(2, 4, device="cuda")
     with torch.no_grad():
         assert paths(replayed(lambda: model(x))) == LAYERS
     assert counters["stats"]["unique_graphs"] == 1
@@ -252,7 +256,7 @@ def test_module_paths_with_one_compilation(compile_, layer):
 @needs_metadata
 def test_compiled_backward():
     graphlabel.install()
-    model, x = compile_each(Model()), torch.ones(2, 4, requires_grad=True)
+    model, x = compile_each(Model()), torch.ones(2, 4, requires_grad=True, device="cuda")
     graph = replayed(lambda: torch.autograd.grad(model(x), [x, *model.parameters()], x))
     backward = [path for node, path in zip(graph.nodes, paths(graph), strict=True) if phase(graph, node) == "backward"]
     assert sorted(backward) == sorted([*LAYERS, *(path for path in LAYERS if not path.endswith("act"))])
@@ -271,7 +275,7 @@ def test_a_module_passed_as_an_argument_is_not_named_after_the_first_one():
             return x
 
     graphlabel.install()
-    model, x = Passes(), torch.ones(2, 4)
+    model, x = Passes(), torch.ones(2, 4, device="cuda")
     graph = replayed(lambda: torch.autograd.grad(model(x), list(model.parameters()), x))
     assert paths(graph)[:9] == ["Layer/up", "Layer/act", "Layer/down.0"] * 3
     assert set(paths(graph)[9:]) == {"Layer/up", "Layer/act", "Layer/down.0"}
@@ -284,7 +288,7 @@ def test_a_kernel_that_raises_leaves_no_label_open(monkeypatch):
         with label("a"):
             return x @ x
 
-    x = torch.ones(4, 4)
+    x = torch.ones(4, 4, device="cuda")
     function(x)
     monkeypatch.setattr(torch._inductor.select_algorithm.extern_kernels, "mm", lambda *args, **kwargs: 1 / 0)
     with capture(name="g") as _graph:

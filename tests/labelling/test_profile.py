@@ -10,15 +10,17 @@ import zstandard
 
 import graphlabel
 from graphlabel import capture, label
-from tests.labelling.support import column, graphs_in, profiled, read_trace, saved_graphs
-from tests.simulator import graphs
-from tests.simulator.gpu import launch
-from tests.simulator.settings import settings
+from tests import null_device
+from tests.labelling.support import about, column, graphs_in, profiled, read_trace, saved_graphs
+from tests.null_device import gpu, settings
+from tests.null_device.gpu import launch
+
+pytestmark = null_device.required()
 
 
 def captured(name):
     with capture(name=name) as graph, label(name):
-        launch(name)
+        launch(f"kernel {name}")
     return graph
 
 
@@ -45,7 +47,11 @@ def test_each_cycle_of_the_users_profiler_holds_what_it_replayed(tmp_path):
     assert column(graphlabel.summarize(written[2]).to_dict()) == {"step/e": 2}
 
 
-@pytest.mark.parametrize("profiler", [torch.profiler.profile, torch.autograd.profiler.profile])
+@pytest.mark.parametrize(
+    "profiler",
+    [torch.profiler.profile, lambda: torch.autograd.profiler.profile(use_device="cuda", use_kineto=True)],
+    ids=["profiler", "autograd"],
+)
 def test_a_profiler_that_started_before_we_were_there(profiler, tmp_path):
     gc.collect()
     graphlabel.uninstall()
@@ -81,7 +87,7 @@ def test_markers_are_cpu_ops_that_cover_the_launch(tmp_path):
 def test_a_graph_that_we_did_not_capture_gets_no_labels_from_its_twin():
     ours, twin = captured("g"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(twin):
-        launch("g")
+        launch("kernel g")
     summary = profiled(lambda: [graph.replay() for graph in (ours, twin, twin)])
     assert column(summary)["g"] == 1
     assert [(warning["code"], warning["count"]) for warning in summary["warnings"]] == [("unlabelled_graph", 2)]
@@ -96,6 +102,17 @@ def test_save_labels_keeps_freed_graphs_for_one_profile():
     assert [graph.name for graph in saved_graphs()] == ["live"]
 
 
+THREE_REPLAYS_NS = {"kernel": 3000, "copy": 6000, "fill": 9000}
+
+
+def one_node_of_each_kind():
+    with capture() as graph:
+        for name, node_type in [("kernel", gpu.KERNEL), ("copy", gpu.MEMCPY), ("fill", gpu.MEMSET)]:
+            with label(name):
+                launch(type=node_type, bytes=64, ns=THREE_REPLAYS_NS[name] // 3)
+    return graph
+
+
 @pytest.mark.parametrize(
     "quirks",
     [
@@ -104,27 +121,38 @@ def test_save_labels_keeps_freed_graphs_for_one_profile():
         {"ids": "none"},
         {"copies": "kernel", "memsets": "kernel"},
         {"copies": "kernel", "memsets": "kernel", "ids": "none"},
-        {"cuda_only": True, "ids": "none"},
         {"lost_launches": 1},
     ],
     ids=str,
 )
 def test_the_forms_that_a_replay_takes(quirks):
-    vars(settings).update(quirks)
-    with capture() as graph:
-        for name, node_type in [("kernel", graphs.KERNEL), ("copy", graphs.MEMCPY), ("fill", graphs.MEMSET)]:
-            with label(name):
-                launch(type=node_type, bytes=64, ns=1000 + node_type)
-    assert column(profiled(graph.replay, 3), "self_ns") == {"kernel": 3000, "copy": 3003, "fill": 3006}
+    for name, value in quirks.items():
+        setattr(settings, name, value)
+    assert column(profiled(one_node_of_each_kind().replay, 3), "self_ns") == about(THREE_REPLAYS_NS)
+
+
+def test_a_profile_with_no_cpu_activity_has_no_markers(tmp_path):
+    settings.ids = "none"
+    graph = one_node_of_each_kind()
+    with graphlabel.profile(tmp_path / "t.json", activities=[torch.profiler.ProfilerActivity.CUDA]):
+        for _ in range(3):
+            graph.replay()
+    assert "graphlabel.replay" not in (tmp_path / "t.json").read_text()
+    assert column(graphlabel.summarize(tmp_path / "t.json").to_dict(), "self_ns") == about(THREE_REPLAYS_NS)
 
 
 @pytest.mark.parametrize("ids", ["full", "none"])
 def test_lost_doubled_and_extra_events(ids):
-    vars(settings).update(ids=ids, copies="two events", rng_fills=True, lost=(2, -1))
+    """A graph that draws random numbers has two fill kernels launched before each replay."""
+    settings.ids, settings.copies, settings.lost = ids, "two events", (2, -1)
+    x = torch.ones(8, device="cuda")
     with capture() as graph:
         for name in ("first", "copy", "middle", "last"):
             with label(name):
-                launch(name, type=graphs.MEMCPY if name == "copy" else graphs.KERNEL, bytes=8)
+                if name == "middle":
+                    x.uniform_()
+                else:
+                    launch(name, type=gpu.MEMCPY if name == "copy" else gpu.KERNEL, bytes=8)
     assert column(profiled(graph.replay, 3)) == {"": 6, "first": 2, "copy": 6, "middle": 3, "last": 2}
 
 

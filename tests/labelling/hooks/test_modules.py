@@ -10,8 +10,11 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 
 import graphlabel
 from graphlabel import capture, label, label_modules
+from tests import null_device
 from tests.labelling.support import column, paths, profiled, saved
-from tests.simulator.gpu import launch
+from tests.null_device.gpu import launch
+
+pytestmark = null_device.required()
 
 
 class Leaf(nn.Module):
@@ -171,10 +174,14 @@ def test_the_model_is_not_touched():
 
 
 def test_the_fused_transformer_path_stays():
-    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.ones(1, 2, 8)
-    with torch.no_grad(), capture(name="g", model=layer) as _graph:
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).cuda().eval(), torch.ones(1, 2, 8).cuda()
+    with torch.no_grad():
         layer(x)
-    assert ["TransformerEncoderLayerFwd" in node.name for node in saved("g").nodes] == [True]
+        with capture(name="g", model=layer) as _graph:
+            layer(x)
+    # On the fused path no child module is called.
+    assert set(paths(saved("g"))) == {""}
+    assert sum("gemm" in (node.name or "") for node in saved("g").nodes) >= 4
 
 
 @pytest.fixture
@@ -195,7 +202,7 @@ def test_wrappers_take_no_part(labelled, process_group):
     with torch.no_grad(), capture(name="g") as _graph:
         wrapped(None)
     graph = saved("g")
-    ours = [path for node, path in zip(graph.nodes, paths(graph), strict=True) if node.name == "kernel"]
+    ours = [path for node, path in zip(graph.nodes, paths(graph), strict=True) if node.name == "some_kernel"]
     # The other parts are the wrappers' own record_function ranges.
     assert [[part for part in path.split("/") if not part.endswith(".forward")] for path in ours] == [
         ["layers.0", "leaf"],
