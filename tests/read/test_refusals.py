@@ -22,7 +22,7 @@ NOT_TRACES = {
     "other list": (b'[{"a": 1}]', "no trace events"),
     "only a header": (b'{"schemaVersion": 1, "devi', "before its first event"),
     "two traces": (b'{"traceEvents": []}\n{"traceEvents": []}', "more text follows"),
-    "nsight": (b"NVIDIA Tegra Profiler Report 1.0\n\0\1", "Nsight Systems"),
+    "nsight compute": (b"NVR\0\1", "Nsight Compute"),
     "sqlite": (b"SQLite format 3\0" + bytes(80), "SQLite"),
     "snapshot": (pickle.dumps({"segments": [], "device_traces": []}), "memory snapshot"),
     "execution trace": (b'{"schema": "1.1.1-chakra.0.0.4", "pid": 1, "nodes": [{"id": 2}]}', "execution trace"),

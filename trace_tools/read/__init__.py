@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from ..model.trace import Trace
 from ..util.errors import InputError
 from ..util.files import Progress, StrPath, TraceFile, opened
-from . import foreign, kineto, pftrace
+from . import foreign, kineto, nsight, pftrace
 from .contract import ReadOptions, TraceFormat
 from .pieces import Chunk, Decode, Key, T
 
 #: The first that accepts a file reads it.
-FORMATS = (pftrace.FORMAT, kineto.FORMAT)
+FORMATS = (nsight.FORMAT, pftrace.FORMAT, kineto.FORMAT)
 
 #: How the names of trace files end.
 ENDINGS = tuple(ending + packed for known in FORMATS for ending in known.endings for packed in ("", ".gz", ".zst"))

@@ -51,8 +51,7 @@ class TraceBuilder:
         #: Packed label maps, each with the process that it is for, or "" for all.
         self.maps: list[tuple[str, str]] = []
         self.hints = ProcessHints()
-        #: These go into the traces as they are, but for `node_origins`, which is split by the process of its threads.
-        self.mangled_names: dict[str, str] = {}
+        #: By `pid`.
         self.node_origins: dict[TrackId, dict[tuple[int, int], NodeOrigin]] = {}
         self.pair_ends: dict[int, int] = {}
         self.part_starts: tuple[int, ...] = ()
@@ -191,7 +190,6 @@ class TraceBuilder:
             pair_ends=self.pair_ends,
             warnings=warnings,
             part_starts=self.part_starts,
-            mangled_names=self.mangled_names,
             node_origins=next((nodes for pid, nodes in self.node_origins.items() if str(pid) == process.pid), {}),
         )
 

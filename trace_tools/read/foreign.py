@@ -7,14 +7,11 @@ import re
 from ..util.errors import InputError
 from ..util.files import TraceFile
 
-RECORD = "Pass a trace written by graphlabel.profile() or torch.profiler's export_chrome_trace()"
+RECORD = "Pass a trace written by graphlabel.profile(), torch.profiler's export_chrome_trace() or `nsys profile`"
 
-_NSIGHT = "graphlabel reads PyTorch profiler traces, not Nsight's. " + RECORD
 _SNAPSHOT = "Open it at pytorch.org/memory_viz. " + RECORD
 _KINDS = (
-    (rb"\ANVIDIA Tegra Profiler Report|\A.{0,64}Nsight Systems", "a Nsight Systems report", _NSIGHT),
-    (rb"\ANVR\0", "a Nsight Compute report", _NSIGHT),
-    (rb"\ASQLite format 3\0", "an SQLite database, such as Nsight Systems exports", _NSIGHT),
+    (rb"\ANVR\0", "a Nsight Compute report", RECORD),
     (rb"\A\x80[\x02-\x05].{0,200}(?:segments|device_traces)", "a PyTorch memory snapshot", _SNAPSHOT),
     (rb"\A\x80[\x02-\x05]", "a pickle", "If it holds the labels of mark_kernels, pass it with --labels. " + RECORD),
     (rb"\APK\x03\x04", "a zip archive", "Unpack it, and pass the trace inside"),

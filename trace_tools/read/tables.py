@@ -81,3 +81,16 @@ def keep_rows(table: Columns, rows: Ints | Bools) -> None:
 
 def track_id(value: TrackId) -> TrackId:
     return int(value) if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,20}", value) else value
+
+
+def per_distinct(compute: Callable[..., int], *columns: Ints) -> Ints:
+    """`compute(*row)` for each row of the columns. It is called once per distinct row, in the order of the rows."""
+    key = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:  # a 64-bit hash, which two of a batch's rows share about once in 10**10 batches
+        key = (key ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        key ^= key >> np.uint64(29)
+    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    values = np.empty(len(first), np.int64)
+    values[order] = list(map(compute, *(column[first[order]].tolist() for column in columns)))
+    return values[inverse]

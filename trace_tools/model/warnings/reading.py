@@ -19,6 +19,7 @@ KINDS = {
         "replay",
         "timed as a whole, so no kernel or label inside shows. Record with `nsys profile --cuda-graph-trace=node`.",
     ),
+    "no_cuda_rows": ("recording", "without any kernel, copy or memset. Record with `nsys profile --trace=cuda,nvtx`."),
     "ascend_device": ("trace", "of an Ascend NPU, whose device events graphlabel cannot read. Use MindStudio Insight."),
     "mtia_device": ("trace", "of an MTIA accelerator, whose device events graphlabel cannot read."),
     "no_gpu_events": ("trace", "without any kernel, copy or memset. Profile with ProfilerActivity.CUDA."),

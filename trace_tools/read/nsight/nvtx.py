@@ -1,0 +1,91 @@
+"""NVTX ranges as labels and ops, and the label maps that graphlabel left in a recording as marks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from trace_tools.model import markers
+from trace_tools.model.trace import OpInputs
+from trace_tools.util.arrays import Ints, ints
+
+from ..builder import TraceBuilder
+from ..roles import Group
+from ..tables import NO_TIME, Columns, LazyDict, per_distinct
+from . import emit_nvtx
+from .database import BATCH, Export, integer_columns
+from .domains import MARK, RANGES, TABLE, Domains
+from .ids import RecordedProcesses
+
+_MARKER = "graphlabel."
+
+
+class NvtxRows:
+    def __init__(self, export: Export, builder: TraceBuilder, processes: RecordedProcesses) -> None:
+        self._export = export
+        self._builder = builder
+        self._processes = processes
+        self.domains = Domains(export, processes, builder.options.nvtx_domains)
+        self._text = export.column(TABLE, "text", default="''")
+        self._text_id = export.column(TABLE, "textId", default=-1)
+        self._inputs: LazyDict[int] = LazyDict(lambda sizes: builder.op_inputs[OpInputs(sizes.encode())])
+        #: When the first range began.
+        self.first_start: int | None = None
+        #: The `globalTid` of each thread on which `emit_nvtx` shows autograd's nodes.
+        self.with_nodes: set[int] = set()
+
+    def read(self, last_time: int) -> None:
+        """A range that was never closed lasts until `last_time`."""
+        if self.domains.own:
+            self._read_ranges(self.domains.own_sql(), last_time, own=True)
+            self._read_maps()
+        self._read_ranges(self.domains.others_sql(), last_time, own=False)
+
+    def _read_ranges(self, domains: str, last_time: int, *, own: bool) -> None:
+        duration = f"coalesce(end - start, max({last_time} - start, 0), {NO_TIME})"
+        # Bytes, because decoding each text in a function of ours would be slow. Most texts repeat.
+        columns = (f"coalesce(start, {NO_TIME})", duration, "globalTid", self._text_id, f"cast({self._text} as blob)")
+        where = f"{self.domains.type_sql} in {RANGES} and {domains} and {self._processes.sql()}"
+        cursor = self._export.rows(TABLE, *columns, where=where)
+        while rows := cursor.fetchmany(BATCH):
+            start, length, global_tid, text_id = integer_columns([row[:4] for row in rows])
+            texts = [row[4] or number for row, number in zip(rows, text_id.tolist(), strict=True)]
+            distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
+            names = [self._name(text, own) for text in distinct]
+            self._add({"start": start, "duration": length}, global_tid, names, ints(map(distinct.__getitem__, texts)))
+
+    def _name(self, text: bytes | int, own: bool) -> emit_nvtx.NvtxName:
+        name = text.decode(errors="replace") if isinstance(text, bytes) else self._export.strings[text]
+        if own:
+            return emit_nvtx.NvtxName(name if name.startswith(_MARKER) else markers.label_marker(name))
+        parsed = emit_nvtx.parse(name)
+        # Under `emit_nvtx`, graphlabel's events for the PyTorch profiler repeat those in its own domain.
+        return emit_nvtx.NvtxName("") if self.domains.own and parsed.name.startswith(_MARKER) else parsed
+
+    def _add(self, batch: Columns, global_tid: Ints, names: list[emit_nvtx.NvtxName], which: Ints) -> None:
+        """Each row's name is `names[which]`. A range without a name is left out."""
+        builder = self._builder
+        texts, is_op, is_node, sequence_number, sizes = zip(*names, strict=True)
+        batch["thread"] = per_distinct(lambda tid: builder.threads[self._processes.thread(tid)], global_tid)
+        batch["name"] = builder.names.numbers(texts)[which]
+        ops, ranges = np.array(is_op)[which], (np.array(list(map(bool, texts))) & ~np.array(is_op))[which]
+        if ranges.any():
+            builder.add_cpu(Group.RANGE, {name: column[ranges] for name, column in batch.items()})
+            first = int(batch["start"][ranges].min())
+            self.first_start = first if self.first_start is None else min(first, self.first_start)
+        if ops.any():
+            batch["sequence_number"], batch["forward_thread"] = ints(sequence_number)[which], ints(is_node)[which]
+            if builder.options.details:
+                batch["inputs"] = ints(map(self._inputs.__getitem__, sizes))[which]
+            builder.add_cpu(Group.OP, {name: column[ops] for name, column in batch.items()})
+            self.with_nodes.update(global_tid[batch["forward_thread"] > 0].tolist())
+
+    def _read_maps(self) -> None:
+        where = f"{self.domains.type_sql} = {MARK} and {self.domains.own_sql()}"
+        marks: dict[int, list[str]] = defaultdict(list)
+        columns = f"distinct globalTid >> 24, {self._text}, {self._text_id}"
+        for process, text, text_id in self._export.rows(TABLE, columns, where=where):
+            marks[process].append(str(text) or self._export.strings[int(text_id)])
+        for process, texts in marks.items():
+            self._builder.maps += [(str(self._processes.pid(process)), packed) for packed in markers.parse_maps(texts)]
