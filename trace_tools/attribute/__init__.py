@@ -18,6 +18,7 @@ from ..model.warnings import KINDS
 from ..util.arrays import Bools, Ints, ints, take
 from .compose import scope_paths
 from .hiding import hidden_names
+from .inferred import NO_BLOCKS, Blocks, find_blocks
 from .label_files import LabelFiles
 from .options import Options
 from .replays import Replays, collect_replays, in_order, replay_markers
@@ -29,6 +30,7 @@ from .timeline.implicit import ImplicitLabels
 from .timeline.launch_ranges import LaunchRanges, find_launch_ranges
 from .timeline.launches import Launches, find_launches
 from .timeline.ranges import Range
+from .timeline.steps import find_steps
 
 NO_LAUNCH = "(launch not recorded)"
 
@@ -52,6 +54,7 @@ class LabelledTrace:
     #: As given, with `modules` settled.
     options: Options
     warnings: Counter[str]
+    blocks: Blocks = NO_BLOCKS
 
     @property
     def surroundings(self) -> LaunchRanges:
@@ -90,9 +93,19 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     warnings["partial_replay"] += int(replays.partial.sum())
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
     graphs = (*verdicts.graphs, *stored)
-    return LabelledTrace(
+    labelled = LabelledTrace(
         trace, launches, launch_ranges, replays, paths, path, source, backward, from_graph, graphs, options, +warnings
     )
+    return _with_blocks(labelled) if options.repeats else labelled
+
+
+def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
+    trace, launches, options = labelled.trace, labelled.launches, labelled.options
+    steps = find_steps(trace, launches, options.step_label, options.engine_steps)
+    entry = labelled.launch_ranges.entry
+    if blocks := find_blocks(trace, launches, labelled.replays, steps, entry, labelled.paths, labelled.path):
+        labelled.source[blocks.of_event >= 0] = Source.INFERRED
+    return replace(labelled, blocks=blocks)
 
 
 def _ask_sources(evidence: Evidence, label_files: LabelFiles, replays: list[int]) -> Verdicts:

@@ -76,12 +76,7 @@ def find_blocks(
     gpu = trace.gpu
     if not len(gpu) or len(trace.signatures) > MOST_SIGNATURES:
         return NO_BLOCKS
-    tiler, kinds = Tiler(Alphabet(trace.signatures)), (*steps.kinds, "")
-    by_stretch = [
-        [_Found(rows, kinds[step], tiling) for tiling in tiler.tile(gpu.signature[rows], gpu.lane[rows], step >= 0)]
-        for rows, step in find_stretches(trace, launches, replays, steps.of_launch, entry_of_launch)
-    ]
-    by_stretch = _without_trifles(by_stretch, trace, launches, steps)
+    by_stretch = _without_trifles(_search(trace, launches, replays, steps, entry_of_launch), trace, launches, steps)
     if not by_stretch:
         return NO_BLOCKS
     patterns = _name_patterns(by_stretch, trace)
@@ -107,6 +102,20 @@ def find_blocks(
     return Blocks(of_event, np.concatenate(block_paths), positions)
 
 
+def _search(
+    trace: Trace, launches: Launches, replays: Replays, steps: Steps, entry_of_launch: Ints
+) -> list[list[_Found]]:
+    gpu, kinds = trace.gpu, (*steps.kinds, "")
+    tiler = Tiler(Alphabet(trace.signatures))
+    stretches = list(find_stretches(trace, launches, replays, steps.of_launch, entry_of_launch))
+    by_stretch: list[list[_Found]] = [[] for _ in stretches]
+    # The longest first: a whole step shows best where its blocks begin, and one that is cut short then follows it.
+    for index, (rows, step) in sorted(enumerate(stretches), key=lambda item: -len(item[1].rows)):
+        tilings = tiler.tile(gpu.signature[rows], gpu.lane[rows], step >= 0)
+        by_stretch[index] = [_Found(rows, kinds[step], tiling) for tiling in tilings]
+    return by_stretch
+
+
 def _without_trifles(
     by_stretch: list[list[_Found]], trace: Trace, launches: Launches, steps: Steps
 ) -> list[list[_Found]]:
@@ -129,18 +138,22 @@ def _without_trifles(
 
 
 def _name_patterns(by_stretch: list[list[_Found]], trace: Trace) -> dict[tuple[str, str], tuple[Pattern, Ints]]:
-    """Letters go to the most usual stretch first, and within a stretch in running order."""
+    """Letters go first to the kind of stretch that holds most events, and within a stretch in running order."""
     alike: dict[tuple[tuple[str, str], ...], list[list[_Found]]] = {}
     for stretch in by_stretch:
         alike.setdefault(tuple(found.key for found in stretch), []).append(stretch)
     patterns = Patterns()
     named: dict[tuple[str, str], tuple[Pattern, Ints]] = {}
-    for keys, stretches in sorted(alike.items(), key=lambda item: -len(item[1])):
+    for keys, stretches in sorted(alike.items(), key=lambda item: -sum(map(_events_in_blocks, item[1]))):
         for found in stretches[len(stretches) // 2]:
             if found.key not in named:
                 beside = {named[key][0].letter for key in keys if key in named}
                 named[found.key] = patterns.add(_usual_signatures(found, trace), found.step_kind, beside)
     return named
+
+
+def _events_in_blocks(stretch: list[_Found]) -> int:
+    return sum(len(found.tiling.events.at) for found in stretch)
 
 
 def _usual_signatures(found: _Found, trace: Trace) -> list[Signature]:

@@ -44,7 +44,7 @@ class Repetition(NamedTuple):
 
 def discover(text: str, alphabet: Alphabet, is_one_step: bool) -> Repetition | None:
     found = list(filter(None, (repetition_of(text, template) for template in _templates(text))))
-    found = [outer for outer in found if not any(_holds_layers(outer, inner, alphabet, is_one_step) for inner in found)]
+    found = [each for each in found if not any(_is_pass(each, inner, alphabet, is_one_step) for inner in found)]
     enough = _NEARLY * max((each.explained for each in found), default=0)
     good = (each for each in found if each.explained >= enough)
     return min(good, key=lambda each: (len(each.template), -each.explained), default=None)
@@ -77,9 +77,11 @@ def _is_surprising(text: str, template: str, run: Run) -> bool:
     return evidence >= math.log(free) + _SURPRISE
 
 
-def _holds_layers(outer: Repetition, inner: Repetition, alphabet: Alphabet, is_one_step: bool) -> bool:
+def _is_pass(outer: Repetition, inner: Repetition, alphabet: Alphabet, is_one_step: bool) -> bool:
     """Whether `outer` is a whole pass over a model whose layers are `inner`, and not a layer with a loop in it."""
     if 2 * len(inner.template) > len(outer.template) or 5 * inner.explained < outer.explained:
+        return False
+    if (outer.template * 2).count(inner.template) < 3:  # in two passes, of which one layer may be cut in two
         return False
     per_pass = inner.times / outer.times
     like_a_layer = any(alphabet.category(each) in ("attention", "normalization") for each in set(inner.template))
