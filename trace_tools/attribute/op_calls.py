@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from ..model import markers
 from ..model.labelmap import Graph, OpCall
 from ..model.markers import DeclaredWork
-from ..model.trace import Role, TrackId
+from ..model.trace import Role
 from ..util.arrays import Interner, Ints, ints, take
 from . import LabelledTrace
+from .timeline.launches import processes
 from .timeline.nesting import innermost, parents, select
 from .timeline.ops import OpTree
 
@@ -80,7 +81,7 @@ def declared_work(labelled: LabelledTrace) -> CallTree[DeclaredWork]:
     description = descriptions.numbers(declared[name] for name in labels.name.tolist())
     of_launch = innermost(labels, launches.thread, launches.time)
     # Autograd's thread works for the thread that waits in `backward()`.
-    process = Interner[TrackId]().numbers(thread.pid for thread in trace.threads)
+    process = processes(trace)
     in_process = innermost(labels, take(process, launches.thread), launches.time, process[labels.thread])
     of_launch = np.where((of_launch < 0) & labelled.launch_ranges.backward, in_process, of_launch)
 

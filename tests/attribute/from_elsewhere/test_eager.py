@@ -5,8 +5,8 @@ import pytest
 import graphlabel
 from tests.attribute.from_elsewhere.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
 from tests.support import cpu, rows_by_path, run, warning_counts
-from trace_tools.attribute.sources.borrowed import align
-from trace_tools.attribute.sources.borrowed import locate as places
+from trace_tools.attribute.sources.borrowed import lend
+from trace_tools.attribute.sources.borrowed.alignment import in_order
 
 STEP = model()
 
@@ -240,7 +240,7 @@ def test_a_cut_off_lender_is_reported(tmp_path):
 
 def test_equal_replays_are_aligned_once(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(places, "align", lambda *arguments: calls.append(1) or align.align(*arguments))
+    monkeypatch.setattr(lend, "align_in_order", lambda *args: calls.append(1) or in_order.align_in_order(*args))
     graph, eager = Recording(), Recording()
     for _ in range(20):
         graph.replay(STEP)
@@ -252,9 +252,9 @@ def test_equal_replays_are_aligned_once(tmp_path, monkeypatch):
 def test_a_long_replay_needs_only_a_narrow_table(tmp_path, monkeypatch):
     step = model(600)
     shown = step[:500] + step[501:]
-    monkeypatch.setattr(align, "_MAX_TABLE", 10 * len(step))
+    monkeypatch.setattr(in_order, "MAX_CELLS", 10 * len(step))
     assert borrow(tmp_path, Recording().replay(shown), Recording().eager(step)).paths == [paths_of(shown)]
-    monkeypatch.setattr(align, "_MAX_TABLE", len(step))
+    monkeypatch.setattr(in_order, "MAX_CELLS", len(step))
     result = borrow(tmp_path, Recording().replay(shown), Recording().eager(step))
     assert (set(result.paths[0]), result.warnings) == ({()}, {"borrow_limit": 1})
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from tests.attribute.from_elsewhere.made_up import Recording, Work, assert_never_wrong, borrow, model, paths_of
-from trace_tools.attribute.sources.borrowed import align
+from trace_tools.attribute.sources.borrowed import alignment
 
 
 def work(names):
-    return align.Work(np.array(names), np.full(len(names), -1))
+    return alignment.KernelSequence(np.array(names), np.full(len(names), -1))
 
 
 def best_matchings(events, launches):
@@ -28,12 +28,12 @@ def test_alignments_hold_every_best_matching():
     for _ in range(300):
         events, launches = ([rng.randrange(3) for _ in range(rng.randint(1, 7))] for _ in range(2))
         wanted = best_matchings(events, launches)
-        found = align.align(work(events), work(launches), len(events), align.Budget())
+        found = alignment.align_in_order(work(events), work(launches), len(events), alignment.AlignmentBudget())
         assert found.unmatched == len(events) - len(wanted[0])
         for event, choices in enumerate(found.launches):
             true = {matching[event] for matching in wanted if event in matching}
             assert true <= set(choices) if found.unmatched else true == set(choices)
-            assert found.extra[event] == any(event not in matching for matching in wanted)
+            assert found.may_be_extra[event] == any(event not in matching for matching in wanted)
 
 
 def plain_cost(events, launches, start):
@@ -43,10 +43,10 @@ def plain_cost(events, launches, start):
         following = {}
         for passed, cost in row.items():
             for at in range(passed, len(launches) + 1 if index else passed + 1):
-                here = cost + (align.EDIT - 1 + at - passed if at > passed else 0)
-                following[at] = min(following.get(at, 999), here + align.EDIT)
+                here = cost + (alignment.EDIT - 1 + at - passed if at > passed else 0)
+                following[at] = min(following.get(at, 999), here + alignment.EDIT)
                 if at < len(launches):
-                    following[at + 1] = min(following.get(at + 1, 999), here + align.EDIT * (event != launches[at]))
+                    following[at + 1] = min(following.get(at + 1, 999), here + alignment.EDIT * (event != launches[at]))
         row = following
     return min(row.values())
 
@@ -56,7 +56,7 @@ def test_the_band_loses_no_best_span():
     for _ in range(100):
         events, launches = ([rng.randrange(5) for _ in range(rng.randint(1, 14))] for _ in range(2))
         best = min(plain_cost(events, launches, start) for start in range(len(launches) + 1))
-        spans = align.locate(np.array(events), np.array(launches), 63, align.Budget())
+        spans = alignment.nearest_stretches(np.array(events), np.array(launches), 63, alignment.AlignmentBudget())
         assert [span.cost for span in spans[:1]] == ([best] if best <= 63 else [])
 
 

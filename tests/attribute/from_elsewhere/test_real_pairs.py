@@ -25,9 +25,7 @@ def raw_events(name):
 def around(ranges, event):
     time = event["ts"] + event["dur"] / 2
     names = (r["name"] for r in ranges if r["tid"] == event["tid"] and r["ts"] <= time < r["ts"] + r["dur"])
-    return tuple(
-        name.removeprefix(MODULE) for name in names if not name.startswith(("ProfilerStep", "## Call Compiled"))
-    )
+    return tuple(name.removeprefix(MODULE) for name in names if not name.startswith(("ProfilerStep", "## Call Comp")))
 
 
 def test_forward_modules_agree_with_the_map_and_backward_follows_each_linear():

@@ -51,13 +51,18 @@ def find_launches(trace: Trace, warnings: Counter[str]) -> Launches:
     return Launches(first, count, call, take(calls.thread, call), time, is_replay)
 
 
+def processes(trace: Trace) -> Ints:
+    """For each thread, a number for its process."""
+    return Interner[TrackId]().numbers(thread.pid for thread in trace.threads)
+
+
 def _calls_of(trace: Trace, correlation: Ints) -> tuple[Ints, Bools]:
     """The first call with each correlation, unless calls of several processes have it, and where that is so."""
     calls = trace.calls
     order = np.lexsort((calls.start, calls.correlation))
     known = calls.correlation[order]
     low, high = np.searchsorted(known, correlation, "left"), np.searchsorted(known, correlation, "right")
-    process = Interner[TrackId]().numbers(thread.pid for thread in trace.threads)[calls.thread[order]]
+    process = processes(trace)[calls.thread[order]]
     changes = np.cumsum(run_starts(process), dtype=np.int64)
     found = (high > low) & (correlation != 0)
     shared = found & (take(changes, np.where(found, low, -1)) != take(changes, np.where(found, high - 1, -1)))

@@ -50,8 +50,12 @@ class OpTree:
 
 def launch_ops(trace: Trace, thread: Ints, time: Ints) -> list[OpInfo]:
     """For launches on `thread` (-1 for none) at `time`. One in backward has the source of its forward code."""
+    return describe_ops(trace, innermost(trace.cpu[Role.OP], thread, time), thread, time)
+
+
+def describe_ops(trace: Trace, op: Ints, thread: Ints, time: Ints) -> list[OpInfo]:
+    """The same, where `op` has the row of the innermost op around each launch."""
     ops = trace.cpu[Role.OP]
-    op = innermost(ops, thread, time)
     tensors = functools.cache(lambda inputs: tensor_inputs(*trace.op_inputs[inputs][:2]))
 
     @functools.cache

@@ -11,7 +11,7 @@ from trace_tools.model import markers
 from trace_tools.model.labelmap import MAX_DEPTH
 from trace_tools.model.paths import ROOT, Paths
 from trace_tools.model.trace import Role, Trace
-from trace_tools.read.kineto.roles import MODULE_PREFIX
+from trace_tools.read.roles import MODULE_PREFIX
 from trace_tools.util.arrays import Ints, groups, ints
 from trace_tools.util.errors import InputError
 

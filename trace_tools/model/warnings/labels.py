@@ -31,6 +31,11 @@ KINDS = {
         "too costly to align with the trace that --labels names, so given no label from it. "
         "Pass a trace of a single step, or one that marks its steps with the profiler's step().",
     ),
+    "borrow_unconfirmed": (
+        "replay",
+        "seen only once, and so short or monotonous that it may be what is left of a longer graph that lost records. "
+        "If so, its borrowed labels may be a neighbouring layer's. Profile two or more steps.",
+    ),
     "nothing_to_borrow": (
         "replay",
         "matching launches that have no ranges around them. Record the eager run or the capture with "

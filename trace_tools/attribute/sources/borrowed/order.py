@@ -1,19 +1,32 @@
-"""Tells graphs with equal sequences apart by the order in which they are launched, where that proves which is which."""
+"""Tells graphs with equal kernels apart by the order in which they are launched, where that proves which is which.
+
+A piecewise model replays `first, L, L, L, last`. Each `L` fits all three layers of the reference. But only one way of
+giving each launch a location keeps them in order.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from .locate import Place
-from .reference import Run
+from trace_tools.util.arrays import Interner
+
+from ...timeline.steps import find_steps
+from ..contract import Evidence
+from .fits import Fit
+from .locate import Location
+from .sequences import LaunchSequence
 
 _LONGEST_PASS = 4096
 
+Locations = Sequence[Location]
+#: For each capture, its file and its place among the captures of that file.
+CaptureNumbers = Mapping[LaunchSequence, tuple[int, int]]
 
-class Launch(NamedTuple):
-    #: Equal for replays of equal events. Indexes the lists of places.
+
+class _GraphLaunch(NamedTuple):
+    #: Equal for replays of equal events with equal locations. Indexes the list of locations.
     kind: int
     #: 0 where unknown.
     graph_id: int
@@ -21,40 +34,64 @@ class Launch(NamedTuple):
     step: int
 
 
-Picks = dict[int, tuple[Place, ...]]
+def locations_by_order(evidence: Evidence, fits: Sequence[Fit], captures: CaptureNumbers) -> dict[int, Locations]:
+    """For the replays of which the order says anything: the locations that it leaves."""
+    trace, launches = evidence.trace, evidence.launches
+    if not any(label.ambiguous for fit in fits for label in fit.labels):
+        return {}
+    kinds: Interner[Hashable] = Interner()
+    locations: dict[int, Locations] = {}
+    kind_of: dict[int, int] = {}
+    for fit in fits:
+        if fit.group.launched and fit.locations:
+            kind = kinds[fit.group.signature.tobytes(), tuple((x.sequence, x.start, x.stop) for x in fit.locations)]
+            locations.setdefault(kind, fit.locations)
+            kind_of |= dict.fromkeys(fit.group.replays, kind)
+    replays = sorted(kind_of, key=lambda launch: int(launches.time[launch]))
+    steps = find_steps(trace, launches).of_launch[replays].tolist()
+    graph_ids = trace.gpu.graph_id[launches.first[replays]].tolist()
+    launched = list(map(_GraphLaunch, map(kind_of.__getitem__, replays), graph_ids, steps))
+    left = _by_series(launched, locations, captures) | _by_graph_id(launched, locations, captures)
+    return {replays[index]: kept for index, kept in left.items()}
 
 
-def pick_places(launches: Sequence[Launch], places: Sequence[Sequence[Place]], captures: Mapping[Run, int]) -> Picks:
-    """By index into `launches`, in launch order: the places that are left. `captures` numbers the captures."""
-    picks: Picks = {}
-    kinds = [launch.kind for launch in launches]
-    of_capture = [found[0].run in captures for found in places]
+def _by_series(
+    launched: Sequence[_GraphLaunch], locations: Mapping[int, Locations], captures: CaptureNumbers
+) -> dict[int, Locations]:
+    """A series is launches that are known to be of different graphs: those of one step, or of one pass."""
+    is_captured = {kind: found[0].sequence.captured for kind, found in locations.items()}
     steps = defaultdict(list)
-    for index, launch in enumerate(launches):
-        if launch.step >= 0 and not of_capture[launch.kind]:
+    for index, launch in enumerate(launched):
+        if launch.step >= 0 and not is_captured[launch.kind]:
             steps[launch.step].append(index)
-    solved: dict[tuple[int, ...], list[tuple[Place, ...]]] = {}
-    for indexes in (*steps.values(), *_passes(kinds)):
-        ids = [launches[index].graph_id for index in indexes if launches[index].graph_id]
-        key = tuple(kinds[index] for index in indexes)
-        if len(key) > 1 and len(set(ids)) == len(ids):
-            if key not in solved:
-                choices = [places[kind] for kind in key]
-                solved[key] = _consecutive(choices, captures) if of_capture[key[0]] else _in_order(choices)
-            for index, chosen in zip(indexes, solved[key], strict=False):
-                picks.setdefault(index, chosen)
-    return picks | _by_graph_id(launches, places, captures)
+    left: dict[int, Locations] = {}
+    solved: dict[tuple[int, ...], list[Locations]] = {}
+    for series in (*steps.values(), *_passes([launch.kind for launch in launched])):
+        ids = [launched[index].graph_id for index in series if launched[index].graph_id]
+        kinds = tuple(launched[index].kind for index in series)
+        if len(kinds) > 1 and len(set(ids)) == len(ids):
+            if kinds not in solved:
+                choices = [locations[kind] for kind in kinds]
+                solved[kinds] = (
+                    _consecutive_captures(choices, captures) if is_captured[kinds[0]] else _in_order(choices)
+                )
+            for index, kept in zip(series, solved[kinds], strict=False):
+                left.setdefault(index, kept)
+    return left
 
 
 def _passes(kinds: Sequence[int]) -> Iterator[range]:
-    """Stretches in which graphs repeat between a first and a last one that do not: one pass through a model."""
-    following = [len(kinds)] * len(kinds)
-    seen: dict[int, int] = {}
+    """Stretches in which graphs repeat between a first and a last one that do not: one pass through a model.
+
+    `A L L B A L L B` has two. `L L L L` has none, as it may be one graph four times.
+    """
+    comes_again_at = [len(kinds)] * len(kinds)
+    seen_at: dict[int, int] = {}
     for index in reversed(range(len(kinds))):
-        following[index], seen[kinds[index]] = seen.get(kinds[index], len(kinds)), index
+        comes_again_at[index], seen_at[kinds[index]] = seen_at.get(kinds[index], len(kinds)), index
     start = 0
     while start < len(kinds):
-        stretch = kinds[start : min(following[start], start + _LONGEST_PASS)]
+        stretch = kinds[start : min(comes_again_at[start], start + _LONGEST_PASS)]
         counts = Counter(stretch)
         length = max(index for index, kind in enumerate(stretch) if counts[kind] == 1) + 1
         repeats = len(set(stretch[:length])) < length
@@ -64,46 +101,55 @@ def _passes(kinds: Sequence[int]) -> Iterator[range]:
         start += length if repeats else max(1, length - 2)
 
 
-def _consecutive(choices: list[Sequence[Place]], captures: Mapping[Run, int]) -> list[tuple[Place, ...]]:
-    """The places that are part of a series of captures, one after the other, that fits all the launches."""
-    numbered = [{captures[place.run]: place for place in places if place.run in captures} for places in choices]
-    firsts = [first for first in numbered[0] if all(first + step in found for step, found in enumerate(numbered))]
-    return [tuple(found[first + step] for first in firsts) for step, found in enumerate(numbered)] if firsts else []
+def _consecutive_captures(choices: list[Locations], captures: CaptureNumbers) -> list[Locations]:
+    """The locations that are part of a series of captures, one after the other, that fits all the launches."""
+    numbered = [{captures[one.sequence]: one for one in found if one.sequence.captured} for found in choices]
+    firsts = [
+        (file, first)
+        for file, first in numbered[0]
+        if all((file, first + offset) in found for offset, found in enumerate(numbered))
+    ]
+    if not firsts:
+        return []
+    return [tuple(found[file, first + offset] for file, first in firsts) for offset, found in enumerate(numbered)]
 
 
-def _in_order(choices: list[Sequence[Place]]) -> list[tuple[Place, ...]]:
-    """The places that leave room in their run for the launches before and after."""
-    found: list[list[Place]] = [[] for _ in choices]
-    for run in dict.fromkeys(place.run for place in choices[0]):
-        left = [[place for place in places if place.run is run] for places in choices]
+def _in_order(choices: list[Locations]) -> list[Locations]:
+    """The locations that leave room in their eager step for the launches before and after."""
+    kept: list[list[Location]] = [[] for _ in choices]
+    for sequence in dict.fromkeys(one.sequence for one in choices[0]):
+        left = [[one for one in found if one.sequence is sequence] for found in choices]
         for index in range(1, len(left)):
-            earliest = min((_core(place)[1] for place in left[index - 1]), default=len(run) + 1)
-            left[index] = [place for place in left[index] if _core(place)[0] >= earliest]
+            earliest = min((_core(one)[1] for one in left[index - 1]), default=len(sequence) + 1)
+            left[index] = [one for one in left[index] if _core(one)[0] >= earliest]
         for index in reversed(range(len(left) - 1)):
-            latest = max((_core(place)[0] for place in left[index + 1]), default=-1)
-            left[index] = [place for place in left[index] if _core(place)[1] <= latest]
-        for kept, places in zip(found, left, strict=True):
-            kept += places
-    return [tuple(places) for places in found] if found[0] else []
+            latest = max((_core(one)[0] for one in left[index + 1]), default=-1)
+            left[index] = [one for one in left[index] if _core(one)[1] <= latest]
+        for so_far, found in zip(kept, left, strict=True):
+            so_far += found
+    return [tuple(found) for found in kept] if kept[0] else []
 
 
-def _core(place: Place) -> tuple[int, int]:
-    """The ends of an inexact place may reach into its neighbours."""
-    margin = (place.stop - place.start) // 4 if place.cost else 0
-    return place.start + margin, place.stop - margin
+def _core(location: Location) -> tuple[int, int]:
+    """The ends of an inexact location may reach into its neighbours."""
+    margin = (location.stop - location.start) // 4 if location.cost else 0
+    return location.start + margin, location.stop - margin
 
 
-def _by_graph_id(launches: Sequence[Launch], places: Sequence[Sequence[Place]], captures: Mapping[Run, int]) -> Picks:
+def _by_graph_id(
+    launched: Sequence[_GraphLaunch], locations: Mapping[int, Locations], captures: CaptureNumbers
+) -> dict[int, Locations]:
     """Executables are numbered as they are made. So if all of some equal captures ran, ids tell which is which."""
-    ids = defaultdict(set)
-    for launch in launches:
-        ids[launch.kind].add(launch.graph_id)
-    by_id = {}
-    for kind, seen in ids.items():
-        found = places[kind]
-        if 0 not in seen and len(seen) == len(found) > 1 and all(p.run in captures and not p.cost for p in found):
-            numbers = sorted(found, key=lambda place: captures[place.run])
-            if len({captures[place.run] >> 32 for place in found}) == 1:
-                by_id.update({(kind, number): place for number, place in zip(sorted(seen), numbers, strict=True)})
-    keys = ((launch.kind, launch.graph_id) for launch in launches)
+    ids_of_kind = defaultdict(set)
+    for launch in launched:
+        ids_of_kind[launch.kind].add(launch.graph_id)
+    by_id: dict[tuple[int, int], Location] = {}
+    for kind, ids in ids_of_kind.items():
+        found = locations[kind]
+        all_ran = 0 not in ids and len(ids) == len(found) > 1
+        if all_ran and all(one.sequence.captured and not one.cost for one in found):
+            in_order = sorted(found, key=lambda one: captures[one.sequence])
+            if len({captures[one.sequence][0] for one in found}) == 1:
+                by_id |= {(kind, graph_id): one for graph_id, one in zip(sorted(ids), in_order, strict=True)}
+    keys = ((launch.kind, launch.graph_id) for launch in launched)
     return {index: (by_id[key],) for index, key in enumerate(keys) if key in by_id}

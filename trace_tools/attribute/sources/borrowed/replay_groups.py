@@ -1,4 +1,4 @@
-"""Replays that show the same events in the same order, which are aligned once."""
+"""Replays that show the same events in the same order. Each such group is aligned once."""
 
 from __future__ import annotations
 
@@ -13,23 +13,24 @@ from trace_tools.model.trace import TrackId
 from trace_tools.util.arrays import Interner, Ints, run_starts
 
 from ..contract import Evidence
-from .align import Work
-from .reference import MEMCPY, MEMSET, Vocabulary
+from .alignment import KernelSequence
+from .sequences import MEMCPY, MEMSET, Vocabulary
 
 
 @dataclass(eq=False)
-class Form:
+class ReplayGroup:
     """The events are in the order of their node ids, which is that of their launches, or else in start order."""
 
-    work: Work
+    kernels: KernelSequence
     signature: Ints
-    #: For the replay's events in start order, their places here. A copy that gave two events has one place.
-    of_event: Ints
+    #: For a replay's events in start order, their rows here. A copy that gave two events has one row.
+    row_of_event: Ints
     node_id: Ints | None
     #: Whether the events ran on several streams and have no ids, so that their order proves less.
     interleaved: bool
     #: Whether some of those on different streams even ran at the same time, which shows parallel branches.
     concurrent: bool
+    #: False if the launch is not in the trace. Then the trace began during the replay, which may lack its beginning.
     launched: bool
     #: How many of the trace's own captures had ended by the launch.
     captures_before: int
@@ -37,40 +38,56 @@ class Form:
     graph_ids: set[int] = field(default_factory=set)
 
     def __len__(self) -> int:
-        return len(self.work)
+        return len(self.kernels)
 
     @functools.cached_property
-    def counts(self) -> Counter[int]:
-        return Counter(self.work.name.tolist())
+    def name_counts(self) -> Counter[int]:
+        return Counter(self.kernels.name.tolist())
 
     @functools.cached_property
     def signature_counts(self) -> Counter[int]:
         return Counter(self.signature.tolist())
 
+    @functools.cached_property
+    def content(self) -> bytes:
+        """Equal for groups that show the same work. Parallel branches start in another order in each replay."""
+        return (np.sort(self.signature) if self.interleaved else self.signature).tobytes()
 
-def find_forms(evidence: Evidence, replays: Sequence[int], vocabulary: Vocabulary, capture_ends: Ints) -> list[Form]:
+
+def group_replays(
+    evidence: Evidence, replays: Sequence[int], vocabulary: Vocabulary, capture_ends: Ints
+) -> list[ReplayGroup]:
     trace, gpu, launches = evidence.trace, evidence.trace.gpu, evidence.launches
-    work = vocabulary.work(trace.signatures)
+    kernels = vocabulary.kernels(trace.signatures)
     streams = Interner[tuple[TrackId, TrackId]]().numbers((lane.device, lane.stream) for lane in trace.lanes)
-    before = np.searchsorted(capture_ends, launches.time[list(replays)], "right").tolist()
-    forms: dict[tuple[object, ...], Form] = {}
-    for launch, captures in zip(replays, before, strict=True):
+    captures_before = np.searchsorted(capture_ends, launches.time[list(replays)], "right").tolist()
+    found: dict[tuple[object, ...], ReplayGroup] = {}
+    for launch, captures in zip(replays, captures_before, strict=True):
         rows = launches.rows(launch)
         signature, node_id, stream = gpu.signature[rows], gpu.node_id[rows], streams[gpu.lane[rows]]
         has_ids, launched = bool(node_id.min() >= 0), bool(launches.call[launch] >= 0)
         interleaved = not has_ids and bool((stream != stream[0]).any())
-        concurrent = interleaved and bool(
-            (run_starts(stream)[1:] & (np.diff(gpu.start[rows]) < gpu.duration[rows][:-1])).any()
-        )
+        concurrent = interleaved and _overlap(stream, gpu.start[rows], gpu.duration[rows])
         traits = (interleaved, concurrent, launched, captures)
         key = (signature.tobytes(), node_id.tobytes(), traits)
-        if key not in forms:
-            order = np.argsort(node_id, kind="stable") if has_ids else np.arange(len(signature))
-            copies = np.isin(work.name[signature[order]], (MEMCPY, MEMSET)) & has_ids
-            first = run_starts(node_id[order]) | run_starts(work.name[signature[order]]) | ~copies
-            of_event, order = (np.cumsum(first) - 1)[np.argsort(order)], order[first]
+        if key not in found:
+            order = row_of_event = np.arange(len(signature))
+            if has_ids:
+                order, row_of_event = _in_launch_order(node_id, kernels.name[signature])
             ids = node_id[order] if has_ids else None
-            forms[key] = Form(work[signature[order]], signature[order], of_event, ids, *traits)
-        forms[key].replays.append(launch)
-        forms[key].graph_ids |= {int(gpu.graph_id[rows.start])} - {0}
-    return list(forms.values())
+            found[key] = ReplayGroup(kernels[signature[order]], signature[order], row_of_event, ids, *traits)
+        found[key].replays.append(launch)
+        found[key].graph_ids |= {int(gpu.graph_id[rows.start])} - {0}
+    return list(found.values())
+
+
+def _overlap(stream: Ints, start: Ints, duration: Ints) -> bool:
+    """Whether any event began while the one before it, on another stream, was still running."""
+    return bool((run_starts(stream)[1:] & (np.diff(start) < duration[:-1])).any())
+
+
+def _in_launch_order(node_id: Ints, name: Ints) -> tuple[Ints, Ints]:
+    """The events by node id, less the second event of any copy; and where each event is in that list."""
+    order = np.argsort(node_id, kind="stable")
+    kept = run_starts(node_id[order]) | run_starts(name[order]) | ~np.isin(name[order], (MEMCPY, MEMSET))
+    return order[kept], (np.cumsum(kept) - 1)[np.argsort(order)]
