@@ -10,12 +10,15 @@ The label lasts until its variable is dropped. An exception drops it too, which 
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from .stamps import StepPath
 
-#: Part of every cache key. Raise it when the lines or the stamps change, so that cached code is not reused.
+#: Raise it when the arguments of these calls change. Code in an earlier format may still be loaded from a file.
 FORMAT = 2
 
 #: Compile caches outlive a version of graphlabel, so generated code finds `launches` under a name that never moves.
@@ -27,6 +30,14 @@ HEADER = (
     f"getattr(__import__('sys').modules.get({STABLE_NAME!r}), 'FORMAT_{FORMAT}', [lambda *args: None] * 3)"
 )
 LEAVE = "_graphlabel_launch = None"
+
+
+@functools.cache
+def cache_tag() -> str:
+    """Part of every cache key, so that cached code has the labels which this version of graphlabel would write."""
+    here = Path(__file__).parent
+    sources = sorted([*here.glob("*.py"), *(here.parent.parent / "_torch_private").glob("*.py")])
+    return "graphlabel-" + hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:10]
 
 
 def enter_generated(position: int, paths: Sequence[StepPath], describe: str) -> str:

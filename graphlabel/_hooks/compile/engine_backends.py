@@ -73,7 +73,7 @@ def _call_in_place(original: Function) -> Function:
 
 
 def _cache_tag() -> str:
-    return f"graphlabel-{added_lines.FORMAT}" + ("" if dynamo.MODULES.active else "-no-modules")
+    return added_lines.cache_tag() + ("" if dynamo.MODULES.active else "-no-modules")
 
 
 def _cache_key(original: Function) -> Function:

@@ -103,7 +103,7 @@ def _cache_key(original: Function) -> Function:
         original(self, gm, *args, **kwargs)
         texts = [stamps.text(node) for node in stamps.nodes_within(gm)]
         if any(texts):
-            self.graphlabel = json.dumps([added_lines.FORMAT, texts])
+            self.graphlabel = json.dumps([added_lines.cache_tag(), texts])
 
     return __init__
 

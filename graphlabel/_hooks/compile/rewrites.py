@@ -36,6 +36,28 @@ def _replace_pattern(original: Function) -> Function:
     return replace
 
 
+def _lower_pattern(original: Function) -> Function:
+    """Likewise where one kernel does the work of a whole pattern, such as the sum of two products."""
+
+    def apply(self: Any, match: Any, graph: torch.fx.Graph, node: torch.fx.Node) -> Any:
+        with replacing(graph, compiler.matched_nodes(match)):
+            return original(self, match, graph, node)
+
+    return apply
+
+
+def _add_in_place_node(original: Function) -> Function:
+    """Inductor turns a write to a slice back into one that works in place. It adds each node before the old one."""
+
+    def add(*args: Any, **kwargs: Any) -> Any:
+        node = original(*args, **kwargs)
+        if (stamp := stamps.text(node.next)) is not None:
+            stamps.write(node, stamps.parse(stamp))
+        return node
+
+    return add
+
+
 def _trace_functional_graph(original: Function) -> Function:
     def trace(*args: Any, **kwargs: Any) -> Any:
         module = original(*args, **kwargs)
@@ -69,5 +91,10 @@ def _stamp_write_back(copy: torch.fx.Node) -> None:
 
 PATCHES = Patches(
     "rewrites of compiled graphs",
-    {compiler.REPLACE_PATTERN: _replace_pattern, compiler.TRACE_FUNCTIONAL_GRAPH: _trace_functional_graph},
+    {
+        compiler.REPLACE_PATTERN: _replace_pattern,
+        compiler.LOWER_PATTERN: _lower_pattern,
+        compiler.ADD_IN_PLACE_NODE: _add_in_place_node,
+        compiler.TRACE_FUNCTIONAL_GRAPH: _trace_functional_graph,
+    },
 )

@@ -54,7 +54,9 @@ _forward = _ForwardPlaces()
 
 def place(root: Step) -> RootPlace:
     anchor, backward_call = local.thread.anchor, runtime.backward_call_id()
-    running = anchor.module if anchor is not None and anchor.task == backward_call else None
+    running = None
+    if anchor is not None and anchor.task == backward_call and not is_generated(anchor.module):
+        running = anchor.module
     if running is None and backward_call >= 0:
         return RootPlace(_forward.latest(root), None)
     instance = None

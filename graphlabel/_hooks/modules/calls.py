@@ -123,14 +123,12 @@ def _name(module: Module, anchor: Anchor) -> list[Part] | None:
         if module is not anchor.module:
             tracking.last_anchor[module] = weakref.ref(anchor.module)
         return None if parts and only_holds(module) else parts
-    if is_generated(module):
-        return None
     outer = anchor.outer
     while outer is not None:
         if parts := parts_below(outer.module, module):  # Held further out and passed in.
             return [(".".join(name for name, _ in parts), parts[-1][1])]
         outer = outer.outer
-    return [stranger_part(module)]
+    return None if is_generated(module) else [stranger_part(module)]
 
 
 def _first_anchor(module: Module, task: int) -> tuple[Module | None, bool]:
@@ -153,15 +151,15 @@ def _calling_module(module: Module) -> Module | None:
         code = frame.f_code
         if code.co_name in _RUNS_A_MODULE and code.co_varnames[:1] == ("self",):
             caller = frame.f_locals.get("self")
-            if (
-                isinstance(caller, Module)
-                and caller is not module
-                and not only_holds(caller)
-                and not is_generated(caller)
-            ):
+            if isinstance(caller, Module) and _may_name(caller, module):
                 return caller
         frame = frame.f_back
     return None
+
+
+def _may_name(caller: Module, module: Module) -> bool:
+    is_piece_of_graph = is_generated(caller) and is_generated(module)
+    return caller is not module and not only_holds(caller) and not is_piece_of_graph
 
 
 def _follow_compiled_modules(root: Module) -> None:
