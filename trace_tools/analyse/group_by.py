@@ -16,6 +16,7 @@ from .categories import event_categories
 from .choices import By
 from .metrics.calls import calls_per_path
 from .options import MeasureOptions
+from .roofline.shapes import by_shape
 from .select import Selected
 
 OUTSIDE_GRAPHS, OUTSIDE_STEPS = "(outside graphs)", "(outside steps)"
@@ -143,4 +144,5 @@ GROUPINGS: dict[By, Grouping] = {
     "category": turned_over(categories_by_op, needs_details=True),
     "op": turned_over(_origins, needs_details=True, unknown=NO_OP),
     "source": turned_over(_origins, needs_details=True, unknown=NO_SOURCE),
+    "shape": turned_over(lambda labelled, options: by_shape(labelled)[:2], needs_details=True, unknown=NO_OP),
 }

@@ -16,6 +16,7 @@ from .critical_path import CriticalPath
 from .idle import IdleTime
 from .overlap import BusyTime, Communication
 from .replay_gaps import ReplayGaps
+from .roofline import Roofline
 from .time import EagerTime, SummedTime, TinyKernels
 
 
@@ -29,6 +30,7 @@ class AllMetrics(
     Communication,
     TinyKernels,
     IdleTime,
+    Roofline,
 ):
     """The list of metrics, in the order of their fields. It is a class so that type checkers know those fields."""
 

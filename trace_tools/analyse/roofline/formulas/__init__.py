@@ -1,0 +1,41 @@
+"""The FLOPs and bytes of an op call, from its arguments. To add an op, write one function under `@formula`.
+
+Bytes are each input read once and each output written once: what a perfect kernel would move, not what was measured.
+"""
+
+from __future__ import annotations
+
+import re
+
+from trace_tools.model.labelmap import OpCall
+
+from . import attention, convolutions, memory_bound, products
+from .tensors import FORMULAS, NotRecorded, Work, short_dtype, tensors_in
+
+# Importing a file of formulas registers them.
+__all__ = ["MOST", "Work", "attention", "convolutions", "describe", "memory_bound", "products", "work_of"]
+
+#: Larger figures are not of a real call, and would overflow when added up.
+MOST = 1 << 56
+
+# One that looks something up is handed the whole table, and a template's FLOPs are not recorded.
+_TRITON = re.compile(r"triton_(?:poi|red|per)_(?!.*(?:embedding|index|gather|scatter))")
+
+
+def work_of(call: OpCall) -> Work | None:
+    """None for an op with no formula, and for a call that lacks what its formula needs."""
+    function = memory_bound.each_tensor_once if _TRITON.match(call.op) else FORMULAS.get(call.op.partition(".")[0])
+    try:
+        work = function(call) if function else None
+    except (NotRecorded, ValueError, ZeroDivisionError, IndexError):  # the last three: arguments that do not fit
+        return None
+    return work if work and any(work[:2]) and all(0 <= figure < MOST for figure in work[:2]) else None
+
+
+def describe(call: OpCall, work: Work | None) -> str:
+    """As in `mm 32×4096 @ 4096×24576 bf16`."""
+    tensors = tensors_in(call.inputs)
+    listed = ", ".join([*map(str, tensors[:6]), *["…"][: len(tensors) > 6]])
+    dtypes = "/".join(dict.fromkeys(filter(None, (short_dtype(each.dtype) for each in tensors))))
+    shapes, dtypes = (work.shapes, work.precision) if work and work.shapes else (listed, dtypes)
+    return " ".join(filter(None, (call.op.removeprefix("aten::"), shapes, dtypes)))
