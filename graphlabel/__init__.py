@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._core.label import label
+from ._core.state import process as _process
 
 __all__ = [
     "Diff",
@@ -36,7 +37,7 @@ _HOMES = {
     "label_modules": "graphlabel._hooks.modules",
     "profile": "graphlabel._api.profile",
     "report": "trace_tools.api",
-    "save_labels": "graphlabel._hooks.cuda_graph",
+    "save_labels": "graphlabel._api.capture",
     "summarize": "trace_tools.api",
     "uninstall": "graphlabel._api.install",
 }
@@ -45,10 +46,9 @@ if TYPE_CHECKING:
     from trace_tools.api import Diff, Summary, annotate, diff, report, summarize
     from trace_tools.util.errors import InputError
 
-    from ._api.capture import capture
+    from ._api.capture import capture, save_labels
     from ._api.install import install, uninstall
     from ._api.profile import profile
-    from ._hooks.cuda_graph import save_labels
     from ._hooks.modules import label_modules
 else:
 
@@ -61,3 +61,18 @@ else:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _follow_profiler() -> None:
+    from ._hooks import profiler
+
+    profiler.attach()
+
+
+def _follow_compiler() -> None:
+    from ._hooks import compile
+
+    compile.meet_label()
+
+
+_process.set_loaders(on_torch_loaded=_follow_profiler, on_compile=_follow_compiler)

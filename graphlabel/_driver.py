@@ -29,14 +29,14 @@ class Unsupported(Exception):
     """There is no driver that we can use. The message has the remedy."""
 
 
-class Capture(msgspec.Struct, gc=False):
+class StreamCapture(msgspec.Struct, gc=False):
     id: int
     graph: Any
     #: The nodes that the stream's next node will depend on.
     frontier: list[Any]
 
 
-class Work(msgspec.Struct, eq=False):
+class NodeWork(msgspec.Struct, eq=False):
     """What a node does. Equal launches share one, so it is compared by identity."""
 
     kind: Kind
@@ -54,13 +54,13 @@ class Listing(NamedTuple):
 
     #: By handle.
     positions: dict[int, int]
-    work: list[Work]
+    work: list[NodeWork]
     deps: list[tuple[int, ...]]
     ids: list[int] | None
 
 
 @functools.cache
-def connect() -> Driver:
+def connect() -> CudaDriver:
     try:
         from cuda.bindings import driver
     except ImportError as error:
@@ -72,15 +72,20 @@ def connect() -> Driver:
         raise Unsupported(f"no NVIDIA driver was found ({cause}). Install one for CUDA 12.3 or later") from None
     if status or version < MIN_VERSION:
         raise Unsupported(
-            f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, which cannot name a graph's "
-            "kernels. Upgrade to a driver for CUDA 12.3 or later"
+            f"the NVIDIA driver supports CUDA {_spelt(version)}, which cannot name a graph's kernels. "
+            "Upgrade to a driver for CUDA 12.3 or later"
         )
-    return Driver(driver, version)
+    return CudaDriver(driver, version)
 
 
-class Driver:
+def _spelt(version: int) -> str:
+    """12030 is 12.3."""
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+class CudaDriver:
     def __init__(self, bindings: Any, version: int) -> None:
-        self.version = version
+        self.cuda_version = _spelt(version)
         self.has_ids = version >= _IDS_VERSION and hasattr(bindings, "cuGraphNodeGetToolsId")
         self._api = bindings
         # Only the forms that return edge data work on graphs with programmatic launches. Bindings 12.9 give them a
@@ -93,10 +98,10 @@ class Driver:
     def stream(self, handle: int) -> Any:
         return self._api.CUstream(handle)
 
-    def capture_on(self, stream: Any) -> Capture | None:
+    def capture_on(self, stream: Any) -> StreamCapture | None:
         """The stream's capture, if it has one and that is still valid. Only then may its graph be touched."""
         status, state, number, graph, frontier, _, _ = self._capture_info(stream)
-        return Capture(int(number), graph, frontier) if not status and state == self._active else None
+        return StreamCapture(int(number), graph, frontier) if not status and state == self._active else None
 
     def is_capturing(self, stream: Any) -> bool:
         """The same test as `capture_on`, with nothing to unpack."""
@@ -135,11 +140,11 @@ class Driver:
             raise DriverError("cuGraphNodeGetToolsId failed")
         return ids
 
-    def _work(self, nodes: list[Any]) -> list[Work]:
+    def _work(self, nodes: list[Any]) -> list[NodeWork]:
         """The hot loop: a large graph has 100,000 nodes and few distinct launches."""
         get_type, get_launch = self._api.cuGraphNodeGetType, self._api.cuGraphKernelNodeGetParams
         view = (ctypes.c_char * _LAUNCH.size).from_address
-        launches: dict[bytes, Work] = {}
+        launches: dict[bytes, NodeWork] = {}
         found = []
         for node in nodes:
             try:
@@ -147,16 +152,16 @@ class Driver:
             except ValueError:  # A type that is newer than the bindings.
                 status = 1
             if status or node_type != _KERNEL:
-                found.append(Work("other", opaque=True) if status else self._other_work(node, node_type))
+                found.append(NodeWork("other", opaque=True) if status else self._other_work(node, node_type))
                 continue
             status, params = get_launch(node)
             if status:
-                found.append(Work("kernel"))
+                found.append(NodeWork("kernel"))
                 continue
             launch = view(params.getPtr()).raw
             if (work := launches.get(launch)) is None:
                 function, *shape = _LAUNCH.unpack(launch)
-                work = Work("kernel", self._kernel_name(params, function), tuple(shape[:3]), tuple(shape[3:]))
+                work = NodeWork("kernel", self._kernel_name(params, function), tuple(shape[:3]), tuple(shape[3:]))
                 if function:
                     launches[launch] = work
             found.append(work)
@@ -166,18 +171,20 @@ class Driver:
         status, name = self._api.cuFuncGetName(function) if function else self._api.cuKernelGetName(int(params.kern))
         return None if status else str(name, errors="backslashreplace")
 
-    def _other_work(self, node: Any, node_type: int) -> Work:
+    def _other_work(self, node: Any, node_type: int) -> NodeWork:
         if node_type == _MEMCPY:
             status, copy = self._api.cuGraphMemcpyNodeGetParams(node)
-            return Work("memcpy", bytes=None if status else copy.WidthInBytes * (copy.Height or 1) * (copy.Depth or 1))
+            return NodeWork(
+                "memcpy", bytes=None if status else copy.WidthInBytes * (copy.Height or 1) * (copy.Depth or 1)
+            )
         if node_type == _MEMSET:
             status, fill = self._api.cuGraphMemsetNodeGetParams(node)
-            return Work("memset", bytes=None if status else fill.elementSize * fill.width * (fill.height or 1))
+            return NodeWork("memset", bytes=None if status else fill.elementSize * fill.width * (fill.height or 1))
         if node_type == _CHILD_GRAPH:
             status, body = self._api.cuGraphChildGraphNodeGetGraph(node)
             if not status:
-                return Work("other", body=self.list_nodes(body, top_level=False))
-        return Work("other", opaque=node_type not in _SILENT_TYPES)
+                return NodeWork("other", body=self.list_nodes(body, top_level=False))
+        return NodeWork("other", opaque=node_type not in _SILENT_TYPES)
 
     @staticmethod
     def _call(function: Any, *args: Any) -> list[Any]:

@@ -1,19 +1,20 @@
-"""`capture`: `torch.cuda.graph`, with labels."""
+"""`capture`: `torch.cuda.graph`, with labels. `save_labels`: those labels as a file."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
-from .._core import meta as _meta
+from .._capture.registry import CaptureOptions, registry
+from .._core.meta import snapshot
 from .._core.state import ENABLED
-from .._hooks import cuda_graph as _graphs
-from .._hooks import profiler as _profiler
-from .._hooks import ranges as _ranges
+from .._hooks import cuda_graph, profiler, ranges
 from .._hooks.modules import label_modules
+from . import label_file
 
 #: Holds the graph patches for the replays of what `capture()` made, until `uninstall()` finds none of it alive.
 HOLDER = object()
@@ -32,8 +33,8 @@ def capture(
     """Captures like `torch.cuda.graph(graph, **torch_kwargs)`, and notes which label each node was added in.
 
     Yields the graph, making one if none is given. `record_function` and NVTX ranges inside it are labels too. `model`
-    adds that model's module paths. `ops=True` adds each node's ATen op, input shapes and source line, and makes the
-    capture slower; replays cost the same.
+    adds that model's module paths. `ops=True` adds each node's op, its arguments and its source line. That needs a C++
+    compiler and makes the capture slower, but the graph is the same.
 
     Where labels cannot be had, as on a driver older than CUDA 12.3, it warns once and still captures.
     """
@@ -43,12 +44,22 @@ def capture(
         graph = torch.cuda.CUDAGraph()
     with contextlib.ExitStack() as stack:
         if ENABLED:
-            _profiler.attach()
-            _graphs.PATCHES.hold(HOLDER)
-            _graphs.registry.requests[graph] = _graphs.Request(name, _meta.snapshot(meta), ops, explicit=True)
-            stack.callback(_graphs.registry.requests.pop, graph)
-            stack.enter_context(_ranges.following())
+            profiler.attach()
+            cuda_graph.PATCHES.hold(HOLDER)
+            label_file.keep_current()
+            stack.enter_context(registry.requesting(graph, CaptureOptions(name, snapshot(meta), ops, explicit=True)))
+            stack.enter_context(ranges.following())
             if model is not None:
                 stack.enter_context(label_modules(model))
         with torch.cuda.graph(graph, **torch_kwargs):
             yield graph
+
+
+def save_labels(path: str | os.PathLike[str]) -> None:
+    """Writes the label map of the live graphs, and of those replayed in the current or the last profile.
+
+    Traces of the PyTorch profiler and of Nsight Systems carry their map by themselves. This file is for those that
+    cannot, such as a trace that was requested from outside the process. Pass it as `--labels`. An existing file is
+    replaced.
+    """
+    label_file.write(path, registry.label_map())

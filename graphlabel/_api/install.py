@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 
+from .._capture.registry import CaptureOptions, registry
+from .._core import warnings
 from .._core.state import ENABLED, process
-from .._hooks import compile as _compile
-from .._hooks import cuda_graph as _graphs
-from .._hooks import modules as _modules
-from .._hooks import profiler as _profiler
-from .._hooks import ranges as _ranges
-from . import capture as _capture
+from .._hooks import cuda_graph, profiler, ranges
+from .._hooks.compile import forget_labels
+from .._hooks.modules import PATCHES as MODULE_PATCHES
+from .._hooks.modules import labelling_all
+from . import capture, label_file
 
 _installed = contextlib.ExitStack()
 
 
 def install(*, modules: bool = True, ops: bool = False) -> None:
-    """Labels every CUDA graph capture from now on, as `capture()` would, and eager kernels under the profiler.
+    """Labels every CUDA graph capture from now on, as `capture()` would, and eager kernels under a profiler.
 
     `modules` adds the `nn.Module` paths of whatever model runs. `ops` is as in `capture()`. Call it before
     `torch.compile` first runs: kernels that are compiled earlier get only the labels around the compiled code.
@@ -26,21 +27,32 @@ def install(*, modules: bool = True, ops: bool = False) -> None:
         return
     # The earlier call is undone last, so that what both need stays in place.
     with process.lock, _installed.pop_all():
-        _profiler.attach()
-        _installed.enter_context(_graphs.PATCHES.held())
-        _installed.enter_context(_ranges.following())
+        profiler.attach()
+        _installed.enter_context(cuda_graph.PATCHES.held())
+        _installed.enter_context(ranges.following())
         if modules:
-            _installed.enter_context(_modules.labelling_all())
-        _graphs.registry.default = _graphs.Request(ops=ops)
+            _installed.enter_context(labelling_all())
+        label_file.keep_current()
+        registry.set_default(CaptureOptions(ops=ops))
 
 
 def uninstall() -> None:
     """Undoes `install()`. Graphs that `capture()` made keep their labels."""
     with process.lock:
-        _graphs.registry.default = None
+        registry.set_default(None)
         _installed.close()
-        _compile.forget_labels()
-        if not _graphs.has_explicit_graphs() and not process.recorders:
-            _graphs.PATCHES.release(_capture.HOLDER)
-            if not _graphs.PATCHES.active and not _modules.PATCHES.active:
-                _profiler.detach()
+        forget_labels()
+        if not any(graph.explicit for graph in registry.live()) and not process.recorders:
+            label_file.stop()
+            cuda_graph.PATCHES.release(capture.HOLDER)
+            if not cuda_graph.PATCHES.active and not MODULE_PATCHES.active:
+                profiler.detach()
+
+
+def reset() -> None:
+    """Forgets every graph, open label and warning, and uninstalls. Not public: tests start afresh with it."""
+    with process.lock:
+        registry.reset()
+        process.reset()
+        warnings.reset()
+        uninstall()

@@ -14,9 +14,10 @@ import torch
 
 from trace_tools.util.atomic import atomic_write
 
+from .._capture.file_names import output_path
 from .._core.state import ENABLED
 from .._core.warnings import warn_once
-from .._hooks import profiler as _profiler
+from .._hooks.profiler import attach
 
 
 @contextlib.contextmanager
@@ -37,42 +38,27 @@ def profile(path: str | os.PathLike[str], **profiler_kwargs: Any) -> Iterator[to
         with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
             exported = os.path.join(folder, "trace.json")
             profiler.export_chrome_trace(exported)
-            _store(exported, trace_path(template, cycles))
+            store_trace(exported, output_path(template, cycles))
             cycles += 1
             if theirs is not None:
                 # torch exports a trace only once, and their handler may well ask again.
-                profiler.export_chrome_trace = lambda target, *_, **__: _store(exported, Path(target))
+                profiler.export_chrome_trace = lambda target, *_, **__: store_trace(exported, Path(target))
                 try:
                     theirs(profiler)
                 finally:
                     del profiler.export_chrome_trace
 
     # Now, so that a folder that cannot be made does not cost the whole run.
-    trace_path(template, 0).parent.mkdir(parents=True, exist_ok=True)
+    output_path(template, 0).parent.mkdir(parents=True, exist_ok=True)
     if ENABLED:
-        _profiler.attach()
+        attach()
     with torch.profiler.profile(on_trace_ready=write, **profiler_kwargs) as profiler:
         yield profiler
     if not cycles:
         warn_once("no_trace", f"{template} was not written: the schedule never recorded. Call step() more often")
 
 
-def trace_path(template: str, cycle: int) -> Path:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        rank, ranks = str(torch.distributed.get_rank()), str(torch.distributed.get_world_size())
-    else:
-        rank, ranks = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
-    extra = ""
-    if (ranks != "1" or rank != "0") and "{rank}" not in template and "{pid}" not in template:
-        extra += f".rank{rank}"
-    if cycle and "{cycle}" not in template:
-        extra += f".cycle{cycle}"
-    path = Path(template.replace("{rank}", rank).replace("{pid}", str(os.getpid())).replace("{cycle}", str(cycle)))
-    ending = next((end for end in (".json.gz", ".json.zst", ".json", ".gz", ".zst") if path.name.endswith(end)), "")
-    return path.with_name(path.name.removesuffix(ending) + extra + ending)
-
-
-def _store(exported: str, path: Path) -> None:
+def store_trace(exported: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(exported, "rb") as source, atomic_write(path) as file:
         if path.suffix == ".gz":

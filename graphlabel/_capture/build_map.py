@@ -11,13 +11,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from trace_tools.model import markers
 from trace_tools.model.labelmap import MAX_DEPTH, Graph, Node, Phase, Scope
 
-from .._core import meta as _meta
-from .._core.state import Frame, ancestry
+from .._core.frames import Frame, ancestry
+from .._core.meta import text
 from .._core.warnings import warn_once
-from .._driver import Listing, Work
-from .._torch_private import runtime as core
+from .._driver import Listing, NodeWork
+from .._torch_private import runtime
+from .op_calls import OpCallTable
 from .recorder import Recorder
 
 # Older profilers leave a longer name mangled.
@@ -30,13 +32,15 @@ class OutOfOrder(Exception):
 
 def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str, Any] | None) -> Graph:
     _check_order(recorder, listing)
-    scopes = _Scopes(recorder)
+    scopes, calls = _ScopeTable(recorder), OpCallTable()
     blanks = {work: _blank(work) for work in set(listing.work)}
     ids: Sequence[int | None] = listing.ids or [None] * len(listing.work)
     placed: list[int | None] = []
     detailed = []
     for start, end, frame in _stretches(recorder, len(listing.work)):
         scope, details = scopes.place(frame)
+        if frame is not None and (frame.op or frame.call):
+            details |= calls.node_fields(frame)
         placed += [scope] * (end - start)
         if details:
             detailed.append((start, end, details))
@@ -54,7 +58,7 @@ def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str,
             f"graph {name!r} has a conditional node, or one of a type that we cannot read. Kernels that such nodes "
             "run get only the label that all of them share",
         )
-    graph = Graph("", name, (), tuple(scopes.scopes), tuple(nodes), meta)
+    graph = Graph("", name, (), tuple(scopes.scopes), tuple(nodes), meta, calls=tuple(calls.calls))
     return replace(graph, key=hashlib.sha256(msgspec.json.encode(graph)).hexdigest()[:16])
 
 
@@ -75,6 +79,7 @@ def _check_edges(listing: Listing) -> None:
 
 
 def _stretches(recorder: Recorder, total: int) -> Iterator[tuple[int, int, Frame | None]]:
+    """Each run of nodes that were added in one frame: its start, its end and the frame."""
     starts, frames = recorder.starts, list(recorder.frames)
     bounds = list(pairwise([*starts, total]))
     for marks in recorder.contested:
@@ -97,7 +102,7 @@ def _common_ancestor(frames: list[Frame | None]) -> Frame | None:
     return next((frame for frame in ancestry(frames[0]) if frame in shared), None)
 
 
-class _Scopes:
+class _ScopeTable:
     """Turns frames into scopes as nodes need them, so a label with no nodes leaves none."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -113,7 +118,7 @@ class _Scopes:
         """The scope of the nodes added in a frame, and their other fields."""
         if frame is None:
             return None, {}
-        details: dict[str, Any] = {} if frame.op is None else frame.op._asdict()
+        details: dict[str, Any] = {}
         if frame.fused:
             details["fused"] = frame.fused
         if frame.launch is None:
@@ -144,12 +149,18 @@ class _Scopes:
             warn_once("too_deep", f"labels are nested over {MAX_DEPTH} deep. The deeper ones are left out")
             return parent
         outer = frame.outer or frame in self._opening
-        self.scopes.append(Scope(name if name.isascii() else _meta.text(name), parent, phase, frame.meta, outer))
+        # An engine may end one capture and begin the next in the middle of a label.
+        resumed = frame.resumed > 0 or (frame.captured and frame in self._opening)
+        meta, work = markers.split_work(frame.meta)
+        # What a label declares is the work of its own code, and not that of the backward pass of this code.
+        is_own_code = phase == "forward" or frame.launch is not None
+        flops, size = work if work is not None and is_own_code and not resumed else (None, None)
+        self.scopes.append(Scope(text(name), parent, phase, meta, outer, flops, size, resumed))
         self._depths.append(depth)
         return len(self.scopes) - 1
 
 
-def _blank(work: Work) -> Node:
+def _blank(work: NodeWork) -> Node:
     """A node that has no place in a graph yet."""
     raw = work.name
     return Node(
@@ -169,7 +180,7 @@ def _blank(work: Work) -> Node:
 @functools.lru_cache(maxsize=4096)
 def _demangle(name: str) -> str:
     # Only what is mangled: the demangler would read a kernel named `f` as the type `float`.
-    return core.demangle(name) if name.startswith("_Z") else name
+    return runtime.demangle(name) if name.startswith("_Z") else name
 
 
 def _with_bodies(nodes: list[Node], listing: Listing) -> list[Node]:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import torch
 
-from .._core.state import Frame, Thread, local, process
+from .._core.frames import Frame, ancestry, around_ops, nearest_named
+from .._core.state import ThreadState, local, process
 from .._core.warnings import warn_fault
-from .._driver import Capture, Driver, Listing
-from .._torch_private import runtime as core
+from .._driver import CudaDriver, Listing, StreamCapture
+from .._torch_private import runtime
 
 
-class Span(NamedTuple):
+class AutogradSpan(NamedTuple):
     """The autograd nodes that one thread numbered from `start` up to `end` were made in `frame`."""
 
     start: int
@@ -34,15 +35,20 @@ def current_stream() -> int:
 
 
 class Recorder:
-    """Counting nodes sees every stream, but cannot tell which thread added one.
+    """Notes the graph's node count whenever the current frame changes. The driver lists nodes in creation order.
 
-    So the latest label of any thread in the capture holds, as when the others wait for it. Where threads turn out to
-    have run at once, the stretch is noted as contested.
+    Example: `attention` is entered at 0 nodes and left at 3, and `mlp` entered at 4. Then nodes 0 to 2 are in
+    `attention`, node 3 is in no label, and `mlp` has the rest. Each such note is a mark.
+
+    Counting nodes sees every stream, but cannot tell which thread added one. So the latest label of any thread in the
+    capture holds, as when the others wait for it. Where threads turn out to have run at once, the stretch is noted as
+    contested.
     """
 
-    def __init__(self, driver: Driver, stream: int, capture: Capture) -> None:
+    def __init__(self, driver: CudaDriver, stream: int, capture: StreamCapture, *, notes_ops: bool) -> None:
         self.origin = local.thread
         self.opening = self.origin.top
+        self.notes_ops = notes_ops
         # One item per mark. The nodes from its start up to the next mark's were added in its frame.
         self.starts: list[int] = []
         self.frames: list[Frame | None] = []
@@ -50,62 +56,96 @@ class Recorder:
         self.first_seen: dict[int, int] = {}
         #: Ranges of marks.
         self.contested: list[range] = []
-        self.spans: dict[Thread, list[Span]] = {}
+        self.spans: dict[ThreadState, list[AutogradSpan]] = {}
         #: The names entered with no label around them.
-        self.roots: set[str] = set()
+        self._roots: set[str] = set()
+        #: The latest entry into each name under each frame, for an entry that resumes it.
+        self._latest: dict[tuple[Frame | None, str], Frame] = {}
         self.valid = True
         self._driver = driver
         self._id = capture.id
-        self._bare = Capture(capture.id, capture.graph, [])
+        self._bare = StreamCapture(capture.id, capture.graph, [])
         self._stream_handle = stream
         self._stream = driver.stream(stream)
-        self._guests: dict[Thread, _Guest] = {}
+        self._guests: dict[ThreadState, _Guest] = {}
         self._contested_from: int | None = None
-        self._cursors: dict[Thread, tuple[int, Frame | None]] = {}
+        self._cursors: dict[ThreadState, tuple[int, Frame | None]] = {}
         self._lock = threading.Lock()
 
     def start(self) -> None:
-        for earlier in tuple(process.recorders):
+        for earlier in recorders():
             if earlier._stream_handle == self._stream_handle:  # Its capture ended without our seeing it.
                 earlier.valid = False
                 earlier.stop()
         self.origin.recorder = self
-        process.recorders.append(self)
-        process.update()
+        process.add_recorder(self)
         self.mark(self.origin)
 
     def stop(self) -> None:
         for thread in (self.origin, *self._guests):
             if thread.recorder is self:
                 thread.recorder = None
-        if self in process.recorders:
-            process.recorders.remove(self)
-            process.update()
+        process.remove_recorder(self)
 
     def owns_current_stream(self) -> bool:
         capture = self._driver.capture_on(self._driver.stream(current_stream()))
         return capture is not None and capture.id == self._id
 
-    def admit(self, thread: Thread, entry: Frame) -> None:
+    def admit(self, thread: ThreadState, entry: Frame) -> None:
         with self._lock:
             thread.recorder = self
             self._guests[thread] = _Guest(entry, len(self.starts), current_stream())
 
-    def mark(self, thread: Thread, left: Frame | None = None) -> None:
+    def place(self, frame: Frame) -> None:
+        """Links a frame that is being entered into the capture's paths."""
+        frame.captured = True
+        if frame.name is None:
+            return
+        below = around_ops(frame.below)
+        if below is not None and below.kind == "node" and frame.kind != "kernel":
+            frame.parent = _first_seen_under(below.parent, frame.own_parts()[0][0])
+        if not frame.parts and not frame.resumed:
+            self._note_entry(frame, frame.name)
+            return
+        # Each part is a frame of its own in the path. The frame on the stack becomes a nameless one below the last.
+        frame.parts, frame.name = frame.own_parts(), None
+        for index, (name, meta) in enumerate(frame.parts):
+            resumed = index < frame.resumed
+            part = self._latest.get((nearest_named(frame.parent), name)) if resumed else None
+            if part is None:
+                part = Frame(frame.kind, None, name, meta, frame.parent)
+                part.captured, part.outer, part.launch, part.resumed = True, frame.outer, frame.launch, int(resumed)
+                self._note_entry(part, name)
+            frame.parent = part
+
+    def _note_entry(self, frame: Frame, name: str) -> None:
+        parent = nearest_named(frame.parent)
+        self._latest[parent, name] = frame
+        if frame.launch is not None:
+            return
+        if parent is None:
+            frame.siblings = self._roots
+            self._roots.add(name)
+        elif parent.children is None:
+            parent.children = {name}
+        else:
+            parent.children.add(name)
+
+    def mark(self, thread: ThreadState, left: Frame | None = None) -> None:
         """Call it after `thread.top` has changed. `left` is the frame that was left, if any."""
         try:
             with self._lock:
                 capture = self._look()
                 if capture is not None:
                     start = self._driver.count(capture.graph)
-                    self._note_autograd_nodes(thread, left is None)
+                    self._note_autograd_nodes(thread)
                     self.frames.append(self._share(thread, left, capture) if self._guests else thread.top)
                     self.starts.append(start)
                     for node in capture.frontier:
                         self.first_seen.setdefault(int(node), start)
                     return
         except Exception as error:
-            warn_fault("a graph has no labels", error)
+            warn_fault("a graph has no labels", error, "node_count")
         self.valid = False
         self.stop()
 
@@ -115,12 +155,12 @@ class Recorder:
             capture = self._look()
             if capture is None:
                 return None
-            self._note_autograd_nodes(self.origin, entering=False)
+            self._note_autograd_nodes(self.origin)
             if self._contested_from is not None:
                 self.contested.append(range(self._contested_from, len(self.starts)))
             return self._driver.list_nodes(capture.graph)
 
-    def _look(self) -> Capture | None:
+    def _look(self) -> StreamCapture | None:
         """The capture, if its graph may still be touched."""
         if not self.valid:
             return None
@@ -129,19 +169,17 @@ class Recorder:
         capture = self._driver.capture_on(self._stream)
         return capture if capture is not None and capture.id == self._id else None
 
-    def _note_autograd_nodes(self, thread: Thread, entering: bool) -> None:
+    def _note_autograd_nodes(self, thread: ThreadState) -> None:
         if thread is not local.thread:
             self._cursors.pop(thread, None)
             return
-        number, top = core.next_sequence_number(), thread.top
+        number, top = runtime.next_sequence_number(), thread.top
         start, frame = self._cursors.get(thread, (number, None))
         if start < number:
-            # Autograd makes an op's node just before the op reaches us.
-            made_by_op = entering and top is not None and top.kind == "op"
-            self.spans.setdefault(thread, []).append(Span(start, number, top if made_by_op else frame))
+            self.spans.setdefault(thread, []).append(AutogradSpan(start, number, frame))
         self._cursors[thread] = number, top
 
-    def _share(self, thread: Thread, left: Frame | None, capture: Capture) -> Frame | None:
+    def _share(self, thread: ThreadState, left: Frame | None, capture: StreamCapture) -> Frame | None:
         """The frame that holds from now on, when there are several threads."""
         guest = self._guests.get(thread)
         departs = guest is not None and guest.entry is left
@@ -158,10 +196,10 @@ class Recorder:
             self._contested_from = None
         return next(reversed(self._guests), self.origin).top if departs else thread.top
 
-    def _busy_guests(self) -> list[Thread]:
+    def _busy_guests(self) -> list[ThreadState]:
         return [guest for guest in self._guests if guest.top is not None and guest.top.kind != "backward"]
 
-    def _origin_moved(self, guest: _Guest, capture: Capture) -> bool:
+    def _origin_moved(self, guest: _Guest, capture: StreamCapture) -> bool:
         """Whether the capturing stream got work of its own while the guest was on another stream."""
         if guest.stream == self._stream_handle or guest.entry.launch is not None:
             return False
@@ -169,3 +207,22 @@ class Recorder:
         joined, entered_at = set(map(int, theirs.frontier if theirs else ())), self.starts[guest.first_mark]
         latest = set(map(int, capture.frontier)) - joined
         return any(node not in self.first_seen or self.first_seen[node] > entered_at for node in latest)
+
+
+def recorders() -> list[Recorder]:
+    """The captures in progress."""
+    return [recorder for recorder in process.recorders if isinstance(recorder, Recorder)]
+
+
+def _first_seen_under(forward: Frame | None, name: str) -> Frame | None:
+    """Where a label that is entered inside an autograd node belongs. Traces of eager runs are read by the same rule.
+
+    A checkpoint recomputes `mlp` inside a node from `block/mlp/up`. The forward pass entered `mlp` under `block`, so it
+    goes there again, and not to `block/mlp/up/mlp`. A name that the forward pass never had stays under the node's path.
+    """
+    for frame in ancestry(forward):
+        if frame.children is not None and name in frame.children:
+            return frame
+        if frame.siblings is not None and name in frame.siblings:
+            return None
+    return forward

@@ -4,42 +4,50 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import types
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any
 
-from .label import Label, label
+from . import stack
+from .frames import Frame, without_work
+from .state import local
 
 
-def decorate(function: Any, name: str, meta: dict[str, Any] | None) -> Any:
+def decorate(function: Any, label: Callable[..., Any], name: str, meta: dict[str, Any] | None) -> Any:
+    """The function, inside `label(name, meta=meta)`."""
     if isinstance(function, (staticmethod, classmethod)):
-        return type(function)(decorate(function.__func__, name, meta))
+        return type(function)(decorate(function.__func__, label, name, meta))
     if isinstance(function, type):
         raise TypeError(f"label() cannot decorate the class {function.__name__}. Decorate its methods")
     meta = _copy(meta)
+
+    def scopes() -> Iterator[Any]:
+        """One for each stretch of a call. The work that is declared counts once."""
+        return itertools.chain([label(name, meta=meta)], itertools.repeat(label(name, meta=without_work(meta))))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with label(name, meta=meta):
             return function(*args, **kwargs)
 
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        return (yield from _drive(function(*args, **kwargs), Label(name, meta)))
+        return (yield from _drive(function(*args, **kwargs), scopes(), awaited=False))
 
     async def wait(*args: Any, **kwargs: Any) -> Any:
-        return await _drive(function(*args, **kwargs).__await__(), Label(name, meta))
+        return await _drive(function(*args, **kwargs).__await__(), scopes())
 
     async def generate_async(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        inner = function(*args, **kwargs)
+        inner, stretches = function(*args, **kwargs), scopes()
         step = inner.asend(None)
         while True:
             try:
-                item = await _drive(step, Label(name, meta))
+                item = await _drive(step, stretches)
             except StopAsyncIteration:
                 return
             try:
                 step = inner.asend((yield item))
             except GeneratorExit:
-                await _drive(inner.aclose(), Label(name, meta))
+                await _drive(inner.aclose(), stretches)
                 raise
             except BaseException as error:
                 step = inner.athrow(error)
@@ -66,18 +74,27 @@ def _copy(value: Any, depth: int = 8) -> Any:
 
 
 @types.coroutine
-def _drive(inner: Any, scope: Label) -> Generator[Any, Any, Any]:
+def _drive(inner: Any, scopes: Iterator[Any], *, awaited: bool = True) -> Generator[Any, Any, Any]:
+    """Like `yield from inner`, with each stretch between two of its yields inside the next of `scopes`.
+
+    Labels that a coroutine holds across an `await` are closed and resumed with ours, so that they stay inside it.
+    """
     resume, value = inner.send, None
+    suspended: list[Frame] = []
     while True:
         try:
-            with scope:
+            with next(scopes):
+                ours = local.thread.top
+                stack.resume(local.thread, suspended)
                 item = resume(value)
+                suspended = stack.suspend(local.thread, ours) if awaited else []
         except StopIteration as stop:
             return stop.value
         try:
             resume, value = inner.send, (yield item)
         except GeneratorExit:
-            with scope:
+            with next(scopes):
+                stack.resume(local.thread, suspended)
                 inner.close()
             raise
         except BaseException as error:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 import sys
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from .._torch_private.dynamo_flags import constant_when_traced, traced_as
-from .state import ENABLED, Frame, close_ranges, find, local, open_ranges, process
+from . import stack
+from .frames import WORK_KEY, Frame
+from .nvtx import TOOL_ATTACHED
+from .state import ENABLED, local, process
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_MAX_WORK = 2**63 - 1
 
-class Label:
+
+class LabelContext:
     """What `label` returns. It holds no state, so one may be entered again, recursively and on several threads."""
 
     __slots__ = ("meta", "name")
@@ -26,97 +32,116 @@ class Label:
     def __enter__(self) -> None:
         if not ENABLED:
             return
-        if (scopes := process.scopes or _meet_torch()) is not None:
+        if (events := sys.modules.get("_asyncio")) is not None and (loop := events._get_running_loop()) is not None:
+            _tasks().before_label(loop)
+        if (tracker := process.tracker or process.meet_torch()) is not None:
             if process.watching:
-                scopes.enter_label(self, self.name, self.meta)
+                tracker.enter_label(self, self.name, self.meta)
                 return
-            scopes.check_for_unseen_capture()
+            tracker.check_for_unseen_capture()
         thread = local.thread
         thread.top = frame = Frame("label", self, self.name, self.meta, thread.top)
-        if process.nvtx:
-            open_ranges(frame)
+        if TOOL_ATTACHED:
+            stack.open_nvtx_ranges(frame, [self.name])
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         thread = local.thread
         frame = thread.top
-        if frame is not None and frame.owner is self and not process.watching:
+        if frame is None or frame.owner is not self:
+            _leave_out_of_turn(self)
+        elif process.watching and process.tracker is not None:
+            process.tracker.leave(self)
+        else:
             thread.top = frame.below
-            if frame.ranges:
-                close_ranges(frame)
-        elif ENABLED:
-            _leave(self)
+            if frame.nvtx_ranges:
+                stack.close_nvtx_ranges(frame)
 
     def __call__(self, function: F) -> F:
         from .decorator import decorate
 
-        return cast(F, decorate(function, self.name, self.meta)) if ENABLED else function
+        return cast(F, decorate(function, label, self.name, self.meta)) if ENABLED else function
 
 
-def label(name: str, /, *, meta: Mapping[str, Any] | None = None) -> Label:
+def label(
+    name: str, /, *, meta: Mapping[str, Any] | None = None, flops: float | None = None, bytes: float | None = None
+) -> LabelContext:
     """Names the GPU work that is launched inside it. A context manager and a decorator; labels nest.
 
-    It is always an NVTX range in the domain `graphlabel`. Inside `capture()`, or any capture after `install()`, it
-    labels the graph nodes added on any stream. Under the PyTorch profiler it labels eager kernels too. A decorated
-    generator or coroutine is labelled while it runs, and not while it is suspended.
+    Inside `capture()`, or any capture after `install()`, it labels the graph nodes added on any stream. Under the
+    PyTorch profiler it labels eager kernels too, and under Nsight Systems it is an NVTX range in the domain
+    `graphlabel`. A decorated generator is labelled while it runs, and each asyncio task has its own labels.
 
     Inside `torch.compile`, write `with label(...)` in place: Dynamo cannot enter one that was made outside.
 
     `meta` is copied, and shown beside the label. Objects that JSON cannot hold appear as their type.
+
+    `flops` and `bytes` declare the work of one entry, for `--roofline`. They replace the formulas of the ops inside.
     """
     if not isinstance(name, str):
         raise TypeError(f"label() takes a name, as in @label('attention'), not {type(name).__name__}")
-    return Label(name, dict(meta) if meta else None)
+    if flops is None and bytes is None:
+        return LabelContext(name, dict(meta) if meta else None)
+    return LabelContext(name, {**(meta or {}), WORK_KEY: [_amount("flops", flops), _amount("bytes", bytes)]})
 
 
-def _meet_torch() -> ModuleType | None:
-    if sys.modules.get("torch") is None:
+def _amount(keyword: str, value: Any) -> int | None:
+    if value is None:
         return None
-    from .._hooks import profiler as _profiler
-
-    _profiler.attach()
-    return process.scopes
-
-
-def _leave(owner: Label) -> None:
-    if (scopes := process.scopes or _meet_torch()) is not None:
-        scopes.leave(owner)
-    elif found := find(owner):
-        thread, frames = found
-        thread.top = frames[-1].below
-        for frame in frames if thread is local.thread else ():
-            close_ranges(frame)
-        for frame in reversed(frames[:-1]):
-            thread.top = Frame(frame.kind, frame.owner, frame.name, frame.meta, thread.top)
-            if thread is local.thread:
-                open_ranges(thread.top)
+    # Converting a tensor would wait for the GPU, which invalidates a capture.
+    if hasattr(value, "is_cuda") or not (isinstance(value, float) or hasattr(value, "__index__")):
+        raise TypeError(f"label() takes a plain number as {keyword}, not {type(value).__name__}")
+    if not 0 <= value <= _MAX_WORK:
+        raise ValueError(f"label() takes {keyword} from 0 to 2**63 - 1, not {value}")
+    return round(value) if isinstance(value, float) else operator.index(value)
 
 
-# torch.compile traces the stand-ins below instead of the code above. `_dynamo` gives `traced_region` its meaning.
+@functools.cache
+def _tasks() -> Any:
+    from . import tasks  # It imports asyncio, which is slow to load.
+
+    return tasks
+
+
+def _leave_out_of_turn(owner: LabelContext) -> None:
+    if not ENABLED:
+        return
+    is_open_here = any(frame.owner is owner for frame in local.thread.frames())
+    if not is_open_here and (events := sys.modules.get("_asyncio")) is not None:
+        _tasks().leave_in_other_task(events._get_running_loop(), owner)
+    if (tracker := process.tracker or process.meet_torch()) is not None:
+        tracker.leave(owner)
+    else:
+        stack.leave_out_of_turn(owner)
+
+
+# torch.compile traces the stand-ins below instead of the code above. `_hooks.compile` gives `traced_region` a meaning.
 
 
 @constant_when_traced
 def _prepare_compiler() -> None:
     if ENABLED:
-        from .._hooks import compile as _compile
-
-        _compile.meet_label()
+        process.meet_compiler()
 
 
 @traced_as(label)
-def _traced_label(name: str, /, *, meta: Mapping[str, Any] | None = None) -> Any:
+def _traced_label(
+    name: str, /, *, meta: Mapping[str, Any] | None = None, flops: float | None = None, bytes: float | None = None
+) -> Any:
     _prepare_compiler()
-    return traced_region(name, meta)
+    if flops is None and bytes is None:
+        return traced_region(name, meta)
+    return traced_region(name, {**(meta or {}), WORK_KEY: [flops, bytes]})
 
 
 def traced_region(name: str, meta: Mapping[str, Any] | None) -> Any:
     return contextlib.nullcontext()
 
 
-def resume(name: str, meta: str) -> Label:
+def resume(name: str, meta: str) -> LabelContext:
     """The label that compiled code enters again after a graph break inside it. `meta` is JSON."""
     import json
 
-    return Label(name, json.loads(meta))
+    return LabelContext(name, json.loads(meta))
 
 
 @traced_as(resume)

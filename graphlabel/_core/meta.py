@@ -6,10 +6,9 @@ import enum
 import math
 import numbers
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
-
-import torch
 
 _MAX_DEPTH = 16
 
@@ -33,6 +32,7 @@ def _plain(value: object, enclosing: tuple[int, ...]) -> object:
         return value
     if isinstance(value, enum.Enum):
         return value.name
+    torch = sys.modules["torch"]  # Nothing records a label before it is loaded.
     if isinstance(value, (str, os.PathLike, torch.dtype, torch.device)):
         return text(str(value))
     if isinstance(value, numbers.Integral):

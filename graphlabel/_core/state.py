@@ -1,93 +1,50 @@
-"""What is open on each thread, and who is watching. This module must stay quick to import, so it knows no torch."""
+"""What is open on each thread (`local.thread`), and who is watching (`process`). See docs/internals/capture.md."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
-from . import nvtx as _nvtx
-
-if TYPE_CHECKING:
-    from .._capture.recorder import Recorder
-    from .._hooks.aten_ops import Op
-    from .._hooks.modules import Anchor
+from . import nvtx
+from .frames import Anchor, Frame, NameAndMeta
 
 ENABLED = os.environ.get("GRAPHLABEL") != "0"
-
-Kind = Literal[
-    "label",
-    "module",
-    "range",  # record_function: the profiler shows it without our help
-    "nvtx",  # an NVTX range that the user's code already has
-    "kernel",  # the origin of one kernel in compiled code
-    "op",  # one ATen call, under ops=True
-    "backward",  # a call of backward()
-    "node",  # one autograd node
-    "recompute",  # a checkpointed function, run again
-]
-#: A name and its `meta`.
-Part = tuple[str, "dict[str, Any] | None"]
+Part = NameAndMeta
 
 
-class Frame:
-    """One entry into a label, or a nameless step that changes where the work below it is filed.
+class CaptureLog(Protocol):
+    """The record of a capture in progress: `_capture.recorder.Recorder`."""
 
-    `below` is the frame that leaving this one returns to; `parent` is the previous part of its path. They differ in
-    backward, on a thread that joined another's capture, and where one entry adds several parts.
-    """
+    origin: ThreadState
+    #: The capture has `ops=True`.
+    notes_ops: bool
 
-    #: The parts that this entry added, outermost first, where there is more than its own.
-    parts: Sequence[Part] = ()
-    #: In backward, the frame of the outermost backward() call.
-    launch: Frame | None = None
-    op: Op | None = None
-    fused: tuple[tuple[str, ...], ...] | None = None
-    #: It belongs to captured code, so a replay will not enter it again.
-    captured = False
-    #: The replay's caller may or may not have it open again.
-    outer = False
-    #: The names entered directly inside it during a capture and, if it has no parent, those entered beside it.
-    children: set[str] | None = None
-    siblings: set[str] | None = None
-    #: Its open profiler events, and the number of its open NVTX ranges.
-    markers: Sequence[Any] = ()
-    ranges = 0
-
-    def __init__(
-        self, kind: Kind, owner: object, name: str | None, meta: dict[str, Any] | None, below: Frame | None
-    ) -> None:
-        self.kind = kind
-        self.owner = owner
-        self.name = name
-        self.meta = meta
-        self.below = self.parent = below
-
-    def own_parts(self) -> Sequence[Part]:
-        return self.parts or ([] if self.name is None else [(self.name, self.meta)])
+    def owns_current_stream(self) -> bool: ...
+    def admit(self, thread: ThreadState, entry: Frame) -> None: ...
+    def place(self, frame: Frame) -> None: ...
+    def mark(self, thread: ThreadState, left: Frame | None = None) -> None: ...
 
 
-def ancestry(frame: Frame | None) -> Iterator[Frame]:
-    """The frame and its parents, innermost first."""
-    while frame is not None:
-        yield frame
-        frame = frame.parent
+class LabelTracker(Protocol):
+    """Tells captures and the profiler about frames, which takes torch: `_capture.tracker.TorchTracker`."""
+
+    def enter_label(self, owner: object, name: str, meta: dict[str, Any] | None) -> None: ...
+    def enter(self, frame: Frame) -> None: ...
+    def pop(self, thread: ThreadState, frame: Frame) -> None: ...
+    def leave(self, owner: object) -> None: ...
+    def check_for_unseen_capture(self) -> None: ...
 
 
-def nearest_named(frame: Frame | None) -> Frame | None:
-    while frame is not None and frame.name is None:
-        frame = frame.parent
-    return frame
-
-
-class Thread:
+class ThreadState:
     def __init__(self) -> None:
         self.top: Frame | None = None
         #: The capture that this thread started or has joined.
-        self.recorder: Recorder | None = None
+        self.recorder: CaptureLog | None = None
         #: It started a capture that we saw begin, even if we could not record it.
         self.in_seen_capture = False
         #: The innermost module that is running.
@@ -100,68 +57,100 @@ class Thread:
             yield frame
             frame = frame.below
 
+    def reset(self) -> None:
+        self.top = self.recorder = self.anchor = None
+        self.in_seen_capture = False
 
-class Process:
-    """Whether anything records labels at present."""
+
+class ProcessState:
+    """Who wants to hear of labels at present. Anyone may read the attributes; only the methods change them."""
 
     def __init__(self) -> None:
-        self.threads: weakref.WeakSet[Thread] = weakref.WeakSet()
-        self.recorders: list[Recorder] = []
-        self.profiling = False
-        #: A capture or a profiler is running. Change it through `update`.
-        self.watching = False
-        #: Called whenever `watching` may have changed.
-        self.listeners: list[Callable[[], None]] = []
-        #: The module `_scopes`, from the moment at which we follow torch's profiler.
-        self.scopes: ModuleType | None = None
-        self.uses_cuda = False
-        #: An NVTX tool is attached, or we have not looked yet.
-        self.nvtx = True
+        #: Held to change this state, and to put patches in or take them out.
         self.lock = threading.RLock()
+        #: None until torch is loaded. Till then labels only keep their thread's stack.
+        self.tracker: LabelTracker | None = None
+        self.recorders: tuple[CaptureLog, ...] = ()
+        self.profiling = False
+        #: A capture or a profiler is running, or an NVTX tool listens. Every label and replay asks this first.
+        self.watching = False
+        #: A capture with `ops=True` is running.
+        self.notes_ops = False
+        self.listeners: list[Callable[[], None]] = []
+        self._threads: weakref.WeakSet[ThreadState] = weakref.WeakSet()
+        self._on_torch_loaded: Callable[[], None] = lambda: None
+        self._on_compile: Callable[[], None] = lambda: None
 
-    def update(self) -> None:
+    def set_loaders(self, *, on_torch_loaded: Callable[[], None], on_compile: Callable[[], None]) -> None:
+        """How to load the parts that need torch, once a label finds that torch is there, or is being compiled."""
+        self._on_torch_loaded, self._on_compile = on_torch_loaded, on_compile
+
+    def meet_torch(self) -> LabelTracker | None:
+        if sys.modules.get("torch") is not None:
+            self._on_torch_loaded()
+        return self.tracker
+
+    def meet_compiler(self) -> None:
+        self._on_compile()
+
+    def set_tracker(self, tracker: LabelTracker | None) -> None:
         with self.lock:
-            self.watching = self.profiling or bool(self.recorders)
-            for listener in self.listeners:
-                listener()
+            self.tracker = tracker
+            self._changed()
+
+    def set_profiling(self, profiling: bool) -> None:
+        with self.lock:
+            self.profiling = profiling
+            self._changed()
+
+    def add_recorder(self, recorder: CaptureLog) -> None:
+        with self.lock:
+            self.recorders += (recorder,)
+            self._changed()
+
+    def remove_recorder(self, recorder: CaptureLog) -> None:
+        with self.lock:
+            self.recorders = tuple(other for other in self.recorders if other is not recorder)
+            self._changed()
+
+    def notifying(self, listener: Callable[[], None]) -> contextlib.ExitStack:
+        """Calls back whenever `watching` may have changed, until the result is closed."""
+        self.listeners.append(listener)
+        stack = contextlib.ExitStack()
+        stack.callback(self.listeners.remove, listener)
+        return stack
+
+    def new_thread(self) -> ThreadState:
+        thread = ThreadState()
+        with self.lock:
+            self._threads.add(thread)
+        return thread
+
+    def threads(self) -> list[ThreadState]:
+        with self.lock:
+            return list(self._threads)
+
+    def reset(self) -> None:
+        """Forgets every open label, capture and profile."""
+        with self.lock:
+            for thread in self._threads:
+                thread.reset()
+            self.recorders, self.profiling = (), False
+            self._changed()
+
+    def _changed(self) -> None:
+        self.watching = self.profiling or bool(self.recorders) or (nvtx.TOOL_ATTACHED and self.tracker is not None)
+        self.notes_ops = any(recorder.notes_ops for recorder in self.recorders)
+        for listener in self.listeners:
+            listener()
 
 
-process = Process()
+process = ProcessState()
 
 
-class _Local(threading.local):
+class _ThreadLocal(threading.local):
     def __init__(self) -> None:
-        self.thread = Thread()
-        with process.lock:
-            process.threads.add(self.thread)
+        self.thread = process.new_thread()
 
 
-local = _Local()
-
-
-def open_ranges(frame: Frame) -> None:
-    process.nvtx = _nvtx.domain() is not None
-    if process.nvtx and frame.kind in ("label", "module", "kernel"):
-        parts = frame.own_parts()
-        for name, _ in parts:
-            _nvtx.push(name)
-        frame.ranges = len(parts)
-
-
-def close_ranges(frame: Frame) -> None:
-    for _ in range(frame.ranges):
-        _nvtx.pop()
-    frame.ranges = 0
-
-
-def find(owner: object) -> tuple[Thread, list[Frame]] | None:
-    """The thread on which `owner` has a frame open, this one first, and its frames from the top down to that one."""
-    with process.lock:
-        threads = [local.thread, *process.threads]
-    for thread in threads:
-        frames = []
-        for frame in thread.frames():
-            frames.append(frame)
-            if frame.owner is owner:
-                return thread, frames
-    return None
+local = _ThreadLocal()

@@ -1,11 +1,17 @@
-"""Warnings of the run-time side. Each is given once per process, and none ever interrupts the user's program."""
+"""Warnings of the run-time side. Each is given once per process, and none ever interrupts the user's program.
+
+With GRAPHLABEL_DEBUG=1, standard error also gets what a bug report needs: versions, tracebacks and a line per capture.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 import warnings
 
 given: set[str] = set()
+_debugged: set[str] = set()
 
 
 def warn_once(code: str, message: str) -> None:
@@ -19,6 +25,44 @@ def warn_once(code: str, message: str) -> None:
         print(warning, file=sys.stderr)
 
 
-def warn_fault(lost: str, error: Exception) -> None:
-    """Reports a failure in our own bookkeeping."""
-    warn_once("fault", f"{lost}, because of {type(error).__name__}: {error}. Your program is not affected")
+def warn_fault(lost: str, error: BaseException, kind: str = "compile") -> None:
+    """Reports a failure in our own bookkeeping. Each `kind` has a code of its own, so that none hides another."""
+    advice = "" if is_debugging() else ". To report it, run again with GRAPHLABEL_DEBUG=1"
+    cause = f"{type(error).__name__}: {error}"
+    warn_once(f"fault_{kind}", f"{lost}, because of {cause}. Your program is not affected{advice} [fault]")
+    if is_debugging():
+        import traceback
+
+        debug(f"{lost} [fault_{kind}]\n{''.join(traceback.format_exception(error)).rstrip()}", once=True)
+
+
+def is_debugging() -> bool:
+    return os.environ.get("GRAPHLABEL_DEBUG") == "1"
+
+
+def debug(message: str, *, once: bool = False) -> None:
+    """A line for a bug report. The first is preceded by the versions in use."""
+    if not is_debugging() or (once and message in _debugged):
+        return
+    lines = [message] if _debugged else [_versions(), message]
+    _debugged.add(message if once else "")
+    with contextlib.suppress(OSError):
+        print("".join(f"graphlabel[{os.getpid()}]: {line}\n" for line in lines), end="", file=sys.stderr, flush=True)
+
+
+def reset() -> None:
+    """Lets every warning be given again."""
+    given.clear()
+    _debugged.clear()
+
+
+def _versions() -> str:
+    import importlib.metadata
+    import platform
+
+    found = [f"Python {platform.python_version()}", platform.platform()]
+    for package in ("graphlabel", "torch", "cuda-bindings", "nvtx", "triton", "vllm", "sglang"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found.append(f"{package} {importlib.metadata.version(package)}")
+    found += [f"{name}={value}" for name, value in os.environ.items() if name in ("GRAPHLABEL", "GRAPHLABEL_OPS")]
+    return ", ".join(found)

@@ -18,7 +18,7 @@ _BORROW = "Until then, profile an eager run of the same step, and pass that trac
 _STRUCTURE = "Without them labels come from the graph's structure, which cannot tell equal parallel kernels apart."
 
 
-class Problem(NamedTuple):
+class SetupProblem(NamedTuple):
     code: str
     message: str
     remedy: str
@@ -54,69 +54,73 @@ def _sources(facts: Facts) -> dict[str, bool]:
     return {"id": ids, "structure": captures, "annotation": ids, "borrowed": records, "range": records}
 
 
-def _problems(facts: Facts, environment: Mapping[str, str]) -> Iterator[Problem]:
+def _problems(facts: Facts, environment: Mapping[str, str]) -> Iterator[SetupProblem]:
     if environment.get("GRAPHLABEL") == "0":
-        yield Problem("turned_off", "GRAPHLABEL=0 turns all labelling off.", "Unset it.")
+        yield SetupProblem("turned_off", "GRAPHLABEL=0 turns all labelling off.", "Unset it.")
     if facts.torch.rocm:
         remedy = "Profile an eager run of the same step, or the capture, and pass that trace as --labels."
-        yield Problem("rocm", "This torch is built for ROCm, where captures get no labels.", remedy)
+        yield SetupProblem("rocm", "This torch is built for ROCm, where captures get no labels.", remedy)
         return
     yield from _torch_problems(facts, environment)
     yield from _driver_problems(facts)
     if facts.self_test.status == "failed":
         remedy = "Run it again on an idle GPU, with no other profiler attached. If it still fails, do not trust labels "
         remedy += "made here, and report a bug with the output of `graphlabel doctor --format json`."
-        yield Problem("self_test_failed", f"The self-test failed: {facts.self_test.detail}.", remedy)
+        yield SetupProblem("self_test_failed", f"The self-test failed: {facts.self_test.detail}.", remedy)
 
 
-def _torch_problems(facts: Facts, environment: Mapping[str, str]) -> Iterator[Problem]:
+def _torch_problems(facts: Facts, environment: Mapping[str, str]) -> Iterator[SetupProblem]:
     torch = facts.torch
     install = "install torch 2.5 or later, built for CUDA, in the same environment as graphlabel."
     if torch.error:
         remedy = "See whether `python -c 'import torch; torch.cuda.init()'` fails too, and if so reinstall torch."
-        yield Problem("torch_broken", f"torch cannot be used: {torch.error}.", remedy)
+        yield SetupProblem("torch_broken", f"torch cannot be used: {torch.error}.", remedy)
         return
     if torch.version is None:
-        yield Problem("no_torch", "torch is not installed. Reading traces does not need it.", f"To record, {install}")
+        yield SetupProblem(
+            "no_torch", "torch is not installed. Reading traces does not need it.", f"To record, {install}"
+        )
         return
     if _number(torch.version) < _OLDEST_TORCH:
-        yield Problem("old_torch", f"torch {torch.version} is too old.", f"To record, {install}")
+        yield SetupProblem("old_torch", f"torch {torch.version} is too old.", f"To record, {install}")
     elif _number(torch.version) < _TORCH_WITH_IDS:
         message = f"torch {torch.version} writes no node ids into its traces. {_STRUCTURE}"
-        yield Problem("torch_without_ids", message, "Upgrade to torch 2.12 or later.", minor=True)
+        yield SetupProblem("torch_without_ids", message, "Upgrade to torch 2.12 or later.", minor=True)
     if torch.gpu_available:
         if not torch.profiles_gpu and not facts.self_test.sources:
             remedy = "Install a torch that was built with CUPTI, as the official wheels are."
-            yield Problem("no_cupti", "torch's profiler cannot record GPU events.", remedy)
+            yield SetupProblem("no_cupti", "torch's profiler cannot record GPU events.", remedy)
     elif torch.cuda is None:
-        yield Problem("cpu_torch", "This torch is built without CUDA.", f"To record, {install}")
+        yield SetupProblem("cpu_torch", "This torch is built without CUDA.", f"To record, {install}")
     elif facts.driver.cuda and _number(facts.driver.cuda)[0] < _number(torch.cuda)[0]:
         message = f"torch is built for CUDA {torch.cuda}, but the driver supports only CUDA {facts.driver.cuda}."
-        yield Problem("torch_needs_newer_driver", message, "Upgrade the driver, or install a torch built for its CUDA.")
+        yield SetupProblem(
+            "torch_needs_newer_driver", message, "Upgrade the driver, or install a torch built for its CUDA."
+        )
     else:
         hidden = "CUDA_VISIBLE_DEVICES is set: check it. " if "CUDA_VISIBLE_DEVICES" in environment else ""
         remedy = f"{hidden}See whether nvidia-smi lists one. A container needs to be given its GPUs."
-        yield Problem("no_gpu", "torch finds no GPU.", remedy)
+        yield SetupProblem("no_gpu", "torch finds no GPU.", remedy)
 
 
-def _driver_problems(facts: Facts) -> Iterator[Problem]:
+def _driver_problems(facts: Facts) -> Iterator[SetupProblem]:
     driver, bindings = facts.driver, facts.bindings
     if bindings.error:
         message = f"cuda-bindings cannot be imported, so the driver cannot be asked ({bindings.error})."
-        yield Problem("no_bindings", message, "To record, run: pip install 'cuda-bindings>=12.9,<14'")
+        yield SetupProblem("no_bindings", message, "To record, run: pip install 'cuda-bindings>=12.9,<14'")
     elif _number(bindings.version) < _OLDEST_BINDINGS:
         message = f"cuda-bindings {bindings.version} is too old."
-        yield Problem("old_bindings", message, "Run: pip install 'cuda-bindings>=12.9,<14'")
+        yield SetupProblem("old_bindings", message, "Run: pip install 'cuda-bindings>=12.9,<14'")
     elif driver.cuda is None:
         remedy = "To record, install one for CUDA 12.3 or later. A container needs to be given its GPUs."
-        yield Problem("no_driver", "No working NVIDIA driver was found.", remedy)
+        yield SetupProblem("no_driver", "No working NVIDIA driver was found.", remedy)
     elif not driver.usable:
         message = f"The driver supports CUDA {driver.cuda}, which cannot name a graph's kernels."
-        yield Problem("old_driver", message, f"Upgrade to a driver for CUDA 12.3 or later. {_BORROW}")
+        yield SetupProblem("old_driver", message, f"Upgrade to a driver for CUDA 12.3 or later. {_BORROW}")
     elif _number(driver.cuda) < _CUDA_WITH_IDS:
         message = f"The driver supports CUDA {driver.cuda}, which gives no node ids. {_STRUCTURE}"
-        yield Problem("driver_without_ids", message, "Upgrade to a driver for CUDA 13.1 or later.", minor=True)
+        yield SetupProblem("driver_without_ids", message, "Upgrade to a driver for CUDA 13.1 or later.", minor=True)
     elif not driver.node_ids:
         message = f"cuda-bindings {bindings.version} cannot ask for node ids. {_STRUCTURE}"
         remedy = "Upgrade to cuda-bindings 13.1 or later, if your torch allows it."
-        yield Problem("bindings_without_ids", message, remedy, minor=True)
+        yield SetupProblem("bindings_without_ids", message, remedy, minor=True)

@@ -102,7 +102,7 @@ def _nvidia_driver(bindings: Bindings) -> Driver:
     if bindings.error is None:
         try:
             driver = _driver.connect()
-            found.cuda = f"{driver.version // 1000}.{driver.version % 1000 // 10}"
+            found.cuda = driver.cuda_version
             found.usable, found.node_ids = True, driver.has_ids
         except _driver.Unsupported as error:
             found.error = str(error)

@@ -18,7 +18,7 @@ from .facts import SelfTest
 from .spins import CYCLES, REPLAYS, judge
 
 
-class _Header(msgspec.Struct):
+class _SimulatedNote(msgspec.Struct):
     simulated: str | None = None
 
 
@@ -64,5 +64,5 @@ def self_test(trace: Path) -> SelfTest:
         result.detail = ". ".join(
             text.rstrip(".") for text in [result.detail, *ours, *(w.message for w in summary.warnings)]
         )
-    result.simulated = msgspec.json.decode(trace.read_bytes(), type=_Header).simulated
+    result.simulated = msgspec.json.decode(trace.read_bytes(), type=_SimulatedNote).simulated
     return result

@@ -7,45 +7,32 @@ backward starts we walk the autograd graph and hook each node, to enter its forw
 from __future__ import annotations
 
 import bisect
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from .._capture import tracker as _scopes
-from .._capture.recorder import Span
-from .._core.state import Thread, local, process
+from .._capture import tracker
+from .._capture.recorder import AutogradSpan, recorders
+from .._capture.registry import registry
+from .._core.state import local, process
 from .._core.warnings import warn_fault
-from .._torch_private import runtime as core
+from .._torch_private import runtime
 from .patches import Patches
 
-Spans = dict[Thread, list[Span]]
 
-
-class History:
-    """The autograd nodes of a finished capture, whose backward may be captured in a graph of its own."""
-
-    alive: weakref.WeakSet[History] = weakref.WeakSet()
-
-    def __init__(self, spans: Spans) -> None:
-        self.spans = spans
-        if spans:
-            self.alive.add(self)
-
-
-def _matches(spans: Iterable[list[Span]], number: int) -> Iterator[Span]:
+def _matches(spans: Iterable[list[AutogradSpan]], number: int) -> Iterator[AutogradSpan]:
     for own in spans:
         index = bisect.bisect_right(own, number, key=lambda span: span.start) - 1
         if index >= 0 and number < own[index].end:
             yield own[index]
 
 
-class _Call:
+class _BackwardCall:
     """One call of backward(), perhaps from inside another."""
 
     def __init__(self) -> None:
-        self._frame = frame = _scopes.new_frame("backward", object())
+        self._frame = frame = tracker.new_frame("backward", object())
         self._nested = frame.launch is not None
         self._launch = frame.launch = frame.launch or frame
         frame.parent = self._launch.parent
@@ -53,7 +40,7 @@ class _Call:
         self._running: list[object] = []
 
     def start(self, outputs: Sequence[Any]) -> None:
-        _scopes.enter(self._frame)
+        tracker.enter(self._frame)
         logs = self._logs()
         pending = [output.grad_fn if isinstance(output, torch.Tensor) else output.node for output in outputs]
         seen = set()
@@ -64,25 +51,25 @@ class _Call:
                 edges = node.next_functions
                 pending += [following for following, _ in edges]
                 if edges:  # Without any it accumulates a leaf's gradient.
-                    self._hook(node, _origin(logs, core.sequence_number(node)))
+                    self._hook(node, _origin(logs, runtime.sequence_number(node)))
 
     def stop(self, *, create_graph: bool) -> None:
         for handle in self._handles:
             handle.remove()
         for owner in self._running:  # A node raised.
-            _scopes.leave(owner)
-        recorder = local.thread.recorder
-        _scopes.leave(self._frame.owner)
+            tracker.leave(owner)
+        recorder = next((each for each in recorders() if each is local.thread.recorder), None)
+        tracker.leave(self._frame.owner)
         if recorder is not None and not self._nested and not create_graph:
             # What backward recomputed is gone, and its numbers would shadow those of other threads.
             for spans in recorder.spans.values():
                 spans[:] = [span for span in spans if span.frame is None or span.frame.launch is None]
 
-    def _logs(self) -> list[list[list[Span]]]:
+    def _logs(self) -> list[list[list[AutogradSpan]]]:
         """Where to look a number up, best first. A number says nothing about the thread that gave it."""
         thread = local.thread
-        current = [recorder.spans for recorder in tuple(process.recorders)]
-        earlier = [history.spans for history in list(History.alive)]
+        current = [recorder.spans for recorder in recorders()]
+        earlier = [graph.autograd_spans for graph in registry.live()]
         if self._nested:  # A reentrant checkpoint runs backward on what it has just recomputed.
             own = (span for spans in current for span in spans.get(thread, ()))
             return [[[span for span in own if span.frame is not None and span.frame.launch is not None]]]
@@ -92,26 +79,26 @@ class _Call:
             [own for spans in earlier for own in spans.values()],
         ]
 
-    def _hook(self, node: Any, origin: Span | None) -> None:
+    def _hook(self, node: Any, origin: AutogradSpan | None) -> None:
         owner = object()
 
-        @core.untraced
+        @runtime.untraced
         def before(_: object) -> None:
-            frame = _scopes.new_frame("node", owner)
+            frame = tracker.new_frame("node", owner)
             frame.launch, frame.op = self._launch, None
             frame.parent = self._launch.parent if origin is None else origin.frame
             self._running.append(owner)
-            _scopes.enter(frame)
+            tracker.enter(frame)
 
-        @core.untraced
+        @runtime.untraced
         def after(*_: object) -> None:
-            _scopes.leave(owner)
+            tracker.leave(owner)
             self._running.remove(owner)
 
         self._handles += node.register_prehook(before), node.register_hook(after)
 
 
-def _origin(logs: list[list[list[Span]]], number: int) -> Span | None:
+def _origin(logs: list[list[list[AutogradSpan]]], number: int) -> AutogradSpan | None:
     for spans in logs:
         if found := list(_matches(spans, number)):
             return found[0] if len(found) == 1 else None
@@ -122,17 +109,17 @@ def _run_backward(original: Callable[..., Any]) -> Callable[..., Any]:
     def run_backward(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         if not process.recorders or torch.compiler.is_compiling():
             return original(outputs, *args, **kwargs)
-        call = _Call()
+        call = _BackwardCall()
         try:
-            core.untraced(call.start)(outputs)
+            runtime.untraced(call.start)(outputs)
         except Exception as error:
-            warn_fault("backward has only the labels around it", error)
+            warn_fault("backward has only the labels around it", error, "backward")
         try:
             return original(outputs, *args, **kwargs)
         finally:
-            call.stop(create_graph=core.creates_graph(args, kwargs))
+            call.stop(create_graph=runtime.creates_graph(args, kwargs))
 
     return run_backward
 
 
-PATCHES = Patches("backward", {core.RUN_BACKWARD: _run_backward})
+PATCHES = Patches("backward", {runtime.RUN_BACKWARD: _run_backward})

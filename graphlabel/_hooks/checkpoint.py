@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._capture import tracker as _scopes
+from .._capture import tracker
 from .._core.state import local, process
-from .._torch_private import runtime as core
+from .._torch_private import runtime
 from .patches import Patches
 
 Function = Callable[..., Any]
@@ -20,18 +20,18 @@ def _at_call_site(recompute: Function) -> Function:
     site, anchor = local.thread.top, local.thread.anchor
 
     def recompute_at_site(*args: Any, **kwargs: Any) -> Any:
-        task = core.backward_call_id()
+        task = runtime.backward_call_id()
         if task < 0 or not process.watching:
             return recompute(*args, **kwargs)
         thread, owner = local.thread, object()
-        frame = _scopes.new_frame("recompute", owner)
+        frame = tracker.new_frame("recompute", owner)
         frame.parent, frame.op = site, None
         outer, thread.anchor = thread.anchor, anchor and anchor._replace(task=task)
-        _scopes.enter(frame)
+        tracker.enter(frame)
         try:
             return recompute(*args, **kwargs)
         finally:
-            _scopes.leave(owner)
+            tracker.leave(owner)
             thread.anchor = outer
 
     return recompute_at_site
@@ -41,9 +41,9 @@ def _new_checkpoint(original: Function) -> Function:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         if process.watching:
-            core.untraced(core.wrap_recomputation)(self, _at_call_site)
+            runtime.untraced(runtime.wrap_recomputation)(self, _at_call_site)
 
     return __init__
 
 
-PATCHES = Patches("activation checkpoints", {core.NEW_CHECKPOINT: _new_checkpoint})
+PATCHES = Patches("activation checkpoints", {runtime.NEW_CHECKPOINT: _new_checkpoint})

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._core.state import process
 from .._core.warnings import warn_fault
-from .._torch_private import runtime as core
+from .._torch_private import runtime
 from .._torch_private.dynamo_flags import traced_as
 
 
@@ -84,8 +84,8 @@ class Patches:
             if module not in sys.modules:
                 _finder.wait_for(module, self)
                 continue
+            *owners, name = path.split(".")
             try:
-                *owners, name = path.split(".")
                 owner = functools.reduce(getattr, owners, sys.modules[module])
                 original = inspect.getattr_static(owner, name)
                 function = getattr(owner, name)
@@ -95,7 +95,11 @@ class Patches:
                 setattr(owner, name, ours)
                 self._applied[target] = owner, name, original, ours
             except Exception as error:
-                warn_fault(f"cannot follow {self.purpose} with this version of {module.partition('.')[0]}", error)
+                warn_fault(
+                    f"cannot follow {self.purpose} with this version of {module.partition('.')[0]}",
+                    error,
+                    f"patch_{name}",
+                )
 
     def _undo(self) -> None:
         for target, (owner, name, original, ours) in list(self._applied.items()):
@@ -114,14 +118,14 @@ class Patches:
 def _disguised(ours: Any, original: Any) -> Any:
     """Dynamo traces the original in place of our function, and never compiles ours."""
     if inspect.isfunction(ours) and ours is not original:
-        core.never_compile(ours.__code__)
+        runtime.never_compile(ours.__code__)
         functools.update_wrapper(ours, original)
         if inspect.isfunction(original):
             traced_as(ours)(original)
     return ours
 
 
-class _Finder(importlib.abc.MetaPathFinder):
+class _ImportWatcher(importlib.abc.MetaPathFinder):
     """On `sys.meta_path` only while some patch waits for its module."""
 
     def __init__(self) -> None:
@@ -143,7 +147,7 @@ class _Finder(importlib.abc.MetaPathFinder):
         others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
         spec = next((spec for spec in others if spec is not None), None)
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader, self._loaded)
+            spec.loader = _NotifyingLoader(spec.loader, self._loaded)
         return spec
 
     def _loaded(self, name: str) -> None:
@@ -152,7 +156,7 @@ class _Finder(importlib.abc.MetaPathFinder):
                 patches._apply(name)
 
 
-class _Loader(importlib.abc.Loader):
+class _NotifyingLoader(importlib.abc.Loader):
     def __init__(self, inner: importlib.abc.Loader, loaded: Callable[[str], None]) -> None:
         self._inner = inner
         self._loaded = loaded
@@ -170,4 +174,4 @@ class _Loader(importlib.abc.Loader):
         self._loaded(module.__name__)
 
 
-_finder = _Finder()
+_finder = _ImportWatcher()

@@ -7,9 +7,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .._capture import tracker as _scopes
-from .._core.state import Kind, local, process
-from .._torch_private import runtime as core
+from trace_tools.model.op_info import is_bookkeeping
+
+from .._capture import tracker
+from .._core.frames import FrameKind
+from .._core.state import local, process
+from .._torch_private import runtime
 from .._torch_private.dynamo_flags import traced_as
 from .patches import Patches
 
@@ -28,19 +31,19 @@ def following() -> contextlib.ExitStack:
 
 def _drop_unfollowed() -> None:
     if not PATCHES.active:  # We would not see them end.
-        _scopes.leave_all(("range", "nvtx"))
+        tracker.leave_all(("range", "nvtx"))
 
 
-@core.untraced
-def _enter(kind: Kind, owner: object, name: object) -> None:
+@runtime.untraced
+def _enter(kind: FrameKind, owner: object, name: object) -> None:
     if PATCHES.active:
-        _scopes.enter(_scopes.new_frame(kind, owner, () if name is None else ((str(name), None),)))
+        tracker.enter(tracker.new_frame(kind, owner, () if name is None else ((str(name), None),)))
 
 
 def _enter_record_function(original: Function) -> Function:
     def __enter__(self: Any) -> Any:
         result = original(self)
-        if process.watching and not str(self.name).startswith("ProfilerStep#"):
+        if process.watching and not is_bookkeeping(str(self.name)):
             _enter("range", self, self.name)
             vars(self)[_DEPTH] = vars(self).get(_DEPTH, 0) + 1
         return result
@@ -52,7 +55,7 @@ def _exit_record_function(original: Function) -> Function:
     def __exit__(self: Any, *exception: Any, **keywords: Any) -> Any:
         if vars(self).get(_DEPTH):
             vars(self)[_DEPTH] -= 1
-            _scopes.leave(self)
+            tracker.leave(self)
         return original(self, *exception, **keywords)
 
     return __exit__
@@ -71,11 +74,11 @@ def _push(message: object, domain: str | None = None) -> None:
     _enter("nvtx", _stack_of(domain), message)
 
 
-@core.untraced
+@runtime.untraced
 def _pop(domain: str | None = None) -> None:
     owner = _stack_of(domain)
     if any(frame.owner is owner for frame in local.thread.frames()):
-        _scopes.leave(owner)
+        tracker.leave(owner)
 
 
 class _TorchRangeId(int):
@@ -106,7 +109,7 @@ class _TorchNvtx:
         return range_id
 
     def rangeEnd(self, range_id: int) -> Any:
-        _scopes.leave(range_id)
+        tracker.leave(range_id)
         return self._library.rangeEnd(range_id)
 
 
@@ -145,7 +148,7 @@ def _decorate_annotate(original: Function) -> Function:
             finally:
                 _pop(domain)
 
-        core.never_compile(call.__code__)
+        runtime.never_compile(call.__code__)
         functools.update_wrapper(call, func)
         traced_as(call)(annotated)
         return call
@@ -174,7 +177,7 @@ PATCHES = Patches(
     {
         "torch.autograd.profiler:record_function.__enter__": _enter_record_function,
         "torch.autograd.profiler:record_function.__exit__": _exit_record_function,
-        core.NVTX_LIBRARY: _TorchNvtx,
+        runtime.NVTX_LIBRARY: _TorchNvtx,
         "nvtx:annotate.__enter__": _enter_annotate,
         "nvtx:annotate.__exit__": _exit_annotate,
         "nvtx:annotate.__call__": _decorate_annotate,

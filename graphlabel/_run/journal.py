@@ -44,12 +44,12 @@ class Journal:
                 file.write(json.dumps([state, trace and str(trace)]) + "\n")
 
 
-class Outcome(NamedTuple):
+class RunOutcome(NamedTuple):
     traces: list[str]
     warnings: Counter[str]
 
 
-def outcome(recording: Recording) -> Outcome:
+def outcome(recording: Recording) -> RunOutcome:
     traces: list[str] = []
     warnings: Counter[str] = Counter()
     for file in Path(recording.journal).glob("*.jsonl"):
@@ -59,4 +59,6 @@ def outcome(recording: Recording) -> Outcome:
             warnings.update([_WARNINGS[state]] if state in _WARNINGS else [])
     if not traces and not warnings:
         warnings["nothing_to_profile"] = 1
-    return Outcome(sorted(traces, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)), warnings)
+    return RunOutcome(
+        sorted(traces, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)), warnings
+    )

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._capture import tracker as _scopes
+from trace_tools.model.op_info import is_bookkeeping
+
+from .._capture import tracker
 from .._core.state import ENABLED, local, process
-from .._hooks import modules as _modules
+from .._hooks.modules import PATCHES as MODULE_PATCHES
 from .._hooks.patches import Patches
-from .._torch_private import runtime as core
-from .._torch_private import tools
+from .._torch_private import runtime, tools
 
 Function = Callable[..., Any]
 
@@ -26,13 +27,13 @@ def follow(holder: object, *, modules: bool) -> None:
         _RANGE_EXITS.hold(holder)
         _RANGE_ENTRIES.hold(holder)
         if modules:
-            _modules.PATCHES.hold(holder)
+            MODULE_PATCHES.hold(holder)
 
 
 def stop_following(holder: object) -> None:
     """The ranges that are open now are still followed to their ends."""
     _RANGE_ENTRIES.release(holder)
-    _modules.PATCHES.release(holder)
+    MODULE_PATCHES.release(holder)
 
 
 def end_events() -> None:
@@ -40,16 +41,16 @@ def end_events() -> None:
     for frame in local.thread.frames():
         if frame.kind == "range":
             tools.end_early(frame.owner)
-        _scopes.close_markers(frame)
+        tracker.close_markers(frame)
 
 
-@core.untraced
+@runtime.untraced
 def _entered(record: Any) -> None:
     owner = None
-    if _RANGE_ENTRIES.active and not process.watching and not str(record.name).startswith("ProfilerStep#"):
+    if _RANGE_ENTRIES.active and not process.watching and not is_bookkeeping(str(record.name)):
         owner = object()
         # As with an NVTX range, the profiler knows nothing of it, so it gets a marker when a profile begins.
-        _scopes.enter(_scopes.new_frame("nvtx", owner, ((str(record.name), None),)))
+        tracker.enter(tracker.new_frame("nvtx", owner, ((str(record.name), None),)))
     vars(record).setdefault(_OWNERS, []).append(owner)
 
 
@@ -65,7 +66,7 @@ def _enter(original: Function) -> Function:
 def _exit(original: Function) -> Function:
     def __exit__(self: Any, *exception: Any, **keywords: Any) -> Any:
         if (owners := vars(self).get(_OWNERS)) and (owner := owners.pop()) is not None:
-            _scopes.leave(owner)
+            tracker.leave(owner)
         return original(self, *exception, **keywords)
 
     return __exit__

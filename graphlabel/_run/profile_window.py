@@ -12,13 +12,12 @@ from typing import Any
 
 from trace_tools.util.text import printable
 
-from .._hooks import cuda_graph as _graphs
+from .._hooks import cuda_graph
 from .._hooks.patches import Patches
-from .._torch_private import runtime as core
-from .._torch_private import tools
-from . import open_ranges as surroundings
+from .._torch_private import runtime, tools
+from . import open_ranges
 from .journal import Journal
-from .profiler_control import Session, can_start, can_switch_profiler
+from .profiler_control import WindowProfiler, can_start, can_switch_profiler
 from .settings import Recording
 
 Function = Callable[..., Any]
@@ -42,7 +41,7 @@ class Window:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._journal = Journal(self._recording)
-        self._session: Session | None = None
+        self._session: WindowProfiler | None = None
         self._skipped = self._recorded = 0
         self._done = self._busy = False
         #: Their profiler began on a thread from which ours could not be stopped, and took its GPU records.
@@ -54,8 +53,8 @@ class Window:
             os.register_at_fork(after_in_child=self._forked)
 
     def _hook(self) -> None:
-        surroundings.follow(self, modules=self._modules)
-        self._hooks.callback(surroundings.stop_following, self)
+        open_ranges.follow(self, modules=self._modules)
+        self._hooks.callback(open_ranges.stop_following, self)
         replacements = {
             tools.PREPARE_PROFILER: _preceded_by(self._their_profiler_starts),
             tools.BEFORE_PROFILER: _preceded_by(self._their_profiler_starts),
@@ -64,10 +63,12 @@ class Window:
             "os:_exit": _preceded_by(self._exiting),
         }
         if self._recording.eager:
-            replacements[core.CALL_MODULE] = self._counting_calls
+            replacements[runtime.CALL_MODULE] = self._counting_calls
         else:
-            replacements[core.RUN_BACKWARD] = _followed_by(self._after_replay)
-            self._hooks.enter_context(_graphs.listening(lambda _: self._before_step(), lambda _: self._after_replay()))
+            replacements[runtime.RUN_BACKWARD] = _followed_by(self._after_replay)
+            self._hooks.enter_context(
+                cuda_graph.listening(lambda _: self._before_step(), lambda _: self._after_replay())
+            )
         self._hooks.enter_context(Patches("the window to profile", replacements).held())
 
     def _forked(self) -> None:
@@ -97,7 +98,7 @@ class Window:
             finally:
                 self._busy = False
 
-    @core.untraced
+    @runtime.untraced
     def _before_step(self) -> None:
         with self._acting() as acting:
             if acting and self._is_over():
@@ -107,13 +108,13 @@ class Window:
                     self._skip_or_open()
                 self._recorded += self._session is not None
 
-    @core.untraced
+    @runtime.untraced
     def _after_replay(self) -> None:
         with self._acting() as acting:
             if acting and self._is_over():
                 self._close()
 
-    @core.untraced
+    @runtime.untraced
     def _their_profiler_starts(self) -> None:
         """A process can run one profiler at a time, and the program's comes first."""
         with self._acting() as acting:
@@ -124,13 +125,13 @@ class Window:
                     self._spoilt = True
                     self._journal.note("profiling_itself")
 
-    @core.untraced
+    @runtime.untraced
     def _their_profiler_stopped(self) -> None:
         with self._acting() as acting:
             if acting:
                 self._theirs = False
 
-    @core.untraced
+    @runtime.untraced
     def _exiting(self) -> None:
         # A watchdog's os._exit() must not wait for a thread that is stuck on the GPU.
         if self._session is not None and self._lock.acquire(blocking=False):
@@ -150,7 +151,7 @@ class Window:
             self._journal.note("profiling_itself")
         else:
             self._journal.note("open")
-            self._session = Session(self._recording)
+            self._session = WindowProfiler(self._recording)
             # Handlers run last to first, so this one runs while all that the program has set up still stands.
             atexit.register(self._exiting)
 
@@ -192,7 +193,7 @@ class Window:
         return call
 
 
-@core.untraced
+@runtime.untraced
 def _is_model(module: Any) -> bool:
     """Not a loss or a transform, nor a recomputation or a capture."""
     return next(module.parameters(), None) is not None and can_switch_profiler()

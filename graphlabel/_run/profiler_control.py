@@ -12,18 +12,17 @@ from pathlib import Path
 
 import torch
 
-from .._api.profile import _store, trace_path
+from .._api.profile import store_trace
+from .._capture.file_names import output_path
 from .._core.state import local, process
-from .._torch_private import runtime as core
-from .._torch_private import tools
-from . import open_ranges as surroundings
-from . import outputs
+from .._torch_private import runtime, tools
+from . import open_ranges, outputs
 from .settings import Recording
 
 
 def can_switch_profiler() -> bool:
     """A profiler belongs to its thread, whose state autograd restores after each node. Stopping one synchronizes."""
-    return core.backward_call_id() < 0 and not process.recorders and not local.thread.in_seen_capture
+    return runtime.backward_call_id() < 0 and not process.recorders and not local.thread.in_seen_capture
 
 
 def can_start() -> bool:
@@ -45,11 +44,11 @@ def _let_forked_children_exit() -> None:
         os.register_at_fork(after_in_child=functools.partial(libc.on_exit, libc._exit, None))
 
 
-class Session:
+class WindowProfiler:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         # Now, while the process group still knows the rank.
-        self._wanted = Path(recording.directory, trace_path(recording.output, 0))
+        self._wanted = Path(recording.directory, output_path(recording.output))
         self._any_thread = not _on_main_thread()
         config = tools.profiler_config_for_all_threads() if self._any_thread else None
         self._profiler = torch.profiler.profile(experimental_config=config)
@@ -64,7 +63,7 @@ class Session:
     def stop(self, *, spoilt: bool) -> None:
         if spoilt:
             tools.prepare_again(self._profiler)
-        surroundings.end_events()
+        open_ranges.end_events()
         self._profiler.stop()
 
     def write(self) -> Path:
@@ -72,5 +71,5 @@ class Session:
             exported = os.path.join(folder, "trace.json")
             self._profiler.export_chrome_trace(exported)
             path = outputs.claim(self._recording, self._wanted)
-            _store(exported, path)
+            store_trace(exported, path)
         return path

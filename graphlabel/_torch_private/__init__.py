@@ -1,4 +1,5 @@
-"""Every private torch name that graphlabel uses. tests/labelling/simulated/test_internals.py fails when one moves.
+"""Every private torch name that graphlabel uses. A test fails when one of them moves.
 
-`marks` needs no torch; `core` needs torch; `compiler` is for Dynamo and Inductor.
+`dynamo_flags` needs no torch. `compiler` is for Dynamo and Inductor, `op_observer` for `ops=True`, `tools` for the
+commands, and `runtime` for the rest.
 """

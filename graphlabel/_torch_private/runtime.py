@@ -1,4 +1,4 @@
-"""Private names of torch's profiler, autograd, dispatcher and modules."""
+"""Private names of torch's profiler, autograd and modules."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from types import CodeType
 from typing import Any, TypeVar, cast
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -99,42 +98,3 @@ def untraced(function: F) -> F:
 
     never_compile(call.__code__)
     return cast(F, functools.wraps(function)(call))
-
-
-#: Before this, a dispatch mode fails the guards of compiled code.
-DYNAMO_IGNORES_MODES = hasattr(TorchDispatchMode, "ignore_compile_internals")
-
-
-class OpWatcher(TorchDispatchMode):
-    """Calls `run(op, args, kwargs)` in place of each ATen op, here and on autograd's threads, from `start` to `stop`.
-
-    Entering a mode the usual way makes Dynamo run compiled functions eagerly.
-    """
-
-    supports_higher_order_operators = True
-
-    def __init__(self, run: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.run = run
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.run(func, args, kwargs or {})
-
-    def start(self) -> None:
-        _torch._C._push_on_torch_dispatch_stack(self)
-
-    def stop(self) -> bool:
-        """Takes this mode out, also from under those that were entered after it. False if it was not there."""
-        stack = _torch._C
-        modes = [stack._get_dispatch_stack_at(index) for index in range(stack._len_torch_dispatch_stack())]
-        if self in modes:
-            above = modes[modes.index(self) + 1 :]
-            for _ in range(len(above) + 1):
-                stack._pop_torch_dispatch_stack(None)
-            for mode in above:
-                stack._push_on_torch_dispatch_stack(mode)
-        return self in modes

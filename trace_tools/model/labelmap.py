@@ -36,6 +36,8 @@ class Scope(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     #: The work of this one entry, as declared with `label(name, flops=, bytes=)`.
     flops: int | None = None
     bytes: int | None = None
+    #: It goes on with an entry that began before this graph, and so is no new call.
+    resumed: bool = False
 
 
 class Argument(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -101,6 +103,8 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     source: Literal["annotation", "borrowed"]
     correlations: tuple[int, ...]
     partial: bool = False
+    #: The source to show, where `source` cannot name it: that must stay one of the two that the first release reads.
+    evidence: str | None = None
 
 
 class Graph(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -114,12 +118,12 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     calls: tuple[OpCall, ...] = ()
 
 
-class _Header(msgspec.Struct):
+class _MapHeader(msgspec.Struct):
     format: Any = None
     version: Any = None
 
 
-class _Document(msgspec.Struct):
+class _MapFile(msgspec.Struct):
     format: str
     version: int
     graphs: tuple[Graph, ...]
@@ -140,7 +144,7 @@ def pool(graphs: Iterable[Graph]) -> tuple[Graph, ...]:
 
 
 def dumps(graphs: Iterable[Graph]) -> bytes:
-    return msgspec.json.encode(_Document(FORMAT, VERSION, tuple(graphs)))
+    return msgspec.json.encode(_MapFile(FORMAT, VERSION, tuple(graphs)))
 
 
 def pack(graphs: Iterable[Graph]) -> str:
@@ -152,13 +156,13 @@ def loads(data: bytes, origin: object) -> tuple[Graph, ...]:
     if len(data) > MAX_BYTES:
         raise InputError(origin, "the label map is over the limit of 256 MB", "Save fewer graphs per file")
     try:
-        header = msgspec.json.decode(data, type=_Header)
+        header = msgspec.json.decode(data, type=_MapHeader)
         if header.format != FORMAT:
             raise InputError(origin, f'not a label map: its "format" is not "{FORMAT}"', _REMEDY)
         if isinstance(header.version, int) and header.version > VERSION:
             cause = f"label map version {header.version} is newer than version {VERSION}, which this graphlabel reads"
             raise InputError(origin, cause, "Upgrade graphlabel")
-        graphs = msgspec.json.decode(data, type=_Document).graphs
+        graphs = msgspec.json.decode(data, type=_MapFile).graphs
     except (ValueError, RecursionError) as error:
         raise InputError(origin, f"bad label map ({error})", _REMEDY) from None
     for graph in graphs:

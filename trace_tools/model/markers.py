@@ -22,6 +22,8 @@ MAP = "graphlabel.map:"
 NVTX_DOMAIN = "graphlabel"
 #: The key of a label's `meta` under which `[flops, bytes]` travel. It is never shown as meta.
 WORK_KEY = "graphlabel.work"
+#: Likewise, the key that marks a label which goes on with an earlier entry that was interrupted.
+RESUMED_KEY = "graphlabel.resumed"
 #: In place of a key, for a graph that has no map. It keeps a graph with the same kernels from lending its labels.
 UNLABELLED = "unlabelled"
 
@@ -52,16 +54,23 @@ def parse_work(marker: str) -> DeclaredWork | None:
     return split_work(_parse_json(marker.partition("?")[2]))[1]
 
 
+def is_resumed(marker: str) -> bool:
+    """Whether a label is a later stretch of an earlier entry, and so no new call."""
+    meta = _parse_json(marker.partition("?")[2]) if RESUMED_KEY in marker else None
+    return isinstance(meta, dict) and meta.get(RESUMED_KEY) is True
+
+
 def split_work(meta: object) -> tuple[dict[str, Any] | None, DeclaredWork | None]:
     """The user's own meta, and the declared work that travelled in it."""
     if not isinstance(meta, dict):
         return None, None
-    if WORK_KEY not in meta:
+    if WORK_KEY not in meta and RESUMED_KEY not in meta:
         return meta, None
-    own = {key: value for key, value in meta.items() if key != WORK_KEY} or None
-    match meta[WORK_KEY]:
-        case [int() | None as flops, int() | None as size] if (flops or 0) >= 0 and (size or 0) >= 0:
-            return own, DeclaredWork(flops, size)
+    own = {key: value for key, value in meta.items() if key not in (WORK_KEY, RESUMED_KEY)} or None
+    match meta.get(WORK_KEY):
+        case [flops, size]:
+            work = DeclaredWork(_amount(flops), _amount(size))
+            return own, work if work != (None, None) else None
     return own, None
 
 
@@ -105,6 +114,10 @@ def parse_maps(marks: Iterable[str]) -> list[str]:
         for (_, count), pieces in found.items()
         if len(pieces) == count and max(pieces) < count
     ]
+
+
+def _amount(value: object) -> int | None:
+    return round(value) if isinstance(value, (int, float)) and 0 <= value < 2**63 else None
 
 
 def _encode(text: str) -> str:

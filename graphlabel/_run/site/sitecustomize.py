@@ -47,7 +47,7 @@ class _AfterTorch:
         finally:
             self.asking.remove(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec.loader, self)  # type: ignore[assignment]
+            spec.loader = _CountingLoader(spec.loader, self)  # type: ignore[assignment]
         return spec
 
     def execute(self, loader: "Any", module: "ModuleType") -> None:
@@ -62,7 +62,7 @@ class _AfterTorch:
             _start(self.settings)
 
 
-class _Loader:
+class _CountingLoader:
     def __init__(self, inner: "Any", hook: _AfterTorch) -> None:
         self._inner = inner
         self._hook = hook
