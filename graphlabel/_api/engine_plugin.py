@@ -8,9 +8,9 @@ import os
 def load() -> None:
     if os.environ.get("GRAPHLABEL") != "1":
         return
-    from .._hooks import cuda_graph
+    from .._capture.registry import registry
     from .install import install
 
     # A second install() would replace the options of the user's own, or of `graphlabel run`.
-    if cuda_graph.registry.default is None:
+    if registry.default is None:
         install(ops=os.environ.get("GRAPHLABEL_OPS") == "1")

@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from . import nvtx
-from .frames import Anchor, Frame, NameAndMeta
+from .frames import Anchor, Frame
 
 ENABLED = os.environ.get("GRAPHLABEL") != "0"
-Part = NameAndMeta
 
 
 class CaptureLog(Protocol):
@@ -76,7 +75,7 @@ class ProcessState:
         self.watching = False
         #: A capture with `ops=True` is running.
         self.notes_ops = False
-        self.listeners: list[Callable[[], None]] = []
+        self._listeners: list[Callable[[], None]] = []
         self._threads: weakref.WeakSet[ThreadState] = weakref.WeakSet()
         self._on_torch_loaded: Callable[[], None] = lambda: None
         self._on_compile: Callable[[], None] = lambda: None
@@ -115,9 +114,9 @@ class ProcessState:
 
     def notifying(self, listener: Callable[[], None]) -> contextlib.ExitStack:
         """Calls back whenever `watching` may have changed, until the result is closed."""
-        self.listeners.append(listener)
+        self._listeners.append(listener)
         stack = contextlib.ExitStack()
-        stack.callback(self.listeners.remove, listener)
+        stack.callback(self._listeners.remove, listener)
         return stack
 
     def new_thread(self) -> ThreadState:
@@ -141,7 +140,7 @@ class ProcessState:
     def _changed(self) -> None:
         self.watching = self.profiling or bool(self.recorders) or (nvtx.TOOL_ATTACHED and self.tracker is not None)
         self.notes_ops = any(recorder.notes_ops for recorder in self.recorders)
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener()
 
 

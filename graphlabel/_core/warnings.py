@@ -10,14 +10,14 @@ import os
 import sys
 import warnings
 
-given: set[str] = set()
+_given: set[str] = set()
 _debugged: set[str] = set()
 
 
 def warn_once(code: str, message: str) -> None:
-    if code in given:
+    if code in _given:
         return
-    given.add(code)
+    _given.add(code)
     try:
         warnings.warn(f"graphlabel: {message} [{code}]", RuntimeWarning, stacklevel=2)
     except RuntimeWarning as warning:
@@ -25,7 +25,7 @@ def warn_once(code: str, message: str) -> None:
         print(warning, file=sys.stderr)
 
 
-def warn_fault(lost: str, error: BaseException, kind: str = "compile") -> None:
+def warn_fault(lost: str, error: BaseException, kind: str) -> None:
     """Reports a failure in our own bookkeeping. Each `kind` has a code of its own, so that none hides another."""
     advice = "" if is_debugging() else ". To report it, run again with GRAPHLABEL_DEBUG=1"
     cause = f"{type(error).__name__}: {error}"
@@ -52,7 +52,7 @@ def debug(message: str, *, once: bool = False) -> None:
 
 def reset() -> None:
     """Lets every warning be given again."""
-    given.clear()
+    _given.clear()
     _debugged.clear()
 
 

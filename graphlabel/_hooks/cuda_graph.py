@@ -23,8 +23,6 @@ from .._torch_private import runtime
 from . import aten_ops, autograd, engine_batch_size
 from .patches import Patches
 
-__all__ = ["PATCHES", "listening", "registry"]
-
 Function = Callable[..., Any]
 
 

@@ -4,24 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from typing import NamedTuple
 
 import torch
 from torch.nn import Module
 
-from .._core.state import Part
+from .._core.frames import NameAndMeta
 from .._torch_private import runtime
 
 AttributePath = tuple[str, ...]
-
-
-class Anchor(NamedTuple):
-    """A running module. Those that it calls are named from it."""
-
-    module: Module
-    outer: Anchor | None
-    #: The backward call in which it was entered.
-    task: int
 
 
 class _PathIndex:
@@ -46,7 +36,7 @@ class _PathIndex:
 _indexes: weakref.WeakKeyDictionary[Module, _PathIndex] = weakref.WeakKeyDictionary()
 
 
-def parts_below(holder: Module, module: Module) -> list[Part] | None:
+def parts_below(holder: Module, module: Module) -> list[NameAndMeta] | None:
     """One part per module on the way down, with an index joined to its container. None if it is not below `holder`."""
     index = _indexes.get(holder) or _indexes.setdefault(holder, _PathIndex())
     # Models are edited, so a remembered path counts only if it still leads to the module.
@@ -57,7 +47,7 @@ def parts_below(holder: Module, module: Module) -> list[Part] | None:
     if steps is None:
         index.strangers.add(module)
         return None
-    parts: list[Part] = []
+    parts: list[NameAndMeta] = []
     for name, parent, child in steps:
         if name != _wrapped_attribute(parent):
             if name.isdigit() and parts:
@@ -74,7 +64,7 @@ def module_named(holder: Module, part: str) -> Module | None:
     return module
 
 
-def stranger_part(module: Module) -> Part:
+def stranger_part(module: Module) -> NameAndMeta:
     """For a module that its caller does not hold. With no part, its children would pass for the caller's."""
     return class_name(module), {"class": class_name(module)}
 

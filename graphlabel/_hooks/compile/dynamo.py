@@ -13,7 +13,7 @@ from torch.nn import Module
 
 from ..._core import label
 from ..._core import meta as meta_copies
-from ..._core.state import Part
+from ..._core.frames import NameAndMeta
 from ..._core.warnings import warn_fault
 from ..._torch_private import compiler
 from ..module_names import only_holds, parts_below, stranger_part
@@ -49,7 +49,7 @@ class _TracedFrame:
         frame: _TracedFrame = output.graphlabel_frame
         return frame
 
-    def steps(self, parts: Sequence[Part], kind: StepKind) -> list[Step]:
+    def steps(self, parts: Sequence[NameAndMeta], kind: StepKind) -> list[Step]:
         return [Step(name, meta, kind, next(self._numbers)) for name, meta in parts]
 
     def path(self) -> list[Step]:
@@ -110,7 +110,7 @@ def _trace_module(original: Function) -> Function:
                 frame.calls.append(call)
                 inside.callback(frame.leave, call)
             except Exception as error:
-                warn_fault("a compiled module has no label", error)
+                warn_fault("a compiled module has no label", error, "dynamo_module")
             with original(key, source, tx, module):
                 yield
 
@@ -126,7 +126,7 @@ def _trace_node(original: Function) -> Function:
             if path and node.op.startswith("call") and not compiler.is_export(output):
                 stamps.write(node, [path])
         except Exception as error:
-            warn_fault("compiled kernels have only the labels around them", error)
+            warn_fault("compiled kernels have only the labels around them", error, "dynamo_node")
         return node
 
     return create_node

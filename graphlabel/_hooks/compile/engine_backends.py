@@ -28,7 +28,7 @@ def _split_graph(original: Function) -> Function:
                 if isinstance(module, torch.fx.GraphModule):
                     module.recompile()  # Its labelled twin must have the new stamps.
         except Exception as error:
-            warn_fault("the pieces of a model are compiled one by one", error)
+            warn_fault("the pieces of a model are compiled one by one", error, "pieces")
         return split, items
 
     return split_graph
@@ -42,7 +42,7 @@ def _write_function(original: Function) -> Function:
         try:
             source = _with_labels(source, fn_name, list(graph.graph.nodes))
         except Exception as error:
-            warn_fault("vLLM's compiled kernels have no module paths", error)
+            warn_fault("vLLM's compiled kernels have no module paths", error, "vllm_compile")
         return source, *rest
 
     return write

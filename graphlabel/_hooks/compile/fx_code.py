@@ -57,7 +57,7 @@ def _generate_forward(original: Function) -> Function:
                 make_twin = functools.partial(_labelled_twin, plain, self.code, code, lines_before(nodes))
                 type(self).forward = _choosing(plain, make_twin, always=has_pieces)  # type: ignore[method-assign]
         except Exception as error:
-            warn_fault("ops of a compiled graph have only the labels around them", error)
+            warn_fault("ops of a compiled graph have only the labels around them", error, "compiled_ops")
         return code
 
     return recompile
@@ -92,7 +92,7 @@ def _labelled_twin(plain: Function, source: str, code: Any, before: dict[int, st
         twin: Function = namespace[plain.__name__]
         runtime.never_compile(twin.__code__)
     except Exception as error:
-        warn_fault("ops of a compiled graph have only the labels around them", error)
+        warn_fault("ops of a compiled graph have only the labels around them", error, "compiled_ops")
         return plain
     return twin
 

@@ -33,7 +33,7 @@ def _labelled(scheduled: Callable[[], list[Any]], *, generated: bool) -> Iterato
     try:
         wrapper = None if was_inside else _write_entry(scheduled(), generated)
     except Exception as error:
-        warn_fault("compiled kernels have only the labels around them", error)
+        warn_fault("compiled kernels have only the labels around them", error, "inductor")
     _writing.inside = True
     try:
         yield
@@ -62,7 +62,7 @@ def _description(scheduled: list[Any]) -> str:
     try:
         return buffers.describe(scheduled)
     except Exception as error:
-        warn_fault("a compiled kernel has no shapes", error)
+        warn_fault("a compiled kernel has no shapes", error, "compiled_shapes")
         return "None"
 
 

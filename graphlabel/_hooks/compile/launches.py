@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..._capture import tracker
-from ..._core.state import Part, local, process
+from ..._core.frames import Anchor, NameAndMeta
+from ..._core.state import local, process
 from ..._core.warnings import warn_fault
 from ..._torch_private import runtime
-from ..module_names import Anchor
 from . import buffers, dynamo, pieces, roots, stamps
 from .stamps import Step, StepPath
 
@@ -92,7 +92,7 @@ class _Origins(NamedTuple):
 
 class _Placed(NamedTuple):
     #: The deepest path that all origins share, and the step that each of its parts came from.
-    parts: list[Part]
+    parts: list[NameAndMeta]
     steps: list[Step]
     #: The rest of each origin's path, if they differ.
     fused: tuple[tuple[str, ...], ...] | None
@@ -108,13 +108,13 @@ def _enter(firsts: FirstPositions, position: int, stamp: str, describe: Callable
         already_open = _shared_depth([_running.steps, *origins.paths]) if _running.steps else 0
         placed = _place([path[already_open:] for path in origins.paths], places)
         resumed = _count_resumed(placed.steps, firsts, position, piece if origins.from_table else None)
-        call = buffers.op_call(describe) if describe is not None and getattr(tracker, "records_ops", bool)() else None
+        call = buffers.op_call(describe) if describe is not None and process.notes_ops else None
         steps = origins.paths[0][: _shared_depth(origins.paths)]
         anchor = local.thread.anchor
         if describe is None:
             anchor = roots.anchor_at(steps[already_open:], {name: place.module for name, place in places.items()})
     except Exception as error:
-        warn_fault("a compiled kernel has only the labels around it", error)
+        warn_fault("a compiled kernel has only the labels around it", error, "compiled_launch")
         return None
     launch = _InLaunch(steps, anchor)
     if placed.parts or placed.fused or call:
@@ -137,7 +137,7 @@ def _origins(stamp: str, table: str | None, with_modules: bool) -> _Origins:
 
 
 def _place(paths: list[StepPath], places: dict[str, roots.RootPlace]) -> _Placed:
-    def parts_of(step: Step) -> Sequence[Part]:
+    def parts_of(step: Step) -> Sequence[NameAndMeta]:
         return places[step.name].parts if step.kind == "root" else [(step.name, step.meta)]
 
     shown = [[(part, step) for step in path for part in parts_of(step)] for path in paths]

@@ -18,9 +18,10 @@ from typing import NamedTuple
 
 from torch.nn import Module
 
-from ..._core.state import Part, local
+from ..._core.frames import Anchor, NameAndMeta
+from ..._core.state import local
 from ..._torch_private import runtime
-from ..module_names import Anchor, class_name, is_generated, module_named, parts_below
+from ..module_names import class_name, is_generated, module_named, parts_below
 from .stamps import Step
 
 #: In place of a module that we cannot find. It holds nothing, so the modules that it calls get their class names.
@@ -28,7 +29,7 @@ _UNKNOWN_MODULE = Module()
 
 
 class RootPlace(NamedTuple):
-    parts: Sequence[Part]
+    parts: Sequence[NameAndMeta]
     module: Module | None
 
 
@@ -36,16 +37,16 @@ class _ForwardPlaces:
     """Backward runs with no module on the stack, so it takes a root's parts from the latest forward call."""
 
     def __init__(self) -> None:
-        self._latest: dict[str, Sequence[Part]] = {}
-        self._held_as: dict[str, Sequence[Part]] = {}
+        self._latest: dict[str, Sequence[NameAndMeta]] = {}
+        self._held_as: dict[str, Sequence[NameAndMeta]] = {}
 
-    def note(self, root: Step, parts: Sequence[Part], held: bool) -> None:
+    def note(self, root: Step, parts: Sequence[NameAndMeta], held: bool) -> None:
         if held and self._held_as.setdefault(root.name, parts) != parts:
             # It has several instances, and we would not know which of them a backward kernel is for.
             parts = self._held_as[root.name] = _as_stranger(root)
         self._latest[root.name] = parts
 
-    def latest(self, root: Step) -> Sequence[Part]:
+    def latest(self, root: Step) -> Sequence[NameAndMeta]:
         return self._latest.get(root.name, ())
 
 
@@ -72,7 +73,7 @@ def place(root: Step) -> RootPlace:
     return RootPlace(parts, instance)
 
 
-def _as_stranger(root: Step) -> list[Part]:
+def _as_stranger(root: Step) -> list[NameAndMeta]:
     return [(root.name, root.meta)]
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from torch.nn import Module
 
+from ..._core.frames import Anchor
 from ..._core.state import ENABLED, process
 from ..._torch_private import compiler
 from .. import compile as compiled_code
 from .. import profiler
-from ..module_names import Anchor
 from ..patches import Patches
 from . import engine_calls
 from .calls import PATCHES, tracking
@@ -60,8 +60,7 @@ def labelling_all() -> contextlib.ExitStack:
 
     _begin(stack, None)
     stack.callback(_end, stack)
-    process.listeners.append(follow)
-    stack.callback(process.listeners.remove, follow)
+    stack.enter_context(process.notifying(follow))
     follow()
     return stack
 

@@ -16,10 +16,11 @@ from typing import Any
 from torch.nn import Module
 
 from ..._capture import tracker
-from ..._core.state import Part, local
+from ..._core.frames import Anchor, NameAndMeta
+from ..._core.state import local
 from ..._core.warnings import warn_fault, warn_once
 from ..._torch_private import compiler, engines, runtime
-from ..module_names import Anchor, is_generated, only_holds, parts_below, stranger_part
+from ..module_names import is_generated, only_holds, parts_below, stranger_part
 from ..patches import Patches
 
 _RUNS_A_MODULE = runtime.MODULE_METHODS | engines.MODEL_METHODS
@@ -66,7 +67,7 @@ def labelled(original: Callable[..., Any]) -> Callable[..., Any]:
         try:
             owner = _enter(self)
         except Exception as error:
-            warn_fault("a module has no label", error)
+            warn_fault("a module has no label", error, "module")
         try:
             return original(self, *args, **kwargs)
         finally:
@@ -116,7 +117,7 @@ def _enter(module: Module) -> object | None:
     return frame.owner
 
 
-def _name(module: Module, anchor: Anchor) -> list[Part] | None:
+def _name(module: Module, anchor: Anchor) -> list[NameAndMeta] | None:
     """None for a module that is to be looked through."""
     parts = parts_below(anchor.module, module)
     if parts is not None:

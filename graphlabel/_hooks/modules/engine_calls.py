@@ -9,10 +9,10 @@ from typing import Any
 from torch.nn import Module
 
 from ..._capture import tracker
-from ..._core.state import ancestry, local, process
+from ..._core.frames import Anchor, ancestry
+from ..._core.state import local, process
 from ..._torch_private import engines, runtime
 from ..._torch_private.dynamo_flags import traced_as
-from ..module_names import Anchor
 from ..patches import Patches
 from . import calls
 
