@@ -162,12 +162,12 @@ class _ScopeTable:
 
 def _blank(work: NodeWork) -> Node:
     """A node that has no place in a graph yet."""
-    raw = work.name
+    name, other_name = (None, None) if work.name is None else _spellings(work.name)
     return Node(
         id=None,
         kind=work.kind,
-        name=raw and _demangle(raw),
-        raw_name=raw if raw and len(raw) > _DEMANGLE_LIMIT else None,
+        name=name,
+        raw_name=other_name,
         grid=work.grid,
         block=work.block,
         bytes=work.bytes,
@@ -178,9 +178,13 @@ def _blank(work: NodeWork) -> Node:
 
 
 @functools.lru_cache(maxsize=4096)
-def _demangle(name: str) -> str:
-    # Only what is mangled: the demangler would read a kernel named `f` as the type `float`.
-    return runtime.demangle(name) if name.startswith("_Z") else name
+def _spellings(raw: str) -> tuple[str, str | None]:
+    """A kernel's name, and the other one that a trace may show for it."""
+    demangled = runtime.demangle(raw)
+    if raw.startswith("_Z"):
+        return demangled, raw if len(raw) > _DEMANGLE_LIMIT else None
+    # The PyTorch profiler demangles whatever it can, and so writes a kernel named `f` as the type `float`.
+    return raw, demangled if demangled != raw else None
 
 
 def _with_bodies(nodes: list[Node], listing: Listing) -> list[Node]:

@@ -80,7 +80,7 @@ std::string describe(const c10::IValue* values, size_t count) {
   std::ostringstream json;
   json.imbue(std::locale::classic());
   try {
-    write_arguments(json, {values, count});
+    write_arguments(json, c10::ArrayRef<c10::IValue>(values, count));
   } catch (const std::exception&) {  // A tensor subclass that refuses to tell its shape.
     return "[]";
   }

@@ -308,7 +308,7 @@ def test_a_capture_whose_end_we_missed_is_not_touched_again():
     missed, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     with torch.cuda.stream(stream):
         missed.capture_begin()
-        torch.cuda.CUDAGraph.capture_end.__wrapped__(missed)
+        torch._C._CUDAGraph.capture_end(missed)
     with capture(name="next", stream=stream) as _graph, label("a"):
         launch()
     assert [paths(graph) for graph in saved_graphs()] == [["a"]]

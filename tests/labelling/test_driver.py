@@ -31,7 +31,8 @@ def test_what_a_node_says():
     assert [node.name for node in nodes[:6]] == [gemm, gemm, "f", "only_kern", "another_kern", None]
     assert [(node.grid, node.block) for node in nodes[:2]] == [((8, 2, 1), (32, 4, 1)), ((9, 2, 1), (32, 4, 1))]
     assert [(node.kind, node.bytes) for node in nodes[6:]] == [("memcpy", 4096), ("memset", 64), *[("other", None)] * 3]
-    assert not any(node.opaque or node.raw_name for node in nodes)
+    assert not any(node.opaque for node in nodes)
+    assert [node.raw_name for node in nodes if node.raw_name] == ["float"]  # What Kineto makes of "f".
 
 
 @pytest.mark.parametrize("limit", [1024, 8192])
@@ -44,7 +45,6 @@ def test_a_long_name_matches_mangled_or_not(limit):
     assert column(profiled(graph.replay)) == {"a": 1}
 
 
-@pytest.mark.xfail(strict=True, reason="Kineto demangles every name, and the label map only those that start with _Z")
 @pytest.mark.parametrize("name", ["f", "g", "Pi"])
 def test_a_name_that_kineto_takes_for_a_mangled_type(name):
     with capture() as graph, label("a"):

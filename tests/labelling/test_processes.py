@@ -85,7 +85,9 @@ def test_a_12_3_driver_labels_by_structure_and_an_nvtx_tool_sees_each_range_once
     assert json.loads(done.stdout) == [{"a/theirs/0": 1}, [[[], [None]]]]
     assert "graphlabel:" not in done.stderr
     pushes = ["push graphlabel a", "push default theirs", "push graphlabel 0"]
-    assert log.read_text().splitlines() == [*pushes, "pop graphlabel", "pop default", "pop graphlabel"] * 2
+    *captures, replay, end = log.read_text().splitlines()
+    assert captures == [*pushes, "pop graphlabel", "pop default", "pop graphlabel"] * 2
+    assert replay.startswith("push graphlabel graphlabel.replay:") and end == "pop graphlabel"
 
 
 @pytest.mark.parametrize(("driver", "cause"), [(12020, "supports CUDA 12.2"), (0, "no NVIDIA driver was found")])
