@@ -4,10 +4,16 @@ Run it as `python -m tests.benchmarks.nsight`.
 """
 
 import contextlib
+import json
 import shutil
 import sqlite3
+import sys
+import tempfile
+from pathlib import Path
 
-from tests.support import SHARED
+from tests.benchmarks.measure import in_turns, peak
+from tests.benchmarks.table import faster, memory
+from tests.support import COMMAND, SHARED
 
 KERNELS = 500_000
 _REPEATED = ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME", "SYNCHRONIZATION")
@@ -36,3 +42,21 @@ def large_export(path):
                 db.execute(f"insert into {table} select {columns} from {table} where {original}", {"copy": copy})
         gpu = " union all ".join(f"select start, end from CUPTI_ACTIVITY_KIND_{kind}" for kind in _REPEATED[:3])
         return db.execute(f"select count(*), sum(end - start) from ({gpu})").fetchone()
+
+
+def main(rounds=1):
+    if not (nsys := shutil.which("nsys")):
+        sys.exit("This benchmark needs `nsys` on the path.")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "large.sqlite"
+        events, time_ns = large_export(path)
+        summarize = [COMMAND, "summarize", path]
+        root = json.loads(peak([*summarize, "--format", "json"])[1].output)["labels"][0]
+        assert (root["events"], root["time_ns"]) == (events, time_ns)
+        ours, theirs = in_turns([summarize, [nsys, "stats", "--report", "nvtx_gpu_proj_sum", path]], rounds)
+        faster(f"`summarize` of a Nsight export with {KERNELS:,} kernels, against `nsys stats`", ours, theirs, 10)
+        memory("Memory of that `summarize`", peak(summarize)[0], 200)
+
+
+if __name__ == "__main__":
+    main()

@@ -76,7 +76,7 @@ def test_processes_are_ranks_whose_ids_never_mix(path):
         rows.call(1, 100, "cuInit")
     summary = graphlabel.summarize(path)
     assert times(path) == {"first": 13, "in domain 1/second": 13}
-    assert [rank.rank for rank in summary.ranks] == [0, 1]
+    assert [rank.rank for rank in summary.ranks.files] == [0, 1]
     assert [trace.lanes[0].device for trace in traces(path)] == [0, 1]
     assert not summary.warnings
 
@@ -85,7 +85,7 @@ def test_each_rank_may_have_an_export_of_its_own(tmp_path):
     for name, rank in [("a", 5), ("b", 4)]:
         with Rows(one_kernel(tmp_path / f"{name}.sqlite")) as rows:
             rows.add("META_DATA_CAPTURE", name="PROCESS_0:ENVIRONMENT_VARIABLE", value=f'RANK="{rank}"')
-    assert [(r.rank, os.path.basename(r.file)) for r in graphlabel.summarize(tmp_path).ranks] == [
+    assert [(r.rank, os.path.basename(r.file)) for r in graphlabel.summarize(tmp_path).ranks.files] == [
         (4, "b.sqlite"),
         (5, "a.sqlite"),
     ]

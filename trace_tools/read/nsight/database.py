@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import sqlite3
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import TraceFile
 
 from ..foreign import RECORD
 from ..tables import Columns, LazyDict
 
-BATCH = 1 << 13
+BATCH = 1 << 14
 _LOCK_WAIT_SECONDS = 1
 _EXPORT_AGAIN = "Export it again with `nsys export --type sqlite --force-overwrite true`"
 
@@ -33,8 +32,10 @@ class Export:
 
     def column(self, table: str, *names: str, default: object = 0) -> str:
         """SQL for the first of these columns that is there and is not null in a row."""
-        present = {row[1] for row in self._connection.execute(f"pragma table_info({table})")}
-        usable = [name for name in names if name in present]
+        never_null = {row[1]: row[3] for row in self._connection.execute(f"pragma table_info({table})")}
+        usable = [name for name in names if name in never_null]
+        if usable and never_null[usable[0]]:
+            return usable[0]
         return f"coalesce({', '.join(usable)}, {default})" if usable else str(default)
 
     def rows(self, table: str, *columns: str, where: str = "1") -> sqlite3.Cursor:
@@ -43,21 +44,33 @@ class Export:
         return self._connection.execute(f"select {', '.join(columns)} from {table} where {where}")
 
     def batches(self, table: str, columns: Mapping[str, str], where: str = "1") -> Iterator[Columns]:
-        """A table's rows as integer columns. `columns` has the SQL for each."""
-        cursor = self.rows(table, *columns.values(), where=where)
-        while rows := cursor.fetchmany(BATCH):
-            yield dict(zip(columns, integer_columns(rows), strict=True))
+        """A table's rows as integer columns. `columns` has the SQL for each, which must never give null.
+
+        SQLite joins a batch's values into one text per column, which takes half as long as fetching them one by one.
+        """
+        joined = [f"group_concat({sql})" for sql in columns.values()]
+        first = self._next_rowid(table, -1 << 63)
+        while first is not None:
+            in_batch = f"rowid between {first} and {first + BATCH - 1} and {where}"
+            count, *texts = self.rows(table, "count(*)", *joined, where=in_batch).fetchone()
+            if count:
+                yield {name: _integers(text, count) for name, text in zip(columns, texts, strict=True)}
+            first = self._next_rowid(table, first + BATCH)
+
+    def _next_rowid(self, table: str, least: int) -> int | None:
+        return next(
+            (int(row[0]) for row in self.rows(table, "rowid", where=f"rowid >= {least} order by 1 limit 1")), None
+        )
 
     def _string(self, number: int) -> str:
         return next((str(text) for (text,) in self.rows("StringIds", "value", where=f"id = {number}")), "")
 
 
-def integer_columns(rows: list[Any]) -> Any:
-    try:
-        values = np.fromiter(itertools.chain.from_iterable(rows), np.int64, len(rows) * len(rows[0]))
-    except (TypeError, ValueError, OverflowError):
-        raise sqlite3.DataError("a time or an id is no integer") from None
-    return values.reshape(len(rows), -1).T
+def _integers(text: str | None, count: int) -> Ints:
+    with contextlib.suppress(ValueError):
+        if len(values := np.fromstring(text or "", np.int64, sep=",")) == count:
+            return values
+    raise sqlite3.DataError("a time or an id is no integer")
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from ..builder import TraceBuilder
 from ..roles import Group
 from ..tables import NO_TIME, Columns, LazyDict, per_distinct
 from . import emit_nvtx
-from .database import BATCH, Export, integer_columns
+from .database import Export
 from .domains import MARK, RANGES, TABLE, Domains
 from .ids import RecordedProcesses
 
@@ -44,16 +44,24 @@ class NvtxRows:
 
     def _read_ranges(self, domains: str, last_time: int, *, own: bool) -> None:
         duration = f"coalesce(end - start, max({last_time} - start, 0), {NO_TIME})"
-        # Bytes, because decoding each text in a function of ours would be slow. Most texts repeat.
-        columns = (f"coalesce(start, {NO_TIME})", duration, "globalTid", self._text_id, f"cast({self._text} as blob)")
+        columns = {"start": f"coalesce(start, {NO_TIME})", "duration": duration, "thread": "globalTid"}
+        columns |= {"text_id": self._text_id, "row": "rowid"}
         where = f"{self.domains.type_sql} in {RANGES} and {domains} and {self._processes.sql()}"
-        cursor = self._export.rows(TABLE, *columns, where=where)
-        while rows := cursor.fetchmany(BATCH):
-            start, length, global_tid, text_id = integer_columns([row[:4] for row in rows])
-            texts = [row[4] or number for row, number in zip(rows, text_id.tolist(), strict=True)]
+        for batch in self._export.batches(TABLE, columns, where):
+            texts = self._texts(batch.pop("row"), batch.pop("text_id"), where)
             distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
-            names = [self._name(text, own) for text in distinct]
-            self._add({"start": start, "duration": length}, global_tid, names, ints(map(distinct.__getitem__, texts)))
+            self._add(batch, [self._name(text, own) for text in distinct], ints(map(distinct.__getitem__, texts)))
+
+    def _texts(self, row: Ints, text_id: Ints, where: str) -> list[bytes | int]:
+        """Each row's text, or the id of the string that was registered for it."""
+        texts: list[bytes | int] = text_id.tolist()
+        if len(plain := np.flatnonzero(text_id < 0)):
+            where = f"rowid between {row[0]} and {row[-1]} and {self._text_id} < 0 and {where} order by rowid"
+            # Bytes, because decoding each text in a function of ours would be slow. Most texts repeat.
+            found = self._export.rows(TABLE, f"cast({self._text} as blob)", where=where)
+            for index, (text,) in zip(plain.tolist(), found, strict=True):
+                texts[index] = text or b""
+        return texts
 
     def _name(self, text: bytes | int, own: bool) -> emit_nvtx.NvtxName:
         name = text.decode(errors="replace") if isinstance(text, bytes) else self._export.strings[text]
@@ -63,9 +71,9 @@ class NvtxRows:
         # Under `emit_nvtx`, graphlabel's events for the PyTorch profiler repeat those in its own domain.
         return emit_nvtx.NvtxName("") if self.domains.own and parsed.name.startswith(_MARKER) else parsed
 
-    def _add(self, batch: Columns, global_tid: Ints, names: list[emit_nvtx.NvtxName], which: Ints) -> None:
+    def _add(self, batch: Columns, names: list[emit_nvtx.NvtxName], which: Ints) -> None:
         """Each row's name is `names[which]`. A range without a name is left out."""
-        builder = self._builder
+        builder, global_tid = self._builder, batch["thread"]
         texts, is_op, is_node, sequence_number, sizes = zip(*names, strict=True)
         batch["thread"] = per_distinct(lambda tid: builder.threads[self._processes.thread(tid)], global_tid)
         batch["name"] = builder.names.numbers(texts)[which]
