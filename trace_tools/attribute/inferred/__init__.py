@@ -30,7 +30,7 @@ from ..timeline.steps import Steps
 from .alphabet import MOST_SIGNATURES, Alphabet
 from .cut import EXTRA
 from .patterns import Pattern, Patterns
-from .stretches import find_stretches
+from .stretches import find_stretches, stream_of_lane
 from .tile import Tiler, Tiling
 
 #: A pattern with less than this share of the time in its kind of step would only be clutter.
@@ -106,12 +106,12 @@ def _search(
     trace: Trace, launches: Launches, replays: Replays, steps: Steps, entry_of_launch: Ints
 ) -> list[list[_Found]]:
     gpu, kinds = trace.gpu, (*steps.kinds, "")
-    tiler = Tiler(Alphabet(trace.signatures))
+    tiler, stream = Tiler(Alphabet(trace.signatures)), stream_of_lane(trace)
     stretches = list(find_stretches(trace, launches, replays, steps.of_launch, entry_of_launch))
     by_stretch: list[list[_Found]] = [[] for _ in stretches]
     # The longest first: a whole step shows best where its blocks begin, and one that is cut short then follows it.
     for index, (rows, step) in sorted(enumerate(stretches), key=lambda item: -len(item[1].rows)):
-        tilings = tiler.tile(gpu.signature[rows], gpu.lane[rows], step >= 0)
+        tilings = tiler.tile(gpu.signature[rows], stream[gpu.lane[rows]], step >= 0)
         by_stretch[index] = [_Found(rows, kinds[step], tiling) for tiling in tilings]
     return by_stretch
 

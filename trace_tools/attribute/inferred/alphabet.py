@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from trace_tools.model.categories import event_category
+from trace_tools.model.kernel_names import short_name
 from trace_tools.model.trace import Signature
 from trace_tools.util.arrays import Ints, ints
 
@@ -14,6 +16,8 @@ from trace_tools.util.arrays import Ints, ints
 TAKEN = "\0"
 #: There is a character for this many signatures.
 MOST_SIGNATURES = 0x10FFFF
+
+_BACKWARD = re.compile(r"(?i)backward|bwd|bprop|grad|cutlassB")
 
 
 class Alphabet:
@@ -35,6 +39,13 @@ class Alphabet:
             return ""
         kind, name, *_ = self.signatures[ord(character) - 1]
         return event_category(kind, name)
+
+    def is_like_a_layer(self, template: str) -> bool:
+        return any(self.category(character) in ("attention", "normalization") for character in set(template))
+
+    def is_backward(self, template: str) -> bool:
+        names = (short_name(self.signatures[ord(character) - 1].name) for character in set(template))
+        return any(map(_BACKWARD.search, names))
 
 
 def codes(text: str) -> Ints:

@@ -38,6 +38,7 @@ def natural_start(template: str, run: Run, alphabet: Alphabet) -> int:
     The ends of the run leave some choice. `N Q A O N U D ... N Q A O N U D N` may be cut before or after the first
     norm `N`, and anywhere else only at the cost of a block. Within that choice, and a little beyond it for a first or
     last block that differs, a layer begins with the norm before its attention, or with a convolution.
+    Where the kernels tell nothing, as in a backward pass, blocks begin where the run does.
     """
     period = len(template)
     low, high = places_spanned(run)
@@ -49,7 +50,7 @@ def natural_start(template: str, run: Run, alphabet: Alphabet) -> int:
     allowed = min(map(misfit, starts)) + max(2, period // 4)
     categories = [alphabet.category(character) for character in template]
     natural = [start for start in _natural_starts(categories) if misfit(start) <= allowed]
-    return natural[0] if natural else min(starts, key=misfit)
+    return natural[0] if natural and not alphabet.is_backward(template) else min(starts, key=misfit)
 
 
 def _natural_starts(categories: list[str]) -> list[int]:

@@ -44,6 +44,7 @@ class Repetition(NamedTuple):
 
 def discover(text: str, alphabet: Alphabet, is_one_step: bool) -> Repetition | None:
     found = list(filter(None, (repetition_of(text, template) for template in _templates(text))))
+    found = [each for each in found if not any(_is_loop(each, outer, alphabet) for outer in found)]
     found = [each for each in found if not any(_is_pass(each, inner, alphabet, is_one_step) for inner in found)]
     enough = _NEARLY * max((each.explained for each in found), default=0)
     good = (each for each in found if each.explained >= enough)
@@ -79,15 +80,20 @@ def _is_surprising(text: str, template: str, run: Run) -> bool:
 
 def _is_pass(outer: Repetition, inner: Repetition, alphabet: Alphabet, is_one_step: bool) -> bool:
     """Whether `outer` is a whole pass over a model whose layers are `inner`, and not a layer with a loop in it."""
-    if 2 * len(inner.template) > len(outer.template) or 5 * inner.explained < outer.explained:
+    if 5 * inner.explained < outer.explained or 2 * len(inner.template) > len(outer.template):
         return False
     if (outer.template * 2).count(inner.template) < 3:  # in two passes, of which one layer may be cut in two
         return False
     per_pass = inner.times / outer.times
-    like_a_layer = any(alphabet.category(each) in ("attention", "normalization") for each in set(inner.template))
-    if like_a_layer or not is_one_step:
-        return per_pass > (3.5 if is_one_step else 1.75)
-    return per_pass > 2 * outer.times
+    if not is_one_step:
+        return per_pass > 1.75
+    return per_pass > (3.5 if alphabet.is_like_a_layer(inner.template) else 2 * outer.times)
+
+
+def _is_loop(inner: Repetition, outer: Repetition, alphabet: Alphabet) -> bool:
+    """Whether `inner` is a loop inside the layer `outer`, as over its experts."""
+    is_inside = inner.template in outer.template * 2 and outer.explained > inner.explained
+    return is_inside and alphabet.is_like_a_layer(outer.template) and not alphabet.is_like_a_layer(inner.template)
 
 
 def _templates(text: str) -> Iterator[str]:

@@ -97,7 +97,9 @@ def _skip_difference(text: str, at: int, ring: str, phase: int) -> tuple[int, in
         end = phase + (reach if events else period - 1) + width
         found = ring.find(word, phase, end)
         while found >= 0:
-            worth = _agreeing_length(text, at + events, ring, found % period, period) - 2 * max(events, found - phase)
+            # Records get lost far more often than kernels get added.
+            cost = 2 * events + max(found - phase - events, 0) / 2
+            worth = _agreeing_length(text, at + events, ring, found % period, period) - cost
             if worth > best_worth and (events, found) != (0, phase):
                 best, best_worth = (events, found - phase), worth
             found = ring.find(word, found + 1, end)

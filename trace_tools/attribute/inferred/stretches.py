@@ -42,7 +42,7 @@ def find_stretches(
     key = launches.per_event(of_launch.ravel().astype(np.int64))
     _keep_scopes_apart(key, launches, replays)
     order = _running_order(trace, launches, replays)
-    device = Interner[TrackId]().numbers(lane.device for lane in trace.lanes).astype(np.int16)
+    device = np.unique([str(lane.device) for lane in trace.lanes], return_inverse=True)[1].astype(np.int16)
     if device.any():
         key = key * (device.max() + 1) + device[gpu.lane]
         order = order[np.argsort(device[gpu.lane[order]], kind="stable")]
@@ -61,6 +61,11 @@ def find_stretches(
     step = step_of_launch[np.searchsorted(launches.first, order[first[kept]], "right") - 1]
     for begin, length, row in zip(first[kept].tolist(), count[kept].tolist(), step.tolist(), strict=True):
         yield Stretch(order[begin : begin + length], row)
+
+
+def stream_of_lane(trace: Trace) -> Ints:
+    """An annotated copy draws one stream on several tracks, and must give the same blocks."""
+    return Interner[tuple[TrackId, TrackId]]().numbers((lane.device, lane.stream) for lane in trace.lanes)
 
 
 def _replays_that_stand_alone(trace: Trace, launches: Launches, step_of_launch: Ints) -> Bools:
@@ -90,10 +95,11 @@ def _running_order(trace: Trace, launches: Launches, replays: Replays) -> Ints:
     """
     gpu = trace.gpu
     order = np.arange(len(gpu), dtype=np.int32)
+    stream = stream_of_lane(trace)
     places: dict[bytes, Ints] = {}
     for launch in replays.launch.tolist():
         rows = launches.rows(launch)
-        if (gpu.lane[rows] != gpu.lane[rows.start]).any():
+        if (stream[gpu.lane[rows]] != stream[gpu.lane[rows.start]]).any():
             by_signature = np.argsort(gpu.signature[rows], kind="stable")
             content = gpu.signature[rows][by_signature].tobytes()
             order[rows][places.setdefault(content, by_signature)] = by_signature + rows.start

@@ -17,6 +17,8 @@ from .follow import Agreement, Run, places_spanned
 _MOST_PATTERNS = 12
 #: Names that repeat with a period under this may be telling only half the story, so launch shapes get a try.
 _SHORT_TEMPLATE = 4
+#: At least this many other events lie between two passes over a model.
+_BETWEEN_PASSES = 2
 #: How many of the templates that were found last are tried before a new one is looked for.
 _REMEMBERED = 32
 
@@ -39,7 +41,7 @@ class Tiler:
         self._answers: dict[tuple[str, bool], list[Tiling]] = {}
         self._templates: dict[str, None] = {}
 
-    def tile(self, signatures: Ints, lanes: Ints, is_one_step: bool) -> list[Tiling]:
+    def tile(self, signatures: Ints, streams: Ints, is_one_step: bool) -> list[Tiling]:
         by_name = self._alphabet.by_name(signatures)
         best = self._tile(by_name, is_one_step)
         if _covered(best, _SHORT_TEMPLATE) < len(by_name) / 2:
@@ -47,11 +49,11 @@ class Tiler:
             finer = self._tile(by_shape, is_one_step)
             if _covered(finer, _SHORT_TEMPLATE) > max(0.8 * _covered(best), _covered(best, _SHORT_TEMPLATE)):
                 best = finer
-        if _covered(best) < 0.75 * len(by_name) and (lanes != lanes[0]).any():
+        if _covered(best) < 0.75 * len(by_name) and (streams != streams[0]).any():
             # Branches that run side by side for long keep no common beat, but each has its own.
             apart = [
                 tiling._replace(events=tiling.events._replace(at=rows[tiling.events.at]))
-                for _, rows in groups(lanes)
+                for rows in sorted((rows for _, rows in groups(streams)), key=lambda rows: rows[0])
                 for tiling in self._tile(self._alphabet.by_name(signatures[rows]), is_one_step)
             ]
             best = max(best, apart, key=_covered)
@@ -89,28 +91,25 @@ class Tiler:
         return Repetition(template, [[Agreement(at, p - start, n) for at, p, n in run] for run in found.runs])
 
     def _cut(self, text: str, found: Repetition, is_one_step: bool) -> Tiling:
-        pieces: list[CutRun] = []
-        counts: list[int] = []
+        nothing = np.zeros(0, np.int32)
+        pieces = [CutRun(nothing, nothing, nothing)]
         begin = blocks = 0
         for run, end in zip(found.runs, [*(run[0].at for run in found.runs[1:]), len(text)], strict=True):
             piece = cut(text, found.template, run, self._alphabet, range(begin, end))
             if len(piece.at):
                 pieces.append(piece._replace(block=piece.block + blocks))
-                counts.append(int(piece.block.max()) + 1)
-                begin, blocks = int(piece.at[-1]) + 1, blocks + counts[-1]
-        nothing = np.zeros(0, np.int32)
-        columns = zip(CutRun(nothing, nothing, nothing), *pieces, strict=True)
-        events = CutRun(*(np.concatenate(column, dtype=np.int32) for column in columns))
-        restarts = _are_passes(counts, is_one_step)
-        return Tiling(
-            found.template, events, np.concatenate([np.arange(n) for n in (counts if restarts else [blocks])])
-        )
+                begin, blocks = int(piece.at[-1]) + 1, blocks + int(piece.block.max()) + 1
+        events = CutRun(*(np.concatenate(column, dtype=np.int32) for column in zip(*pieces, strict=True)))
+        return Tiling(found.template, events, _repetitions(events, blocks, is_one_step))
 
 
-def _are_passes(counts: list[int], is_one_step: bool) -> bool:
-    """Whether runs of this many blocks each are passes over the model, and not the parts of one interrupted pass."""
-    usual, times = Counter(counts).most_common(1)[0] if counts else (0, 0)
-    return usual > 1 and times >= (3 if is_one_step else 2) and 2 * times >= len(counts)
+def _repetitions(events: CutRun, blocks: int, is_one_step: bool) -> Ints:
+    """Blocks count on past an interruption, unless interruptions come so regularly that they part passes."""
+    after_gap = np.flatnonzero(np.diff(events.at) > _BETWEEN_PASSES) + 1
+    counts = np.diff([0, *np.unique(events.block[after_gap]), blocks]).tolist()
+    usual, times = Counter(counts).most_common(1)[0]
+    is_regular = 2 * times >= len(counts) and (usual > 3 and times > 2 if is_one_step else usual > 1 and times > 1)
+    return np.concatenate([np.arange(count) for count in (counts if is_regular else [blocks])])
 
 
 def _span(run: Run) -> int:
