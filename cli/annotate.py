@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import signal
-import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from .labelling import F, labelling_options
-from .stderr import progress_bar, show_warnings
+from .options import CommandWithHeadings, F, options_of
+from .stderr import progress_bar, show_note, show_warnings
 
 if TYPE_CHECKING:
-    from trace_tools.annotate import Outcome
+    from trace_tools.annotate import Written
 
 _OPTIONS = (
     click.option("--replays", metavar="RANGE", help="Keep only these replays, counted from 0, as in 3-5 or 1,4-6."),
@@ -23,43 +21,24 @@ _OPTIONS = (
 
 
 def annotating_options(command: F) -> F:
-    """Adds the options that `write_annotated` takes."""
+    """Adds the options that `annotate` and `open` share."""
     for option in reversed(_OPTIONS):
         command = option(command)
-    return labelling_options(command)
+    return options_of("annotate")(command)
 
 
-def write_annotated(
-    trace: str,
-    output: str,
-    *,
-    replays: str | None,
-    steps: str | None,
-    step_label: str | None,
-    keep_streams: bool,
-    force: bool = False,
-    **labelling: Any,
-) -> Outcome:
-    from trace_tools.annotate import annotate_file
-    from trace_tools.annotate.cut import Selection
-    from trace_tools.attribute.load import Labelling
+def write_with_progress(trace: str, output: str, options: dict[str, Any]) -> Written:
+    from trace_tools.api.annotating import write_annotated
 
-    arguments = (trace, output, Labelling.of(**labelling), Selection.of(replays, steps, step_label))
     with progress_bar("Annotating") as progress:
-        outcome = annotate_file(*arguments, keep_streams=keep_streams, force=force, progress=progress)
-    show_warnings(outcome.warnings)
-    return outcome
+        written = write_annotated(trace, output, options, progress)
+    if options["auto"] and written.bands:
+        show_note(f"--auto added tracks of {' and '.join(written.bands)}; --no-auto shows only the labels.")
+    show_warnings(written.warnings)
+    return written
 
 
-def unwind_on_termination() -> None:
-    """Lets temporary files be removed when a scheduler or a closed terminal ends the command, as after Ctrl-C."""
-    for name in ("SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda number, frame: sys.exit(128 + number))
-            click.get_current_context().call_on_close(lambda number=number: signal.signal(number, signal.SIG_DFL))
-
-
-@click.command()
+@click.command(cls=CommandWithHeadings)
 @click.argument("trace")
 @click.option(
     "-o",
@@ -74,8 +53,7 @@ def unwind_on_termination() -> None:
 def annotate(trace: str, output: str, strict: bool, **options: Any) -> None:
     """Write a copy of a trace that shows its labels in Perfetto.
 
-    TRACE is a PyTorch profiler trace, or - for standard input.
+    TRACE is a PyTorch profiler trace, a Nsight Systems recording, or - for standard input.
     """
-    unwind_on_termination()
-    if write_annotated(trace, output, **options).warnings and strict:
-        sys.exit(1)
+    if write_with_progress(trace, output, options).warnings and strict:
+        raise click.exceptions.Exit(1)

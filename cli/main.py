@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import signal
+import sys
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -16,6 +22,7 @@ from .doctor import doctor
 from .open import open_
 from .report import report
 from .run import run
+from .stdout import discard_unwritten
 from .summarize import summarize
 
 
@@ -24,17 +31,45 @@ class _BadInput(click.ClickException):
 
 
 class _Commands(click.Group):
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        with _errors_as_messages():  # --help and --version print in here
+            return super().make_context(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _errors_as_messages():
             return super().invoke(ctx)
-        except InputError as error:
-            raise _BadInput(printable(str(error))) from None
+
+
+@contextlib.contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise _BadInput(printable(str(error))) from None
+    except MemoryError:
+        raise _BadInput("there is not enough memory. Allow more, or record a shorter trace.") from None
+    except BrokenPipeError:
+        raise  # the reader has seen enough, as `head` does, and click ends quietly
+    except OSError as error:
+        discard_unwritten()
+        raise _BadInput(printable(str(error))) from None
+
+
+def _unwind_on_termination(ctx: click.Context) -> None:
+    """When a scheduler or a closed terminal ends the command, workers and temporary files go as after Ctrl-C."""
+    for name in ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
+            ctx.call_on_close(functools.partial(signal.signal, number, signal.SIG_DFL))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="graphlabel", prog_name="graphlabel")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Give every kernel in a CUDA graph replay the name of the code that it came from."""
+    if ctx.invoked_subcommand != "run":  # which passes signals on to its program
+        _unwind_on_termination(ctx)
 
 
 main.add_command(summarize)

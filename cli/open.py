@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
-from .annotate import annotating_options, unwind_on_termination, write_annotated
+from .annotate import annotating_options, write_with_progress
+from .options import CommandWithHeadings
 
 # Perfetto's documentation gives 2 GB as a tab's usual memory, and says that protobuf grows up to fourfold in it.
 _LARGE = 500 << 20
 
 
-@click.command("open")
+@click.command("open", cls=CommandWithHeadings)
 @click.argument("trace")
 @annotating_options
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port to serve on. By default, a free one.")
@@ -30,15 +31,14 @@ def open_(trace: str, port: int, no_browser: bool, ui: str, **options: Any) -> N
     import threading
     import webbrowser
 
-    from trace_tools.annotate.server import HOST, TraceServer
+    from .viewer import HOST, TraceServer
 
-    unwind_on_termination()
+    options |= {"auto": options["auto"] is not False, "force": False}
     with (
         tempfile.TemporaryDirectory(prefix="graphlabel-") as folder,
         TraceServer(os.path.join(folder, "annotated.pftrace"), ui, port) as server,
     ):
-        simulated = write_annotated(trace, server.trace, **options).simulated
-        server.describe(os.path.basename(trace), simulated)
+        server.describe(os.path.basename(trace), write_with_progress(trace, server.trace, options).note)
         if (size := os.path.getsize(server.trace)) > _LARGE:
             click.echo(f"At {size >> 20:,} MB, this may be too much for a browser: try --replays or --steps.", err=True)
         with contextlib.suppress(KeyboardInterrupt):

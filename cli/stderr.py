@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 0.7
 
 
+def show_note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
 def show_warnings(warnings: Iterable[TraceWarning]) -> None:
     width = min(shutil.get_terminal_size().columns, 100)
     for warning in warnings:
@@ -32,7 +36,7 @@ def show_warnings(warnings: Iterable[TraceWarning]) -> None:
 @contextlib.contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
     """Yields a function to call with the work done and its total. A bar appears once the work has proven long."""
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):
         yield None
         return
     began = time.monotonic()

@@ -11,7 +11,7 @@ import graphlabel
 from tests.annotate.engine import PROBLEMS, query_each
 
 ENDINGS = (".json", ".pftrace")
-GPU_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset")
+GPU_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "gpu_graph", "Kernel", "Memcpy", "Memset")
 
 
 def arg(name):

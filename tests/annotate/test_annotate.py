@@ -211,14 +211,14 @@ def test_an_interrupt_leaves_no_partial_file(tmp_path, number):
 IN_PARTS = """
 import os, sys
 import graphlabel
-from trace_tools.annotate import copying
-from trace_tools.read import parts
+from trace_tools.annotate.rewrite import copying
+from trace_tools.read.kineto import parts
 
 parts.MIN_PART, os.sched_getaffinity = 1, lambda pid: range(3)
 read, chunks = [], copying._chunks
 copying._chunks = lambda file: read.append(file) or chunks(file)
 graphlabel.annotate(*sys.argv[1:])
-print(sum(isinstance(file, parts.Part) for file in read))
+print(sum(isinstance(file, parts.FileSlice) for file in read))
 """
 
 

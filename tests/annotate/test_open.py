@@ -68,7 +68,7 @@ def test_it_serves_that_trace_and_nothing_else(trace, tmp_path):
 
 
 def test_it_listens_on_loopback_under_a_new_secret_each_time(trace):
-    from trace_tools.annotate.server import TraceServer
+    from cli.viewer import TraceServer
 
     with TraceServer(str(trace), UI[1], 0) as one, TraceServer(str(trace), UI[1], 0) as two:
         assert one.socket.getsockname()[0] == "127.0.0.1"

@@ -1,4 +1,8 @@
-"""Annotation: a copy of a trace in which Perfetto shows the labels. docs/guide/perfetto.md has the format."""
+"""Annotation: a copy of a trace in which Perfetto shows the labels. docs/guide/perfetto.md has the format.
+
+The first pass reads and labels the trace. From its columns, `layout` decides where every kernel and span goes. The
+second pass, `rewrite`, copies the file's events one chunk at a time to a writer from `formats`.
+"""
 
 from __future__ import annotations
 
@@ -6,100 +10,112 @@ import contextlib
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
-import msgspec
-
+from .. import read
 from ..attribute import LabelledTrace
-from ..attribute.load import Labelling, load
+from ..attribute.load import LabelFiles, Labelling, label_processes, load_label_files
 from ..model.warnings import TraceWarning, notices
 from ..util.atomic import atomic_write, refuse_existing
 from ..util.errors import InputError
-from ..util.files import Progress, StrPath, TraceFile
-from .cut import Cut, Selection
-from .formats import json as json_writer
-from .formats import pftrace as proto_writer
-from .header import MAP_KEY, STAMP_KEY, earlier_stamp, map_key
+from ..util.files import Progress, StrPath, TraceFile, unchanged
+from .cut import Cut
+from .formats import json, pftrace
+from .from_columns import chrome_events
+from .header import STAMP_KEY, earlier_stamp, top_level_keys
 from .layout import lay_out
-from .rewrite import Rewriter
+from .options import AnnotateOptions
 from .rewrite.copying import Writer, copy_trace
-from .rewrite.events import to_json
+from .rewrite.events import WholeEvent, to_json
+from .rewrite.rewriter import Rewriter
 from .rewrite.span_events import span_text
+from .scene import Scene
+from .shown import show
 
 #: Starts a trace in a file, with these top-level keys.
-Format = Callable[[BinaryIO, Mapping[str, bytes]], contextlib.AbstractContextManager[Writer]]
+OpenWriter = Callable[[BinaryIO, Mapping[str, bytes]], contextlib.AbstractContextManager[Writer]]
 
-FORMATS: dict[str, Format] = {
-    ".json": json_writer.plain,
-    ".json.gz": json_writer.gzip,
-    ".json.zst": json_writer.zstd,
-    ".pftrace": proto_writer.pftrace,
+FORMATS: dict[str, OpenWriter] = {
+    ".json": json.plain,
+    ".json.gz": json.gzip,
+    ".json.zst": json.zstd,
+    ".pftrace": pftrace.pftrace,
 }
 
 
-class Outcome(NamedTuple):
+class Written(NamedTuple):
     warnings: tuple[TraceWarning, ...]
     #: What a simulated trace says of itself.
-    simulated: str
+    note: str
+    #: The kinds of spans that it has besides labels, such as `steps`.
+    bands: tuple[str, ...]
 
 
 def annotate_file(
     trace: StrPath,
     output: StrPath,
     labelling: Labelling,
-    selection: Selection | None = None,
+    options: AnnotateOptions,
     *,
-    keep_streams: bool = False,
     force: bool = False,
     progress: Progress | None = None,
-) -> Outcome:
-    format_ = next((f for ending, f in FORMATS.items() if os.fspath(output).lower().endswith(ending)), None)
-    if format_ is None:
+) -> Written:
+    open_writer = next((f for ending, f in FORMATS.items() if os.fspath(output).lower().endswith(ending)), None)
+    if open_writer is None:
         raise InputError(output, "its ending names no format", f"End it with one of {', '.join(FORMATS)}")
     if not force:
         refuse_existing(output)
-    with atomic_write(output) as target, _source(trace, labelling, selection, progress) as (file, labelled, warnings):
-        warnings = warnings + _write(file, labelled, format_, target, keep_streams)
-        said = labelled.trace.header.get("simulated", b"")
-    return Outcome(notices(warnings), msgspec.json.decode(said, type=str) if said.startswith(b'"') else "")
+
+    def labelled(file: TraceFile, label_files: LabelFiles, chosen: Labelling) -> list[LabelledTrace]:
+        # A file with no events to copy is written out from its columns, which must then hold everything.
+        details = options.measure.needs_details or not read.has_chrome_events(file)
+        return list(label_processes(file, label_files, chosen.options, positions=True, details=details))
+
+    with atomic_write(output) as target, contextlib.ExitStack() as stack:
+        label_files = load_label_files(labelling.labels)
+        file = stack.enter_context(read.open_trace(trace, progress))
+        stack.enter_context(unchanged(file))
+        processes = labelled(file, label_files, labelling)
+        warnings: Counter[str] = sum((process.warnings for process in processes), Counter())
+        # A converted or cut trace is written out and read anew, so that the result is labelled by what it holds.
+        settled = Labelling(options=processes[0].options)
+        if not read.has_chrome_events(file):
+            file = stack.enter_context(_temporary_trace(file.name, processes, chrome_events(processes)))
+            processes = labelled(file, load_label_files(()), settled)
+        if options.replays or options.steps:
+            file = stack.enter_context(_temporary_trace(file.name, processes, Cut(processes, options).events(file)))
+            processes = labelled(file, load_label_files(()), settled)
+        shown = [show(process, options) for process in processes]
+        warnings += sum((process.warnings for process in shown), Counter())
+        with open_writer(target, top_level_keys(processes)) as writer:
+            warnings += _write(file, Scene(shown), writer, options.keep_streams, near=target.name)
+    bands = dict.fromkeys(name for process in shown for name in process.bands)
+    return Written(notices(warnings), processes[0].trace.note, tuple(bands))
 
 
 @contextlib.contextmanager
-def _source(
-    trace: StrPath, labelling: Labelling, selection: Selection | None, progress: Progress | None
-) -> Iterator[tuple[TraceFile, LabelledTrace, Counter[str]]]:
-    """The trace to annotate. A cut is written out and read anew, so that the result is labelled by what it holds."""
-    with contextlib.ExitStack() as stack:
-        file, labelled = stack.enter_context(load(trace, labelling, progress, positions=True))
-        warnings = labelled.warnings
-        if selection:
-            cut = Cut(labelled, selection)
-            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="graphlabel-")), "cut.json.gz")
-            with atomic_write(path) as target, json_writer.gzip(target, _keys(labelled)) as writer:
-                for events in cut.events(file):
-                    writer.write(events)
-                writer.finish({key: value for key, value in labelled.trace.header.items() if key == STAMP_KEY})
-            file, labelled = stack.enter_context(load(path, Labelling(options=labelled.options), positions=True))
-        yield file, labelled, warnings
+def _temporary_trace(
+    name: str, processes: Sequence[LabelledTrace], batches: Iterable[list[WholeEvent]]
+) -> Iterator[TraceFile]:
+    with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
+        path = os.path.join(folder, "trace.json.gz")
+        with atomic_write(path) as target, json.gzip(target, top_level_keys(processes)) as writer:
+            for events in batches:
+                writer.write(events)
+            writer.finish({key: value for key, value in processes[0].trace.header.items() if key == STAMP_KEY})
+        yield TraceFile(name, path)
 
 
-def _keys(labelled: LabelledTrace) -> dict[str, bytes]:
-    own = {key: value for key, value in labelled.trace.header.items() if key not in (STAMP_KEY, MAP_KEY)}
-    return own | map_key(labelled.graphs)
-
-
-def _write(
-    file: TraceFile, labelled: LabelledTrace, format_: Format, target: BinaryIO, keep_streams: bool
-) -> Counter[str]:
-    earlier = earlier_stamp(labelled.trace)
-    with format_(target, _keys(labelled)) as writer:
-        layout, nodes, levels = lay_out(labelled, earlier, keep_streams, writer.float_times)
-        spans = span_text(labelled, layout, nodes, levels)
-        del nodes
-        rewriter = Rewriter(labelled, layout, earlier)
-        copy_trace(file, labelled.trace.part_starts, spans, rewriter, writer, target.name)
-        events, stamp = rewriter.finish()
-        writer.write(events)
-        writer.finish({STAMP_KEY: to_json(stamp)})
+def _write(file: TraceFile, scene: Scene, writer: Writer, keep_streams: bool, near: str) -> Counter[str]:
+    trace = scene.processes[0].labelled.trace
+    earlier = earlier_stamp(trace)
+    layout, entries, levels = lay_out(scene, earlier, keep_streams, writer.float_times)
+    spans = span_text(scene, layout, entries, levels)
+    del entries  # so that they are freed once the spans are written
+    rewriter = Rewriter(scene, layout, earlier)
+    copy_trace(file, trace.part_starts, spans, rewriter, writer, near)
+    events, stamp = rewriter.finish()
+    writer.write(events)
+    writer.finish({STAMP_KEY: to_json(stamp)})
     return Counter(coarse_times=int(layout.slack > 0))

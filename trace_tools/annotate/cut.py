@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from itertools import compress
 
 import numpy as np
@@ -12,30 +11,17 @@ import numpy as np
 from .. import read
 from ..attribute import LabelledTrace
 from ..attribute.timeline.steps import Numbers, find_steps
+from ..model.trace import TrackId
 from ..read.kineto.events import NO_TIME, parse_time
-from ..read.kineto.pieces import Chunk
-from ..util.arrays import Bools, Ints, ints, run_starts, take
+from ..read.pieces import Chunk
+from ..util.arrays import Bools, Interner, Ints, groups, ints, run_starts, take
 from ..util.errors import InputError
 from ..util.files import TraceFile
-from .rewrite import Positions
-from .rewrite.events import Event, Memo, Pairs, decode, id_of, times
-
-
-@dataclass(frozen=True)
-class Selection:
-    replays: Numbers | None = None
-    steps: Numbers | None = None
-    step_label: str | None = None
-
-    @staticmethod
-    def of(replays: str | int | range | None, steps: str | int | range | None, label: str | None) -> Selection | None:
-        if replays is not None and steps is not None:
-            raise InputError("--replays", "it cannot be used together with --steps", "Pass one of the two")
-        if label is not None and steps is None:
-            raise InputError("--step-label", "it only says what --steps counts", "Pass --steps too")
-        if replays is not None:
-            return Selection(replays=Numbers.parse(replays, "--replays"))
-        return None if steps is None else Selection(steps=Numbers.parse(steps, "--steps"), step_label=label)
+from ..util.memo import Memo
+from .options import AnnotateOptions
+from .rewrite.events import PairMatcher, WholeEvent, decode, id_of, times
+from .rewrite.positions import GpuPositions
+from .scene import chained
 
 
 class _Stretches:
@@ -52,46 +38,76 @@ class _Stretches:
 
 
 class Cut:
-    def __init__(self, labelled: LabelledTrace, selection: Selection) -> None:
-        self._labelled = labelled
-        gpu, calls, launches = labelled.trace.gpu, labelled.trace.calls, labelled.launches
-        start = gpu.start[launches.first]
-        end = np.maximum.reduceat(gpu.start + gpu.duration, launches.first) if len(gpu) else start
-        if selection.replays:
-            part = self._of_replays(selection.replays, start, end)
-            called = np.where(launches.call < 0, start, take(calls.start, launches.call))
-            self._cpu = _hulls(part, called, np.maximum(end, called + take(calls.duration, launches.call)))
-        else:
-            assert selection.steps
-            part, self._cpu = self._of_steps(selection.steps, selection.step_label)
-        self._gpu = _hulls(part, start, end)
-        self._kept = np.repeat(part >= 0, launches.count)
+    def __init__(self, processes: Sequence[LabelledTrace], options: AnnotateOptions) -> None:
+        cuts = [_ProcessCut(labelled, options) for labelled in processes]
+        errors = [cut.nothing_kept for cut in cuts if cut.nothing_kept]
+        if len(errors) == len(cuts):
+            raise errors[0]
+        self._cuts = cuts
 
-    def events(self, file: TraceFile) -> Iterator[list[Event]]:
-        gpu_pids = {lane.pid for lane in self._labelled.trace.lanes} - {t.pid for t in self._labelled.trace.threads}
-        on_gpu = Memo(lambda pid: id_of(pid) in gpu_pids)
-        positions, pairs = Positions(self._labelled), Pairs()
+    def events(self, file: TraceFile) -> Iterator[list[WholeEvent]]:
+        traces = [cut.labelled.trace for cut in self._cuts]
+        pair_ends = {begin: end for trace in traces for begin, end in trace.pair_ends.items()}
+        positions = GpuPositions(chained([trace.gpu.position for trace in traces]), pair_ends)
+        kept_rows = chained([cut.kept for cut in self._cuts])
+        stretches_of, pairs = Memo(self._stretches_of), PairMatcher()
         for chunk in read.scan(file, decode, Counter()):
             if not isinstance(chunk, Chunk):
                 continue
             events = chunk.events
             start = times([event.ts for event in events])
             end = start + np.maximum(times([event.dur for event in events]), 0)
-            is_gpu = np.array([on_gpu[event.pid] for event in events], bool)
-            keep = np.where(is_gpu, self._gpu.touch(start, end), self._cpu.touch(start, end))
-            indexes, rows = positions.advance(len(events))
-            keep[indexes] = self._kept[rows]
             phases = [event.ph for event in events]
-            keep |= np.array([phase == "M" for phase in phases], bool)
-            self._drop_loose_flows(events, indexes, keep)
-            if not {"B", "E", "b", "e"}.isdisjoint(phases):
-                yield self._with_pairs(events, indexes, keep, pairs)
-            else:
+            keep = np.array([phase == "M" for phase in phases], bool)
+            pids: Interner[TrackId | None] = Interner()
+            pid_numbers = pids.numbers(event.pid for event in events)
+            for pid, (_, here) in zip(pids, groups(pid_numbers), strict=True):
+                for stretches in stretches_of[pid]:
+                    keep[here] |= stretches.touch(start[here], end[here])
+            indexes, rows = positions.advance(len(events))
+            keep[indexes] = kept_rows[rows]
+            _keep_flows_with_their_kernels(events, indexes, keep)
+            if {"B", "E", "b", "e"}.isdisjoint(phases):
                 yield list(compress(events, keep.tolist()))
+            else:
+                yield _with_whole_pairs(events, indexes, keep, pairs, stretches_of)
+
+    def _stretches_of(self, pid: TrackId | None) -> list[_Stretches]:
+        """The times kept of a `pid`. One that is no process's own, such as the profiler's, follows them all."""
+        own = id_of(pid)
+        on_cpu = [cut.cpu for cut in self._cuts if any(thread.pid == own for thread in cut.labelled.trace.threads)]
+        on_gpu = [cut.gpu for cut in self._cuts if any(lane.pid == own for lane in cut.labelled.trace.lanes)]
+        return on_cpu or on_gpu or [cut.cpu for cut in self._cuts]
+
+
+class _ProcessCut:
+    """What is kept of one process: some of its GPU events, and all else that touches certain times."""
+
+    def __init__(self, labelled: LabelledTrace, options: AnnotateOptions) -> None:
+        self.labelled = labelled
+        #: Says why, if this process has none of the chosen steps or replays.
+        self.nothing_kept: InputError | None = None
+        gpu, calls, launches = labelled.trace.gpu, labelled.trace.calls, labelled.launches
+        start = gpu.start[launches.first]
+        end = np.maximum.reduceat(gpu.start + gpu.duration, launches.first) if len(gpu) else start
+        # For each launch, the kept step or run of replays that it is part of; or -1.
+        part: Ints = np.full(len(launches), -1)
+        self.cpu = _Stretches(start[:0], end[:0])
+        try:
+            if options.replays:
+                part = self._of_replays(options.replays, start, end)
+                called = np.where(launches.call < 0, start, take(calls.start, launches.call))
+                self.cpu = _hulls(part, called, np.maximum(end, called + take(calls.duration, launches.call)))
+            elif options.steps:
+                part, self.cpu = self._of_steps(options.steps, options.step_label)
+        except InputError as error:
+            self.nothing_kept = error
+        self.gpu = _hulls(part, start, end)
+        self.kept = np.repeat(part >= 0, launches.count)
 
     def _of_replays(self, numbers: Numbers, start: Ints, end: Ints) -> Ints:
         """For each launch, the run of consecutive chosen replays that it is or ran among; or -1."""
-        labelled = self._labelled
+        labelled = self.labelled
         replays = labelled.replays
         chosen = numbers.holds(np.arange(len(replays)))
         if not chosen.any():
@@ -107,36 +123,45 @@ class Cut:
         return part
 
     def _of_steps(self, numbers: Numbers, label: str | None) -> tuple[Ints, _Stretches]:
-        trace = self._labelled.trace
-        steps = find_steps(trace, self._labelled.launches, label)
+        trace = self.labelled.trace
+        steps = find_steps(trace, self.labelled.launches, label, self.labelled.options.engine_steps)
         chosen = numbers.holds(steps.number)
         if not len(steps):
-            raise InputError(trace.origin, "it has no ProfilerStep ranges", "Pass --step-label, or cut with --replays")
+            raise InputError(
+                trace.origin,
+                "it has no ProfilerStep ranges",
+                "Pass --engine-steps or --step-label, or cut with --replays",
+            )
         if not chosen.any():
             cause = f"it has steps {steps.number.min()} to {steps.number.max()}, so none of {numbers.text}"
             raise InputError(trace.origin, cause, "Change --steps")
         part = np.where(np.append(chosen, False)[steps.of_launch], steps.of_launch, -1)
         return part, _Stretches(steps.start[chosen], steps.end[chosen])
 
-    @staticmethod
-    def _drop_loose_flows(events: list[Event], indexes: list[int], keep: Bools) -> None:
-        """A flow that follows its kernel goes with it, though another kernel that ran at that time is kept."""
-        for index in indexes:
-            if index + 1 < len(events) and events[index + 1].ph == "f" and events[index + 1].ts == events[index].ts:
-                keep[index + 1] = keep[index]
 
-    def _with_pairs(self, events: list[Event], indexes: list[int], keep: Bools, pairs: Pairs) -> list[Event]:
-        verdict = dict(zip(map(id, events), keep.tolist(), strict=True))
-        is_gpu = {id(events[index]) for index in indexes}
-        kept = []
-        for event, end in pairs.match(events):
-            if end is None:
-                kept += [event] * verdict[id(event)]
-            elif id(end) in is_gpu:
-                kept += [event, end] * verdict[id(end)]
-            elif self._cpu.touch(ints([parse_time(event.ts)]), ints([parse_time(end.ts)]))[0]:
-                kept += [event, end]
-        return kept
+def _keep_flows_with_their_kernels(events: list[WholeEvent], gpu_indexes: list[int], keep: Bools) -> None:
+    """A flow that follows its kernel goes with it, though another kernel that ran at that time is kept."""
+    for index in gpu_indexes:
+        if index + 1 < len(events) and events[index + 1].ph == "f" and events[index + 1].ts == events[index].ts:
+            keep[index + 1] = keep[index]
+
+
+def _with_whole_pairs(
+    events: list[WholeEvent], gpu_indexes: list[int], keep: Bools, pairs: PairMatcher, stretches: Memo[list[_Stretches]]
+) -> list[WholeEvent]:
+    """The events to keep, where a beginning and its end stay or go together."""
+    keeps = dict(zip(map(id, events), keep.tolist(), strict=True))
+    is_gpu = {id(events[index]) for index in gpu_indexes}
+    kept = []
+    for event, end in pairs.match(events):
+        if end is None:
+            kept += [event] if keeps[id(event)] else []
+        elif id(end) in is_gpu:
+            kept += [event, end] if keeps[id(end)] else []
+        else:
+            interval = ints([parse_time(event.ts)]), ints([parse_time(end.ts)])
+            kept += [event, end] if any(each.touch(*interval)[0] for each in stretches[event.pid]) else []
+    return kept
 
 
 def _hulls(part: Ints, start: Ints, end: Ints) -> _Stretches:

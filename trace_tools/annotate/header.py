@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import msgspec
 
+from ..attribute import LabelledTrace
 from ..model import labelmap
 from ..model.trace import Trace, TrackId
 from ..util.errors import InputError
@@ -44,5 +45,14 @@ def earlier_stamp(trace: Trace) -> Stamp | None:
         raise InputError(trace.origin, cause, "Annotate the original trace") from None
 
 
-def map_key(graphs: Iterable[labelmap.Graph]) -> dict[str, bytes]:
-    return {MAP_KEY: msgspec.json.encode(labelmap.pack(graphs))}
+def top_level_keys(processes: Sequence[LabelledTrace]) -> dict[str, bytes]:
+    """The input's own keys, and the label map of each process. The stamp is added last, after the events."""
+    headers = (labelled.trace.header.items() for labelled in processes)
+    keys = {
+        key: value for header in headers for key, value in header if key.partition("@")[0] not in (STAMP_KEY, MAP_KEY)
+    }
+    for labelled in processes:
+        # Stored labels are found by correlation, which only means something within one process.
+        key = f"{MAP_KEY}@{labelled.trace.process}" if labelled.trace.merged else MAP_KEY
+        keys[key] = msgspec.json.encode(labelmap.pack(labelled.graphs))
+    return keys

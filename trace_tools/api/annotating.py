@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from ..annotate import annotate_file
-from ..annotate.cut import Selection
-from ..attribute.load import Labelling
+from ..analyse.choices import By
+from ..annotate import Written, annotate_file
+from ..annotate.options import AnnotateOptions
 from ..attribute.options import Backward
+from ..attribute.timeline.steps import Numbers
 from ..model.warnings import TraceWarning
-from ..util.files import StrPath
+from ..util.errors import InputError
+from ..util.files import Progress, StrPath
+from .request import Request
 
 
 def annotate(
@@ -20,9 +25,19 @@ def annotate(
     hide: str | Sequence[str] = (),
     backward: Backward = "forward",
     modules: bool | None = None,
+    nvtx_domains: str | Sequence[str] = (),
+    engine_steps: bool = False,
+    repeats: bool = False,
+    auto: bool = False,
     replays: str | int | range | None = None,
     steps: str | int | range | None = None,
     step_label: str | None = None,
+    by: By = "label",
+    category: str | Sequence[str] = (),
+    fold: bool = False,
+    roofline: bool = False,
+    peak_flops: float | None = None,
+    peak_bandwidth: float | None = None,
     keep_streams: bool = False,
     force: bool = False,
 ) -> tuple[TraceWarning, ...]:
@@ -30,9 +45,30 @@ def annotate(
 
     The ending of `output` picks the format: `.json`, `.json.gz`, `.json.zst` or `.pftrace`. The file is written whole
     or not at all, and replaces an existing one only with `force`. `replays` or `steps`, such as `"3-5"`, cut the trace
-    down. `keep_streams` leaves a replay's kernels on the streams that they ran on.
+    down. `keep_streams` leaves a replay's kernels on the streams that they ran on. The other keywords are those of
+    `summarize`, and each kernel gets the path that it has there.
 
     Raises `InputError` for a file or an option that cannot be used.
     """
-    labelling, selection = Labelling.of(labels, hide, backward, modules), Selection.of(replays, steps, step_label)
-    return annotate_file(trace, output, labelling, selection, keep_streams=keep_streams, force=force).warnings
+    return write_annotated(trace, output, locals()).warnings
+
+
+def write_annotated(
+    trace: StrPath, output: StrPath, keywords: Mapping[str, Any], progress: Progress | None = None
+) -> Written:
+    """`keywords` are those of `annotate`."""
+    replays, steps = (
+        None if keywords[name] is None else Numbers.parse(keywords[name], f"--{name}") for name in ("replays", "steps")
+    )
+    # Here these two cut the trace, and filter nothing. And a timeline has room for every layer, so `auto` folds none.
+    request = Request.of({**keywords, "replays": None, "steps": None})
+    measure = replace(request.measure, fold=bool(keywords["fold"]))
+    if replays and steps:
+        raise InputError("--replays", "it cannot be used together with --steps", "Pass one of the two")
+    uses_steps = steps or request.labelling.options.repeats or measure.by == "step"
+    if keywords["step_label"] is not None and not uses_steps:
+        raise InputError("--step-label", "it only says what --steps counts", "Pass --steps too")
+    if measure.category and measure.by != "category":
+        raise InputError("--category", "it only changes the paths of --by category", "Pass --by category too")
+    options = AnnotateOptions(measure, replays, steps, keywords["step_label"], keywords["keep_streams"])
+    return annotate_file(trace, output, request.labelling, options, force=keywords["force"], progress=progress)

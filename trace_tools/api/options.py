@@ -132,11 +132,11 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         Option("step_label", _ANALYSES, "The range that marks a step, in place of ProfilerStep.", "PATTERN"),
     ),
     "What do like things cost together?": (
-        _switch("fold", _ANALYSES, "Merge numbered labels, so that layers.0 to layers.31 become layers.*."),
+        _switch("fold", _ALL, "Merge numbered labels, so that layers.0 to layers.31 become layers.*."),
         _switch("flat", _SUMMARIZE, "A list of labels, ranked by self time."),
         Option(
             "by",
-            _ANALYSES,
+            _ALL,
             "graph and step keep each graph, or each kind of engine step, apart. kernel, category, op, source and "
             "shape turn the tree over, to show the labels that call each.",
             "WHAT",
@@ -144,7 +144,7 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
             choices=get_args(By),
         ),
         _repeatable(
-            "category", _ANALYSES, "Put kernels whose name matches in this category. May be repeated.", "NAME=PATTERN"
+            "category", _ALL, "Put kernels whose name matches in this category. May be repeated.", "NAME=PATTERN"
         ),
     ),
     "Where is the GPU idle?": (
@@ -156,9 +156,9 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
             _SUMMARIZE,
             "Time on the critical path, communication that compute does not hide, and tiny kernels.",
         ),
-        _switch("roofline", _ANALYSES, "FLOPs, bytes and the distance from the hardware's limit. Needs shapes."),
-        Option("peak_flops", _ANALYSES, "The card's FLOPs per second, as in 989e12. Implies --roofline.", "RATE"),
-        Option("peak_bandwidth", _ANALYSES, "Its bytes per second, as in 3.35e12. Implies --roofline.", "RATE"),
+        _switch("roofline", _ALL, "FLOPs, bytes and the distance from the hardware's limit. Needs shapes."),
+        Option("peak_flops", _ALL, "The card's FLOPs per second, as in 989e12. Implies --roofline.", "RATE"),
+        Option("peak_bandwidth", _ALL, "Its bytes per second, as in 3.35e12. Implies --roofline.", "RATE"),
     ),
     "Which rank is slow, of several files, a folder or a glob?": (
         Option("jobs", ("summarize", "report"), "Read N files at once. The default is one per core.", "N", least=1),

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
-from ..rewrite.events import Event, encode, to_json
+from ..rewrite.events import WholeEvent, encode, to_json
 
 _BLOCK = 1 << 20
 _BACKSLASH = ord("\\")
@@ -28,7 +28,7 @@ class JsonWriter:
         self._put(b"{%s" % _for_perfetto(b"".join(b"%s:%s," % (to_json(key), value) for key, value in keys.items())))
         self._put(b'"traceEvents":[')
 
-    def write(self, events: list[Event]) -> None:
+    def write(self, events: list[WholeEvent]) -> None:
         self.write_text(encode(events))
 
     def write_text(self, array: bytes) -> None:
@@ -42,7 +42,7 @@ class JsonWriter:
         if self._compressor:
             self._file.write(self._compressor.compress(self._held) + self._compressor.flush())
 
-    def branch(self, batches: Iterable[list[Event]], file: BinaryIO) -> None:
+    def branch(self, batches: Iterable[list[WholeEvent]], file: BinaryIO) -> None:
         for array in map(encode, batches):
             if len(array) > 2:
                 file.writelines((b",", memoryview(_for_perfetto(array))[1:-1]))

@@ -10,12 +10,16 @@ from trace_tools.util.arrays import Ints, run_starts, windows
 
 
 def first_fit(key: Ints, start: Ints, end: Ints) -> Ints:
-    """Each interval's lane among those of its key: the lowest that is free when it starts. It holds at least 1 ns."""
+    """Each interval's lane among those of its key: the lowest that is free when it starts. It holds at least 1 ns.
+
+    For example, 0-10, 8-18 and 12-20 get the lanes 0, 1 and 0.
+    """
     lane = np.zeros(len(key), np.int32)
     order = np.lexsort((start, key))
     key, start, end = key[order], start[order], end[order]
     np.maximum(end, start + 1, out=end)
     first = run_starts(key)
+    # Most keys have no overlap at all, and only the others are walked through in Python.
     run = np.cumsum(first, dtype=np.int32)
     crowded = np.zeros(len(key) + 1, bool)
     crowded[run[1:][~first[1:] & (start[1:] < end[:-1])]] = True

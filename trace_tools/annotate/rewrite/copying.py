@@ -2,6 +2,9 @@
 
 Each later part of the file is rewritten by a process of its own, into a temporary file. Where its result could differ
 from that of one process, it is discarded and the part is done again in turn.
+
+That pays. On two cores and 200 MB traces, the whole of `annotate` to `.pftrace`, which `open` uses, is 1.4 (mostly
+kernels) to 1.7 times (mostly CPU ops) as fast as with one process. To plain JSON it is only 1.1 to 1.5 times.
 """
 
 from __future__ import annotations
@@ -16,11 +19,12 @@ from typing import Any, BinaryIO, Protocol
 
 from trace_tools import read
 from trace_tools.read.kineto import parts
-from trace_tools.read.kineto.pieces import Chunk
+from trace_tools.read.pieces import Chunk
 from trace_tools.util.files import TraceFile
+from trace_tools.util.fork import in_background
 
-from . import Named, Rewriter
-from .events import FLOW_PHASES, Event, decode, encode
+from .events import FLOW_PHASES, WholeEvent, decode, encode
+from .rewriter import NamedTrack, Rewriter
 
 
 class Writer(Protocol):
@@ -28,7 +32,7 @@ class Writer(Protocol):
     float_times: bool
     can_branch: bool
 
-    def write(self, events: list[Event]) -> None: ...
+    def write(self, events: list[WholeEvent]) -> None: ...
 
     def write_text(self, array: bytes) -> None:
         """Writes a JSON array of events."""
@@ -36,7 +40,7 @@ class Writer(Protocol):
     def finish(self, keys: Mapping[str, bytes]) -> None:
         """Adds more top-level keys, and completes the file."""
 
-    def branch(self, batches: Iterable[list[Event]], file: BinaryIO) -> Any:
+    def branch(self, batches: Iterable[list[WholeEvent]], file: BinaryIO) -> Any:
         """In another process: writes events to `file`, and returns what `graft` needs besides."""
 
     def graft(self, file: BinaryIO, branch: Any) -> bool:
@@ -50,11 +54,11 @@ def copy_trace(
     pieces = parts.split(file) if part_starts and writer.can_branch else []
     later = dict(zip(pieces[1:], part_starts, strict=True)) if len(pieces) == len(part_starts) + 1 else {}
 
-    def copy(chunks: Iterable[Chunk[list[Event]]]) -> None:
+    def copy(chunks: Iterable[Chunk[list[WholeEvent]]]) -> None:
         for chunk in chunks:
             writer.write(rewriter.rewrite(chunk))
 
-    def work(part: parts.Part) -> tuple[bytes, set[Named], Any] | None:
+    def work(part: parts.FileSlice) -> tuple[bytes, set[NamedTrack], Any] | None:
         chunks = _chunks(part)
         first = next(chunks)
         # The flows that a part begins with belong with the last slice of the part before.
@@ -63,11 +67,11 @@ def copy_trace(
         rewriter.seek(later[part] + len(flows))
         branch = writer.branch(map(rewriter.rewrite, itertools.chain([first], chunks)), files[part])
         files[part].flush()
-        return None if rewriter.has_shelved else (encode(flows), rewriter.named, branch)
+        return None if rewriter.has_set_aside else (encode(flows), rewriter.named, branch)
 
     with contextlib.ExitStack() as stack:
         files = {part: stack.enter_context(tempfile.TemporaryFile(dir=os.path.dirname(near))) for part in later}
-        results = stack.enter_context(parts.in_background(work, list(later))) if later else iter(())
+        results = stack.enter_context(in_background(work, list(later))) if later else iter(())
         for array in spans:
             writer.write_text(array)
         copy(_chunks(pieces[0] if later else file))
@@ -87,5 +91,5 @@ def copy_trace(
                 copy(itertools.chain([Chunk(first.data, first.events[len(flows) :])], chunks))
 
 
-def _chunks(file: TraceFile) -> Iterator[Chunk[list[Event]]]:
+def _chunks(file: TraceFile) -> Iterator[Chunk[list[WholeEvent]]]:
     return (piece for piece in read.scan(file, decode, Counter()) if isinstance(piece, Chunk))

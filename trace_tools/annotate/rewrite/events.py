@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -16,10 +16,8 @@ from trace_tools.util.arrays import Ints
 ABSENT = Raw()
 FLOW_PHASES = frozenset("stf")
 
-V = TypeVar("V")
 
-
-class Event(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+class WholeEvent(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     ph: str | None = None
     cat: str | None = None
     name: str | None = None
@@ -36,35 +34,21 @@ class Event(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=F
     args: Raw = ABSENT
 
 
-class OddEvent(Event, gc=False):
+class OddEvent(WholeEvent, gc=False):
     """An event with fields that are unknown, or of an unusual type. Those are in `rest`."""
 
     rest: dict[str, Raw] = {}
 
 
-class Memo(dict[Any, V]):
-    """A cache that is as fast as a dict where it hits, and forgets everything when it is full."""
-
-    def __init__(self, compute: Callable[[Any], V], limit: int = 1 << 14) -> None:
-        self._compute = compute
-        self._limit = limit
-
-    def __missing__(self, key: Any) -> V:
-        if len(self) >= self._limit:
-            self.clear()
-        value = self[key] = self._compute(key)
-        return value
-
-
 to_json = msgspec.json.encode
-_events = msgspec.json.Decoder(list[Event]).decode
-_event = msgspec.json.Decoder(Event).decode
+_events = msgspec.json.Decoder(list[WholeEvent]).decode
+_event = msgspec.json.Decoder(WholeEvent).decode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _micros = msgspec.json.Decoder(list[_Micros]).decode
 _NEGATIVE = Raw(b"-1")
 
 
-def decode(data: bytes) -> list[Event]:
+def decode(data: bytes) -> list[WholeEvent]:
     """One event per element of the JSON array. An element that is no object gives one with no fields."""
     try:
         return _events(data)
@@ -72,7 +56,7 @@ def decode(data: bytes) -> list[Event]:
         return [_lenient(raw) for raw in msgspec.json.decode(data, type=list[Raw])]
 
 
-def encode(events: list[Event]) -> bytes:
+def encode(events: list[WholeEvent]) -> bytes:
     """A JSON array."""
     if OddEvent not in set(map(type, events)):
         return to_json(events)
@@ -83,6 +67,10 @@ def encode(events: list[Event]) -> bytes:
 def id_of(value: TrackId | None) -> TrackId:
     """A `pid` or `tid` as the reader takes it."""
     return 0 if value is None else track_id(value)
+
+
+def track_of(event: WholeEvent) -> tuple[TrackId, TrackId]:
+    return id_of(event.pid), id_of(event.tid)
 
 
 def members(value: Raw | bytes) -> dict[str, Raw]:
@@ -101,14 +89,14 @@ def times(values: list[Raw]) -> Ints:
         return nanoseconds(values, False)
 
 
-class Pairs:
+class PairMatcher:
     """Holds each beginning back until its end has come."""
 
     def __init__(self) -> None:
-        self._open: dict[tuple[str, ...], list[Event]] = {}
+        self._open: dict[tuple[str, ...], list[WholeEvent]] = {}
         self.any_met = False
 
-    def match(self, events: Iterable[Event]) -> Iterator[tuple[Event, Event | None]]:
+    def match(self, events: Iterable[WholeEvent]) -> Iterator[tuple[WholeEvent, WholeEvent | None]]:
         """Each pair, and each other event with None."""
         for event in events:
             self.any_met |= event.ph in ("B", "b", "E", "e")
@@ -120,11 +108,11 @@ class Pairs:
             else:
                 yield event, None
 
-    def unfinished(self) -> list[Event]:
+    def unfinished(self) -> list[WholeEvent]:
         return [event for stack in self._open.values() for event in stack]
 
 
-def joined(begin: Event, end: Event) -> Event:
+def joined(begin: WholeEvent, end: WholeEvent) -> WholeEvent:
     """The complete event that a pair stands for."""
     start, stop = parse_time(begin.ts), parse_time(end.ts)
     duration = ABSENT if NO_TIME in (start, stop) else Raw(format_time(stop - start))
@@ -132,12 +120,12 @@ def joined(begin: Event, end: Event) -> Event:
     return msgspec.structs.replace(begin, ph="X", dur=duration, args=args)
 
 
-def _pair_key(event: Event) -> tuple[str, ...]:
+def _pair_key(event: WholeEvent) -> tuple[str, ...]:
     place = (event.tid,) if event.ph in ("B", "E") else (event.cat, event.id)
     return tuple(map(str, (event.pid, *place)))
 
 
-def _lenient(raw: Raw) -> Event:
+def _lenient(raw: Raw) -> WholeEvent:
     try:
         return _event(raw)
     except ValueError:
@@ -151,6 +139,6 @@ def _lenient(raw: Raw) -> Event:
 
 
 def _flatten(event: OddEvent) -> dict[str, Any]:
-    fields = {key: getattr(event, key) for key in Event.__struct_fields__}
+    fields = {key: getattr(event, key) for key in WholeEvent.__struct_fields__}
     known = {key: value for key, value in fields.items() if value is not None and value is not ABSENT}
     return known | {key: value for key, value in event.rest.items() if key not in known}

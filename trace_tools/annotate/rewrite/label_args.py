@@ -8,19 +8,29 @@ import numpy as np
 from msgspec import Raw
 
 from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.hiding import hidden_names
 from trace_tools.attribute.sources.match import Match, Scopes, Source
 from trace_tools.attribute.timeline.nesting import innermost
 from trace_tools.model import markers
-from trace_tools.model.paths import ROOT, join, matcher
+from trace_tools.model.paths import ROOT, join
 from trace_tools.model.trace import Role
-from trace_tools.util.arrays import Interner, Ints, ints, take
+from trace_tools.util.arrays import Interner, Ints, groups, ints, take
+from trace_tools.util.memo import Memo
 
-from .events import ABSENT, Memo, members, to_json
+from ..rates import RATE_KEYS, Amounts, rate_args
+from ..scene import Scene
+from ..shown import ShownProcess
+from .events import ABSENT, members, to_json
 
-KEYS = ("label", "label_phase", "label_source", "label_op", "label_shapes", "label_dtypes", "label_line", "label_fused")
+KEYS = (
+    *("label", "label_phase", "label_source", "label_op", "label_shapes", "label_dtypes", "label_line", "label_fused"),
+    *(f"label_{key}" for key in RATE_KEYS),
+)
 
 
 class _Detail(NamedTuple):
+    """What is known of an event besides its label."""
+
     op: str | None = None
     shapes: tuple[tuple[int, ...], ...] | None = None
     dtypes: tuple[str, ...] | None = None
@@ -28,26 +38,50 @@ class _Detail(NamedTuple):
     fused: tuple[tuple[str, ...], ...] | None = None
 
 
-class Tags:
-    def __init__(self, labelled: LabelledTrace) -> None:
-        self._labelled = labelled
-        self._hidden = matcher(labelled.options.hide)
+class LabelArgs:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._of_process = [_ProcessArgs(process) for process in scene.processes]
+
+    def openings(self, rows: Ints) -> list[bytes]:
+        """For each of these GPU events, `{` and its new args, each followed by a comma; or nothing."""
+        scene = self._scene
+        if len(self._of_process) == 1:
+            texts = self._of_process[0].openings(rows)
+        else:
+            texts = [b""] * len(rows)
+            for process, indexes in groups(np.searchsorted(scene.first_row, rows, "right") - 1):
+                own = self._of_process[process].openings(rows[indexes] - scene.first_row[process])
+                for index, text in zip(indexes.tolist(), own, strict=True):
+                    texts[index] = text
+        for index, amounts in enumerate(scene.rates[rows].tolist() if scene.rates.size else ()):
+            if args := {f"label_{key}": value for key, value in rate_args(Amounts(*amounts)).items()}:
+                texts[index] = (texts[index] or b"{") + to_json(args)[1:-1] + b","
+        return texts
+
+
+class _ProcessArgs:
+    """Many events share their args, so an event's detail, path, source and phase are packed into a cache's key."""
+
+    def __init__(self, process: ShownProcess) -> None:
+        self._process = process
+        labelled = process.labelled
+        self._hidden = hidden_names(labelled.options)
         details: Interner[_Detail] = Interner({_Detail(): 0})
         self._detail = _details(labelled, details)
         self._details = list(details)
         self._texts = Memo(self._text, 1 << 16)
 
     def openings(self, rows: Ints) -> list[bytes]:
-        """For each of these GPU events, `{` and its new args, each followed by a comma; or nothing."""
-        labelled = self._labelled
-        key = self._detail[rows].astype(np.int64) * len(labelled.paths) + labelled.path[rows]
+        process, labelled = self._process, self._process.labelled
+        key = self._detail[rows].astype(np.int64) * len(process.paths) + process.path[rows]
         key = (key * len(Source) + labelled.source[rows]) * 2 + labelled.backward[rows]
         return list(map(self._texts.__getitem__, key.tolist()))
 
     def _text(self, key: int) -> bytes:
         (rest, source), backward = divmod(key >> 1, len(Source)), key & 1
-        number, path = divmod(rest, len(self._labelled.paths))
-        parts, detail = self._labelled.paths.parts[path], self._details[number]
+        number, path = divmod(rest, len(self._process.paths))
+        parts, detail = self._process.paths.parts[path], self._details[number]
         args: dict[str, object] = {}
         if path != ROOT:
             phase = "backward" if backward else "forward"
@@ -65,7 +99,7 @@ class Tags:
         return to_json(args)[:-1] + b"," if args else b""
 
 
-def without_tags(args: Raw) -> Raw:
+def without_label_args(args: Raw) -> Raw:
     """The args as they were before they gained any."""
     if b'"label' not in (text := bytes(args)):
         return args
@@ -93,7 +127,7 @@ def _details(labelled: LabelledTrace, details: Interner[_Detail]) -> Ints:
     def of_events(match: Match) -> Ints | None:
         return take(table, match.node, 0) if (table := tables[match.scopes]).any() else None
 
-    tables, columns = Memo(of_nodes), Memo(of_events)
+    tables, columns = Memo(of_nodes), Memo(of_events, 1 << 14)
     for launch, match in zip(replays.launch.tolist(), replays.match, strict=True):
         if match and (column := columns[match]) is not None:
             detail[launches.rows(launch)] = column

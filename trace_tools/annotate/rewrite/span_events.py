@@ -1,4 +1,4 @@
-"""The label spans as JSON events."""
+"""The spans as JSON events. There may be millions, so each is a cached template with its numbers filled in."""
 
 from __future__ import annotations
 
@@ -6,39 +6,40 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trace_tools.attribute import LabelledTrace
-from trace_tools.model.paths import join
 from trace_tools.util.arrays import Ints
+from trace_tools.util.memo import Memo
 
 from ..header import CATEGORY, FIRST_ARROW
 from ..layout import Layout, flatten
-from ..layout.label_entries import Nodes
-from ..layout.label_spans import Level
-from .events import Memo, to_json
+from ..layout.label_entries import EntryTree
+from ..layout.label_spans import SpanLevel
+from ..rates import Amounts, rate_args
+from ..scene import Scene
+from .events import to_json
 
 _BATCH = 4096
-_COLUMNS = ("node", "home", "backward", "start", "end", "count", "time", "track")
+_COLUMNS = ("entry", "stream", "backward", "start", "end", "count", "time", "rates", "track")
 
 
-def span_text(labelled: LabelledTrace, layout: Layout, nodes: Nodes, levels: list[Level]) -> Iterator[bytes]:
+def span_text(scene: Scene, layout: Layout, entries: EntryTree, levels: list[SpanLevel]) -> Iterator[bytes]:
     """JSON arrays of the spans, by start and outermost first. Empties `levels`, to spare memory."""
     if not levels:
         return
     spans = {name: np.concatenate([vars(level).pop(name) for level in levels]) for name in _COLUMNS}
     levels.clear()
     order = np.argsort(spans["start"], kind="stable")
-    places, first_place = flatten(layout.homes, layout.tracks.labels)
-    has_launch = (labelled.launches.call[labelled.replays.launch] >= 0).tolist()
+    tracks, first_track = flatten(layout.streams, layout.tracks.spans)
+    labelled = [process.labelled for process in scene.processes]
+    has_launch = np.concatenate([each.launches.call[each.replays.launch] >= 0 for each in labelled])
+    is_replay = np.zeros(len(entries.title), bool)
+    is_replay[entries.replays] = True
 
     def template(key: int) -> bytes:
-        (number, place), backward = divmod(key >> 1, len(places)), key & 1
-        title = nodes.titles[number]
+        (number, track), backward = divmod(key >> 1, len(tracks)), key & 1
+        title = entries.titles[number]
         name = f"{title.name} (backward)" if backward else title.name
-        head = {"ph": "X", "cat": CATEGORY, "name": name, "pid": places[place][0], "tid": places[place][1]}
-        args: dict[str, object] = {"path": join(labelled.paths.parts[title.path])}
-        if title.is_replay:
-            args = {"graph": title.name} | ({"partial": True} if title.partial else {})
-        args["phase"] = "backward" if backward else "forward"
+        head = {"ph": "X", "cat": CATEGORY, "name": name, "pid": tracks[track][0], "tid": tracks[track][1]}
+        args = title.args | {"phase": "backward" if backward else "forward"}
         if title.meta:
             args["meta"] = title.meta
         front, back = (to_json(part)[:-1].replace(b"%", b"%%") for part in (head, args))
@@ -47,15 +48,22 @@ def span_text(labelled: LabelledTrace, layout: Layout, nodes: Nodes, levels: lis
     templates = Memo(template, 1 << 16)
     for at in range(0, len(order), _BATCH):
         rows = order[at : at + _BATCH]
-        node, home, backward, start, end, count, time, track = (spans[name][rows] for name in _COLUMNS)
-        keys = (nodes.title[node].astype(np.int64) * len(places) + first_place[home] + track) * 2 + backward
+        entry, stream, backward, start, end, count, time, rates, track = (spans[name][rows] for name in _COLUMNS)
+        keys = (entries.title[entry].astype(np.int64) * len(tracks) + first_track[stream] + track) * 2 + backward
         texts = list(map(templates.__getitem__, keys.tolist()))
-        replay = node - nodes.first_replay
-        for row in np.flatnonzero((replay >= 0) & (replay < len(has_launch))).tolist():
-            number = int(replay[row])
-            arrow = b',"bind_id":"%#x","flow_in":true' % (FIRST_ARROW + number) if has_launch[number] else b""
-            texts[row] = b'%s,"replay":%d}%s}' % (texts[row][:-2], number, arrow)
+        for row in np.flatnonzero(rates.any(axis=1)).tolist():
+            amounts = Amounts(*rates[row].tolist())
+            texts[row] = _with_args(texts[row], rate_args(amounts) | {"modelled_ns": round(amounts.modelled_ns)})
+        replay_rows = np.flatnonzero(is_replay[entry])
+        for row, replay in zip(replay_rows.tolist(), entries.replays.searchsorted(entry[replay_rows]), strict=True):
+            texts[row] = _with_args(texts[row], {"replay": int(entries.replay_number[replay])})
+            if has_launch[replay]:
+                texts[row] = b'%s,"bind_id":"%#x","flow_in":true}' % (texts[row][:-1], FIRST_ARROW + int(replay))
         yield b"[%s]" % _fill(texts, start, end - start, count, time)
+
+
+def _with_args(template: bytes, args: dict[str, object]) -> bytes:
+    return b"%s,%s}" % (template[:-2], to_json(args)[1:])
 
 
 def _fill(templates: list[bytes], start: Ints, duration: Ints, count: Ints, time: Ints) -> bytes:

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 
-from trace_tools.analyse.measure import Measured, measure
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.label_files import LabelFiles, load_label_files
 from trace_tools.attribute.load import Labelling
 from trace_tools.model.recordings import Recordings
-from trace_tools.model.warnings import TraceWarning
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress, StrPath, TraceFile
 
 from .file_job import FileJob, FileResults, Result
 from .find import find_traces
 from .identity import Identity
-from .job import Job
 from .numbering import number_ranks
 
 
@@ -63,28 +58,3 @@ def _run(
     from .pool import in_pool
 
     return in_pool(job, files, jobs, progress)
-
-
-def _measure(job: Job, labelled: LabelledTrace) -> Measured:
-    return measure(labelled, job.question)
-
-
-def measure_all(
-    traces: StrPath | Sequence[StrPath],
-    job: Job,
-    *,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    progress: Progress | None = None,
-) -> list[Measured | TraceWarning]:
-    details = getattr(job.question, "needs_details", job.question.by in ("op", "source"))
-    found = for_each_process(
-        traces,
-        job.labelling,
-        partial(_measure, job),
-        details=details,
-        jobs=jobs,
-        scheduler=scheduler,
-        progress=progress,
-    )
-    return [*(replace(each.result, rank=each.rank, file=each.file) for each in found.counted), *found.warnings]

@@ -60,4 +60,7 @@ def _where_to_look(folder: str) -> str:
 
 
 def _usable(files: list[str], others: set[str]) -> list[str]:
-    return sorted((f for f in files if not os.path.isdir(f) and os.path.realpath(f) not in others), key=natural)
+    """A Nsight report is passed over beside its export, which is the same, and is read without `nsys`."""
+    exported = {file.removesuffix(".sqlite") + ".nsys-rep" for file in files if file.endswith(".sqlite")}
+    wanted = (file for file in files if file not in exported and os.path.realpath(file) not in others)
+    return sorted((file for file in wanted if not os.path.isdir(file)), key=natural)

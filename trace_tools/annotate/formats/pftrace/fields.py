@@ -11,15 +11,17 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec import Raw
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import DebugAnnotation, InternedData, TrackEvent
 
 from trace_tools.read.pftrace.events import FIELDS
+from trace_tools.read.pftrace.schema import DebugAnnotation, InternedData, TrackEvent
 from trace_tools.util.arrays import Ints, ints
+from trace_tools.util.memo import Memo
 
-from ...rewrite.events import FLOW_PHASES, Event, Memo, OddEvent, members, to_json
+from ...rewrite.events import FLOW_PHASES, OddEvent, WholeEvent, members, to_json
 from . import wire
 
-#: Args that differ between events that are otherwise alike. They are encoded in bulk, and the rest is cached.
+#: The "serial" args, which differ between events that are otherwise alike. They are encoded in bulk, and the rest of
+#: an event's args, its "template", is encoded once and cached.
 _SERIAL = (
     *("External id", "external id", "correlation", "Ev Idx", "Sequence number", "Python id", "Python parent id"),
     *("graph node id", "gpu_time_ns", "replay"),
@@ -38,7 +40,7 @@ _MAX_TEMPLATES = 1 << 14
 _TYPES = {"X": TrackEvent.TYPE_SLICE_BEGIN, "B": TrackEvent.TYPE_SLICE_BEGIN, "C": TrackEvent.TYPE_COUNTER}
 
 
-class Numbering(dict[str, int]):
+class HashNumbering(dict[str, int]):
     """Numbers strings from 1 by their hash, so that a file does not depend on the order in which they were met."""
 
     def __init__(self, bits: int) -> None:
@@ -56,14 +58,14 @@ class Numbering(dict[str, int]):
         return number
 
 
-class Fields:
+class RepeatedFields:
     def __init__(self) -> None:
-        self._categories, self._keys = Numbering(14), Numbering(14)
-        self._names, self._strings = Numbering(27), Numbering(27)
+        self._categories, self._keys = HashNumbering(14), HashNumbering(14)
+        self._names, self._strings = HashNumbering(27), HashNumbering(27)
         #: By `ph`, `cat` and `name`.
         self.titles = Memo(self._title, 1 << 16)
-        self._annotations = Memo(self._annotation)
-        self._links = Memo(_link)
+        self._annotations = Memo(self._annotation, _MAX_TEMPLATES)
+        self._links = Memo(_link, _MAX_TEMPLATES)
         self._templates: dict[bytes, bytes] = {}
 
     def tables(self) -> list[dict[str, int]]:
@@ -74,7 +76,7 @@ class Fields:
         pairs = zip(self._tables().values(), tables, strict=True)
         return all(ours[text] == number for ours, theirs in pairs for text, number in theirs.items())
 
-    def _tables(self) -> dict[str, Numbering]:
+    def _tables(self) -> dict[str, HashNumbering]:
         return {
             "event_categories": self._categories,
             "event_names": self._names,
@@ -98,7 +100,8 @@ class Fields:
         array = to_json(args)
         texts = list(map(b"".__add__, args))
         columns = _serial_columns(array)
-        # The rest of the args is cached under their text without the serial ones, if those are spelt as foreseen.
+        # A template's key is the args' text less the serial ones: `{"correlation": 7, "stream": 3}` and the same with
+        # correlation 8 both become `{\0, "stream": 3}`. A spelling that is not foreseen only misses the cache.
         keys = np.array(texts, object)
         for key, rows, values in columns:
             spelling = b'"%s": ' % key.encode()
@@ -117,7 +120,7 @@ class Fields:
             templates[row] = known[keys[row]]
         return templates, [(rows, *wire.int_annotations(self._keys[key], values)) for key, rows, values in columns]
 
-    def extra(self, event: Event, fields: dict[str, Any]) -> bytes:
+    def extra(self, event: WholeEvent, fields: dict[str, Any]) -> bytes:
         """What a plain slice lacks: flows, a counter's value, and `fields`, for which protobuf has no place."""
         if event.ph == "C":
             value = msgspec.json.decode(event.dur)

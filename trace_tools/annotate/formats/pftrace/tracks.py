@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackDescriptor
 
+from trace_tools.read.pftrace.schema import TrackDescriptor
 from trace_tools.read.pftrace.tracks import Origin
 from trace_tools.util.arrays import Interner
+from trace_tools.util.memo import Memo
 
-from ...rewrite.events import Event, Memo, id_of, members, to_json
-from .fields import Numbering
+from ...rewrite.events import WholeEvent, id_of, members, to_json
+from .fields import HashNumbering
 
 #: The arg that holds each kind of metadata, and its type.
 _METADATA: dict[str | None, tuple[str, type]] = {
@@ -25,14 +26,14 @@ _METADATA: dict[str | None, tuple[str, type]] = {
 _INT32 = range(-(1 << 31), 1 << 31)
 
 
-class Tracks:
+class ProtoTracks:
     def __init__(self) -> None:
         #: A track is its origin and a lane, in which the slices go that do not nest on lane 0.
         self._numbers: Interner[tuple[Origin, int]] = Interner()
         self._table: list[tuple[Origin, int]] = []
         self._facts: dict[Origin, dict[str, Any]] = {}
         # One bit short of what a uuid has room for, as a number that is taken is counted up.
-        self._uuids = Numbering(27)
+        self._uuids = HashNumbering(27)
         self.uuid: list[int] = []
         #: By `pid` and `tid`. A counter's `tid` is its `Origin`.
         self.numbers = Memo(self._number)
@@ -41,7 +42,7 @@ class Tracks:
         """The uuid of another lane of a track."""
         return self.uuid[self._add(self._table[number][0], lane)]
 
-    def note(self, event: Event) -> bool:
+    def note(self, event: WholeEvent) -> bool:
         """Takes in a metadata event. Returns whether it was one that a descriptor can hold."""
         if event.name not in _METADATA:
             return False

@@ -1,6 +1,6 @@
 """The protobuf fields that differ from event to event, encoded a column at a time.
 
-All that repeats is serialised once by the perfetto package's classes, and a message is its fields joined. Varints may
+All that repeats is serialised once by protobuf's message classes, and a message is its fields joined. Varints may
 be padded, which gives the rows of a column one width.
 """
 
@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import DebugAnnotation, Trace, TracePacket, TrackEvent
 
+from trace_tools.read.pftrace.schema import DebugAnnotation, LegacyEvent, Trace, TracePacket, TrackEvent
 from trace_tools.util.arrays import Ints
 
 SEQUENCE = 1
@@ -80,10 +80,9 @@ def int_annotations(name_iid: int, values: Ints) -> tuple[Pieces, Ints]:
 
 def flows(phase: Ints, binds: Ints, number: Ints) -> Pieces:
     """The `legacy_event` fields of flow events, whose numbers must be below `FLOW_LIMIT`."""
-    legacy = TrackEvent.LegacyEvent
     fields = _rows(
-        *(_tag(legacy, "phase", _VARINT), _padded(phase, 1), _tag(legacy, "bind_to_enclosing", _VARINT)),
-        *(_padded(binds, 1), _tag(legacy, "unscoped_id", _VARINT), _padded(number, _FLOW_WIDTH)),
+        *(_tag(LegacyEvent, "phase", _VARINT), _padded(phase, 1), _tag(LegacyEvent, "bind_to_enclosing", _VARINT)),
+        *(_padded(binds, 1), _tag(LegacyEvent, "unscoped_id", _VARINT), _padded(number, _FLOW_WIDTH)),
     )
     return _split(_rows(_tag(TrackEvent, "legacy_event", _SIZED) + bytes([fields.shape[1]]), fields), "V")
 

@@ -13,17 +13,28 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 from msgspec import Raw
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket
 
 from trace_tools.read.pftrace.events import KEY_PREFIX
+from trace_tools.read.pftrace.schema import Trace, TracePacket
 from trace_tools.read.pftrace.tracks import Origin
 from trace_tools.util.arrays import Bools, Column, Ints, ints
 
-from ...rewrite.events import ABSENT, FLOW_PHASES, Event, OddEvent, Pairs, decode, id_of, joined, members, times
+from ...rewrite.events import (
+    ABSENT,
+    FLOW_PHASES,
+    OddEvent,
+    PairMatcher,
+    WholeEvent,
+    decode,
+    id_of,
+    joined,
+    members,
+    times,
+)
 from . import wire
-from .fields import Fields
+from .fields import RepeatedFields
 from .order import rearrange
-from .tracks import Tracks
+from .tracks import ProtoTracks
 
 _BATCH = 2048
 _COPY = 1 << 20
@@ -40,13 +51,13 @@ class ProtoWriter:
         self._file = file
         self._spool = spool
         self._keys = keys
-        self._fields = Fields()
-        self._tracks = Tracks()
-        self._pairs = Pairs()
-        self._held: list[Event] = []
+        self._fields = RepeatedFields()
+        self._tracks = ProtoTracks()
+        self._pairs = PairMatcher()
+        self._held: list[WholeEvent] = []
         self._track, self._start, self._duration, self._size = Column(), Column(np.int64), Column(np.int32), Column()
 
-    def write(self, events: list[Event]) -> None:
+    def write(self, events: list[WholeEvent]) -> None:
         if not _DIRECT.issuperset([event.ph for event in events]):
             events = list(self._simplified(events))
         self._held += events
@@ -75,7 +86,7 @@ class ProtoWriter:
             data = self._spool.read(int(size[unit]))
             self._file.write(_on_track(data, uuid) if uuid else data)
 
-    def branch(self, batches: Iterable[list[Event]], file: BinaryIO) -> Any:
+    def branch(self, batches: Iterable[list[WholeEvent]], file: BinaryIO) -> Any:
         other = ProtoWriter(file, file, {})
         for events in batches:
             other.write(events)
@@ -98,7 +109,7 @@ class ProtoWriter:
         shutil.copyfileobj(file, self._spool, _COPY)
         return True
 
-    def _simplified(self, events: list[Event]) -> Iterator[Event]:
+    def _simplified(self, events: list[WholeEvent]) -> Iterator[WholeEvent]:
         """Without metadata and pairs, and with a counter event per value, which is put in `dur`."""
         for event, end in self._pairs.match(events):
             if end is not None:
@@ -109,13 +120,13 @@ class ProtoWriter:
             elif event.ph == "C" and (values := _counter_values(event)):
                 for key, value in values.items():
                     origin: Any = Origin(id_of(event.pid), id_of(event.tid), (event.name or "", key))
-                    yield Event("C", tid=origin, ts=event.ts, dur=value)
+                    yield WholeEvent("C", tid=origin, ts=event.ts, dur=value)
             elif event.ph == "C":
                 yield OddEvent("i", event.cat, event.name, event.pid, event.tid, event.ts, args=event.args, rest=_C)
             elif event != OddEvent() and not (event.ph == "M" and self._tracks.note(event)):
                 yield event
 
-    def _spool_units(self, events: list[Event]) -> None:
+    def _spool_units(self, events: list[WholeEvent]) -> None:
         if not events:
             return
         fields, numbers = self._fields, self._tracks.numbers
@@ -151,7 +162,7 @@ class ProtoWriter:
         self._size.extend(np.add.reduceat(size + head_size + end_size * closes, first))
 
     def _titles(
-        self, events: list[Event], phase: Ints, is_flow: Bools, unfit: Bools
+        self, events: list[WholeEvent], phase: Ints, is_flow: Bools, unfit: Bools
     ) -> tuple[wire.Pieces, wire.Pieces]:
         """Each event's type, name and category; and what else it has besides times and args."""
         fields = self._fields
@@ -221,7 +232,7 @@ def _units(track: Ints, start: Ints, is_slice: Bools, is_flow: Bools) -> tuple[I
     return first, owner, np.append(begins[1:], True) & is_slice[owner]
 
 
-def _as_instant(event: Event) -> tuple[Event, dict[str, Any]]:
+def _as_instant(event: WholeEvent) -> tuple[WholeEvent, dict[str, Any]]:
     """For an event that protobuf cannot express: an instant, and the fields that turn it back."""
     kept = {"ph": event.ph, "ts": event.ts or None, "s": event.s}
     others = {key: getattr(event, key) for key in ("dur", "id", "bp")}
@@ -229,7 +240,7 @@ def _as_instant(event: Event) -> tuple[Event, dict[str, Any]]:
     return msgspec.structs.replace(event, ph="i", s=None), kept
 
 
-def _counter_values(event: Event) -> dict[str, Raw]:
+def _counter_values(event: WholeEvent) -> dict[str, Raw]:
     """None unless all are numbers and the time is sound."""
     try:
         msgspec.json.decode(event.args, type=dict[str, float])

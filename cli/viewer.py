@@ -14,7 +14,7 @@ from string import Template
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..util.errors import InputError
+from trace_tools.util.errors import InputError
 
 HOST = "127.0.0.1"
 
@@ -40,7 +40,7 @@ class TraceServer(socketserver.ThreadingTCPServer):
 
     def describe(self, title: str, note: str) -> None:
         """Makes the page. A note stays in view above the trace."""
-        page = Template(resources.files(__package__).joinpath("open.html").read_text(encoding="utf-8"))
+        page = Template(resources.files(__package__).joinpath("viewer.html").read_text(encoding="utf-8"))
         values = {"title": title, "note": note, "ui": self._viewer, "nonce": self.nonce}
         self.page = page.substitute({key: html.escape(value) for key, value in values.items()}).encode(errors="replace")
 

@@ -1,0 +1,19 @@
+"""What `annotate` is asked for, besides how to label."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..analyse.options import MeasureOptions
+from ..attribute.timeline.steps import Numbers
+
+
+@dataclass(frozen=True)
+class AnnotateOptions:
+    #: As for a summary: they arrange the paths in the `label` args, and ask for the roofline's rates.
+    measure: MeasureOptions
+    #: At most one of these two, to cut the trace down.
+    replays: Numbers | None = None
+    steps: Numbers | None = None
+    step_label: str | None = None
+    keep_streams: bool = False

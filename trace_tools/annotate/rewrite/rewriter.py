@@ -1,0 +1,181 @@
+"""Gives GPU events their label args and their new tracks, and drops what an earlier annotation added."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+import numpy as np
+from msgspec import Raw
+
+from trace_tools.model.trace import TrackId
+from trace_tools.read.kineto.events import parse_time
+from trace_tools.read.pieces import Chunk
+from trace_tools.util.arrays import Ints, ints
+from trace_tools.util.memo import Memo
+
+from ..header import CATEGORY, FIRST_ARROW, Stamp
+from ..layout import Layout
+from ..layout.streams import TrackKey, sort_key
+from ..scene import Scene
+from .events import FLOW_PHASES, WholeEvent, id_of, members, to_json, track_of
+from .label_args import LabelArgs, without_label_args
+from .other_gpu_events import OtherGpuEvents
+from .positions import GpuPositions
+
+_HAS_STREAM = re.compile(rb'"stream"\s*:\s*[^\sn]').search
+_ARROWS = range(FIRST_ARROW, FIRST_ARROW + (1 << 32))
+_TRACK_METADATA = ("thread_name", "thread_sort_index")
+_NO_SLICE: tuple[WholeEvent, TrackId | None] = (WholeEvent(), None)
+
+#: A `pid` and a `tid`, which is None for the process itself.
+NamedTrack = tuple[TrackId, TrackId | None]
+
+
+class Rewriter:
+    def __init__(self, scene: Scene, layout: Layout, earlier: Stamp | None) -> None:
+        self._scene = scene
+        self._layout = layout
+        self._annotated = earlier is not None
+        #: The tracks that this annotation adds, or that an earlier one did.
+        self._ours = {*(earlier.tracks if earlier else ()), *layout.tracks.added}
+        self._positions = GpuPositions(scene.position, scene.pair_ends)
+        self._label_args = LabelArgs(scene)
+        self._others = OtherGpuEvents(scene, layout, self._ours)
+        #: The tracks of the GPU that the input has named.
+        self.named: set[NamedTrack] = set()
+        pids = {pid for pid, _ in (*layout.streams.keys, *self._ours)}
+        self._on_gpu = Memo(lambda pid: id_of(pid) in pids)
+        #: For each lane of the trace, the lane of the layout that has its `pid` and `tid`, or -1.
+        lanes = {key: number for number, key in enumerate(layout.lanes)}
+        self._same_track = ints(lanes.get((lane.pid, lane.tid), -1) for lane in scene.lanes)
+        self._arrows, self._launch_names = _replay_launches(scene)
+        #: The slice that only its own flows have followed on the GPU's tracks, and the `tid` that it came with.
+        self._last = _NO_SLICE
+
+    @property
+    def has_set_aside(self) -> bool:
+        """Whether it has moved other slices than GPU events, to tracks that depend on all that came before."""
+        return bool(self._others.added_tracks())
+
+    def seek(self, position: int) -> None:
+        """The next chunk begins with the file's event of this number."""
+        self._positions.seek(position)
+
+    def rewrite(self, chunk: Chunk[list[WholeEvent]]) -> list[WholeEvent]:
+        events = chunk.events
+        indexes, rows = self._positions.advance(len(events))
+        gpu_events = [events[index] for index in indexes]
+        on_gpu = self._on_gpu
+        others = [index for index, event in enumerate(events) if on_gpu[event.pid]]
+        for event in map(events.__getitem__, others):
+            # To Perfetto, "7" and 7 are different tracks, and the spans must be in the same process as the kernels.
+            if type(event.pid) is str or type(event.tid) is str:
+                event.pid, event.tid = track_of(event)
+        tids = self._label_and_move(gpu_events, rows, self._annotated or b'"label' in chunk.data) if indexes else []
+        dropped = self._place_others(events, others, dict(zip(indexes, tids, strict=True)))
+        if dropped or self._annotated:
+            events = [event for event in events if id(event) not in dropped and not self._is_earlier(event)]
+        for event in [event for event in events if event.name in self._launch_names] if self._arrows else ():
+            self._add_arrow(event)
+        return events
+
+    def finish(self) -> tuple[list[WholeEvent], Stamp]:
+        """The events that name and order the tracks, and the stamp."""
+        tracks = self._layout.tracks
+        added = tracks.added | self._others.added_tracks()
+        added = {track: added[track] for track in sorted(added, key=sort_key)}
+        devices = {lane.pid: lane.device for lane in sorted(self._scene.lanes, key=sort_key)}
+        events = [
+            WholeEvent("M", None, "process_name", pid, 0, args=Raw(to_json({"name": f"GPU {device}"})))
+            for pid, device in devices.items()
+            if (pid, None) not in self.named and self._on_gpu[pid]
+        ]
+        events += [_metadata(p, "name", name) for p, name in tracks.streams.items() if p not in self.named]
+        for track, name in added.items():
+            events += [_metadata(track, "name", name), _metadata(track, "sort_index", track[1])]
+        return events, Stamp(streams=self._layout.streams.original, tracks=tuple(added))
+
+    def _label_and_move(self, events: list[WholeEvent], rows: Ints, may_have_labels: bool) -> list[TrackId | None]:
+        """Returns the `tid` that each came with."""
+        tids = [event.tid for event in events]
+        openings = self._label_args.openings(rows)
+        for event, opening in zip(events, openings, strict=True) if may_have_labels else ():
+            if opening or self._annotated:
+                event.args = without_label_args(event.args)
+
+        old, new = self._scene.lane[rows], self._layout.lane[rows]
+        moved = np.flatnonzero(self._same_track[old] != new)
+        for index, lane in zip(moved.tolist(), new[moved].tolist(), strict=True):
+            event = events[index]
+            event.tid = self._layout.lanes[lane][1]
+            if not _HAS_STREAM(event.args) and event.ph != "E":
+                event.args = Raw(to_json(members(event.args) | {"stream": self._scene.lanes[old[index]].stream}))
+
+        if self._scene.pair_ends or not self._scene.correlation[rows].all():
+            for event, opening in zip(events, openings, strict=True):
+                if opening and event.ph != "E":
+                    event.args = Raw(opening + bytes(event.args)[1:] if members(event.args) else opening[:-1] + b"}")
+        else:  # every one has args, since it has a correlation
+            for event, opening in zip(events, openings, strict=True):
+                if opening:
+                    event.args = Raw(opening + (b"" + event.args)[1:])  # adding is faster than bytes()
+        return tids
+
+    def _place_others(
+        self, events: list[WholeEvent], indexes: list[int], gpu_tids: dict[int, TrackId | None]
+    ) -> set[int]:
+        """Places the other events on the GPU's tracks. Returns the ids of those to drop."""
+        # As a rule, the flow that ends on a kernel comes right after it in the file, and just moves with it.
+        dropped = set()
+        last, last_tid = self._last
+        for index in indexes:
+            event = events[index]
+            if index in gpu_tids:
+                last, last_tid = event, gpu_tids[index]
+            elif event.ph in FLOW_PHASES:
+                if event.ts == last.ts and event.tid == last_tid and event.pid == last.pid:
+                    event.tid = last.tid
+                else:
+                    self._others.place_flow(event)
+                    last, last_tid = _NO_SLICE
+            elif event.ph == "X" and not self._is_earlier(event):
+                last, last_tid = event, event.tid
+                self._others.place_slice(event)
+            elif event.ph == "M" and event.name in _TRACK_METADATA:
+                if track_of(event) in self._ours:
+                    dropped.add(id(event))
+                elif event.name == "thread_name":
+                    self.named.add(track_of(event))
+            elif event.ph == "M" and event.name == "process_name":
+                self.named.add((id_of(event.pid), None))
+        self._last = last, last_tid
+        return dropped
+
+    def _is_earlier(self, event: WholeEvent) -> bool:
+        """Whether an earlier annotation added it. From protobuf, an arrow comes back as flow events."""
+        return self._annotated and (event.cat == CATEGORY or isinstance(event.id, int) and event.id in _ARROWS)
+
+    def _add_arrow(self, event: WholeEvent) -> None:
+        number = self._arrows.get((track_of(event), parse_time(event.ts)))
+        if number is not None and event.ph in ("X", "B") and (event.bind_id is None or self._annotated):
+            event.bind_id, event.flow_out = hex(FIRST_ARROW + number), True
+
+
+def _replay_launches(scene: Scene) -> tuple[dict[tuple[TrackKey, int], int], set[str]]:
+    """Each replay's number in the scene, by the thread and start of its launch; and the names of those launches."""
+    numbers: dict[tuple[TrackKey, int], int] = {}
+    names: set[str] = set()
+    counter = itertools.count()
+    for process in scene.processes:
+        labelled, trace = process.labelled, process.labelled.trace
+        calls = trace.calls
+        for call, number in zip(labelled.launches.call[labelled.replays.launch].tolist(), counter, strict=False):
+            if call >= 0:
+                numbers[trace.threads[calls.thread[call]], int(calls.start[call])] = number
+                names.add(trace.names[calls.name[call]])
+    return numbers, names
+
+
+def _metadata(track: TrackKey, key: str, value: object) -> WholeEvent:
+    return WholeEvent("M", None, f"thread_{key}", *track, args=Raw(to_json({key: value})))
