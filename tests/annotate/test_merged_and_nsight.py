@@ -1,12 +1,14 @@
 """Files that hold several processes, and Nsight exports, which hold no events to copy."""
 
+import contextlib
 import json
+import sqlite3
 
 import pytest
 
 import graphlabel
 from tests.annotate.outputs import ARROWS, GPU_EVENTS, SPANS, annotated, numbers, seen, self_times, time_by_label
-from tests.support import SHARED, cpu, gpu, launch, shared, write_trace
+from tests.support import cpu, gpu, launch, shared, write_trace
 
 CPU_SIDE = "select category, count(*) count from slice where category in ('cuda_runtime', 'user_annotation') group by 1"
 
@@ -53,18 +55,18 @@ def test_a_cut_keeps_those_replays_of_each_process(merged, tmp_path):
     assert sum(event.get("name") == "cudaGraphLaunch" for event in json.loads(output.read_text())["traceEvents"]) == 2
 
 
-def exports():
-    names = sorted(path.name for path in (SHARED / "cases/nsight").glob("*.sqlite*"))
-    return names or ["none.sqlite"]
-
-
-@pytest.mark.parametrize("name", exports())
+@pytest.mark.parametrize(
+    "name", ["derived_capture_ranges", "graph_level_mixed", "tensorrt_start_end", "torch_2proc_emit_nvtx"]
+)
 def test_a_nsight_export_becomes_a_perfetto_trace(tmp_path, name):
-    export = shared(f"cases/nsight/{name}")
+    export = shared(f"cases/nsight/{name}.sqlite")
     summary = graphlabel.summarize(export)
     (output,) = annotated(export, tmp_path, [".pftrace"])
     assert numbers(graphlabel.summarize(output)) == numbers(summary)
     ((kernels, spans, cpu_side),) = seen([output], GPU_EVENTS, SPANS, CPU_SIDE)
     assert time_by_label(kernels) == self_times(summary)
     assert {span["name"].removesuffix(" (backward)") for span in spans} >= {row.path[-1] for row in summary.labels[1:]}
-    assert cpu_side[0]["category"] == "cuda_runtime"
+    with contextlib.closing(sqlite3.connect(f"{export.as_uri()}?immutable=1", uri=True)) as database:
+        (calls,) = database.execute("select count(*) from CUPTI_ACTIVITY_KIND_RUNTIME").fetchone()
+    counts = {row["category"]: row["count"] for row in cpu_side}
+    assert counts["cuda_runtime"] == calls and counts.get("user_annotation", 0) >= len(summary.labels) - 1

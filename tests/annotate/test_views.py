@@ -99,7 +99,8 @@ def test_kernels_and_spans_carry_the_rates(tmp_path):
     keys = ("flops", "bytes", "tflops_per_s", "gb_per_s", "share_of_limit", "bound")
 
     def rates(prefix, category):
-        return f"select {', '.join(f'{arg(prefix + key)} {key}' for key in keys)} from slice s where category = '{category}' order by ts"
+        columns = ", ".join(f"{arg(prefix + key)} {key}" for key in keys)
+        return f"select {columns} from slice s where category = '{category}' order by ts"
 
     outputs = annotated(trace, tmp_path, peak_flops=100e12, peak_bandwidth=1e12)
     for kernels, (span,) in seen(outputs, rates("label_", "kernel"), rates("", "graphlabel")):
