@@ -16,6 +16,8 @@ from .follow import Run, places_spanned
 
 #: The position of an event that is in a block and has no counterpart in the template.
 EXTRA = -1
+#: More than this many other events lie between two passes over a model.
+BETWEEN_PASSES = 2
 _NOWHERE = np.iinfo(np.int32).min
 #: How like the template a block must be, from 0 to 1. A stand-in of the same category counts half.
 _LEAST_LIKENESS = 0.7
@@ -67,6 +69,17 @@ def _natural_starts(categories: list[str]) -> list[int]:
             is_inner = len(kinds) > 2 and kinds[-2] == "normalization" and kinds[-1] in _PRODUCTS
             ranked.append((is_inner, kinds.index("attention") if "attention" in kinds else 0, at))
     return [at for *_, at in sorted(ranked)]
+
+
+def split_between_passes(run: Run, period: int) -> Iterator[Run]:
+    """Several extra events near a block's edge are the end of one pass and the start of the next, and in no block."""
+    first = 0
+    for index, (one, two) in enumerate(itertools.pairwise(run), 1):
+        extra = (two.at - one.at) - (two.place - one.place)
+        if extra > BETWEEN_PASSES and min(two.place % period, -two.place % period) <= max(1, period // 4):
+            yield run[first:index]
+            first = index
+    yield run[first:]
 
 
 def cut(text: str, template: str, run: Run, alphabet: Alphabet, free: range) -> CutRun:
@@ -133,8 +146,8 @@ def _good_blocks(place: Ints, likeness: np.typing.NDArray[np.float32], period: i
     block = np.where(has_place, block, before)[at]
     size, agreeing = np.bincount(block), np.bincount(block, likeness[at])
     is_good = 2 * agreeing >= _LEAST_LIKENESS * (size + period)
-    # Between two others, a block that has only lost records is still that block.
-    is_good[1:-1] |= ((agreeing == size) & (size > 0))[1:-1]
+    # Between two others, a block that has only lost some records is still that block.
+    is_good[1:-1] |= ((agreeing == size) & (size > period / 3))[1:-1]
     is_good[[0, -1]] &= size[[0, -1]] > period * 0.6
     at, block = at[is_good[block]], block[is_good[block]]
     number = np.cumsum(is_good) - 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ _LEAST_AGREEMENT = 0.7
 _LONG_TEMPLATE = 8
 #: Chance must give a run less often than once in e to this power, per sequence.
 _SURPRISE = 8.0
-#: A shorter template wins if it explains this share of what the best one does: two layers are no better than one.
+#: A much shorter template wins if it explains this share of what the best one does: two layers are no better than one.
 _NEARLY = 0.85
 
 
@@ -47,8 +47,11 @@ def discover(text: str, alphabet: Alphabet, is_one_step: bool) -> Repetition | N
     found = [each for each in found if not any(_is_loop(each, outer, alphabet) for outer in found)]
     found = [each for each in found if not any(_is_pass(each, inner, alphabet, is_one_step) for inner in found)]
     enough = _NEARLY * max((each.explained for each in found), default=0)
-    good = (each for each in found if each.explained >= enough)
-    return min(good, key=lambda each: (len(each.template), -each.explained), default=None)
+    good = [each for each in found if each.explained >= enough]
+    shortest = min((len(each.template) for each in good), default=0)
+    return max(
+        (each for each in good if len(each.template) < 1.5 * shortest), key=attrgetter("explained"), default=None
+    )
 
 
 def repetition_of(text: str, template: str) -> Repetition | None:
@@ -73,8 +76,7 @@ def _is_surprising(text: str, template: str, run: Run) -> bool:
     counts = Counter(text)
     per_event = sum(math.log(free / counts[character]) for character in template) / period
     # The first repetition is no evidence, as anything would do for it. A difference might have been anywhere.
-    differences = sum(one.at + one.length < two.at or one.place + one.length < two.place for one, two in pairwise(run))
-    evidence = per_event * (_length(run) - period) - differences * (2 + math.log(period))
+    evidence = per_event * (_length(run) - period) - (len(run) - 1) * (3.5 + math.log(period))
     return evidence >= math.log(free) + _SURPRISE
 
 

@@ -42,7 +42,8 @@ def find_runs(text: str, template: str) -> list[Run]:
         # Going back is going forward in a mirror.
         behind = _follow(text[free:seed][::-1], 0, template[::-1])
         mirrored = [Agreement(seed - at - length, -place - length, length) for at, place, length in reversed(behind)]
-        runs.append([each for each in mirrored if each.length] + ahead)
+        before, first = mirrored.pop(), ahead[0]
+        runs.append([*mirrored, before._replace(length=before.length + first.length), *ahead[1:]])
         free = ahead[-1].at + ahead[-1].length
     return runs
 

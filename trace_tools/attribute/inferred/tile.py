@@ -10,15 +10,13 @@ import numpy as np
 from trace_tools.util.arrays import Ints, groups
 
 from .alphabet import TAKEN, Alphabet, codes, from_codes
-from .cut import CutRun, cut, natural_start
+from .cut import BETWEEN_PASSES, CutRun, cut, natural_start, split_between_passes
 from .discover import Repetition, discover, repetition_of
 from .follow import Agreement, Run, places_spanned
 
 _MOST_PATTERNS = 12
 #: Names that repeat with a period under this may be telling only half the story, so launch shapes get a try.
 _SHORT_TEMPLATE = 4
-#: At least this many other events lie between two passes over a model.
-_BETWEEN_PASSES = 2
 #: How many of the templates that were found last are tried before a new one is looked for.
 _REMEMBERED = 32
 
@@ -94,7 +92,8 @@ class Tiler:
         nothing = np.zeros(0, np.int32)
         pieces = [CutRun(nothing, nothing, nothing)]
         begin = blocks = 0
-        for run, end in zip(found.runs, [*(run[0].at for run in found.runs[1:]), len(text)], strict=True):
+        runs = [part for run in found.runs for part in split_between_passes(run, len(found.template))]
+        for run, end in zip(runs, [*(run[0].at for run in runs[1:]), len(text)], strict=True):
             piece = cut(text, found.template, run, self._alphabet, range(begin, end))
             if len(piece.at):
                 pieces.append(piece._replace(block=piece.block + blocks))
@@ -105,7 +104,7 @@ class Tiler:
 
 def _repetitions(events: CutRun, blocks: int, is_one_step: bool) -> Ints:
     """Blocks count on past an interruption, unless interruptions come so regularly that they part passes."""
-    after_gap = np.flatnonzero(np.diff(events.at) > _BETWEEN_PASSES) + 1
+    after_gap = np.flatnonzero(np.diff(events.at) > BETWEEN_PASSES) + 1
     counts = np.diff([0, *np.unique(events.block[after_gap]), blocks]).tolist()
     usual, times = Counter(counts).most_common(1)[0]
     is_regular = 2 * times >= len(counts) and (usual > 3 and times > 2 if is_one_step else usual > 1 and times > 1)
