@@ -21,7 +21,7 @@ from .hiding import hidden_names
 from .inferred import NO_BLOCKS, Blocks, find_blocks
 from .label_files import LabelFiles
 from .options import Options
-from .replays import Replays, collect_replays, in_order, replay_markers
+from .replays import Replays, collect_replays, in_order, recorded_as_one_event, replay_markers
 from .sources import SOURCES
 from .sources.contract import Evidence, NeedsDetails, Verdicts
 from .sources.match import Scopes, Source
@@ -88,8 +88,8 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     path, source, backward, from_graph = _label_events(launches, launch_ranges, replays, paths)
 
     warnings += verdicts.warnings
-    for launch, match in zip(order, replays.match, strict=True):
-        warnings.update(match.warnings if match else [verdicts.failures.get(launch, "unlabelled_graph")])
+    for match in filter(None, replays.match):
+        warnings.update(match.warnings)
     warnings["partial_replay"] += int(replays.partial.sum())
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
     graphs = (*verdicts.graphs, *stored)
@@ -109,15 +109,22 @@ def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
 
 
 def _ask_sources(evidence: Evidence, label_files: LabelFiles, replays: list[int]) -> Verdicts:
-    """Where several sources fail on one replay, it is counted once, under the warning that is listed first."""
-    total, rank = Verdicts(), list(KINDS).index
+    """Each source in turn, about the replays that are left. One that none can label is counted in one warning."""
+    whole_graphs = recorded_as_one_event(evidence.trace, evidence.launches, replays)
+    total, rank = Verdicts(), {code: rank for rank, code in enumerate(KINDS)}
     for source, loaded in zip(SOURCES, label_files.loaded, strict=True):
-        verdicts = source.label(evidence, loaded, [launch for launch in replays if launch not in total.matches])
+        left = [launch for launch in replays if launch not in total.matches]
+        if not source.labels_whole_graphs:
+            left = [launch for launch in left if launch not in whole_graphs]
+        verdicts = source.label(evidence, loaded, left)
         total.matches |= verdicts.matches
         total.warnings += verdicts.warnings
         total.graphs += verdicts.graphs
         for launch, code in verdicts.failures.items():
-            total.failures[launch] = min(code, total.failures.get(launch, code), key=rank)
+            total.failures[launch] = min(code, total.failures.get(launch, code), key=rank.__getitem__)
+    # The reader has warned of whole graphs already.
+    unlabelled = set(replays) - total.matches.keys() - whole_graphs
+    total.warnings.update(total.failures.get(launch, "unlabelled_graph") for launch in unlabelled)
     return total
 
 

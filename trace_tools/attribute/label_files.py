@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..model.trace import Trace
-from ..read import ENDINGS, foreign, open_trace, read_traces
+from ..read import ENDINGS, foreign, is_trace, open_trace, read_traces
 from ..util.errors import InputError
 from ..util.files import StrPath, TraceFile
 from .sources import SOURCES
@@ -78,4 +78,4 @@ def _holds_labels(head: bytes) -> bool:
         return source.accepts_in_folder(head)
     if re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", head):
         return _IN_A_JSON_TRACE.search(head) is not None
-    return bool(head) and foreign.recognise("", head) is None
+    return is_trace(head)

@@ -37,6 +37,12 @@ def in_order(trace: Trace, launches: Launches) -> list[int]:
     return ordered
 
 
+def recorded_as_one_event(trace: Trace, launches: Launches, replays: list[int]) -> set[int]:
+    """The replays that have one event for the whole graph, and none for its kernels."""
+    is_whole_graph = np.array([signature.kind == "other" for signature in trace.signatures], bool)
+    return set(ints(replays)[is_whole_graph[trace.gpu.signature[launches.first[replays]]]].tolist())
+
+
 def replay_markers(trace: Trace, launches: Launches) -> dict[int, str]:
     """For each replay with a marker around its launch, the key of the graph that the marker names."""
     events = trace.cpu[Role.REPLAY]

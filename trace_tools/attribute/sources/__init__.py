@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .borrowed import BorrowedSource
+from .capture_ranges import CaptureRangesSource
 from .contract import LabelSource
 from .label_map import LabelMapSource
 from .mark_kernels import MarkKernelsSource
@@ -14,6 +15,7 @@ from .stored import StoredSource
 SOURCES: tuple[LabelSource[Any], ...] = (
     LabelMapSource(),
     StoredSource(),
+    CaptureRangesSource(),
     MarkKernelsSource(),
     BorrowedSource(),
 )

@@ -58,6 +58,8 @@ class LabelSource(abc.ABC, Generic[Loaded]):
 
     #: How the names of its files end, compression aside. Only such files are looked at in a folder.
     endings: tuple[str, ...] = ()
+    #: Whether it is asked about replays that were recorded as one event, as Nsight Systems does by default.
+    labels_whole_graphs = False
 
     def accepts(self, head: bytes) -> bool:
         """Whether a file that begins with `head` is meant for this source. If it is faulty, `load` says how."""

@@ -41,7 +41,7 @@ class StoredSource(LabelSource[None]):
 def stored_match(graph: Graph, options: Options) -> Match:
     """The match for the replays that `graph` lists. An event in no scope has only the ranges around its replay."""
     assert graph.pinned
-    source = Source[graph.pinned.source.upper()]
+    source = Source.__members__.get((graph.pinned.evidence or "").upper(), Source[graph.pinned.source.upper()])
     match = at_nodes(Scopes(graph, options), np.arange(len(graph.nodes)), source, graph.pinned.partial)
     sources = [Source.AMBIGUOUS if n.ambiguous else Source.NONE if n.scope is None else source for n in graph.nodes]
     return replace(match, name=graph.name or None, source=np.array(sources, np.int8))

@@ -26,10 +26,12 @@ class LabelEntry(NamedTuple):
     """One part of a path."""
 
     name: str
-    #: Tells two entries into one label apart, so that they count as two calls.
+    #: When it was entered, or any other number that tells two entries into one label apart. They count as two calls.
     entry: int = 0
     meta: dict[str, Any] | None = None
     work: DeclaredWork | None = None
+    #: Whether it was open before the capture began. If it is open around a replay too, it appears once.
+    outer: bool = False
 
 
 EntryPath = tuple[LabelEntry, ...]
@@ -61,8 +63,13 @@ def store(
     labels: Sequence[EventLabel],
     source: Literal["annotation", "borrowed"],
     partial: bool = False,
+    shown_as: str | None = None,
 ) -> dict[int, Match]:
-    """One match for all of `replays`, which show the same events. `labels` are in the events' start order."""
+    """One match for all of `replays`, which show the same events. `labels` are in the events' start order.
+
+    The first release refuses a map with any other `source` than these two. A source that is neither gives the nearer
+    one, and its true `label_source` in `shown_as`.
+    """
     trace, launches = evidence.trace, evidence.launches
     scopes, calls = _ScopeList(), _CallList()
     nodes = []
@@ -84,7 +91,7 @@ def store(
             **label.op._asdict(),
         )
         nodes.append(node)
-    pin = Pin(source, tuple(sorted(trace.gpu.correlation[launches.first[list(replays)]].tolist())), partial)
+    pin = Pin(source, tuple(sorted(trace.gpu.correlation[launches.first[list(replays)]].tolist())), partial, shown_as)
     key = hashlib.sha256(msgspec.json.encode((scopes.items, nodes, pin))).hexdigest()[:12]
     graph = Graph(key, "", (), tuple(scopes.items), tuple(nodes), pinned=pin, calls=tuple(calls.items))
     return dict.fromkeys(replays, stored_match(graph, evidence.options))
@@ -98,12 +105,12 @@ class _ScopeList:
     def add(self, path: EntryPath, phase: Phase) -> int | None:
         """The index of the path's innermost scope."""
         scope = None
-        for name, entry, meta, work in path:
+        for name, entry, meta, work, outer in path:
             index = self._index.setdefault((scope, name, entry, phase), len(self.items))
             if index == len(self.items):
                 # A label declares the work of its own entry, not that of the backward pass that is filed under it.
                 flops, size = work if work and phase == "forward" else (None, None)
-                self.items.append(Scope(name, scope, phase, meta, flops=flops, bytes=size))
+                self.items.append(Scope(name, scope, phase, meta, outer, flops=flops, bytes=size))
             scope = index
         return scope
 

@@ -1,4 +1,4 @@
-"""Links the autograd nodes in a trace to the forward ops that made them, and to the thread that called `backward()`."""
+"""Links the autograd nodes in a trace to the forward ops that made them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 
 from trace_tools.model.trace import CpuEvents, Role, Trace
-from trace_tools.util.arrays import Bools, Ints, groups, take
+from trace_tools.util.arrays import Ints, groups, take
 
 from .nesting import concatenate
 
@@ -64,23 +64,3 @@ def _alike(node: str, op: str) -> bool:
     """`AddmmBackward0` is like `aten::addmm`, and `FooBackward` like `Foo`."""
     stem, made_by = (re.sub(r"Backward\d*$|[\W_]", "", name.rpartition(":")[2]).lower() for name in (node, op))
     return stem in made_by or made_by in stem
-
-
-def calling_threads(trace: Trace, nodes: CpuEvents, forward_thread: Ints, with_ranges: set[int]) -> Ints:
-    """For each node, the thread that called `backward()`.
-
-    `forward_thread` is that of each node's op, where the op ran outside backward. On CUDA the nodes run on an autograd
-    thread, so the caller is taken from the nearest node that has one, else it is the only other thread with ranges.
-    """
-    callers = nodes.thread.astype(np.int64)
-    for thread, rows in groups(nodes.thread):
-        rows = rows[np.argsort(nodes.start[rows], kind="stable")]
-        known: Bools = forward_thread[rows] >= 0
-        if known.any():
-            nearest = np.maximum.accumulate(np.where(known, np.arange(len(rows)), known.argmax()))
-            callers[rows] = forward_thread[rows[nearest]]
-            continue
-        others = [t for t in with_ranges if t != thread and trace.threads[t].pid == trace.threads[thread].pid]
-        if len(others) == 1 and others[0] not in nodes.thread:
-            callers[rows] = others[0]
-    return callers

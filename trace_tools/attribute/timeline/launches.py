@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from trace_tools.model.trace import Trace, TrackId
-from trace_tools.util.arrays import Bools, Interner, Ints, run_starts, take
+from trace_tools.util.arrays import Bools, Interner, Ints, ints, run_starts, take
 
 from .nesting import middle
+from .shared_correlations import true_calls
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def find_launches(trace: Trace, warnings: Counter[str]) -> Launches:
     first = np.flatnonzero(run_starts(gpu.correlation) | (gpu.correlation == 0))
     count = np.diff(first, append=len(gpu))
     call, shared = _calls_of(trace, gpu.correlation[first])
+    if moved := true_calls(trace, first, count, call):
+        first, count, call, shared = _split(first, count, call, shared, moved)
     launches_graph = np.array(["GraphLaunch" in name for name in trace.names] + [False])
     looks_replayed = (count > 1) | (gpu.graph_id[first] > 0)
     is_replay = np.where(call < 0, looks_replayed, launches_graph[take(calls.name, call)]) & ~shared
@@ -49,6 +52,19 @@ def find_launches(trace: Trace, warnings: Counter[str]) -> Launches:
     warnings["missing_launch"] += int(count[(call < 0) & ~shared].sum())
     time = take(middle(calls.start, calls.duration), call, 0)
     return Launches(first, count, call, take(calls.thread, call), time, is_replay)
+
+
+def _split(
+    first: Ints, count: Ints, call: Ints, shared: Bools, moved: dict[int, int]
+) -> tuple[Ints, Ints, Ints, Bools]:
+    """Makes each of the `moved` events a launch of its own, with the call that is given for it."""
+    events, total = ints(moved), int(count.sum())
+    starts = np.union1d(first, np.concatenate((events, events[events + 1 < total] + 1)))
+    was = np.searchsorted(first, starts, "right") - 1
+    call, shared, at = call[was], shared[was], np.searchsorted(starts, events)
+    call[at] = ints(moved.values())
+    shared[at] = call[at] < 0
+    return starts, np.diff(starts, append=total), call, shared
 
 
 def processes(trace: Trace) -> Ints:

@@ -8,8 +8,8 @@ KINDS = {
     ),
     "shared_correlation": (
         "GPU event",
-        "left unlabelled because several processes in this file use the same correlation id. "
-        "Pass each process's trace as a file of its own.",
+        "left unlabelled because several launches have its correlation id, and nothing tells which one made it. "
+        "If this file merges processes, pass each one's trace as a file of its own.",
     ),
     "unlabelled_graph": (
         "replay",

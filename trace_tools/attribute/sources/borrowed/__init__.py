@@ -53,12 +53,14 @@ class BorrowedSource(LabelSource[Trace]):
         verdicts = Verdicts(failures=dict.fromkeys(replays if loaded else (), "borrow_mismatch"))
         damaged = (trace for trace in loaded if trace.warnings["truncated"] or trace.warnings["unreadable_event"])
         verdicts.warnings["damaged_lender"] = sum(1 for _ in damaged)
-        holds_capture = bool(replays) and has_capture(evidence.trace)
+        # Where the trace says when each node was added, its captures have already given all that they have.
+        holds_capture = bool(replays) and has_capture(evidence.trace) and not evidence.trace.node_origins
         if holds_capture and not evidence.trace.has_details:
             raise NeedsDetails
         if holds_capture or replays and loaded:
             traces = list(map(with_ops_as_modules, loaded)) if have_only_ops(loaded) else loaded
-            _borrow(evidence, Reference(traces, evidence.trace, evidence.options), replays, verdicts)
+            reference = Reference(traces, evidence.trace if holds_capture else None, evidence.options)
+            _borrow(evidence, reference, replays, verdicts)
         return verdicts
 
 

@@ -25,9 +25,10 @@ from .sequences import LaunchSequence, Vocabulary
 class Reference:
     """All that there is to borrow from: the reference traces, and the captures in the trace that is being labelled."""
 
-    def __init__(self, traces: Sequence[Trace], labelled: Trace, options: Options) -> None:
+    def __init__(self, traces: Sequence[Trace], own: Trace | None, options: Options) -> None:
         self.vocabulary = Vocabulary()
-        by_file = [recorded_captures(trace, self.vocabulary, options) for trace in (*traces, labelled)]
+        by_file = [recorded_captures(trace, self.vocabulary, options) for trace in traces]
+        by_file.append(recorded_captures(own, self.vocabulary, options) if own else [])
         self.own_captures = by_file[-1]
         self.captures = [capture.launches for captures in by_file[:-1] for capture in captures]
         #: For each capture, its file and its place among the captures of that file.

@@ -28,6 +28,7 @@ Graphs = tuple[Graph, ...]
 
 class LabelMapSource(LabelSource[Graphs]):
     endings = (".json",)
+    labels_whole_graphs = True
 
     def accepts(self, head: bytes) -> bool:
         looks_like_one = _FORMAT.search(head[:256]) or _KEY_OF_MAP.search(head) and not _KEY_OF_TRACE.search(head)
@@ -65,7 +66,7 @@ def _match(evidence: Evidence, graphs: Graphs, replays: Sequence[int]) -> dict[i
     groups = _equal_replays(evidence, replays)
     matches: dict[int, Match] = {}
     # Ids go first for all replays, as they show which graphs are this run's, and so rule these out for the others.
-    for attempt in (chooser.by_id, chooser.by_structure):
+    for attempt in (chooser.as_one_event, chooser.by_id, chooser.by_structure):
         for group in groups:
             if group[0] not in matches:
                 events = ReplayEvents(evidence.trace, evidence.launches.rows(group[0]), spelling)

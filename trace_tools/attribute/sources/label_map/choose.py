@@ -13,6 +13,7 @@ from .by_id import match_by_id
 from .by_structure import match_by_structure
 from .placement import SearchBudget
 from .prepared import PreparedGraph, ReplayEvents
+from .resolve import around_all_nodes
 from .shortlist import Shortlist
 from .spelling import KernelSpelling
 
@@ -31,6 +32,13 @@ class GraphChooser:
         self._from_this_run: set[str] = set()
         self._budget = SearchBudget()
 
+    def as_one_event(self, events: ReplayEvents, marker: str | None) -> Match | None:
+        """For a replay that was recorded as a whole. Only its marker or its graph id can tell the graph."""
+        if not events.is_whole_graph:
+            return None
+        graphs = self._by_exec_id[int(events.graph_id[0])] if marker is None else self._by_key[marker]
+        return _common(around_all_nodes(graph) for graph in graphs if graph.size)
+
     def by_id(self, events: ReplayEvents, marker: str | None) -> Match | None:
         graph_id = int(events.graph_id[0])
         if not graph_id or (events.graph_id != graph_id).any() and marker is None:
@@ -43,6 +51,8 @@ class GraphChooser:
 
     def by_structure(self, events: ReplayEvents, marker: str | None) -> Match | None:
         """A graph that the replay shows all of beats any that it shows only a part of."""
+        if events.is_whole_graph:
+            return None
         self._budget.earn(len(events))
         for whole in (True, False):
             graphs = self._unmarked_choices(events, whole) if marker is None else self._by_key[marker]

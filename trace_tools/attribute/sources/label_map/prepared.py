@@ -27,6 +27,7 @@ class ReplayEvents:
         #: What `signature` indexes, with the names spelt as the map's are.
         self.signatures: Sequence[Signature] = [one._replace(name=spelling.of_name(one.name)) for one in shown]
         self.has_shapes = all(s.grid and s.block for s in self.signatures if s.kind == "kernel")
+        self.is_whole_graph = self.signatures[0].kind == "other"
         self.graph_id = trace.gpu.graph_id[rows]
         self.node_id = trace.gpu.node_id[rows]
         #: Whether each event starts later than the one before it.

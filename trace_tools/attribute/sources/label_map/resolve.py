@@ -46,3 +46,15 @@ def resolve(graph: PreparedGraph, candidates: Candidates, in_body: Bools, source
         partial=partial,
         warnings=("search_limit",) if ambiguous.any() and not candidates.exact else (),
     )
+
+
+def around_all_nodes(graph: PreparedGraph) -> Match:
+    """The match for one event that stands for a whole replay. It has the labels that hold all of the graph's work."""
+    scopes = graph.scopes
+    working = np.array([node.kind != "other" or node.opaque for node in graph.graph.nodes])
+    rank = scopes.node_rank[working]
+    depth = common_depth(scopes.sorted_paths[rank.min()], scopes.sorted_paths[rank.max()])
+    scope = scopes.ancestor(int(scopes.node_scope[working][0]), depth)
+    backward = scopes.node_backward[working].all(keepdims=True)
+    source = np.array([Source.ID if scope >= 0 else Source.NONE], np.int8)
+    return Match(scopes, scopes.graph.name, ints([-1]), ints([scope]), backward, source, partial=False)
