@@ -46,7 +46,7 @@ def _entry_paths(found: LaunchRanges) -> list[EntryPath]:
     entries = found.entries
     paths: list[EntryPath] = [()] * (len(entries.parent) + 1)  # the last is for entry -1
     for entry, (parent, range_, start) in enumerate(zip(entries.parent, entries.range, entries.start, strict=True)):
-        paths[entry] = (*paths[parent], LabelEntry(range_.name, start, None, range_.work))
+        paths[entry] = (*paths[parent], LabelEntry(range_.name, start, None, range_.work, range_.resumed))
     return [paths[entry] for entry in found.entry.tolist()]
 
 

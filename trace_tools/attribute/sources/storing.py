@@ -30,6 +30,7 @@ class LabelEntry(NamedTuple):
     entry: int = 0
     meta: dict[str, Any] | None = None
     work: DeclaredWork | None = None
+    resumed: bool = False
     #: Whether it was open before the capture began. If it is open around a replay too, it appears once.
     outer: bool = False
 
@@ -105,12 +106,12 @@ class _ScopeList:
     def add(self, path: EntryPath, phase: Phase) -> int | None:
         """The index of the path's innermost scope."""
         scope = None
-        for name, entry, meta, work, outer in path:
+        for name, entry, meta, work, resumed, outer in path:
             index = self._index.setdefault((scope, name, entry, phase), len(self.items))
             if index == len(self.items):
                 # A label declares the work of its own entry, not that of the backward pass that is filed under it.
                 flops, size = work if work and phase == "forward" else (None, None)
-                self.items.append(Scope(name, scope, phase, meta, outer, flops=flops, bytes=size))
+                self.items.append(Scope(name, scope, phase, meta, outer, flops=flops, bytes=size, resumed=resumed))
             scope = index
         return scope
 

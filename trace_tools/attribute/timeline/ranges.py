@@ -22,6 +22,8 @@ class Range(NamedTuple):
     name: str
     meta: dict[str, Any] | None
     work: markers.DeclaredWork | None = None
+    #: Whether it goes on with an earlier entry, as compiled code does when it interleaves modules. That is no new call.
+    resumed: bool = False
 
 
 class Entries:
@@ -87,7 +89,7 @@ class Timeline:
 
 def _range(name: str, is_module: bool) -> Range:
     if name.startswith(markers.LABEL):
-        return Range(*markers.parse_label(name), markers.parse_work(name) if "?" in name else None)
+        return Range(*markers.parse_label(name), markers.parse_work(name), markers.is_resumed(name))
     return Range(name.removeprefix(MODULE_PREFIX) if is_module else name, None)
 
 

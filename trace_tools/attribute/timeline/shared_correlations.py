@@ -53,7 +53,7 @@ def true_calls(trace: Trace, first: Ints, count: Ints, call: Ints) -> dict[int, 
 
 
 def _is_kernel(trace: Trace, event: int) -> bool:
-    return trace.signatures[trace.gpu.signature[event]].kind == "kernel"
+    return trace.signatures[int(trace.gpu.signature[event])].kind == "kernel"
 
 
 def _pair_up(trace: Trace, events: list[int], calls: list[int]) -> dict[int, int]:

@@ -10,7 +10,8 @@ import random
 import pytest
 
 import graphlabel
-from tests.attribute.from_elsewhere.made_up import Recording, Work, label
+from tests.attribute.made_up import Recording, Work, label
+from tests.attribute.seeds import seeds
 from tests.support import assert_expected, rows_by_path, run, shared, warning_counts
 from trace_tools.attribute.sources.mark_kernels import marks, safe_pickle
 from trace_tools.util.errors import InputError
@@ -167,7 +168,7 @@ def test_plain_data_comes_back_as_pythons_reader_gives_it():
 def test_any_damage_gives_labels_or_a_refusal():
     rng = random.Random(3)
     outcomes = collections.Counter()
-    for _ in range(3000):
+    for _ in seeds(3000):
         data = bytearray(pickle.dumps(collections.defaultdict(list, PICKLED), rng.randrange(6)))
         for _ in range(rng.randint(1, 3)):
             data[rng.randrange(len(data))] = rng.randrange(256)

@@ -3,7 +3,7 @@
 import pytest
 
 import graphlabel
-from tests.attribute.from_elsewhere.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
+from tests.attribute.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
 from tests.support import cpu, rows_by_path, run, warning_counts
 from trace_tools.attribute.sources.borrowed import lend
 from trace_tools.attribute.sources.borrowed.alignment import in_order
@@ -288,3 +288,34 @@ def test_branches_in_another_order_may_also_lack_a_record(tmp_path):
     result = borrow(tmp_path, Recording().replay(shown), Recording().eager(main + side))
     assert_never_wrong(result, 0, shown)
     assert result.paths[0][4:10] == paths_of(side)
+
+
+def test_a_slight_replay_is_trusted_once_a_second_one_agrees(tmp_path):
+    step = model(2, "bcb")
+    shown, eager = [step[0], step[1], step[5]], Recording().eager(step)
+    assert borrow(tmp_path, Recording().replay(shown), eager).warnings == {"borrow_unconfirmed": 1}
+    twice = borrow(tmp_path, Recording().replay(step[:3]).replay(step[:3]), eager)
+    assert (twice.paths, twice.warnings) == ([paths_of(step[:3])] * 2, {})
+    cut_off = borrow(tmp_path, Recording().replay(shown, launched=False), eager)
+    assert cut_off.paths == [[("model", "embed"), ("model",), ("model",)]]
+
+
+@pytest.mark.xfail(strict=True, reason="a varied replay that equals a stretch of the step is taken to be that stretch")
+def test_lost_records_that_leave_exactly_another_stretch_of_the_step(tmp_path):
+    step = model(2, "abcdefgh")
+    shown = [*step[:7], step[15]]
+    result = borrow(tmp_path, Recording().replay(shown), Recording().eager(step))
+    if not result.warnings:
+        assert_never_wrong(result, 0, shown)
+
+
+def test_ops_stand_in_below_torch_s_own_ranges(tmp_path):
+    region = "Torch-Compiled Region: 0/0/## Call CompiledFxGraph f7zr ##"
+    eager = with_ops(Recording().eager([Work("gemm", f"{region}/aten::mm"), Work("relu", f"{region}/triton_relu")]))
+    for event in eager.events:
+        if event["name"] in ("Torch-Compiled Region: 0", "0"):
+            event["name"] = "Torch-Compiled Region: 0/0"
+        elif event["name"].startswith("## Call"):
+            event["cat"] = "user_annotation"
+    result = borrow(tmp_path, Recording().replay([Work("gemm"), Work("relu")]), eager)
+    assert result.paths == [[("aten::mm",), ("triton_relu",)]]

@@ -5,6 +5,7 @@ import random
 import pytest
 
 import graphlabel
+from tests.attribute.seeds import seeds
 from tests.support import cpu, gpu, launch, rows_by_path, shared, write_trace
 from trace_tools.attribute.load import Labelling, load
 from trace_tools.model import markers
@@ -39,7 +40,7 @@ def node(name, ts, dur, number=None, tid=AUTOGRAD, forward_thread=1):
 
 
 def test_any_ranges_give_the_path_of_those_that_hold_the_launch(paths):
-    for seed in range(40):
+    for seed in seeds(40):
         rng = random.Random(seed)
         starts = rng.sample(range(1000, 1100), 12)
         ranges = sorted((start, rng.randint(1, 60), rng.randint(1, 2), f"r{start}") for start in starts)
@@ -113,7 +114,7 @@ def test_equal_sequence_numbers_on_another_thread_do_not_mislead(paths):
     assert paths([*FORWARD, *other, *backward], [(1145, AUTOGRAD)]) == ["step/a<"]
     assert paths([*other, *backward], [(1145, AUTOGRAD)]) != ["other<"]
     twin = [cpu("other", 1050, 20, tid=3), op("aten::mm", 1051, 5, 7, tid=3)]
-    assert paths([*FORWARD, *twin, *backward], [(1145, AUTOGRAD)]) == ["<"]
+    assert paths([*FORWARD, *twin, *backward], [(1145, AUTOGRAD)]) == ["step/call<"]
 
 
 def test_recomputation_goes_where_the_code_first_ran(paths):
@@ -153,3 +154,37 @@ def test_a_real_eager_step_puts_each_linear_s_backward_under_it():
     assert (
         rows["## backward_pass ##",]["events"] == 7
     )  # only the gradient of the loss, filled with 1, in each of 7 steps
+
+
+WAITING = [cpu("backward", 1100, 300), *node("MmBackward0", 1140, 20, 7)]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        [],
+        [cpu("load", 900, 50, tid=3)],
+        [cpu("load", 1000, 500, tid=3), launch(900, 1150, "cudaMemcpyAsync", tid=3)],
+        [cpu("gloo:recv", 1000, 500, tid=3), cpu("ProfilerStep#1", 1000, 500)],
+        [cpu("gloo:recv", 1000, 500, tid=3), op("aten::sin", 1500, 5, 20)],
+        node("MeanBackward0", 1110, 20, 8, tid=1),
+        [*node("AddBackward0", 1140, 20, 5, tid=3), cpu("nccl:all_reduce", 1142, 10, tid=3)],
+    ],
+    ids=["alone", "a range earlier", "a busy loader", "steps", "a later forward", "CPU nodes", "a second device"],
+)
+def test_a_backward_whose_forward_is_not_in_the_trace_gets_the_ranges_of_the_waiting_thread(paths, more):
+    assert paths(WAITING + more, [(1145, AUTOGRAD)]) == ["backward<"]
+
+
+def test_two_threads_that_may_both_be_waiting_prove_nothing(paths):
+    assert paths([*WAITING, cpu("other", 1100, 300, tid=3)], [(1145, AUTOGRAD)]) == ["<"]
+
+
+def test_a_thread_that_runs_its_own_backward_keeps_its_own_ranges(paths):
+    events = [cpu("backward", 1100, 300), *node("MmBackward0", 1140, 20, 7, tid=1), cpu("load", 1000, 500, tid=3)]
+    assert paths(events, [(1145, 1)]) == ["backward<"]
+
+
+def test_torch_s_own_ranges_are_no_labels(paths):
+    names = ["step", "## Call CompiledFxGraph f7zr ##", "CUDAGraphNode.record (dynamo_timed)", "mlp"]
+    assert paths([cpu(name, 1000 + n, 100 - 2 * n) for n, name in enumerate(names)], [(1010, 1)]) == ["step/mlp"]

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import graphlabel
-from tests.attribute.from_elsewhere.made_up import Recording, label, model, paths_of
+from tests.attribute.made_up import Recording, label, model, paths_of
 from tests.support import graph, run, write_map
 from trace_tools.util.errors import InputError
 
@@ -59,3 +59,14 @@ def test_a_folder_without_labels_is_refused(tmp_path, trace):
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match="holds no trace"):
         label(trace, tmp_path / "empty")
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_pipe_is_read_once_however_many_traces_there_are(tmp_path, label_map, jobs):
+    traces = [
+        Recording().replay(STEP).write(tmp_path / f"rank{rank}.json", distributedInfo={"rank": rank})
+        for rank in range(3)
+    ]
+    arguments = ("--labels", "/dev/stdin", "--format", "json", "--jobs", jobs)
+    result = run("summarize", *traces, *arguments, input=label_map.read_text())
+    assert json.loads(result.stdout)["sources"]["structure"] == 3 * len(STEP)

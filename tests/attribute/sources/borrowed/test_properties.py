@@ -6,7 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from tests.attribute.from_elsewhere.made_up import Recording, Work, assert_never_wrong, borrow, model, paths_of
+from tests.attribute.made_up import Recording, Work, assert_never_wrong, borrow, model, paths_of
+from tests.attribute.seeds import seeds
 from trace_tools.attribute.sources.borrowed import alignment
 
 
@@ -25,7 +26,7 @@ def best_matchings(events, launches):
 
 def test_alignments_hold_every_best_matching():
     rng = random.Random(1)
-    for _ in range(300):
+    for _ in seeds(300):
         events, launches = ([rng.randrange(3) for _ in range(rng.randint(1, 7))] for _ in range(2))
         wanted = best_matchings(events, launches)
         found = alignment.align_in_order(work(events), work(launches), len(events), alignment.AlignmentBudget())
@@ -53,7 +54,7 @@ def plain_cost(events, launches, start):
 
 def test_the_band_loses_no_best_span():
     rng = random.Random(2)
-    for _ in range(100):
+    for _ in seeds(100):
         events, launches = ([rng.randrange(5) for _ in range(rng.randint(1, 14))] for _ in range(2))
         best = min(plain_cost(events, launches, start) for start in range(len(launches) + 1))
         spans = alignment.nearest_stretches(np.array(events), np.array(launches), 63, alignment.AlignmentBudget())
@@ -81,7 +82,8 @@ def eager_run(rng, step):
     return eager
 
 
-SEEDS = range(60)
+#: With those at which a replay lost so many records that what is left equals another stretch of its step.
+SEEDS = sorted({*seeds(60), 382, 571, 716, 831, 1019, 1305})
 
 
 def test_an_unchanged_step_gets_every_label(tmp_path):
@@ -93,7 +95,7 @@ def test_an_unchanged_step_gets_every_label(tmp_path):
 
 @pytest.mark.parametrize("lender", ["eager", "capture"])
 @pytest.mark.parametrize("beside_whole", [False, True])
-def test_lost_records_never_give_a_wrong_label(tmp_path, lender, beside_whole):
+def test_lost_records_never_give_a_wrong_label_in_silence(tmp_path, lender, beside_whole):
     borrowed = 0
     for seed in SEEDS:
         rng = random.Random(seed)
@@ -102,8 +104,9 @@ def test_lost_records_never_give_a_wrong_label(tmp_path, lender, beside_whole):
         graph = Recording().replay(shown, launched=len(shown) < 2 or rng.random() < 0.7)
         lent = eager_run(rng, step) if lender == "eager" else Recording().capture(step)
         result = borrow(tmp_path, graph.replay(step) if beside_whole else graph, lent)
-        assert_never_wrong(result, 0, shown)
-        borrowed += result.sources[0].count("borrowed")
+        if "borrow_unconfirmed" not in result.warnings:
+            assert_never_wrong(result, 0, shown)
+            borrowed += result.sources[0].count("borrowed")
     assert borrowed > len(SEEDS)
 
 

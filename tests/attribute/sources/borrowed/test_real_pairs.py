@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import graphlabel
-from tests.attribute.from_elsewhere.made_up import label
+from tests.attribute.made_up import label
 from tests.support import rows_by_path, shared, warning_counts
 
 MODULE = "nn.Module: "
@@ -100,3 +100,10 @@ def test_a_trace_of_other_code_lends_nothing(graph, lender):
     result = label(trace(graph), trace(lender))
     assert not {"borrowed", "ambiguous"} & {source for sources in result.sources for source in sources}
     assert result.warnings["borrow_mismatch"] == len(result.paths)
+
+
+def test_a_compiled_step_borrows_everything_but_torch_s_own_ranges():
+    result = label(shared("cases/compiled/reduce_overhead.json.gz"), shared("cases/compiled/default.json.gz"))
+    assert [source for sources in result.sources for source in sources] == ["borrowed"] * 1185
+    assert {result.labelled.paths.parts[path] for path in result.labelled.path} == {(), ("Optimizer.step#AdamW.step",)}
+    assert result.warnings["nothing_to_borrow"] == 10

@@ -1,10 +1,14 @@
 """Which graph a replay is of, and which node each event is, on cases worked out by hand."""
 
+import itertools
+import json
+
 import pytest
 
 import graphlabel
 from tests.support import assert_expected, cpu, gpu, graph, launch, shared, write_map, write_trace
 from trace_tools.attribute.load import Labelling, load
+from trace_tools.attribute.sources.label_map import choose
 from trace_tools.attribute.sources.match import Source
 
 
@@ -52,8 +56,6 @@ COPY = {"kind": "memcpy", "name": None}
     ],
 )
 def test_real_cases_to_the_nanosecond(trace, case, source):
-    import json
-
     expected = json.loads(shared(f"cases/{case}/expected.json").read_text())
     summary = graphlabel.summarize(shared(trace), labels=shared(f"cases/{case}/labels.json"))
     assert_expected(summary, expected["with_ids and without_ids"] if case == "b200" else expected)
@@ -195,3 +197,38 @@ def test_backward_nodes_can_go_under_the_call_to_backward(label):
 def test_correlations_of_two_processes_in_one_file_are_not_guessed_at(label):
     events = [cpu("first", 990, 20), *replay("ea"), launch(1, 1001, "cudaGraphLaunch", pid=200)]
     assert label(events, LAYERS) == (["", ""], {"shared_correlation": 2})
+
+
+@pytest.mark.parametrize("ids", [None, [0, 1, 2]])
+@pytest.mark.parametrize(("name", "written"), [("kernel", "Kernel"), ("größe", "unknown"), ("a\\b\nc", "a/bc")])
+def test_names_that_the_profiler_rewrites(label, name, written, ids):
+    nodes = graph("g", [(name, "x"), ("b", "y"), (name, "z")], exec_ids=[2])
+    assert label(replay([written, "b", written], ids=ids), nodes, LAYERS) == (["x", "y", "z"], {})
+
+
+def test_a_child_graph_beside_a_conditional_node(label):
+    blank = {"kind": "other", "name": None}
+    nodes = [("k", "pre"), ("c", "child", {"id": None}), ("k", "child", {"id": None}), ("", "child", blank | {"id": 1})]
+    nodes += [("", "if", blank | {"id": 2, "opaque": True}), ("z", "post", {"id": 3})]
+    both = graph("g", nodes, exec_ids=[2])
+    assert label(replay("kckdez", ids=[0, 4, 5, 6, 7, 3]), both) == (["pre", "child", "child", "if", "if", "post"], {})
+    # The body holds a `k` too. Only the one whose id is in the map is sure.
+    assert label(replay("kckkez", ids=[0, 4, 5, 6, 7, 3]), both)[0] == ["pre", "child", "", "", "if", "post"]
+
+
+def test_torch_s_own_ranges_in_an_older_map_are_no_labels(label):
+    assert label(replay("a"), graph("g", [("a", "m/## Call CompiledFxGraph f7zr ##/mlp")]))[0] == ["m/mlp"]
+
+
+@pytest.mark.parametrize("differ_in", ["name", "grid", "order"])
+def test_a_replay_with_no_marker_is_tried_against_few_graphs(label, monkeypatch, differ_in):
+    tried, match = [], choose.match_by_structure
+    monkeypatch.setattr(choose, "match_by_structure", lambda *args, **kw: tried.append(1) or match(*args, **kw))
+    graphs, events = [], []
+    for number, order in enumerate(itertools.permutations("abcd")):
+        names = {"name": ["a", f"u{number}"], "grid": "ab", "order": order}[differ_in]
+        shape = {"grid": [number + 1 if differ_in == "grid" else 1, 1, 1], "block": [32, 1, 1]}
+        graphs.append(graph(f"g{number}", [(name, f"g{number}", shape) for name in names]))
+        events += replay(names, number + 1, args=[shape] * len(names))
+    assert label(events, *graphs) == ([g["key"] for g in graphs for _ in g["nodes"]], {})
+    assert len(tried) == len(graphs)

@@ -5,14 +5,19 @@ import random
 
 import pytest
 
-from tests.attribute.random_graphs import every_assignment, label_replay, path_of, random_nodes, random_replay
+from tests.attribute.seeds import seeds
+from tests.attribute.sources.label_map.random_graphs import (
+    every_assignment,
+    label_replay,
+    path_of,
+    random_nodes,
+    random_replay,
+)
 from trace_tools.attribute.sources.label_map.placement import search, slots
-
-ROUNDS = int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 150))
 
 
 def cases(seed):
-    return (random.Random(f"{seed}-{number}") for number in range(ROUNDS))
+    return (random.Random(f"{seed}-{number}") for number in seeds(150))
 
 
 def assert_never_wrong(nodes, events, paths):
@@ -28,7 +33,7 @@ def test_no_event_gets_a_label_that_is_not_its_own_or_an_ancestor(tmp_path, monk
         monkeypatch.setattr(slots, "MAX_CHAINS", 1)
     for rng in cases(limit):
         nodes = random_nodes(rng, rng.randint(1, 40), rng.randint(1, 8), rng.randint(1, 4), copies=0.15, others=0.1)
-        # A copy that gave two events, beside one that was lost, can look like a whole replay: see test_structure.py.
+        # A copy that gave two events, beside one that was lost, can look like a whole replay.
         faults = rng.choice([{}, {"drop": 0.05}, {"drop": 0.3}, {"doubles": 0.5}])
         events = random_replay(rng, nodes, ties=rng.random() < 0.3, **faults)
         marker = rng.choice([None, "g"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.attribute.from_elsewhere.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
+from tests.attribute.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
 from tests.support import launch
 from trace_tools.attribute import load
 
@@ -147,3 +147,17 @@ def test_a_copy_that_gave_two_events_is_one_node(tmp_path):
     shown = [*STEP, STEP[-1]._replace(name="memcpy32_post")]
     graph = Recording().replay(shown, graph_id=2, nodes=[*range(len(STEP)), len(STEP) - 1])
     assert borrow(tmp_path, graph, Recording().capture(STEP, rocm=False)).paths == [paths_of(shown)]
+
+
+@pytest.mark.parametrize("extra", [0, 5, len(STEP)])
+def test_replays_that_agree_are_whole_although_the_capture_has_a_launch_more(tmp_path, extra):
+    lender = Recording().capture([*STEP[:extra], Work("never_shown", "seed"), *STEP[extra:]])
+    graph = replayed([STEP] * 3)
+    assert borrow(tmp_path, graph, lender)[::2] == ([paths_of(STEP)] * 3, {})
+    result = borrow(tmp_path, graph.replay(STEP[1:], shapes=False), lender)
+    assert result.labelled.replays.partial.tolist() == [False, False, False, True]
+
+
+def test_replays_that_disagree_have_each_lost_a_record(tmp_path):
+    result = borrow(tmp_path, replayed([STEP[1:], STEP[:-1]]), Recording().capture(STEP))
+    assert result.warnings == {"partial_replay": 2}
