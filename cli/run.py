@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from .stderr import show_warnings
 
 if TYPE_CHECKING:
-    from graphlabel._run.settings import Recording
+    from graphlabel._run.settings import WindowOptions
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @click.option("--eager", is_flag=True, help="For a program with no graphs: count calls of its model, not replays.")
 @click.option("--force", is_flag=True, help="Replace existing traces.")
 @click.option("--modules/--no-modules", default=True, help="Label by nn.Module path. This is the default.")
-@click.option("--ops", is_flag=True, help="Also note each node's ATen op, input shapes and source line.")
+@click.option("--ops", is_flag=True, help="Also note each kernel's op and shapes, and in graphs its source line.")
 @click.argument("program")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
@@ -59,26 +59,37 @@ def run(
       graphlabel run -o trace.json.gz torchrun --nproc-per-node 8 train.py
     """
     import tempfile
+    from collections import Counter
 
     from graphlabel._run import launch, outputs, supervise
-    from graphlabel._run.settings import Recording, Settings
+    from graphlabel._run.settings import Settings, WindowOptions
+    from trace_tools.model.warnings import notices
+    from trace_tools.util.errors import InputError
 
     command = launch.command_line(program, arguments, module=module)
+    given = [name for name in context.params if context.get_parameter_source(name) is not ParameterSource.DEFAULT]
+    for name in given if output is None else ():
+        if name in ("skip", "replays", "eager", "force"):
+            raise click.UsageError(f"--{name} is about the trace, so it needs -o TRACE.")
+    if os.environ.get("GRAPHLABEL") == "0" and (ops or (modules and "modules" in given)):
+        show_warnings(notices(Counter(turned_off=1)))
     if output is None:
-        for name in ("skip", "replays", "eager", "force"):
-            if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
-                raise click.UsageError(f"--{name} is about the trace, so it needs -o TRACE.")
         supervise.become(command, launch.environment(Settings(modules, ops)))
 
     outputs.check(output, force=force)
-    with tempfile.TemporaryDirectory(prefix="graphlabel-run-", ignore_cleanup_errors=True) as journal:
-        recording = Recording(output, os.getcwd(), journal, skip, replays, eager, force)
-        status = supervise.supervise(command, launch.environment(Settings(modules, ops, recording)))
-        _report(context, recording)
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="graphlabel-run-", ignore_cleanup_errors=True)
+    except OSError as error:
+        cause = f"cannot be written ({error.strerror})"
+        raise InputError("the temporary folder", cause, "Make room there, or name another in TMPDIR") from None
+    with folder as journal:
+        window = WindowOptions(output, os.getcwd(), journal, skip, replays, eager, force)
+        status = supervise.supervise(command, launch.environment(Settings(modules, ops, window)))
+        _report(context, window)
     supervise.exit_like(status)
 
 
-def _report(context: click.Context, recording: Recording) -> None:
+def _report(context: click.Context, window: WindowOptions) -> None:
     """Whatever goes wrong here, the exit status stays the program's."""
     import contextlib
 
@@ -89,7 +100,7 @@ def _report(context: click.Context, recording: Recording) -> None:
 
     from .summarize import summarize
 
-    traces, warnings = outcome(recording)
+    traces, warnings = outcome(window)
     with contextlib.suppress(OSError):  # The terminal has hung up, or the pipe's reader has left.
         try:
             if traces:

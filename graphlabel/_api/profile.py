@@ -13,11 +13,14 @@ from typing import Any
 import torch
 
 from trace_tools.util.atomic import atomic_write
+from trace_tools.util.errors import InputError
 
 from .._capture.file_names import output_path
 from .._core.state import ENABLED
 from .._core.warnings import warn_once
 from .._hooks.profiler import attach
+
+_TAIL_BYTES = 1 << 16
 
 
 @contextlib.contextmanager
@@ -35,9 +38,7 @@ def profile(path: str | os.PathLike[str], **profiler_kwargs: Any) -> Iterator[to
 
     def write(profiler: Any) -> None:
         nonlocal cycles
-        with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
-            exported = os.path.join(folder, "trace.json")
-            profiler.export_chrome_trace(exported)
+        with exported_trace(profiler) as exported:
             store_trace(exported, output_path(template, cycles))
             cycles += 1
             if theirs is not None:
@@ -58,7 +59,30 @@ def profile(path: str | os.PathLike[str], **profiler_kwargs: Any) -> Iterator[to
         warn_once("no_trace", f"{template} was not written: the schedule never recorded. Call step() more often")
 
 
+@contextlib.contextmanager
+def exported_trace(profiler: Any) -> Iterator[str]:
+    """The name of a temporary file with the profiler's trace. On a full disk it writes a part, and does not raise."""
+    with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
+        exported = os.path.join(folder, "trace.json")
+        profiler.export_chrome_trace(exported)
+        if not _is_whole(exported):
+            cause = "the profiler could not write all of its trace into this temporary folder"
+            raise InputError(os.path.dirname(folder), cause, "Make room there, or name another in TMPDIR")
+        yield exported
+
+
+def _is_whole(exported: str) -> bool:
+    """The key `traceName` comes after the events, and its value is the file's name."""
+    if not os.path.exists(exported):
+        return False
+    with open(exported, "rb") as file:
+        file.seek(max(0, os.path.getsize(exported) - _TAIL_BYTES))
+        tail = file.read()
+    return b'"traceName"' in tail and tail.rstrip().endswith(b"}")
+
+
 def store_trace(exported: str, path: Path) -> None:
+    """Copies it, compressed as the name's ending says."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(exported, "rb") as source, atomic_write(path) as file:
         if path.suffix == ".gz":

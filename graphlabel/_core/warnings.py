@@ -30,10 +30,7 @@ def warn_fault(lost: str, error: BaseException, kind: str) -> None:
     advice = "" if is_debugging() else ". To report it, run again with GRAPHLABEL_DEBUG=1"
     cause = f"{type(error).__name__}: {error}"
     warn_once(f"fault_{kind}", f"{lost}, because of {cause}. Your program is not affected{advice} [fault]")
-    if is_debugging():
-        import traceback
-
-        debug(f"{lost} [fault_{kind}]\n{''.join(traceback.format_exception(error)).rstrip()}", once=True)
+    debug_error(f"{lost} [fault_{kind}]", error)
 
 
 def is_debugging() -> bool:
@@ -48,6 +45,14 @@ def debug(message: str, *, once: bool = False) -> None:
     _debugged.add(message if once else "")
     with contextlib.suppress(OSError):
         print("".join(f"graphlabel[{os.getpid()}]: {line}\n" for line in lines), end="", file=sys.stderr, flush=True)
+
+
+def debug_error(message: str, error: BaseException) -> None:
+    """Each different traceback is printed once."""
+    if is_debugging():
+        import traceback
+
+        debug(f"{message}\n{''.join(traceback.format_exception(error)).rstrip()}", once=True)
 
 
 def reset() -> None:

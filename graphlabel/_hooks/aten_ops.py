@@ -17,16 +17,15 @@ from .._torch_private import op_observer, runtime
 
 def observing() -> contextlib.ExitStack:
     """Follows the ops of this thread and of its backward passes, until the result is closed."""
-    stack = contextlib.ExitStack()
     try:
-        stack.callback(op_observer.stop, op_observer.start(_started, _ended))
+        return op_observer.start(_started, _ended)
     except op_observer.CannotBuild as error:
         warn_once(
             "no_ops",
             f"graphs get labels but no ops or shapes: {error}. Install a C++ compiler such as g++, or name one in CXX. "
             "Or profile an eager run of the same step with record_shapes=True, and pass that trace as --labels",
         )
-    return stack
+        return contextlib.ExitStack()
 
 
 @runtime.untraced

@@ -11,7 +11,7 @@ from pathlib import Path
 from trace_tools.util.atomic import refuse_existing
 from trace_tools.util.errors import InputError
 
-from .settings import Recording
+from .settings import WindowOptions
 
 _ENDINGS = (".json.gz", ".json.zst", ".json")
 
@@ -42,18 +42,18 @@ def _earlier_traces(output: str) -> list[str]:
     return [output, *(path for path in similar if exact.fullmatch(os.path.normpath(path)))]
 
 
-def claim(recording: Recording, wanted: Path) -> Path:
+def claim(options: WindowOptions, wanted: Path) -> Path:
     """`wanted`, or if that is taken, a name with this process's id in it."""
     path, attempt = wanted, 0
-    while not (_first_to_claim(recording, path) and (recording.force or not os.path.lexists(path))):
+    while not (_first_to_claim(options, path) and (options.force or not os.path.lexists(path))):
         path = Path(_tagged(str(wanted), f"pid{os.getpid()}" + (f"-{attempt}" if attempt else "")))
         attempt += 1
     return path
 
 
-def _first_to_claim(recording: Recording, path: Path) -> bool:
+def _first_to_claim(options: WindowOptions, path: Path) -> bool:
     try:
-        os.mkdir(os.path.join(recording.journal, hashlib.sha256(os.fsencode(path)).hexdigest()))
+        os.mkdir(os.path.join(options.journal, hashlib.sha256(os.fsencode(path)).hexdigest()))
     except FileExistsError:
         return False
     except OSError:  # The command has ended, or runs on another machine.

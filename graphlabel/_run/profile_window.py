@@ -10,15 +10,17 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from trace_tools.util.errors import InputError
 from trace_tools.util.text import printable
 
+from .._core.warnings import debug_error
 from .._hooks import cuda_graph
 from .._hooks.patches import Patches
 from .._torch_private import runtime, tools
 from . import open_ranges
 from .journal import Journal
 from .profiler_control import WindowProfiler, can_start, can_switch_profiler
-from .settings import Recording
+from .settings import WindowOptions
 
 Function = Callable[..., Any]
 
@@ -29,9 +31,10 @@ class Window:
     The profiler cannot be switched everywhere, so each end of the window falls at the first chance after it is due.
     """
 
-    def __init__(self, recording: Recording, *, modules: bool) -> None:
-        self._recording = recording
+    def __init__(self, options: WindowOptions, *, modules: bool, ops: bool) -> None:
+        self._options = options
         self._modules = modules
+        self._ops = ops
         self._hooks = contextlib.ExitStack()
         self._calls = threading.local()
         #: The program's own profiler is warming up or running.
@@ -40,8 +43,8 @@ class Window:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._journal = Journal(self._recording)
-        self._session: WindowProfiler | None = None
+        self._journal = Journal(self._options)
+        self._profiler: WindowProfiler | None = None
         self._skipped = self._recorded = 0
         self._done = self._busy = False
         #: Their profiler began on a thread from which ours could not be stopped, and took its GPU records.
@@ -62,7 +65,7 @@ class Window:
             # Forked workers end this way, which runs no exit handlers.
             "os:_exit": _preceded_by(self._exiting),
         }
-        if self._recording.eager:
+        if self._options.eager:
             replacements[runtime.CALL_MODULE] = self._counting_calls
         else:
             replacements[runtime.RUN_BACKWARD] = _followed_by(self._after_replay)
@@ -73,7 +76,7 @@ class Window:
 
     def _forked(self) -> None:
         """The child has a window of its own, unless it has inherited a running profiler: that cannot be stopped."""
-        inherited, unhooked = self._session, self._done
+        inherited, unhooked = self._profiler, self._done
         self._reset()
         if inherited is not None:
             self._done = True
@@ -94,7 +97,9 @@ class Window:
                 yield True
             except Exception as error:
                 self._finish()
+                self._journal.note("failed")
                 _say(f"process {os.getpid()} has no trace, because of {type(error).__name__}: {error}")
+                debug_error("the window failed", error)
             finally:
                 self._busy = False
 
@@ -104,9 +109,9 @@ class Window:
             if acting and self._is_over():
                 self._close()
             if acting and not self._done:
-                if self._session is None:
+                if self._profiler is None:
                     self._skip_or_open()
-                self._recorded += self._session is not None
+                self._recorded += self._profiler is not None
 
     @runtime.untraced
     def _after_replay(self) -> None:
@@ -121,7 +126,7 @@ class Window:
             if acting:
                 self._theirs = True
                 self._close()
-                if self._session is not None:
+                if self._profiler is not None:
                     self._spoilt = True
                     self._journal.note("profiling_itself")
 
@@ -134,46 +139,52 @@ class Window:
     @runtime.untraced
     def _exiting(self) -> None:
         # A watchdog's os._exit() must not wait for a thread that is stuck on the GPU.
-        if self._session is not None and self._lock.acquire(blocking=False):
+        if self._profiler is not None and self._lock.acquire(blocking=False):
             self._lock.release()
             with self._acting() as acting:
                 if acting and threading.current_thread() is threading.main_thread():
                     self._close()
 
     def _is_over(self) -> bool:
-        return self._spoilt or self._recorded >= self._recording.replays
+        return self._spoilt or self._recorded >= self._options.replays
 
     def _skip_or_open(self) -> None:
-        if self._skipped < self._recording.skip or not (self._theirs or can_start()):
+        if self._skipped < self._options.skip or not (self._theirs or can_start()):
             self._skipped += 1
             self._journal.note("waiting")
         elif self._theirs:
             self._journal.note("profiling_itself")
         else:
             self._journal.note("open")
-            self._session = WindowProfiler(self._recording)
+            self._profiler = WindowProfiler(self._options, shapes=self._ops)
             # Handlers run last to first, so this one runs while all that the program has set up still stands.
             atexit.register(self._exiting)
 
     def _close(self) -> None:
-        session = self._session
-        if session is None or not session.can_stop() or (self._spoilt and self._theirs):
+        profiler = self._profiler
+        if profiler is None or not profiler.can_stop() or (self._spoilt and self._theirs):
             return
         try:
-            session.stop(spoilt=self._spoilt)
+            profiler.stop(spoilt=self._spoilt)
         finally:
             self._finish()
         if not self._spoilt:
-            path = session.write()
-            self._journal.note("short" if self._recorded < self._recording.replays else "written", path)
-            shown = (
-                path.relative_to(self._recording.directory) if path.is_relative_to(self._recording.directory) else path
-            )
-            _say(f"wrote {shown} ({self._recorded} {self._recording.unit}{'' if self._recorded == 1 else 's'})")
+            self._write(profiler)
+
+    def _write(self, profiler: WindowProfiler) -> None:
+        try:
+            path = profiler.write()
+        except (InputError, OSError) as error:
+            self._journal.note("unwritable")
+            _say(f"process {os.getpid()} has no trace: {error}")
+        else:
+            self._journal.note("short" if self._recorded < self._options.replays else "written", path)
+            shown = path.relative_to(self._options.directory) if path.is_relative_to(self._options.directory) else path
+            _say(f"wrote {shown} ({self._recorded} {self._options.unit}{'' if self._recorded == 1 else 's'})")
 
     def _finish(self) -> None:
         """From here on the program runs as it does without `-o`."""
-        self._done, self._session = True, None
+        self._done, self._profiler = True, None
         atexit.unregister(self._exiting)
         self._hooks.close()
 

@@ -6,18 +6,17 @@ import ctypes
 import functools
 import os
 import sys
-import tempfile
 import threading
 from pathlib import Path
 
 import torch
 
-from .._api.profile import store_trace
+from .._api.profile import exported_trace, store_trace
 from .._capture.file_names import output_path
 from .._core.state import local, process
 from .._torch_private import runtime, tools
 from . import open_ranges, outputs
-from .settings import Recording
+from .settings import WindowOptions
 
 
 def can_switch_profiler() -> bool:
@@ -45,13 +44,13 @@ def _let_forked_children_exit() -> None:
 
 
 class WindowProfiler:
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, options: WindowOptions, *, shapes: bool) -> None:
+        self._options = options
         # Now, while the process group still knows the rank.
-        self._wanted = Path(recording.directory, output_path(recording.output))
+        self._wanted = Path(options.directory, output_path(options.output))
         self._any_thread = not _on_main_thread()
         config = tools.profiler_config_for_all_threads() if self._any_thread else None
-        self._profiler = torch.profiler.profile(experimental_config=config)
+        self._profiler = torch.profiler.profile(record_shapes=shapes, experimental_config=config)
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()  # Or the trace would begin with the tail of a skipped replay.
         _let_forked_children_exit()
@@ -67,9 +66,7 @@ class WindowProfiler:
         self._profiler.stop()
 
     def write(self) -> Path:
-        with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
-            exported = os.path.join(folder, "trace.json")
-            self._profiler.export_chrome_trace(exported)
-            path = outputs.claim(self._recording, self._wanted)
+        with exported_trace(self._profiler) as exported:
+            path = outputs.claim(self._options, self._wanted)
             store_trace(exported, path)
         return path

@@ -10,7 +10,7 @@ VARIABLE = "GRAPHLABEL_RUN"
 
 
 @dataclass(frozen=True)
-class Recording:
+class WindowOptions:
     """What `-o` asks for."""
 
     output: str
@@ -32,7 +32,7 @@ class Recording:
 class Settings:
     modules: bool
     ops: bool
-    recording: Recording | None = None
+    window: WindowOptions | None = None
 
     def dumps(self) -> str:
         return json.dumps(asdict(self))
@@ -40,5 +40,5 @@ class Settings:
     @staticmethod
     def loads(text: str) -> Settings:
         fields = json.loads(text)
-        recording = fields.pop("recording")
-        return Settings(**fields, recording=recording and Recording(**recording))
+        window = fields.pop("window")
+        return Settings(**fields, window=window and WindowOptions(**window))

@@ -9,7 +9,7 @@ from .settings import Settings
 def start(inherited: str) -> None:
     settings = Settings.loads(inherited)
     install(modules=settings.modules, ops=settings.ops)
-    if settings.recording is not None:
+    if settings.window is not None:
         from .profile_window import Window
 
-        Window(settings.recording, modules=settings.modules).watch()
+        Window(settings.window, modules=settings.modules, ops=settings.ops).watch()

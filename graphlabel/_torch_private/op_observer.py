@@ -7,6 +7,7 @@ C++: op_observer.cpp is compiled against the installed torch the first time that
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -29,8 +30,8 @@ class CannotBuild(Exception):
     """The message says why."""
 
 
-def start(started: Callable[[str, bytes], object], ended: Callable[[Any, bytes], None]) -> int:
-    """Observes this thread, and autograd's threads while they work for it. Returns the handle for `stop`.
+def start(started: Callable[[str, bytes], object], ended: Callable[[Any, bytes], None]) -> contextlib.ExitStack:
+    """Observes this thread, and autograd's threads while they work for it, until the result is closed.
 
     `started` gets an op's name and inputs. Unless it returns None, `ended` gets its result and the op's outputs.
     Inputs and outputs are JSON: a list of the label map's `Argument`, with C++ names for dtypes.
@@ -38,12 +39,19 @@ def start(started: Callable[[str, bytes], object], ended: Callable[[Any, bytes],
     library = _library()
     if isinstance(library, str):
         raise CannotBuild(library)
-    return int(library.start_observing(ctypes.py_object(started), ctypes.py_object(ended)))
+    stack = contextlib.ExitStack()
+    for op in _ops_that_skip_the_dispatcher():
+        op._enable_pyobj_dispatch(False)
+        stack.callback(op._enable_pyobj_dispatch, True)
+    handle = library.start_observing(ctypes.py_object(started), ctypes.py_object(ended))
+    stack.callback(library.stop_observing, ctypes.c_uint64(handle))
+    return stack
 
 
-def stop(handle: int) -> None:
-    if not isinstance(library := _library(), str):
-        library.stop_observing(ctypes.c_uint64(handle))
+def _ops_that_skip_the_dispatcher() -> list[Any]:
+    """From torch 2.14 a `torch.library.custom_op` takes a short cut to the same kernel, which no observer sees."""
+    ops: list[Any] = [definition._opoverload for definition in list(torch._library.custom_ops.OPDEFS.values())]
+    return [op for op in ops if getattr(op, "_pyobj_dispatcher", None) is not None]
 
 
 @functools.cache

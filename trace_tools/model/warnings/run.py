@@ -18,8 +18,22 @@ KINDS = {
     ),
     "window_lost": (
         "trace",
-        "not written: the process was killed inside its window or outlived the program, or its profiler failed. "
+        "not written: the process was killed inside its window or outlived the program. "
         "Lower --replays, so that the window ends sooner.",
+    ),
+    "trace_unwritable": (
+        "trace",
+        "recorded but not written, for the reason that its process printed. Check that the folder of -o and the "
+        "temporary folder (TMPDIR) are writable and have room.",
+    ),
+    "window_failed": (
+        "trace",
+        "not written, because profiling failed with the error that its process printed. To report it, run again with "
+        "GRAPHLABEL_DEBUG=1.",
+    ),
+    "turned_off": (
+        "run",
+        "with GRAPHLABEL=0 in the environment, so nothing is labelled, whatever the options say. Unset it.",
     ),
     "own_profiler": (
         "trace",
