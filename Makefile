@@ -1,8 +1,9 @@
 # Each target makes the environment that it needs. TORCH picks the torch that the tests run with.
+# On Linux, PyPI's torch is the CUDA build, which the null device needs.
 PYTHON ?= python3
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.14.1
 
-.PHONY: demo test bench tools
+.PHONY: demo test test-engines test-lowest test-nsight samples bench tools
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/graphlabel summarize samples/decode_step.json.gz
@@ -11,7 +12,21 @@ test: .venv/ready tools
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --ignore tests/nsight $(PYTEST_ARGS)
+
+# Real vLLM and SGLang on the null device. Not part of CI. VLLM_ENV and SGLANG_ENV name environments to reuse.
+VLLM_ENV ?= .venv-vllm
+SGLANG_ENV ?= .venv-sglang
+test-engines: .venv/ready $(VLLM_ENV)/bin/vllm $(SGLANG_ENV)/bin/sglang
+	VLLM_ENV=$(VLLM_ENV) SGLANG_ENV=$(SGLANG_ENV) .venv/bin/pytest tests/engines $(PYTEST_ARGS)
+
+# With the real Nsight Systems, whose `nsys` must be on PATH. Not part of CI.
+test-nsight: .venv/ready
+	.venv/bin/pytest tests/nsight $(PYTEST_ARGS)
+
+# Records the two sample traces again, on the null device.
+samples: .venv/ready
+	.venv/bin/python -m tests.null_device.make_samples
 
 # The package is measured as users get it: installed, without torch. The peers have an environment of their own.
 bench: .venv/ready .venv-peers/ready
@@ -31,6 +46,14 @@ tools:
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet '$(TORCH)' --editable '.[test]'
 	@touch $@
+
+.venv-vllm/bin/vllm:
+	$(PYTHON) -m venv .venv-vllm
+	.venv-vllm/bin/pip install --quiet vllm==0.35.0 --editable .
+
+.venv-sglang/bin/sglang:
+	$(PYTHON) -m venv .venv-sglang
+	.venv-sglang/bin/pip install --quiet sglang==0.5.23 --editable .
 
 .venv-peers/ready:
 	$(PYTHON) -m venv .venv-peers

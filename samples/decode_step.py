@@ -1,95 +1,48 @@
-"""One decode step of a small transformer. `model=` labels every module; `label` adds what modules do not cover."""
+"""A decode step of a Hugging Face model with random weights, profiled eagerly and as a CUDA graph.
+
+`model=` labels every module, and `label` adds what modules do not cover. It needs `pip install transformers`.
+"""
+
+from collections.abc import Callable
 
 import torch
-from torch import nn
-from torch.nn import functional
+from transformers import AutoConfig, AutoModelForCausalLM, StaticCache
 
 import graphlabel
 
-BATCH, CONTEXT, HEADS, WIDTH, VOCABULARY = 8, 256, 8, 512, 8192
+BATCH, CONTEXT, STEPS = 8, 1024, 10
 
-
-class Attention(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.qkv = nn.Linear(WIDTH, 3 * WIDTH, bias=False)
-        self.out = nn.Linear(WIDTH, WIDTH, bias=False)
-        self.keys = nn.Buffer(torch.randn(BATCH, HEADS, CONTEXT, WIDTH // HEADS))
-        self.values = nn.Buffer(torch.randn(BATCH, HEADS, CONTEXT, WIDTH // HEADS))
-
-    def forward(self, x: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-        query, key, value = self.qkv(x).view(BATCH, 3, HEADS, 1, -1).unbind(1)
-        with graphlabel.label("kv_cache"):
-            self.keys.index_copy_(2, position, key)
-            self.values.index_copy_(2, position, value)
-        with graphlabel.label("attend", meta={"heads": HEADS, "context": CONTEXT}):
-            mixed = functional.scaled_dot_product_attention(query, self.keys, self.values)
-        result: torch.Tensor = self.out(mixed.reshape(BATCH, WIDTH))
-        return result
-
-
-class Mlp(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.up = nn.Linear(WIDTH, 8 * WIDTH, bias=False)
-        self.down = nn.Linear(4 * WIDTH, WIDTH, bias=False)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        gate, value = self.up(x).chunk(2, dim=-1)
-        result: torch.Tensor = self.down(functional.silu(gate) * value)
-        return result
-
-
-class Layer(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.attention_norm = nn.LayerNorm(WIDTH)
-        self.attention = Attention()
-        self.mlp_norm = nn.LayerNorm(WIDTH)
-        self.mlp = Mlp()
-
-    def forward(self, x: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-        x = x + self.attention(self.attention_norm(x), position)
-        result: torch.Tensor = x + self.mlp(self.mlp_norm(x))
-        return result
-
-
-class Transformer(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(VOCABULARY, WIDTH)
-        self.layers = nn.ModuleList(Layer() for _ in range(2))
-        self.norm = nn.LayerNorm(WIDTH)
-        self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
-
-    def forward(self, tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-        x = self.embedding(tokens)
-        for layer in self.layers:
-            x = layer(x, position)
-        logits: torch.Tensor = self.head(self.norm(x))
-        return logits
+config = AutoConfig.for_model("phi3", num_hidden_layers=4)  # The sizes of Phi-3 mini, which has 32 layers.
+with torch.device("cuda"):
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()  # type: ignore[no-untyped-call]
+    cache = StaticCache(config, max_cache_len=CONTEXT)
+    tokens = torch.randint(config.vocab_size, (BATCH, 1))
+    # Given ready-made, because transformers would build it one way eagerly and another way during a capture.
+    mask = torch.zeros(BATCH, 1, 1, CONTEXT, dtype=torch.bfloat16)
 
 
 @torch.no_grad()
-def main() -> None:
-    model = Transformer().cuda().eval()
-    tokens = torch.randint(VOCABULARY, (BATCH,)).cuda()
-    position = torch.tensor([CONTEXT - 1]).cuda()
-
-    def decode() -> None:
-        logits = model(tokens, position)
-        with graphlabel.label("sample"):
-            tokens.copy_(logits.argmax(dim=-1))
-
-    decode()  # Warm up: libraries cannot set themselves up during a capture.
-    with graphlabel.capture(name="decode", meta={"batch": BATCH}, model=model) as graph:
-        decode()
-
-    with graphlabel.profile("decode.json.gz"):
-        for _ in range(20):
-            graph.replay()
-    print(graphlabel.summarize("decode.json.gz"))
+def decode() -> None:
+    logits = model(tokens, attention_mask=mask, cache=cache).logits
+    with graphlabel.label("sample"):
+        tokens.copy_(logits.argmax(dim=-1))
 
 
-if __name__ == "__main__":
-    main()
+def record(step: Callable[[], None], path: str) -> None:
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=STEPS, repeat=1)
+    with graphlabel.profile(path, schedule=schedule, record_shapes=True) as profiler:
+        for _ in range(1 + STEPS):
+            step()
+            torch.cuda.synchronize()  # A server would read the tokens here.
+            profiler.step()
+
+
+decode()  # Warm up: libraries cannot set themselves up during a capture.
+with graphlabel.label_modules(model):
+    record(decode, "decode_step_eager.json.gz")
+
+with graphlabel.capture(name="decode", meta={"batch": BATCH}, model=model, ops=True) as graph:
+    decode()
+record(graph.replay, "decode_step.json.gz")
+
+print(graphlabel.summarize("decode_step.json.gz"))

@@ -1,10 +1,10 @@
-"""In CI a skip is a failure, because it would hide a missing tool or missing data. Only tests/gpu may skip."""
+"""Loads the null device, and makes a skip a failure in CI, where it would hide a missing tool or missing data."""
 
 import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.labelling.fixtures", "tests.labelling.support")
+pytest.register_assert_rewrite("tests.labelling.fixtures", "tests.doctor.support", "tests.run.support")
 
 
 def pytest_configure(config):
@@ -13,7 +13,7 @@ def pytest_configure(config):
 
 
 def _forbid_skip(report):
-    if report.skipped and os.environ.get("CI") and not report.nodeid.startswith("tests/gpu"):
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
         report.longrepr = f"skipped, which CI does not allow: {report.longrepr}"
     return report

@@ -1,8 +1,7 @@
-"""What graphlabel costs at run time, on the simulator. Prints the figures as JSON, for `run.py`."""
+"""What graphlabel costs at run time, on the null device. Prints the figures as JSON, for `run.py`."""
 
 import contextlib
 import json
-import subprocess
 import sys
 import time
 import timeit
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from tests import simulator
+from tests import null_device
 
 NODES, SCOPES = 100_000, 15_000
 
@@ -56,12 +55,12 @@ def replay_added_us():
 
 
 def capture_s():
-    """The CPU time that labels add to a capture, driver calls included. The simulated launches are left out."""
+    """The CPU time that labels add to a capture, driver calls included. The launches are left out."""
     counts = []
 
     def run(labelled):
         graph = torch.cuda.CUDAGraph()
-        launching, before, start = 0, driver.counts.value, time.thread_time()
+        launching, before, start = 0, gpu.counts(), time.thread_time()
         with graphlabel.capture(graph) if labelled else torch.cuda.graph(graph):
             for scope in range(SCOPES):
                 with graphlabel.label(f"layer {scope % 80}") if labelled else contextlib.nullcontext():
@@ -69,7 +68,7 @@ def capture_s():
                     for node in range(scope * NODES // SCOPES, (scope + 1) * NODES // SCOPES):
                         launch(f"_ZN2at6native8kernel{node % 90 + 10}Ei", grid=(node % 7 + 1, 1, 1))
                     launching += time.thread_time() - began
-        counts.append(driver.counts.value - before)
+        counts.append(gpu.counts() - before)
         return time.thread_time() - start - launching
 
     ours, peer = best(lambda: run(True), lambda: run(False), rounds=5)
@@ -94,14 +93,13 @@ def installed_model_us():
 
 
 if __name__ == "__main__":
-    if not simulator.is_active():
-        sys.exit(subprocess.run([sys.executable, __file__], env=simulator.environment()).returncode)
+    null_device.activate()
 
     import torch
 
     import graphlabel
-    from tests.simulator import driver
-    from tests.simulator.gpu import launch
+    from tests.null_device import gpu
+    from tests.null_device.gpu import launch
 
     figures = {
         "`label()`, in and out": label_us(),

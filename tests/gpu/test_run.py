@@ -1,30 +1,75 @@
-"""`graphlabel run` and `graphlabel doctor` on a GPU. tests/run makes the same checks on the simulator."""
+"""`graphlabel run` and `graphlabel doctor`, from end to end."""
 
-import os
+import collections
+import json
+import re
+import socket
+from pathlib import Path
 
-import pytest
+import graphlabel
+from tests import null_device
+from tests.doctor.support import doctor, passed_self_test
+from tests.gpu.test_llama import MATMUL, check_linears
+from tests.labelling.support import device_environment
+from tests.run.support import codes, events, run_in, traces_in
 
-from tests.run import checks
+PROGRAMS = Path(__file__).parent / "programs"
 
-pytestmark = pytest.mark.usefixtures("real_gpu")
+
+def matmuls_per_step(trace, steps):
+    annotated = trace.with_name(f"annotated-{trace.stem}")
+    graphlabel.annotate(trace, annotated)
+    kernels = [event for event in json.loads(annotated.read_bytes())["traceEvents"] if event.get("cat") == "kernel"]
+    found = collections.Counter(
+        f"{kernel['args']['label'].replace('/', '.')} {kernel['args']['label_phase']}"
+        for kernel in kernels
+        if MATMUL.search(kernel["name"])
+    )
+    return collections.Counter({key: count / steps for key, count in found.items()})
 
 
 def test_every_linear_of_a_llama_has_its_matmuls_and_eager_agrees(tmp_path):
-    checks.llama(tmp_path, os.environ)
+    found = {}
+    for mode, options in {"captured": [], "eager": ["--eager"]}.items():
+        trace = tmp_path / f"{mode}.json.gz"
+        window = ["-o", trace, "--skip", 1, "--replays", 3, *options]
+        done = run_in(tmp_path, *window, PROGRAMS / "llama.py", mode, env=device_environment())
+        assert (done.returncode, codes(done)) == (0, []), done.stderr
+        first, _, summary = done.stdout.partition("\n")
+        check_linears(first.split()[1:], matmuls_per_step(trace, 3))
+        assert "lm_head" in summary
+        found[mode] = events(trace)
+    assert found["captured"].keys() == found["eager"].keys()
+    # transformers builds its mask differently while capturing.
+    comparable = [path for path in found["eager"] if not re.fullmatch("model|.*self_attn", path)]
+    assert [found["captured"][path] for path in comparable] == [found["eager"][path] for path in comparable]
 
 
 def test_each_rank_under_torchrun_has_its_own_trace(tmp_path):
-    checks.torchrun(tmp_path, os.environ)
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launcher = ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    launcher += ["--local-addr", "127.0.0.1"]
+    window = ["-o", "trace.json.gz", "--skip", 1, "--replays", 4]
+    done = run_in(
+        tmp_path, *window, *launcher, PROGRAMS / "ranks.py", env=device_environment() | {"GLOO_SOCKET_IFNAME": "lo"}
+    )
+    assert (done.returncode, codes(done)) == (0, ["window_short"]), done.stderr
+    assert traces_in(tmp_path) == ["trace.rank0.json.gz", "trace.rank1.json.gz"]
+    assert events(tmp_path / "trace.rank0.json.gz") == {"rank0_layer0": 4}
+    assert events(tmp_path / "trace.rank1.json.gz") == {"rank1_layer0": 3, "rank1_layer1": 3}
+    assert "rank0_layer0" in done.stdout and "rank1_layer1" in done.stdout
 
 
 def test_doctor_passes_its_self_test():
-    report = checks.doctor(os.environ)
-    checks.passed_self_test(report)
-    assert report["self_test"]["simulated"] is None
+    report = doctor(device_environment())
+    passed_self_test(report)
+    assert (report["self_test"]["simulated"] is not None) == null_device.is_active()
     assert report["torch"]["gpus"] and report["cupti"]["library"]
 
 
 def test_doctor_with_the_gpus_hidden():
-    report = checks.doctor(os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    report = doctor(device_environment() | {"CUDA_VISIBLE_DEVICES": ""})
     assert report["self_test"]["status"] == "skipped"
     assert "no_gpu" in [problem["code"] for problem in report["problems"]]

@@ -2,11 +2,15 @@
 
 import os
 import subprocess
+import sys
 import textwrap
 
 import graphlabel
-from tests import simulator
-from tests.support import COMMAND
+from tests import null_device
+from tests.support import COMMAND as INSTALLED
+
+#: Where the package is not installed, the second form works if the checkout is on PYTHONPATH.
+COMMAND = [INSTALLED] if INSTALLED.exists() else [sys.executable, "-m", "cli"]
 
 #: The start of a program that knows nothing of graphlabel. Its graph has two kernels, under `0` and `1`.
 CAPTURE = """
@@ -32,15 +36,15 @@ def script(folder, *parts, name="program.py"):
 
 
 def run_in(folder, *arguments, env=None, **kwargs):
-    command = [COMMAND, "run", *map(str, arguments)]
+    command = [*COMMAND, "run", *map(str, arguments)]
     return subprocess.run(
         command, cwd=folder, env=env or os.environ, capture_output=True, text=True, timeout=300, **kwargs
     )
 
 
 def simulated(folder, program, *options, status=0, **variables):
-    """Runs CAPTURE and then `program` on the simulator."""
-    done = run_in(folder, *options, script(folder, CAPTURE, program), env=simulator.environment() | variables)
+    """Runs CAPTURE and then `program` on the null device."""
+    done = run_in(folder, *options, script(folder, CAPTURE, program), env=null_device.environment() | variables)
     assert done.returncode == status, done.stderr
     assert "RuntimeWarning: graphlabel" not in done.stderr and "Exception ignored" not in done.stderr, done.stderr
     return done

@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
-from tests import simulator
+from tests import null_device
 from tests.run.support import CAPTURE, events, script, simulated
+
+pytestmark = null_device.required()
 
 GROUPS = ["vllm.general_plugins", "sglang.srt.plugins"]
 LOAD = """
@@ -18,7 +20,7 @@ for _ in range(2):
 
 
 def worker(folder, program, switch):
-    environment = {name: value for name, value in simulator.environment().items() if name != "GRAPHLABEL"} | switch
+    environment = {name: value for name, value in null_device.environment().items() if name != "GRAPHLABEL"} | switch
     subprocess.run([sys.executable, script(folder, *program)], cwd=folder, env=environment, check=True)
 
 

@@ -11,8 +11,8 @@ import zipapp
 
 import pytest
 
-from tests.run.support import run_in, script, traces_in
-from tests.support import COMMAND
+from tests.run.support import COMMAND, run_in, script, traces_in
+
 
 # Without -o the command becomes the program; with it, it waits for the program.
 both_ways = pytest.mark.parametrize("options", [[], ["-o", "trace.json"]], ids=["alone", "profiled"])
@@ -115,7 +115,7 @@ print("end", flush=True)
 
 @contextlib.contextmanager
 def counting_signals(folder, options, **kwargs):
-    command = [COMMAND, "run", *options, script(folder, COUNTS_SIGNALS)]
+    command = [*COMMAND, "run", *options, script(folder, COUNTS_SIGNALS)]
     environment = os.environ | {"TMPDIR": str(folder)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **pipes, **kwargs) as process:

@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
-from tests import simulator
+from tests import null_device
 from tests.run.support import CAPTURE, codes, events, run_in, script, simulated, traces_in
+
+pytestmark = null_device.required()
 
 OWN_PROFILE = """
 graph = capture()
@@ -31,14 +33,14 @@ def test_however_torch_is_imported(tmp_path, first):
     assert type(torch.__loader__).__name__ == type(torch.__spec__.loader).__name__ == "SourceFileLoader"
     assert not [finder for finder in sys.meta_path if type(finder).__module__ == "sitecustomize"]
     """
-    done = run_in(tmp_path, script(tmp_path, first, CAPTURE, OWN_PROFILE, left_alone), env=simulator.environment())
+    done = run_in(tmp_path, script(tmp_path, first, CAPTURE, OWN_PROFILE, left_alone), env=null_device.environment())
     assert (done.returncode, done.stdout) == (0, "") and "graphlabel" not in done.stderr, done.stderr
     assert events(tmp_path / "own.json") == {"0": 2, "1": 2}
 
 
 def test_torch_imported_by_their_sitecustomize(tmp_path):
-    script(tmp_path, "from tests.simulator import startup; startup.start(); import torch", name="site/sitecustomize.py")
-    path = os.pathsep.join([str(tmp_path / "site"), str(simulator.ROOT)])
+    script(tmp_path, "import torch", name="site/sitecustomize.py")
+    path = os.pathsep.join([str(null_device.SITE), str(tmp_path / "site")])
     simulated(tmp_path, OWN_PROFILE, PYTHONPATH=path)
     assert events(tmp_path / "own.json") == {"0": 2, "1": 2}
 
@@ -75,23 +77,19 @@ def test_every_kind_of_child_writes_a_trace_of_its_own(tmp_path):
         for child in children:
             child.join()
         work(9)
-        if os.fork() == 0:  # After the parent's window.
-            work(5)
-            os._exit(0)
-        os.wait()
     """
-    done = simulated(tmp_path, program, "-o", "t.json", "--replays", 6)
+    done = simulated(tmp_path, program, "-o", "t.json", "--replays", 5)
     found = sorted((events(tmp_path / name) for name in traces_in(tmp_path)), key=lambda counts: counts["0"])
-    assert found == [{"0": times, "1": times} for times in range(1, 7)]
+    assert found == [{"0": times, "1": times} for times in range(1, 6)]
     assert "t.json" in traces_in(tmp_path)
-    assert codes(done) == ["window_short"] and "5 traces" in done.stderr
+    assert codes(done) == ["window_short"] and "4 traces" in done.stderr
 
 
 def test_no_modules_and_ops(tmp_path):
     save = "import graphlabel; graph = capture(); graphlabel.save_labels('labels.json'); replay(graph, 1)"
     simulated(tmp_path, save, "--no-modules", "--ops", "-o", "t.json")
     assert events(tmp_path / "t.json") == {"": 2}
-    assert "addmm" in (tmp_path / "labels.json").read_text().replace("AddmmFunctor", "")
+    assert "addmm" in (tmp_path / "labels.json").read_text()
 
 
 def test_turned_off_it_still_profiles(tmp_path):

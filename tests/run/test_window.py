@@ -7,7 +7,10 @@ import pytest
 import torch
 
 import graphlabel
+from tests import null_device
 from tests.run.support import codes, events, simulated, traces_in
+
+pytestmark = null_device.required()
 
 
 def test_the_window_has_exactly_its_replays_each_with_the_ranges_around_it(tmp_path):
@@ -110,8 +113,8 @@ def test_the_programs_own_profiler_comes_first(tmp_path, steps, ours, warnings):
 def test_a_window_neither_begins_nor_ends_inside_backward(tmp_path):
     """The second replay of each step is the backward graph's."""
     program = """
-    model = torch.nn.Sequential(torch.nn.Linear(4, 4))
-    x = torch.ones(2, 4, requires_grad=True)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4)).cuda()
+    x = torch.ones(2, 4, requires_grad=True, device="cuda")
     graphed = torch.cuda.make_graphed_callables(model, (x,))
     for step in range(4):
         graphed(x).sum().backward()
@@ -158,8 +161,8 @@ def test_a_worker_forked_inside_the_window_writes_nothing_and_can_exit(tmp_path)
 
 def test_eager_steps_are_calls_of_the_model_and_not_of_its_loss(tmp_path):
     program = """
-    model, loss = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()), torch.nn.MSELoss()
-    x = torch.ones(2, 4)
+    model, loss = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()).cuda(), torch.nn.MSELoss()
+    x = torch.ones(2, 4).cuda()
     for step in range(5):
         with torch.profiler.record_function(f"step{step}"):
             loss(model(x), x).backward()
@@ -182,9 +185,9 @@ def test_a_window_costs_no_compilation_and_no_graph_break(tmp_path, options):
     def backend(traced, _):
         graphs.append(traced)
         return traced
-    model = torch.compile(torch.nn.Sequential(Model(4, 4)), backend=backend, fullgraph=True)
+    model = torch.compile(torch.nn.Sequential(Model(4, 4)).cuda(), backend=backend, fullgraph=True)
     for _ in range(6):
-        model(torch.ones(2, 4)).sum().backward()
+        model(torch.ones(2, 4).cuda()).sum().backward()
         graph.replay()
     assert len(graphs) == 1 and os.path.exists("t.json")
     """

@@ -1,7 +1,8 @@
-"""`graphlabel doctor` on simulated drivers, with broken and missing parts, and its verdict on wrong labels."""
+"""`graphlabel doctor` on the null device, with broken and missing parts, and its verdict on wrong labels."""
 
 import itertools
 import os
+import re
 import subprocess
 
 import pytest
@@ -9,24 +10,20 @@ import torch
 
 from graphlabel._doctor import diagnosis, spins
 from graphlabel._doctor.facts import Bindings, Driver, Facts, Torch
-from tests import simulator
-from tests.run import checks
+from tests import null_device
+from tests.doctor.support import doctor, passed_self_test
 from tests.run.support import script
 from tests.support import run
+
+pytestmark = null_device.required()
 
 HAS_IDS = torch.__version__ >= "2.12"
 
 
-def machine(**settings):
-    return simulator.environment(**{"ids": "full" if HAS_IDS else "none"} | settings)
-
-
-def with_startup(folder, code, **settings):
-    """A simulated machine on which each Python process first runs `code`."""
-    script(
-        folder, "import sys; from tests.simulator import startup; startup.start()", code, name="site/sitecustomize.py"
-    )
-    return machine(**settings) | {"PYTHONPATH": os.pathsep.join([str(folder / "site"), str(simulator.ROOT)])}
+def with_startup(folder, code):
+    """The null device, on which each Python process first runs `code`."""
+    script(folder, "import sys", code, name="site/sitecustomize.py")
+    return null_device.environment() | {"PYTHONPATH": os.pathsep.join([str(null_device.SITE), str(folder / "site")])}
 
 
 def codes(report):
@@ -39,38 +36,37 @@ def allowed(report):
 
 def test_a_new_driver(tmp_path):
     script(tmp_path, "raise SystemExit('not the installed torch')", name="torch.py")
-    report = checks.doctor(machine(driver=13010, copies="two events", rng_fills=True), cwd=tmp_path)
-    checks.passed_self_test(report)
+    report = doctor(null_device.environment(driver=13010, copies="two events"), cwd=tmp_path)
+    passed_self_test(report)
     assert (report["format"], report["version"], report["driver"]["cuda"]) == ("graphlabel.doctor", 1, "13.1")
     assert report["torch"]["version"] == torch.__version__
     assert codes(report) == [] and report["sources"]["id"] == HAS_IDS
-    # The simulator spins for a nanosecond a cycle.
-    assert all(spin["mean_ns"] == spin["cycles"] for spin in report["self_test"]["labels"])
+    # The null device spins for a nanosecond a cycle.
+    assert all(spin["mean_ns"] == pytest.approx(spin["cycles"], rel=0.002) for spin in report["self_test"]["labels"])
     assert "no GPU ran" in report["self_test"]["simulated"]
 
 
 def test_the_oldest_driver_that_works():
-    report = checks.doctor(machine(driver=12030, ids="none", copies="kernel", lost=[0]))
-    checks.passed_self_test(report)
+    report = doctor(null_device.environment(driver=12030, ids="none", copies="kernel", lost=[0]))
+    passed_self_test(report)
     assert codes(report) == ["driver_without_ids"] and allowed(report) == ["structure", "borrowed", "range"]
 
 
 def test_a_driver_that_is_too_old():
-    report = checks.doctor(machine(driver=12020), "--strict", status=1)
+    report = doctor(null_device.environment(driver=12020), "--strict", status=1)
     assert report["driver"]["cuda"] == "12.2"
-    # With no self-test to show the simulator's events, a CPU torch is also found to have no CUPTI.
-    assert set(codes(report)) - {"no_cupti"} == {"old_driver"}
+    assert codes(report) == ["old_driver"]
     assert report["self_test"]["status"] == "skipped" and not {"id", "structure"} & {*allowed(report)}
 
 
 def test_no_driver():
-    report = checks.doctor(machine(driver=0))
+    report = doctor(null_device.environment(driver=0))
     assert (report["driver"]["cuda"], report["self_test"]["status"]) == (None, "skipped")
     assert "no_driver" in codes(report)
 
 
 def test_without_torch_the_driver_is_still_examined(tmp_path):
-    report = checks.doctor(with_startup(tmp_path, "sys.modules['torch'] = None"))
+    report = doctor(with_startup(tmp_path, "sys.modules['torch'] = None"))
     assert (codes(report), allowed(report), report["driver"]["cuda"]) == (["no_torch"], [], "13.1")
 
 
@@ -82,8 +78,9 @@ def test_a_laptop_in_words(tmp_path):
 
 
 def test_the_table_says_that_it_is_simulated():
-    text = " ".join(run("doctor", env=machine()).stdout.split())
-    assert "Self-test passed" in text and "no GPU ran" in text and "outer/inner 100,000 20 100.0 ok" in text
+    text = " ".join(run("doctor", env=null_device.environment()).stdout.split())
+    assert "Self-test passed" in text and "no GPU ran" in text
+    assert re.search(r"outer/inner 100,000 20 (99.9|100.0|100.1) ok", text)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +93,7 @@ def test_the_table_says_that_it_is_simulated():
 )
 def test_a_torch_that_fails_crashes_or_hangs(tmp_path, code, options, words):
     script(tmp_path, code, name="torch.py")
-    report = checks.doctor(os.environ | {"PYTHONPATH": str(tmp_path)}, *options)
+    report = doctor(os.environ | {"PYTHONPATH": str(tmp_path)}, *options)
     assert "torch_broken" in codes(report) and words in report["torch"]["error"]
 
 
@@ -110,15 +107,14 @@ def test_the_cupti_that_is_loaded(tmp_path, body, api_version):
     source = f"int cuptiGetVersion(unsigned *version) {{ {body}; return 0; }}"
     subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
     environment = with_startup(tmp_path, f"import ctypes; ctypes.CDLL({str(library)!r}); sys.modules['torch'] = None")
-    report = checks.doctor(environment, cwd=tmp_path)
+    del environment["LD_PRELOAD"]  # It would load the null device's own CUPTI.
+    report = doctor(environment, cwd=tmp_path)
     assert report["cupti"] == {"library": "libcupti.so.12", "version": "12.4.127", "api_version": api_version}
     assert codes(report) == ["no_torch"]
 
 
-def test_a_driver_that_lists_nodes_out_of_order_fails_the_self_test(tmp_path):
-    report = checks.doctor(
-        with_startup(tmp_path, "from tests.simulator import driver; driver.order.value = 1"), status=1
-    )
+def test_a_driver_that_lists_nodes_out_of_order_fails_the_self_test():
+    report = doctor(null_device.environment(node_order="reversed"), status=1)
     assert codes(report) == ["self_test_failed"]
     assert "no kernel got a label" in report["self_test"]["detail"] and "node_order" in report["self_test"]["detail"]
 
