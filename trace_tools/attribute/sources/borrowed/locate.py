@@ -15,7 +15,7 @@ from trace_tools.util.arrays import Ints
 
 from ..launch_labels import shared_names
 from ..storing import EventLabel
-from .alignment import EDIT, Stretch, nearest_stretches
+from .alignment import EDIT, StretchFit, nearest_stretches
 from .common_label import UNKNOWN
 from .eager import EagerSequences
 from .lend import Aligner
@@ -90,7 +90,7 @@ def in_eager(aligner: Aligner, eager: EagerSequences) -> list[Location]:
     return _locations(aligner, [(sequence, stretch) for sequence, stretch in found if stretch.cost <= good_enough])
 
 
-def _least_cost(found: list[tuple[LaunchSequence, Stretch]]) -> int:
+def _least_cost(found: list[tuple[LaunchSequence, StretchFit]]) -> int:
     return min((stretch.cost for _, stretch in found), default=0)
 
 
@@ -100,7 +100,7 @@ def _has_the_kernels(aligner: Aligner, sequence: LaunchSequence) -> bool:
     return sequence.nameless or (aligner.group.name_counts - sequence.name_counts).total() <= aligner.allowed_edits
 
 
-def _exact_stretches(aligner: Aligner, sequence: LaunchSequence) -> list[Stretch]:
+def _exact_stretches(aligner: Aligner, sequence: LaunchSequence) -> list[StretchFit]:
     """Those with the replay's names in its order; failing any, on parallel branches, with them in any order."""
     if not _has_the_kernels(aligner, sequence):
         return []
@@ -111,7 +111,7 @@ def _exact_stretches(aligner: Aligner, sequence: LaunchSequence) -> list[Stretch
         sums = np.cumsum(np.append(np.uint64(0), _hashes(sequence.kernels.name)))
         same_names = np.flatnonzero(sums[size:] - sums[:-size] == _hashes(names).sum()).tolist()
         starts = [start for start in same_names if aligner.may_be_reordered(sequence.stretch(start, start + size))]
-    return [Stretch(0, start, start + size) for start in starts]
+    return [StretchFit(0, start, start + size) for start in starts]
 
 
 def _occurrences(aligner: Aligner, sequence: LaunchSequence) -> Iterator[int]:
@@ -132,7 +132,7 @@ def _hashes(names: Ints) -> NDArray[np.uint64]:
     return mixed
 
 
-def _near_stretches(aligner: Aligner, sequence: LaunchSequence) -> list[Stretch]:
+def _near_stretches(aligner: Aligner, sequence: LaunchSequence) -> list[StretchFit]:
     if not _has_the_kernels(aligner, sequence):
         return []
     group, allowed = aligner.group, aligner.allowed_edits
@@ -140,11 +140,11 @@ def _near_stretches(aligner: Aligner, sequence: LaunchSequence) -> list[Stretch]
     if aligner.may_be_reordered(sequence):  # then another order is no difference
         ours, theirs = group.name_counts, sequence.name_counts
         if (edits := max((ours - theirs).total(), (theirs - ours).total())) <= allowed:
-            found.append(Stretch(EDIT * edits, 0, len(sequence)))
+            found.append(StretchFit(EDIT * edits, 0, len(sequence)))
     return [stretch for stretch in found if stretch.stop - stretch.start < 2 * len(group)]
 
 
-def _locations(aligner: Aligner, stretches: list[tuple[LaunchSequence, Stretch]]) -> list[Location]:
+def _locations(aligner: Aligner, stretches: list[tuple[LaunchSequence, StretchFit]]) -> list[Location]:
     found = []
     for sequence, (cost, start, stop) in sorted(stretches, key=lambda pair: pair[1].start):
         if loan := aligner.loan(sequence.stretch(start, stop)):

@@ -3,14 +3,14 @@
 from .basics import AlignmentBudget, Alignments, KernelSequence, TooCostly
 from .branches import align_branches
 from .in_order import align_in_order
-from .stretches import EDIT, Stretch, nearest_stretches
+from .stretches import EDIT, StretchFit, nearest_stretches
 
 __all__ = [
     "EDIT",
     "AlignmentBudget",
     "Alignments",
     "KernelSequence",
-    "Stretch",
+    "StretchFit",
     "TooCostly",
     "align_branches",
     "align_in_order",

@@ -15,13 +15,13 @@ from .basics import UNREACHABLE, AlignmentBudget, within_band
 EDIT = 8
 
 
-class Stretch(NamedTuple):
+class StretchFit(NamedTuple):
     cost: int
     start: int
     stop: int
 
 
-def nearest_stretches(events: Ints, launches: Ints, limit: int, budget: AlignmentBudget) -> list[Stretch]:
+def nearest_stretches(events: Ints, launches: Ints, limit: int, budget: AlignmentBudget) -> list[StretchFit]:
     """The stretches of `launches` that cost at most `limit` to turn into `events`, within an edit of the best.
 
     The events `A B E F` fit the launches `x A B C D E F y` from 1 to 7, at `EDIT + 1` for the missing `C D`.
@@ -34,7 +34,7 @@ def nearest_stretches(events: Ints, launches: Ints, limit: int, budget: Alignmen
         if band == widest or cost.min() <= (band - 1) * EDIT:
             good = np.flatnonzero(cost <= min(cost.min() + EDIT, limit))
             best_last = good[np.lexsort((stop[good], -cost[good]))].tolist()
-            by_start = {start[k]: Stretch(int(cost[k]), int(start[k]), int(stop[k])) for k in best_last}
+            by_start = {start[k]: StretchFit(int(cost[k]), int(start[k]), int(stop[k])) for k in best_last}
             return sorted(by_start.values())
         band = min(4 * band, widest, int(cost.min()) // EDIT + 2)
     return []
