@@ -86,6 +86,8 @@ def test_a_merged_trace_counts_only_for_the_ranks_that_have_no_file(tmp_path):
     assert counted(tmp_path) == (each_with(2), {"duplicate_trace": 4})
     files[2].unlink()
     assert counted(tmp_path) == (each_with(2), {"duplicate_trace": 3})
+    graphlabel.annotate(merged, tmp_path / "annotated.pftrace", steps=1001)
+    assert counted(tmp_path) == (each_with(2), {"duplicate_trace": 7})
 
 
 def test_a_merged_trace_of_both_stages_of_each_rank(tmp_path):
@@ -162,6 +164,9 @@ def test_ranks_from_the_names_of_files_that_state_none(tmp_path):
     for number in (2, 10):
         record(tmp_path / f"trace.rank{number}.json", number, work=100, stated=False)
     assert counted(tmp_path) == ({2: (2, 100), 10: (2, 100)}, {})
+    # A name is too weak a reason to leave another file out.
+    record(tmp_path / "baseline.json", 0, stated=False)
+    assert counted(tmp_path) == ({0: (2, 100), 2: (2, 100), 10: (2, 100)}, {})
 
 
 def test_other_subfolders_are_other_jobs(tmp_path):

@@ -69,7 +69,7 @@ def annotate_file(
 
     def labelled(file: TraceFile, label_files: LabelFiles, chosen: Labelling) -> list[LabelledTrace]:
         # A file with no events to copy is written out from its columns, which must then hold everything.
-        details = options.measure.needs_details or not read.has_chrome_events(file)
+        details = options.measure.needs_details or options.measure.roofline or not read.has_chrome_events(file)
         return list(label_processes(file, label_files, chosen.options, positions=True, details=details))
 
     with atomic_write(output) as target, contextlib.ExitStack() as stack:

@@ -51,16 +51,17 @@ def _keys_to_search(trace: Identity) -> Iterator[Hashable]:
 def _repeats(trace: Identity, original: Identity) -> bool:
     same_process = bool(trace.pid) and trace.pid == original.pid
     same_work = trace.work == original.work
+    is_part = original.start <= trace.start and trace.end <= original.end and trace.devices <= original.devices
     if trace.merged:
         # A merged file has one header for all, and may number its ranks in its own way. It may also hold several
         # recordings of one process as one, which then begins or ends just as one of them does.
         if same_work:
             return same_process or trace.rank in (None, original.rank)
-        return same_process and (trace.start == original.start or trace.end == original.end)
+        shares_an_end = trace.start == original.start or trace.end == original.end
+        return same_process and (shares_an_end or trace.annotated and is_part)
     if None not in (trace.rank, original.rank) and trace.rank != original.rank:
         return False
     if trace.annotated or trace.truncated:
-        is_part = original.start <= trace.start and trace.end <= original.end and trace.devices <= original.devices
         return is_part and (same_work or same_process and trace.trace_id == original.trace_id)
     # Equal times prove little in a made-up trace, so something else must also say that the two are one.
     named_alike = _stem(trace.file) == _stem(original.file)

@@ -21,6 +21,7 @@ class Identity:
     file: str
     #: As the trace states it or, failing that, the name of its file.
     rank: int | None
+    states_rank: bool
     #: The machine, where the trace names it, and the process id.
     process: tuple[bytes, str]
     devices: frozenset[str]
@@ -44,6 +45,7 @@ class Identity:
         return Identity(
             file=file,
             rank=_named_rank(file) if trace.rank is None and not trace.merged else trace.rank,
+            states_rank=trace.rank is not None,
             process=(trace.header.get("host_name", b""), _without_prefix(trace.process)),
             devices=frozenset(str(lane.device) for lane in trace.lanes),
             trace_id=trace.header.get("trace_id", b""),

@@ -50,7 +50,7 @@ def number_ranks(found: Sequence[tuple[Identity, Result] | InputError]) -> Recor
             leave_out(places[copy], "duplicate_trace", f" repeats {identities[original].name}")
 
     ranks = _stated_ranks(traces, notes["rank_taken"])
-    if len(set(ranks.values())) > 1:
+    if len({rank for place, rank in ranks.items() if traces[place].states_rank}) > 1:
         for place in [place for place in traces if place not in ranks]:
             leave_out(place, "no_rank")
     else:

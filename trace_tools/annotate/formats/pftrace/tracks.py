@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ _METADATA: dict[str | None, tuple[str, type]] = {
     "thread_name": ("name", str),
     "thread_sort_index": ("sort_index", int),
 }
+_GPU = re.compile(r"GPU \d")
 _INT32 = range(-(1 << 31), 1 << 31)
 
 
@@ -109,11 +111,17 @@ class ProtoTracks:
 
 def _describe_process(descriptor: Any, origin: Origin, facts: dict[str, Any]) -> None:
     descriptor.child_ordering = TrackDescriptor.EXPLICIT
-    if isinstance(origin.pid, int) and 0 <= origin.pid < 1 << 31:
+    name, labels = facts.get("name", ""), facts.get("labels", "")
+    # A GPU is a plain group. Perfetto would sort a process's tracks by name, and call the first GPU "Process 0".
+    if _GPU.match(labels):
+        descriptor.name = f"{labels} ({name})" if name else labels
+    elif _GPU.match(name):
+        descriptor.name = name
+    elif isinstance(origin.pid, int) and 0 <= origin.pid < 1 << 31:
         descriptor.process.pid = origin.pid
-        if facts.get("name"):
-            descriptor.process.process_name = facts["name"]
-        if facts.get("labels"):
-            descriptor.process.process_labels.append(facts["labels"])
+        if name:
+            descriptor.process.process_name = name
+        if labels:
+            descriptor.process.process_labels.append(labels)
     else:
-        descriptor.name = facts.get("name") or str(origin.pid) or "(no process)"
+        descriptor.name = name or str(origin.pid) or "(no process)"
