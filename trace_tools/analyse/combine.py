@@ -14,9 +14,11 @@ from ..model.paths import ROOT, Path
 from ..model.recordings import Recordings
 from ..model.warnings import notices
 from ..util.arrays import Interner, Ints, groups
-from .compare.outliers import stands_out
+from .compare.outliers import odd_one_out
 from .compare.ranks import compare_ranks
 from .findings import findings
+from .findings.evidence import Evidence
+from .overview.blocks import block_patterns
 from .group_by import GROUPINGS
 from .measure import Measured, UnitSamples
 from .metrics import FIELDS, METRICS, LabelRow
@@ -27,9 +29,6 @@ from .elapsed.pooling import step_info
 from .results import CategoryRow, GraphRow, KernelRow, Outlier, StepInfo
 from .sort_filter import arranged
 from .summary import SummaryData
-
-#: An instance of a folded label stands out only if it is this much slower than its siblings.
-_OUTLIER_MARGIN = 0.10
 
 #: For each path or kernel, the optional fields of its row.
 _Extras = dict[Any, dict[str, Any]]
@@ -71,18 +70,26 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     table = zip(*_combined_fields(files, places_of, len(paths)), strict=True)
     rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, table, strict=True)]
     graphs = _graph_rows(ranked)
+    categories = _category_rows(overviews)
+    in_graph_ns = sum(each.labelled_in_graph_ns for each in overviews)
+    kernel_ns: Counter[tuple[str, str]] = Counter()
+    for each in overviews:
+        kernel_ns.update(each.kernel_ns)
+    label_rows = rows[:1] if inverted else rows
+    evidence = Evidence(label_rows, graphs, steps, ranks, categories, kernel_ns, in_graph_ns, files[0].facts)
     return SummaryData(
         labels=arranged(rows, view, dict(zip(paths, first.tolist(), strict=True))),
         graphs=graphs,
         sources={name: sum(each.sources[name] for each in overviews) for name in map(str.lower, Source.__members__)},
         warnings=(*found.warnings, *notices(warnings)),
         labelled_ns=labelled_ns,
-        labelled_in_graph_ns=sum(each.labelled_in_graph_ns for each in overviews),
+        labelled_in_graph_ns=in_graph_ns,
         devices=tuple(dict.fromkeys(name for each in overviews for name in each.devices)),
         applied=tuple(sorted(frozenset().union(*(file.applied for file in files)))),
         steps=steps,
-        categories=_category_rows(overviews),
-        findings=findings(rows, graphs, ranks, of_labels=not inverted),
+        categories=categories,
+        blocks=block_patterns([each.blocks for each in overviews]),
+        findings=findings(evidence),
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
         _files=tuple(file.file for file in files),
@@ -156,11 +163,7 @@ def _add_kernels(extras: _Extras, files: Sequence[Measured]) -> None:
 def _add_instances(extras: _Extras, files: Sequence[Measured]) -> None:
     for path, sums in _summed([file.instances for file in files]).items():
         extras[path]["instances"] = len(sums)
-        names = sorted(sums)
-        per_call = [divide(sums[name][0], max(sums[name][1], 1)) for name in names]
-        # Of two, neither can be called the odd one.
-        if len(names) > 2 and (found := stands_out(per_call, _OUTLIER_MARGIN)):
-            extras[path]["outlier"] = Outlier(names[found[0]], per_call[found[0]], found[1])
+        extras[path]["outlier"] = odd_one_out(sums)
 
 
 def _category_rows(overviews: Sequence[Overview]) -> tuple[CategoryRow, ...]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Container
 
-from ..model.paths import ROOT, Paths
+from ..model.blocks import proven
+from ..model.paths import ROOT, Path, Paths
 from ..util.arrays import Ints, ints
 
 # A name folds the same way whatever its siblings are, so that two traces fold alike. `fc1` and `bs=8` are no instances.
@@ -19,10 +21,19 @@ def fold_name(name: str) -> str:
     return _INDEX.sub(r"\1*", name)
 
 
-def fold(paths: Paths, keep_first: bool) -> tuple[Paths, Ints]:
-    """The folded paths, and the one that each of `paths` becomes. `keep_first` spares each path's first part."""
+def fold_path(path: Path) -> Path:
+    """Of a path from the outermost label inwards. The number of a position in a block is no instance."""
+    labels_and_block = len(proven(path)) + 1
+    return (*map(fold_name, path[:labels_and_block]), *path[labels_and_block:])
+
+
+def fold(paths: Paths, keep_first: bool, keep: Container[str]) -> tuple[Paths, Ints]:
+    """The folded paths, and the one that each of `paths` becomes.
+
+    The names in `keep` stay as they are, and with `keep_first` so does each path's first part.
+    """
     folded, numbers = Paths(), [ROOT]
     for parent, parts in zip(paths.parent[1:], paths.parts[1:], strict=True):
-        name = parts[-1] if keep_first and parent == ROOT else fold_name(parts[-1])
+        name = parts[-1] if keep_first and parent == ROOT or parts[-1] in keep else fold_name(parts[-1])
         numbers.append(folded.child(numbers[parent], name))
     return folded, ints(numbers)

@@ -151,7 +151,7 @@ def _folded(
     labelled: LabelledTrace, grouped: Grouped, keep_first: bool
 ) -> tuple[Grouped, dict[InstanceKey, tuple[int, int]]]:
     old, tree = grouped.paths, Tree(grouped.paths)
-    paths, becomes = fold(old, keep_first)
+    paths, becomes = fold(old, keep_first, keep={position for _, position in labelled.blocks.positions})
     if paths.parts == old.parts:
         return grouped, {}
     times = tree.totals(sum_by(grouped.path, labelled.trace.gpu.duration, len(tree)))

@@ -85,7 +85,9 @@ class IdleReasons(Record, frozen=True):
     launch_ns: int
     sync_ns: int
     replay_ns: int
+    stall_ns: int
     queued_ns: int
+    blocked_ns: int
     unknown_ns: int
 
 
@@ -96,6 +98,8 @@ class StepFigures(Record, frozen=True):
     breakdown: Breakdown | None
     idle: IdleReasons | None
     graph_saving_ns: int | None
+    long_waits_ns: int | None
+    longest_gap_ns: int | None
 
 
 class StepKind(StepFigures, frozen=True):
@@ -116,6 +120,31 @@ class CategoryRow(Record, frozen=True):
     name: str
     events: int
     time_ns: int
+
+
+class BlockKernel(Record, frozen=True):
+    """What runs at one position in a block."""
+
+    position: str
+    name: str
+    category: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    events: int
+    mean_ns: int
+
+
+class BlockPattern(Record, frozen=True):
+    """The inferred blocks that have the same kernels."""
+
+    pattern: str
+    step_kind: str | None
+    repetitions: int
+    calls: int
+    time_ns: int
+    mean_ns: int
+    outlier: Outlier | None
+    kernels: tuple[BlockKernel, ...]
 
 
 class RankRow(Record, frozen=True):

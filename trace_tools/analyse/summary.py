@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..model.warnings import TraceWarning
 from .metrics import LabelRow
 from .options import MeasureOptions, ViewOptions
-from .results import CategoryRow, Finding, GraphRow, Ranks, Record, StepInfo
+from .results import BlockPattern, CategoryRow, Finding, GraphRow, Ranks, Record, StepInfo
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +25,7 @@ class SummaryData:
     applied: tuple[str, ...]
     steps: StepInfo
     categories: tuple[CategoryRow, ...]
+    blocks: tuple[BlockPattern, ...]
     findings: tuple[Finding, ...]
     #: Only for several files.
     ranks: Ranks | None

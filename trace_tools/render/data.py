@@ -48,6 +48,7 @@ def summary_dict(summary: SummaryData) -> dict[str, Any]:
         "applied": list(summary.applied),
         "steps": builtins(summary.steps),
         "categories": builtins(summary.categories),
+        "blocks": builtins(summary.blocks),
         "findings": builtins(summary.findings),
     } | {key: value for key, value in optional.items() if value}
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..analyse.compare.diff import DiffData, DiffRow, Side
 from ..model.kernel_names import short_name
 from ..model.paths import ROOT, Path, join
-from ..util.words import NO_LABEL, Brief, counted, duration
+from ..util.words import NO_LABEL, ShortPathNamer, counted, duration
 from .document import Block, Document, Row, Style, Text, TextTable
 
 _ROWS, _KERNEL_ROWS, _FAILURES = 50, 20, 5
@@ -60,7 +60,7 @@ def _row(row: DiffRow) -> Row:
 def _kernels(diff: DiffData) -> list[Block]:
     """Under a label that came or went as a whole, its kernels are no news."""
     rows: list[Row] = []
-    named = Brief((row.path for row in diff.labels), 70)
+    named = ShortPathNamer((row.path for row in diff.labels), 70)
     for row in diff.labels:
         if row.verdict not in ("added", "removed") and (row.kernels_added or row.kernels_removed):
             rows.append(Row(named(row.path) or NO_LABEL, ("",)))

@@ -15,7 +15,7 @@ from ..analyse.sort_filter import children
 from ..analyse.summary import SummaryData
 from ..model.kernel_names import short_name
 from ..model.paths import ROOT, Path, join
-from ..util.words import NO_LABEL, Brief, counted, duration, share
+from ..util.words import NO_LABEL, ShortPathNamer, counted, duration, share
 from .document import Block, Document, Row, Style, Text, TextTable
 from .label_columns import slowest, views
 
@@ -138,7 +138,7 @@ def _tree(summary: SummaryData, rows: Sequence[LabelRow], columns: list[TableCol
 
 
 def _flat(summary: SummaryData, rows: Sequence[LabelRow], columns: list[TableColumn]) -> Iterator[Row]:
-    named = Brief(row.path for row in rows) if summary._options.by == "label" else join
+    named = ShortPathNamer(row.path for row in rows) if summary._options.by == "label" else join
     for row in rows:
         path = (short_name(row.path[0]), *row.path[1:]) if summary._options.by == "kernel" and row.path else row.path
         yield _label(summary, row, named(path) if path else "(all)", columns, ())
@@ -164,7 +164,7 @@ def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Text]:
 
 def _outliers(rows: Sequence[LabelRow]) -> list[Block]:
     odd = sorted(filter(None, (row.outlier for row in rows)), key=lambda odd: odd.others_ns - odd.call_ns)
-    named = Brief(outlier.path for outlier in odd)
+    named = ShortPathNamer(outlier.path for outlier in odd)
     shown = [Row(named(o.path), (duration(o.call_ns), duration(o.others_ns))) for o in odd[:_SIBLINGS]]
     return [TextTable(("Stands out", "Per call", "Siblings"), shown)] if shown else []
 

@@ -19,21 +19,23 @@ def duration(ns: float) -> str:
     return f"{value:.{2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0}f} {unit}"
 
 
-def share(part: float, whole: float) -> str:
+def share(part: float, whole: float, digits: int = 1) -> str:
     """Says 100% only of the whole, and 0% only of nothing."""
     if not part or not whole:
         return "0%"
     if part == whole:
         return "100%"
-    text = f"{part / whole:.1%}"
-    return "<0.1%" if text == "0.0%" else "99.9%" if text == "100.0%" and part < whole else text
+    percent, least = round(100 * part / whole, digits), 10.0**-digits
+    if not percent:
+        return f"<{least:g}%"
+    return f"{100 - least if percent == 100 and part < whole else percent:.{digits}f}%"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-class Brief:
+class ShortPathNamer:
     """Names a path in running text. A long one goes by its end: as much as fits, and enough to tell it from `paths`."""
 
     def __init__(self, paths: Iterable[Path], room: int = 44) -> None:

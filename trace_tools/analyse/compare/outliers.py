@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from trace_tools.model.paths import Path
+
+from ..results import Outlier
+from ..samples import divide
 
 #: In median absolute deviations of the others: about four standard deviations.
 _FAR = 6
+#: An instance of a folded label stands out only if it is this much slower than its siblings.
+_INSTANCE_MARGIN = 0.10
 
 
 def stands_out(values: Sequence[int], margin: float) -> tuple[int, int] | None:
@@ -18,3 +25,12 @@ def stands_out(values: Sequence[int], margin: float) -> tuple[int, int] | None:
     usual = statistics.median(others)
     scatter = statistics.median(abs(value - usual) for value in others)
     return (index, round(usual)) if values[index] - usual > max(margin * abs(usual), _FAR * scatter) else None
+
+
+def odd_one_out(instances: Mapping[Path, tuple[int, int]]) -> Outlier | None:
+    """Of the instances of one label, each with its time and its calls, the one that is slow per call."""
+    paths = sorted(instances)
+    per_call = [divide(instances[path][0], max(instances[path][1], 1)) for path in paths]
+    # Of two, neither can be called the odd one.
+    found = stands_out(per_call, _INSTANCE_MARGIN) if len(paths) > 2 else None
+    return Outlier(paths[found[0]], per_call[found[0]], found[1]) if found else None

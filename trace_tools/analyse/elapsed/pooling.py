@@ -41,19 +41,22 @@ def _of_kind(ranked: RankedSteps, kind: str) -> StepKind:
 
 def _figures(ranked: RankedSteps, chosen: Sequence[Bools]) -> dict[str, Any]:
     """The fields that `StepInfo` and `StepKind` share, over the `chosen` steps of each file."""
-    samples, parts, count, time = [], [], 0, 0
+    samples, parts, count, time, longest_gap = [], [], 0, 0, 0
     for (rank, steps), rows in zip(ranked, chosen, strict=True):
         count, time = count + int(rows.sum()), time + int(steps.time[rows].sum())
         if (timed := rows & (steps.devices > 0)).any():
             elapsed = steps.elapsed[timed]
             samples.append((rank, Samples(elapsed, int(steps.number[timed][elapsed.argmax()]))))
             parts.append(steps.parts[timed])
+            longest_gap = max(longest_gap, int(steps.longest_gap[timed].max()))
     figures: dict[str, Any] = {"count": count, "time_ns": time, "elapsed": spread(samples)}
     if not parts:
-        return figures | {"breakdown": None, "idle": None, "graph_saving_ns": None}
+        return figures | dict.fromkeys(("breakdown", "idle", "graph_saving_ns", "long_waits_ns", "longest_gap_ns"))
     means = dict(zip(PARTS, map(round, np.concatenate(parts).mean(axis=0).tolist()), strict=True))
     return figures | {
         "breakdown": Breakdown(*(means[name] for name in Breakdown.__struct_fields__)),
         "idle": IdleReasons(*(means[name] for name in IdleReasons.__struct_fields__)),
         "graph_saving_ns": means["graph_saving_ns"],
+        "long_waits_ns": means["long_waits_ns"],
+        "longest_gap_ns": longest_gap,
     }

@@ -22,9 +22,11 @@ from . import waits
 from .waits import Waits
 
 #: The columns of `StepTimes.parts`.
-PARTS = (*Breakdown.__struct_fields__, *IdleReasons.__struct_fields__, "graph_saving_ns")
+PARTS = (*Breakdown.__struct_fields__, *IdleReasons.__struct_fields__, "graph_saving_ns", "long_waits_ns")
 _COMPUTE, _COMMUNICATION, _COPY, _IDLE, _FIRST_REASON = range(5)
-_SAVING = len(PARTS) - 1
+_SAVING, _LONG_WAITS = len(PARTS) - 2, len(PARTS) - 1
+#: No launch takes this long, so in such a wait the CPU was doing something else.
+_LONG_WAIT_NS = 1_000_000
 #: What is charged to the path of the event that ends a gap.
 CHARGES = ("idle_ns", "idle_launch_ns", "idle_sync_ns", "graph_saving_ns", "stalls", "stall_ns")
 
@@ -44,6 +46,8 @@ class StepTimes:
     #: Means over those devices.
     elapsed: Ints
     parts: NDArray[np.float64]
+    #: On any of them.
+    longest_gap: Ints
 
 
 class StepSweep:
@@ -55,7 +59,7 @@ class StepSweep:
         self._waits = Waits(labelled)
         self._step = labelled.launches.per_event(selected.all_steps.of_launch.astype(np.int32))
         self._parts = np.zeros((len(selected.all_steps), len(PARTS)), np.int64)
-        self._devices = np.zeros(len(selected.all_steps), np.int64)
+        self._devices, self._longest_gap = np.zeros((2, len(selected.all_steps)), np.int64)
         #: For each of `CHARGES`, the amount at exactly each path.
         self.charged = {name: np.zeros(path_count, np.int64) for name in CHARGES}
         for device in on_each_device(labelled.trace):
@@ -67,7 +71,8 @@ class StepSweep:
         sums, divisor = self._parts[counted], np.maximum(devices, 1)
         elapsed = (2 * sums[:, : _IDLE + 1].sum(axis=1) + divisor) // (2 * divisor)
         kinds, titles = (texts or ("",) * len(steps) for texts in (steps.kinds, steps.titles))
-        return StepTimes(steps.number, kinds, titles, time, devices, elapsed, sums / divisor[:, None])
+        parts = sums / divisor[:, None]
+        return StepTimes(steps.number, kinds, titles, time, devices, elapsed, parts, self._longest_gap[counted])
 
     def _windows(self, device: DeviceEvents) -> tuple[Ints, Ints, Bools]:
         """The steps on this device as they began, the edges of their windows, and which windows count."""
@@ -112,6 +117,7 @@ class StepSweep:
             inside = np.append(counts, False)[window]
             gaps, window = gaps[inside], window[inside]
             self._add_gaps(parts, window, rows[gaps], since[gaps], start[gaps])
+            np.maximum.at(self._longest_gap, steps[window], start[gaps] - since[gaps])
             busy_until = int(reach[-1])
         parts[:, _COMMUNICATION] = in_kernels - parts[:, _COMPUTE]
         parts[:, _COPY] = np.diff(edges) - parts[:, _IDLE] - in_kernels
@@ -122,15 +128,15 @@ class StepSweep:
         length = until - since
         reason, explained, is_eager = self._waits.explain(event, since, until)
         # A graph removes the wait for the CPU and the start-up of each kernel. It cannot hold a synchronisation.
-        is_short = length <= waits.LATENCY_NS
-        saving = explained * (is_eager & ((reason == waits.LAUNCH) | (reason == waits.QUEUED) & is_short))
+        saving = explained * (is_eager & ((reason == waits.LAUNCH) | (reason == waits.QUEUED)))
         cells, row = parts.reshape(-1), window * len(PARTS)
         np.add.at(cells, row + _IDLE, length)
         np.add.at(cells, row + _FIRST_REASON + reason, explained)
-        np.add.at(cells, row + _FIRST_REASON + waits.QUEUED, length - explained)
+        np.add.at(cells, row + _FIRST_REASON + waits.BLOCKED, length - explained)
         np.add.at(cells, row + _SAVING, saving)
+        np.add.at(cells, row + _LONG_WAITS, saving * (saving > _LONG_WAIT_NS))
 
-        is_stall = (reason == waits.REPLAY) & ~is_short
+        is_stall = reason == waits.STALL
         launch, sync = (explained * (reason == wanted) for wanted in (waits.LAUNCH, waits.SYNC))
         path = self._path[event].astype(np.intp)
         for name, amounts in zip(CHARGES, (length, launch, sync, saving, 1 * is_stall, length * is_stall), strict=True):

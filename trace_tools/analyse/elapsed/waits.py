@@ -5,7 +5,8 @@
                                        |-- SYNC ---|           QUEUED  |- LAUNCH -|
 
 B was launched late, and the CPU was waiting for the GPU when A ended. C had been launched before B ended, so its gap
-is the device's own. D was simply launched late.
+is the device's own. D was simply launched late. Had C's gap been long, the device would have been BLOCKED by something that the trace
+does not show. Inside a replay nothing is launched: a short gap is REPLAY and a long one a STALL.
 """
 
 from __future__ import annotations
@@ -17,10 +18,10 @@ from trace_tools.model.trace import Role
 from trace_tools.util.arrays import Bools, Ints, groups, take
 
 #: In the order of the fields of `IdleReasons`.
-LAUNCH, SYNC, REPLAY, QUEUED, UNKNOWN = range(5)
+LAUNCH, SYNC, REPLAY, STALL, QUEUED, BLOCKED, UNKNOWN = range(7)
 
 #: The longest that an idle device takes to start what it has been given. A longer gap has some other cause.
-LATENCY_NS = 20_000
+LATENCY_NS = 50_000
 #: The CPU's clock and the GPU's are aligned only to within about this.
 _SKEW_NS = 5_000
 
@@ -51,9 +52,10 @@ class Waits:
     def explain(self, event: Ints, since: Ints, until: Ints) -> tuple[Ints, Ints, Bools]:
         """For gaps that each `event` ends: the reason, how much of the gap it explains, and whether the event is eager.
 
-        What a reason leaves unexplained is `QUEUED`.
+        What a reason leaves unexplained is `BLOCKED`.
         """
-        reason, explained = np.full(len(event), REPLAY), until - since
+        explained = until - since
+        reason = np.where(explained <= LATENCY_NS, REPLAY, STALL)
         is_eager = np.zeros(len(event), bool)
         own = np.flatnonzero(~self._follows_in_replay[event])
         launch = np.searchsorted(self._launches.first, event[own], "right") - 1
@@ -61,7 +63,8 @@ class Waits:
         launched = take(self._calls.start, call, 0).astype(np.int64) + take(self._calls.duration, call, 0)
         late = (call >= 0) & (launched > since)
         waited = late & self._was_waiting(self._launches.thread[launch], since)
-        reason[own] = np.select([call < 0, waited, late], [UNKNOWN, SYNC, LAUNCH], QUEUED)
+        is_short = until - since <= LATENCY_NS
+        reason[own] = np.select([call < 0, waited, late, is_short], [UNKNOWN, SYNC, LAUNCH, QUEUED], BLOCKED)
         explained[own] = np.where(late & (until - launched > LATENCY_NS), launched, until) - since
         is_eager[own] = ~self._launches.is_replay[launch]
         return reason, explained, is_eager

@@ -41,6 +41,7 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
         if match and counts:
             in_group.setdefault(number, Counter())[match, prefix] = times
 
+    in_blocks = _calls_in_blocks(labelled, chosen, group) if labelled.blocks else {}
     several = bool(group.any())
     for number, launches in groups(np.where(chosen, group, -1)) if several else [(0, chosen)]:
         if number < 0:
@@ -63,7 +64,21 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
             match, times = members[0][0], sum(times for _, times in members)
             np.add.at(forward, path[:-1][_used(match.scope[~match.backward], parent) & shown], times)
             np.add.at(either, path[:-1][_used(match.scope, parent) & shown], times)
-        yield number, np.where(forward > 0, forward, either)
+        yield number, np.where(forward > 0, forward, either) + in_blocks.get(number, 0)
+
+
+def _calls_in_blocks(labelled: LabelledTrace, chosen: Bools, group: Ints) -> dict[int, Ints]:
+    """Each time that an inferred block ran is a call of it, and each event at a position is a call of that."""
+    blocks, per_event = labelled.blocks, labelled.launches.per_event
+    rows = np.flatnonzero((blocks.of_event >= 0) & np.repeat(chosen, labelled.launches.count))
+    calls = {}
+    for number, own in groups(per_event(group)[rows]) if group.any() else [(0, np.s_[:])]:
+        ran = np.zeros(len(blocks.path), bool)
+        ran[blocks.of_event[rows[own]]] = True
+        calls[number] = np.bincount(labelled.path[rows[own]], minlength=len(labelled.paths))
+        calls[number][blocks.path] = 0
+        np.add.at(calls[number], blocks.path[ran], 1)
+    return calls
 
 
 def _used(innermost: Ints, parent: Ints) -> Bools:

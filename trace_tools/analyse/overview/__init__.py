@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..attribute import NO_LAUNCH
-from ..attribute.sources.match import Source
-from ..model.blocks import proven
-from ..model.kernel_names import short_name
-from ..util.arrays import Bools, Ints, sum_by, windows
-from .categories import signature_categories
-from .group_by import categories_by_op
-from .metrics.base import GroupedEvents
+from trace_tools.attribute import NO_LAUNCH
+from trace_tools.attribute.sources.match import Source
+from trace_tools.model.blocks import proven
+from trace_tools.model.kernel_names import brief_name
+from trace_tools.util.arrays import Bools, Ints, sum_by, windows
+from ..categories import signature_categories
+from ..group_by import categories_by_op
+from ..metrics.base import GroupedEvents
+from .blocks import PatternSums, pattern_sums
 
 #: So many of the longest-running signatures are searched for a kernel that dominates.
 _LONGEST = 200
@@ -33,6 +34,8 @@ class Overview:
     category_ns: Counter[str]
     #: By short name and category.
     kernel_ns: Counter[tuple[str, str]]
+    #: By the letter of each pattern of inferred blocks.
+    blocks: dict[str, PatternSums]
 
 
 def overview(events: GroupedEvents) -> Overview:
@@ -42,7 +45,7 @@ def overview(events: GroupedEvents) -> Overview:
     count, time = _sums(events, trace.gpu.signature, len(trace.signatures))
     kernels: Counter[tuple[str, str]] = Counter()
     for number in np.argsort(-time, kind="stable")[:_LONGEST].tolist():
-        kernels[short_name(trace.signatures[number].name), names[of_signature[number]]] += int(time[number])
+        kernels[brief_name(trace.signatures[number].name), names[of_signature[number]]] += int(time[number])
     if events.options.by == "category":
         # That tree knows each kernel's op, and the two must agree.
         names, of_event = categories_by_op(labelled, events.options)
@@ -59,6 +62,7 @@ def overview(events: GroupedEvents) -> Overview:
         category_events=Counter(dict(zip(names, count.tolist(), strict=True))),
         category_ns=Counter(dict(zip(names, time.tolist(), strict=True))),
         kernel_ns=kernels,
+        blocks=pattern_sums(events, *_sums(events, labelled.path, len(labelled.paths))) if labelled.blocks else {},
     )
 
 

@@ -1,0 +1,84 @@
+"""What findings are drawn from, and the questions that several of them ask of it."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trace_tools.attribute import NO_LAUNCH
+from trace_tools.model.paths import ROOT, Path
+from trace_tools.util.words import ShortPathNamer, share
+
+from ..fold import fold_path
+from ..metrics import LabelRow
+from ..results import CategoryRow, GraphRow, Ranks, Record, StepInfo
+
+#: Less than this share of the busy time is a trifle. Idle time is left out, so that one long pause hides nothing else.
+_LEAST = 0.02
+#: A label with less than this share of a figure is not worth naming as its place.
+_NOTABLE = 0.2
+
+
+@dataclass(frozen=True)
+class Evidence:
+    #: The root first. Of a tree that is turned over only the root, since its paths are no labels.
+    rows: Sequence[LabelRow]
+    graphs: Sequence[GraphRow]
+    steps: StepInfo
+    ranks: Ranks | None
+    categories: Sequence[CategoryRow]
+    #: By short name and category.
+    kernel_ns: Counter[tuple[str, str]]
+    labelled_in_graph_ns: int
+    #: What each metric says of the whole trace, by its option.
+    facts: dict[str, Record]
+
+    @property
+    def root(self) -> LabelRow:
+        return self.rows[ROOT]
+
+    def matters(self, time: int) -> bool:
+        return time >= _LEAST * self.root.busy_ns > 0
+
+    def on_the_clock(self, summed: int) -> int:
+        """About how much elapsed time some summed kernel time stands for, where kernels overlap."""
+        return summed * self.root.busy_ns // max(self.root.time_ns, 1)
+
+    @functools.cached_property
+    def instances(self) -> dict[Path, list[LabelRow]]:
+        """The rows of each folded path, so that findings are the same with and without --fold."""
+        rows: dict[Path, list[LabelRow]] = defaultdict(list)
+        for row in self.rows:
+            rows[fold_path(row.path)].append(row)
+        return rows
+
+    @functools.cached_property
+    def named(self) -> ShortPathNamer:
+        return ShortPathNamer(self.instances)
+
+    def totals(self, field: str) -> Counter[Path]:
+        """A field at or below each folded path."""
+        return Counter({path: sum(getattr(row, field) for row in rows) for path, rows in self.instances.items()})
+
+    def unfolded(self, path: Path) -> Path:
+        """A folded path with one instance goes by that instance's name."""
+        instances = (row.path for row in self.instances[path])
+        return tuple(names[0] if len(set(names)) == 1 else star for star, *names in zip(path, *instances, strict=True))
+
+    def place_of(self, field: str, preposition: str = "in") -> tuple[Path, str]:
+        """The label that has the most of a figure, as deep as that stays true, and a clause that says so."""
+        totals = self.totals(field)
+        whole = totals.pop(())
+        del totals[NO_LAUNCH,]
+        largest = max(totals.values(), default=0)
+        if not largest or largest < _NOTABLE * whole:
+            return (), ""
+        least = whole / 2 if 2 * largest > whole else max(largest / 2, _NOTABLE * whole)
+        path = max((path for path, total in totals.items() if total >= least), key=lambda p: (len(p), totals[p]))
+        # A range around everything, such as one around each replay, says nothing.
+        if self.totals("events")[path] == self.root.events and len(self.instances) > 1 and totals[path] == whole:
+            return self.unfolded(path), ""
+        name, amount = self.unfolded(path), share(totals[path], whole, digits=0)
+        return name, f", {'all' if totals[path] == whole else amount} of it {preposition} {self.named(name)}"

@@ -1,0 +1,110 @@
+"""Findings about the time in which the GPU runs nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from trace_tools.model.paths import Path
+from trace_tools.util.words import duration, share
+
+from ..results import Finding, IdleReasons, StepFigures, StepKind
+from .evidence import Evidence
+
+
+class Loss(NamedTuple):
+    """One cause of lost time, in the kind of step that loses the most by it."""
+
+    steps: StepFigures
+    #: Over all such steps.
+    time_ns: int
+    #: As in "1.2 ms per decode step (10%)".
+    amount: str
+    #: Whether these steps have nearly all of it, so that what is known of each label can be said of them.
+    is_nearly_all: bool
+
+    def place(self, evidence: Evidence, field: str) -> tuple[Path, str]:
+        return evidence.place_of(field, "before") if self.is_nearly_all else ((), "")
+
+
+def largest_loss(evidence: Evidence, per_step: Callable[[StepFigures, IdleReasons], int]) -> Iterator[Loss]:
+    """Yields one, if there is any."""
+    info = evidence.steps
+    timed = [(steps, per_step(steps, steps.idle)) for steps in info.kinds or [info] if steps.idle]
+    totals = [time * steps.count * info.devices for steps, time in timed]
+    if any(totals):
+        steps, time = timed[totals.index(max(totals))]
+        assert steps.elapsed
+        noun = f"{steps.kind} step" if isinstance(steps, StepKind) else info.unit
+        when = "" if info.unit == "trace" else f" {'of the' if steps.count == 1 else 'per'} {noun}"
+        amount = f"{duration(time)}{when} ({share(time, steps.elapsed.mean_ns, digits=0)})"
+        yield Loss(steps, max(totals), amount, max(totals) > 0.8 * sum(totals))
+
+
+def late_eager_launches(evidence: Evidence) -> Iterator[Finding]:
+    for loss in largest_loss(evidence, lambda steps, idle: steps.graph_saving_ns or 0):
+        path, where = loss.place(evidence, "graph_saving_ns")
+        pauses, saving = loss.steps.long_waits_ns or 0, loss.steps.graph_saving_ns or 0
+        if 2 * pauses > saving:
+            text = (
+                f"The GPU waits {loss.amount} for the CPU{where}. {duration(pauses)} is in pauses of over 1 ms: see "
+                "what the CPU does then, such as loading data or warming up. A CUDA graph could save at most the "
+                f"{duration(saving)}, and only where it replaces that work."
+            )
+            yield Finding("cpu_pauses", path, loss.time_ns, text)
+        elif evidence.graphs:
+            text = f"Capturing the work outside graphs too could save at most {loss.amount} of idle time{where}."
+            yield Finding("outside_graphs", path, loss.time_ns, text)
+        else:
+            text = (
+                f"A CUDA graph could save at most {loss.amount} of idle time between launches{where}. "
+                "The profiler slows launches down, so expect less."
+            )
+            yield Finding("eager_launches", path, loss.time_ns, text)
+
+
+def late_replays(evidence: Evidence) -> Iterator[Finding]:
+    for loss in largest_loss(evidence, lambda steps, idle: idle.launch_ns + idle.queued_ns - (steps.graph_saving_ns or 0)):
+        text = (
+            f"The GPU waits {loss.amount} for the next replay to be launched. Let the CPU run ahead: prepare the "
+            "next step while this one runs, or use fewer and larger graphs."
+        )
+        yield Finding("idle_between_replays", (), loss.time_ns, text)
+
+
+def synchronisations(evidence: Evidence) -> Iterator[Finding]:
+    for loss in largest_loss(evidence, lambda steps, idle: idle.sync_ns):
+        path, where = loss.place(evidence, "idle_sync_ns")
+        text = (
+            f"After synchronisations, the GPU waits {loss.amount} for the CPU{where}. Launch the next work before "
+            "waiting, or avoid .item(), .cpu() and other blocking calls."
+        )
+        yield Finding("synchronisation", path, loss.time_ns, text)
+
+
+def blocked_work(evidence: Evidence) -> Iterator[Finding]:
+    for loss in largest_loss(evidence, lambda steps, idle: idle.blocked_ns):
+        text = (
+            f"For {loss.amount}, work had been launched and yet nothing ran. Either the trace lacks what ran then, or "
+            "the GPU waited for another device or process: check before you trust the elapsed time."
+        )
+        yield Finding("blocked_work", (), loss.time_ns, text)
+
+
+def gaps_in_replays(evidence: Evidence) -> Iterator[Finding]:
+    for loss in largest_loss(evidence, lambda steps, idle: idle.replay_ns):
+        text = f"Short gaps between the kernels of replays add up to {loss.amount}. Fewer kernels would leave fewer."
+        yield Finding("gaps_in_replays", (), loss.time_ns, text)
+
+
+def stalls_in_replays(evidence: Evidence) -> Iterator[Finding]:
+    for loss in largest_loss(evidence, lambda steps, idle: idle.stall_ns):
+        path, where = loss.place(evidence, "stall_ns")
+        stalls = "one stall" if evidence.root.stalls == 1 else "stalls"
+        graph = max(evidence.graphs, key=lambda graph: graph.gap_ns)
+        if graph.launch_cpu_ns > graph.launch_wait_ns + graph.gap_ns:
+            advice = "The replay began before its launch call had ended, and may have caught up with it: launch earlier"
+        else:
+            advice = "Look there for a wait on another stream or device, or for records that the trace lost"
+        text = f"Inside replays, {loss.amount} goes to {stalls}{where}. {advice}."
+        yield Finding("stalls_in_replays", path, loss.time_ns, text)

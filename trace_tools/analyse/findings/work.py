@@ -1,0 +1,99 @@
+"""Findings about the work that the GPU does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trace_tools.attribute import NO_LAUNCH
+from trace_tools.model.blocks import proven
+from trace_tools.model.categories import COMMUNICATION
+from trace_tools.util.words import duration, share
+
+from ..results import Finding
+from .evidence import Evidence
+from .idle import largest_loss
+
+#: The shares of summed kernel time from which a kernel, or failing that a category, dominates.
+_LARGE_KERNEL, _LARGE_CATEGORY = 0.25, 0.35
+#: Fusion pays from about this many tiny kernels per step.
+_MANY = 4
+
+_FEWER_PASSES = "fuse it with its neighbours, as torch.compile does"
+_TO_TRY = {
+    "gemm": "try lower precision or a larger batch, and see --roofline for what is left to gain",
+    "moe": "try another MoE backend, a configuration tuned for this GPU, or a larger batch",
+    "attention": "try another attention backend, or a smaller dtype for keys and values",
+    "convolution": "try channels_last, mixed precision and cudnn.benchmark",
+    "normalization": _FEWER_PASSES,
+    "elementwise": _FEWER_PASSES,
+    "reduction": _FEWER_PASSES,
+    "optimizer": "try a fused optimizer",
+    "copy": "copy less, or from pinned memory on a stream of its own",
+}
+
+
+def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
+    for loss in largest_loss(evidence, lambda steps, idle: steps.breakdown.communication_ns if steps.breakdown else 0):
+        path, where = evidence.place_of("exposed_comm_ns")
+        advice = "" if evidence.ranks else ", and pass all ranks' traces to see whether one keeps the others waiting"
+        text = f"Communication that no compute hides takes {loss.amount}{where}. Overlap it with compute{advice}."
+        yield Finding("exposed_communication", path, loss.time_ns, text)
+
+
+def largest_kernel(evidence: Evidence) -> Iterator[Finding]:
+    """A collective is left to `exposed_communication`, as its time may be hidden or spent waiting."""
+    whole = evidence.root.time_ns
+    kernels = [(time, *key) for key, time in evidence.kernel_ns.items() if key[1] != COMMUNICATION]
+    categories = [(row.time_ns, row.name) for row in evidence.categories if row.name not in (COMMUNICATION, "other")]
+    if kernels and max(kernels)[0] >= _LARGE_KERNEL * whole:
+        code, (time, name, category) = "largest_kernel", max(kernels)
+        subject = f"{name} ({category}) is"
+    elif categories and max(categories)[0] >= _LARGE_CATEGORY * whole:
+        code, (time, category) = "largest_category", max(categories)
+        subject = f"{category} kernels are"
+    else:
+        return
+    advice = _TO_TRY.get(category, "a faster version of it would gain the most")
+    text = f"{subject} {share(time, whole, digits=0)} of the summed kernel time: {advice}."
+    yield Finding(code, (), evidence.on_the_clock(time), text)
+
+
+def tiny_kernels(evidence: Evidence) -> Iterator[Finding]:
+    """Over the whole trace, so that it does not depend on how finely labels split them up."""
+    root, steps = evidence.root, evidence.steps
+    if root.tiny_events >= _MANY * max(steps.count, 1) * max(steps.devices, 1):
+        path, where = evidence.place_of("tiny_ns")
+        count = f"{share(root.tiny_events, root.events, digits=0)} of the events are kernels under 5 µs"
+        text = f"{count}, with {share(root.tiny_ns, root.time_ns, digits=0)} of the summed kernel time{where}. Fuse them."
+        yield Finding("tiny_kernels", path, evidence.on_the_clock(root.tiny_ns), text)
+
+
+def slow_instance(evidence: Evidence) -> Iterator[Finding]:
+    found = []
+    for row in evidence.rows:
+        # Waiting for other ranks makes some collective the longest in any case.
+        if (odd := row.outlier) and row.instances and 2 * row.comm_ns < row.time_ns:
+            times = f"{duration(odd.call_ns)} per call, its siblings {duration(odd.others_ns)}"
+            text = f"{evidence.named(odd.path)} takes {times}. Compare their kernels: --no-auto --kernels lists them."
+            excess = (odd.call_ns - odd.others_ns) * row.calls // row.instances
+            found.append(Finding("slow_instance", odd.path, evidence.on_the_clock(excess), text))
+    yield from sorted(found, key=lambda finding: (-finding.time_ns, -len(finding.path)))[:1]
+
+
+def largest_label(evidence: Evidence) -> Iterator[Finding]:
+    """The label with the most time of its own on the replays' critical paths, where labels reach into the graphs."""
+    if not evidence.labelled_in_graph_ns:
+        return
+    totals = evidence.totals("critical_ns")
+    own = totals.copy()
+    for path, time in totals.items():
+        if path and proven(path) == path:
+            own[path[:-1]] -= time
+        else:
+            del own[path]
+    del own[()], own[NO_LAUNCH,]
+    for path, time in own.most_common(1):
+        if evidence.matters(time):
+            name, amount = evidence.unfolded(path), share(time, evidence.root.critical_ns, digits=0)
+            text = f"{evidence.named(name)} is the largest part of the critical path ({amount}): start there."
+            yield Finding("critical_path", name, time, text)

@@ -1,0 +1,92 @@
+"""The kernels of each pattern of inferred blocks, and how long they take."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trace_tools.model.blocks import Position, pattern_of, proven
+from trace_tools.model.categories import by_user
+from trace_tools.model.paths import Path
+from trace_tools.util.arrays import Ints
+
+from ..compare.outliers import odd_one_out
+from ..metrics.base import GroupedEvents
+from ..results import BlockKernel, BlockPattern
+from ..samples import divide
+
+
+@dataclass
+class PatternSums:
+    """Of one pattern, over the selected events of one file or many."""
+
+    #: The kind of engine step that it is found in, or "".
+    step_kind: str = ""
+    #: By the path of each repetition.
+    calls: Counter[Path] = field(default_factory=Counter)
+    time: Counter[Path] = field(default_factory=Counter)
+    #: By each position's path part.
+    positions: dict[str, Position] = field(default_factory=dict)
+    position_events: Counter[str] = field(default_factory=Counter)
+    position_time: Counter[str] = field(default_factory=Counter)
+
+
+def pattern_sums(events: GroupedEvents, count: Ints, time: Ints) -> dict[str, PatternSums]:
+    """`count` and `time` are those of the selected events at exactly each of the trace's own paths."""
+    labelled, selected = events.labelled, events.selected
+    blocks, parts = labelled.blocks, labelled.paths.parts
+    # One selected event of each block that ran. The spare row at -1 takes the events of no block.
+    event = np.full(len(blocks.path) + 1, -1)
+    rows = np.arange(len(blocks.of_event)) if selected.events is None else np.flatnonzero(selected.events)
+    event[blocks.of_event[rows]] = rows
+    ran = np.flatnonzero(event[:-1] >= 0)
+    step = selected.all_steps.of_launch[np.searchsorted(labelled.launches.first, event[ran], "right") - 1]
+
+    sums: dict[str, PatternSums] = {}
+    for number, first, calls in zip(*np.unique(blocks.path[ran], return_index=True, return_counts=True), strict=True):
+        kind = selected.all_steps.kinds[step[first]] if selected.all_steps.kinds and step[first] >= 0 else ""
+        sums.setdefault(pattern_of(parts[number][-1]) or "", PatternSums(kind)).calls[parts[number]] = int(calls)
+    for number in np.flatnonzero(count).tolist():
+        path = parts[number]
+        block = path[: len(proven(path)) + 1]
+        if block and (letter := pattern_of(block[-1])) in sums:
+            pattern = sums[letter]
+            pattern.time[block] += int(time[number])
+            if (position := blocks.positions.get((letter, path[-1]))) is not None:
+                category = by_user(position.kernel, events.options.category) or position.category
+                pattern.positions[path[-1]] = position._replace(category=category)
+                pattern.position_events[path[-1]] += int(count[number])
+                pattern.position_time[path[-1]] += int(time[number])
+    return sums
+
+
+def block_patterns(files: Sequence[dict[str, PatternSums]]) -> tuple[BlockPattern, ...]:
+    """The longest-running first. Files are added up by the patterns' letters, as their paths are."""
+    pooled: dict[str, PatternSums] = {}
+    for letter, sums in (item for file in files for item in file.items()):
+        total = pooled.setdefault(letter, PatternSums(sums.step_kind))
+        total.positions = sums.positions | total.positions
+        for name in ("calls", "time", "position_events", "position_time"):
+            getattr(total, name).update(getattr(sums, name))
+    return tuple(sorted(map(_row, pooled, pooled.values()), key=lambda row: -row.time_ns))
+
+
+def _row(letter: str, sums: PatternSums) -> BlockPattern:
+    events, time = sums.position_events, sums.position_time
+    kernels = tuple(
+        BlockKernel(part, *sums.positions[part], events[part], divide(time[part], events[part]))
+        for part in sorted(sums.positions)
+    )
+    return BlockPattern(
+        pattern=letter,
+        step_kind=sums.step_kind or None,
+        repetitions=len({path[-1] for path in sums.calls}),
+        calls=sums.calls.total(),
+        time_ns=sums.time.total(),
+        mean_ns=divide(sums.time.total(), sums.calls.total()),
+        outlier=odd_one_out({path: (sums.time[path], calls) for path, calls in sums.calls.items()}),
+        kernels=kernels,
+    )
