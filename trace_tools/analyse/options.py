@@ -59,7 +59,9 @@ class ViewOptions:
     all_rows: bool = False
     idle: bool = False
     critical: bool = False
+    #: As they were asked for, so that the table can say what came of them.
     auto: bool = False
+    repeats: bool = False
 
     @property
     def cuts(self) -> bool:

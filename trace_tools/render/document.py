@@ -13,19 +13,22 @@ Style = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
 
 
 class Row(NamedTuple):
-    """In a tree, `path` is where the row hangs, and `name` its last part or a stand-in such as a kernel's name."""
-
     name: str
     cells: tuple[str, ...]
-    path: Path = ()
+    #: How far down a tree it hangs.
+    depth: int = 0
     style: Style = ""
-    #: Whether a name that is too long may be cut short. A label is wrapped instead.
-    clip: bool = False
+    #: Its whole path, for a layout that cannot draw a tree.
+    full_name: str = ""
+    #: Ever shorter stand-ins for a name that does not fit. The last is wrapped if it does not fit either.
+    shorter_names: tuple[str, ...] = ()
 
 
 class TextTable(NamedTuple):
     headings: tuple[str, ...]
     rows: list[Row]
+    #: The headings of the columns that may give way to names in a narrow terminal, the first to go first.
+    dispensable: tuple[str, ...] = ()
 
 
 class Text(NamedTuple):

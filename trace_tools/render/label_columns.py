@@ -16,6 +16,7 @@ from ..util.words import counted, duration, share
 class View(NamedTuple):
     caption: str
     columns: list[TableColumn]
+    dispensable: tuple[str, ...] = ()
 
 
 _TIME = TableColumn("", "Time", lambda row: duration(row.time_ns), of_part=lambda part: duration(part.time_ns))
@@ -61,7 +62,17 @@ def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[Tabl
         lambda row: f"{row.calls:,}" if row.path and row.calls else "",
         of_part=lambda part: f"{part.events:,}" if part.events else "",
     )
-    return View("", [*columns, *of_metrics, calls])
+    if not (summary._view.auto or summary._options.fold):
+        return View("", [*columns, *of_metrics, calls])
+    per_call = TableColumn(
+        "",
+        "Per call",
+        lambda row: duration(row.time_ns / row.calls) if row.path and row.calls else "",
+        of_part=lambda part: duration(part.time_ns / part.events) if part.events else "",
+    )
+    # In a flat list, Self is what the rows are ranked by.
+    dispensable = ("Fwd", "Busy", "Total" if flat else "Self") if summary._view.auto else ()
+    return View("", [*columns, *of_metrics, per_call, calls], dispensable)
 
 
 def _spread(field: str) -> list[TableColumn]:

@@ -34,8 +34,7 @@ def _markdown_table(table: TextTable) -> str:
     """Markdown has no trees, so each row has its whole path."""
     lines = [[*map(_escaped, table.headings)], [":--", *["--:"] * (len(table.headings) - 1)]]
     for row in table.rows:
-        name = join((*row.path[:-1], row.name)) if row.path else row.name
-        lines.append([_code(name), *map(_escaped, row.cells)])
+        lines.append([_code(row.full_name or row.name), *map(_escaped, row.cells)])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
@@ -62,7 +61,7 @@ def html(document: Document) -> str:
             f'<table><tr><th style="text-align:left">{first}</th>{"".join(f"<th>{h}</th>" for h in rest)}</tr>'
         )
         for row in block.rows:
-            name = f'<td style="text-align:left;padding-left:{len(row.path) + 0.5}em">{_html(row.name)}</td>'
+            name = f'<td style="text-align:left;padding-left:{row.depth + 0.5}em">{_html(row.name)}</td>'
             cells = "".join(f'<td style="text-align:right">{_html(cell)}</td>' for cell in row.cells)
             parts.append(f'<tr style="{_CSS[row.style]}">{name}{cells}</tr>')
         parts.append("</table>")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,9 @@ Line = list[tuple[str, Style]]
 _WIDEST_TEXT = 100
 #: Columns move closer together before names get less room than this; and names never get less than the second.
 _COMFORTABLE, _NARROWEST = 34, 16
+#: Dispensable columns go before names get less room than this.
+_ROOMY = 44
+_BETWEEN_WORDS = re.compile(r"(?<=[/ ._:,-])(?![/ ._:#])|(?<=[^\W_])(?=[(<\[])|(?<=[a-z])(?=[A-Z][a-z])")
 
 
 def lay_out(document: Document, width: int) -> list[Line]:
@@ -40,27 +44,32 @@ def _text(block: Text, width: int) -> Iterator[Line]:
 
 def _table(table: TextTable, width: int) -> Iterator[Line]:
     rows = [Row(table.headings[0], table.headings[1:], style="bold"), *table.rows]
-    names, guides = [printable(row.name) for row in rows], _guides(rows)
-    cells = [[printable(cell) for cell in row.cells] for row in rows]
-    sizes = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    wanted = max(len(guide) + _width(name) for (guide, _), name in zip(guides, names, strict=True))
-    gap = 2 if width - sum(sizes) - 2 * len(sizes) >= min(wanted, _COMFORTABLE) else 1
-    room = min(wanted, max(width - sum(sizes) - gap * len(sizes), _NARROWEST))
-    for row, name, (guide, under), texts in zip(rows, names, guides, cells, strict=True):
+    guides = _guides(rows)
+    wanted = max(len(guide) + _width(printable(row.name)) for (guide, _), row in zip(guides, rows, strict=True))
+    sizes = {n: max(_width(printable(row.cells[n])) for row in rows) for n in range(len(table.headings) - 1)}
+
+    def room_for_names(gap: int) -> int:
+        return width - sum(sizes.values()) - gap * len(sizes)
+
+    for heading in table.dispensable:
+        if heading in table.headings and room_for_names(2) < min(wanted, _ROOMY):
+            del sizes[table.headings.index(heading) - 1]
+    gap = 2 if room_for_names(2) >= min(wanted, _COMFORTABLE) else 1
+    room = min(wanted, max(room_for_names(gap), _NARROWEST))
+    for row, (guide, under) in zip(rows, guides, strict=True):
+        names = [printable(name) for name in (row.name, *row.shorter_names)]
+        name = next((name for name in names if len(guide) + _width(name) <= room), names[-1])
         if len(guide) + _width(name) > room and len(guide) > room - _NARROWEST // 2:
             # Too deep to draw: a number says how deep.
-            mark = f"{len(row.path)}:"
+            mark = f"{row.depth}:"
             kept = max(room - _NARROWEST // 2 - len(mark), 2)
             guide, under = mark + guide[-kept:], " " * len(mark) + under[-kept:]
         space = room - len(guide)
-        parts = _wrap(name, space)
-        if row.clip and len(parts) > 1:
-            # Kernels of one family differ at the end as often as at the start.
-            tail = _cut(name[::-1], space // 3)[::-1]
-            parts = [_cut(name, space - 1 - _width(tail)) + "…" + tail]
-        figures = "".join(" " * (gap + size - _width(text)) + text for size, text in zip(sizes, texts, strict=True))
-        yield [(guide, "dim"), ((parts[0] + " " * (space - _width(parts[0])) + figures).rstrip(), row.style)]
-        yield from ([(under, "dim"), (part, row.style)] for part in parts[1:])
+        first, *rest = _wrap(name, space)
+        cells = {n: printable(row.cells[n]) for n in sizes}
+        figures = "".join(" " * (gap + size - _width(cells[n])) + cells[n] for n, size in sizes.items())
+        yield [(guide, "dim"), ((first + " " * (space - _width(first)) + figures).rstrip(), row.style)]
+        yield from ([(under, "dim"), (part.rstrip(), row.style)] for part in rest)
 
 
 def _guides(rows: Sequence[Row]) -> list[tuple[str, str]]:
@@ -68,7 +77,7 @@ def _guides(rows: Sequence[Row]) -> list[tuple[str, str]]:
     guides = []
     continues: list[bool] = []  # for each level, whether a later row hangs from the same parent
     for row in reversed(rows):
-        depth = len(row.path)
+        depth = row.depth
         continues = (continues + [False] * depth)[:depth]
         above = "".join("│ " if more else "  " for more in continues[:-1])
         own = ("", "") if not depth else ("├ ", "│ ") if continues[-1] else ("└ ", "  ")
@@ -93,10 +102,10 @@ def _cut(text: str, width: int) -> str:
 
 
 def _wrap(text: str, width: int) -> list[str]:
-    """Breaks after a separator where there is one in the second half of the line."""
+    """Breaks between words, the humps of CamelCase counting as words. Only a word longer than a line is cut."""
     parts, at = [], 0
     while len(part := _cut(text[at : at + width], width)) < len(text) - at:
-        after = max(map(part.rfind, "/ ._:#(")) + 1
-        parts.append(part[:after] if after > len(part) // 2 else part)
+        places = [found.start() for found in _BETWEEN_WORDS.finditer(text[at : at + len(part) + 1])]
+        parts.append(part[: max((place for place in places if 0 < place <= len(part)), default=len(part))])
         at += len(parts[-1])
     return [*parts, text[at:]]

@@ -64,7 +64,8 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
             match, times = members[0][0], sum(times for _, times in members)
             np.add.at(forward, path[:-1][_used(match.scope[~match.backward], parent) & shown], times)
             np.add.at(either, path[:-1][_used(match.scope, parent) & shown], times)
-        yield number, np.where(forward > 0, forward, either) + in_blocks.get(number, 0)
+        calls = np.where(forward > 0, forward, either)
+        yield number, calls + in_blocks[number] if number in in_blocks else calls
 
 
 def _calls_in_blocks(labelled: LabelledTrace, chosen: Bools, group: Ints) -> dict[int, Ints]:

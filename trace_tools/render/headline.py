@@ -1,0 +1,176 @@
+"""The sentences at the top of a summary: how long a step takes, and what it is made of."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+
+from ..analyse.options import EventFilter
+from ..analyse.results import Breakdown, IdleReasons, StepFigures, StepInfo, StepKind
+from ..analyse.summary import SummaryData
+from ..model.paths import ROOT
+from ..util.words import counted, duration, listed, share
+from .document import Text
+
+PART_NAMES = {"compute_ns": "compute", "communication_ns": "communication", "copy_ns": "copies", "idle_ns": "idle"}
+IDLE_REASONS = {
+    "launch_ns": "waiting for the CPU's next launch",
+    "sync_ns": "after synchronisations",
+    "replay_ns": "in short gaps inside replays",
+    "stall_ns": "stalled inside replays",
+    "queued_ns": "between kernels that were already queued",
+    "blocked_ns": "with work launched but not running",
+    "unknown_ns": "before work whose launch is not recorded",
+}
+_WITHOUT_EFFECT = {
+    "engine_steps": "--engine-steps found no step of vLLM or SGLang.",
+    "repeats": "--repeats found no blocks.",
+    "fold": "--fold found no labels to merge.",
+}
+_CATEGORIES = 6
+
+
+def headline(summary: SummaryData) -> list[list[Text]]:
+    """Paragraphs: the file, its steps, and its kernels."""
+    files, steps = summary._files, summary.steps
+    title = os.path.basename(files[0]) if len(set(files)) == 1 else f"{len(set(files))} traces"
+    top = [Text(title + (f" ({', '.join(summary.devices)})" if summary.devices else ""), "bold")]
+    if summary.simulated:
+        top.append(Text(summary.simulated, "yellow"))
+    if flags := filter_flags(summary._options.filter):
+        top.append(Text(f"Only the events that pass {flags}."))
+    if not summary.labels[ROOT].events:
+        return [[*top, Text("No GPU events.")]]
+    choices = (Text(line, "dim") for line in _choices(summary))
+    return [
+        [*top, *choices],
+        [*_elapsed(steps, len(summary.ranks.files) if summary.ranks else 1)],
+        [Text(line(summary)) for line in (_summed_time, _categories, _coverage)],
+    ]
+
+
+def filter_flags(wanted: EventFilter) -> str:
+    ranges = (("--steps", wanted.steps), ("--replays", wanted.replays), ("--device", wanted.device))
+    flags = [f"--graph {name}" for name in wanted.graph] + [f"{flag} {given.text}" for flag, given in ranges if given]
+    return " ".join(flags)
+
+
+def auto_line(applied: Sequence[str]) -> str:
+    flags = [f"--{name.replace('_', '-')}" for name in _WITHOUT_EFFECT if name in applied]
+    return f"--auto chose {listed(flags)}." if flags else "--auto chose nothing: the labels are as they were recorded."
+
+
+def _choices(summary: SummaryData) -> Iterator[str]:
+    if summary._view.auto:
+        yield auto_line(summary.applied)
+        return
+    options = summary._options
+    asked = {"engine_steps": options.filter.engine_steps, "repeats": summary._view.repeats, "fold": options.fold}
+    yield from (text for name, text in _WITHOUT_EFFECT.items() if asked[name] and name not in summary.applied)
+
+
+def _elapsed(info: StepInfo, ranks: int) -> Iterator[Text]:
+    if not info.elapsed:
+        yield Text(f"No {info.unit} is whole, so there is no elapsed time to give.", "bold")
+        return
+    first, *others = info.kinds or [info]
+    yield Text(_takes(first, info), "bold")
+    if remarks := " ".join(_remarks(first, info, ranks)):
+        yield Text(remarks)
+    if first.idle and first.elapsed and first.breakdown and first.breakdown.idle_ns >= 0.02 * first.elapsed.mean_ns:
+        yield Text(f"Idle: {_idle_reasons(first.idle)}.")
+    for steps in others:
+        yield Text(_takes(steps, info))
+
+
+def _subject(steps: StepFigures, info: StepInfo) -> str:
+    if info.unit == "trace":
+        return "The whole trace"
+    article = "The one" if steps.count == 1 else "A"
+    if not isinstance(steps, StepKind):
+        return f"{article} {info.unit}"
+    sizes = "-".join(str(size) for size in dict.fromkeys((steps.min_batch, steps.max_batch)) if size)
+    article += "n" * (article == "A" and steps.kind[0] in "aeiou")
+    return f"{article} {steps.kind} step" + (f" (batch size {sizes})" if sizes else "")
+
+
+def _takes(steps: StepFigures, info: StepInfo) -> str:
+    subject = _subject(steps, info)
+    if not steps.elapsed or not steps.breakdown:
+        return f"{subject} came last, so it has no elapsed time; its kernels sum to {duration(steps.time_ns / steps.count)}."
+    mean = steps.elapsed.mean_ns
+    if gap := _lone_gap(steps, info):
+        rest = f"without one gap of {duration(steps.longest_gap_ns or 0)} in which nothing ran"
+        parts = _parts(steps.breakdown, less_idle=gap)
+        return f"{subject} takes {duration(mean)}, or {duration(mean - gap)} {rest}. The rest is {parts}."
+    return f"{subject} takes {duration(mean)}: {_parts(steps.breakdown)}."
+
+
+def _lone_gap(steps: StepFigures, info: StepInfo) -> int:
+    """What a single gap adds to the mean step, if that is so much that the mean would mislead. Else 0."""
+    assert steps.elapsed and steps.breakdown
+    added = (steps.longest_gap_ns or 0) // (steps.elapsed.count * info.devices)
+    return added if 3 * added > steps.elapsed.mean_ns and 3 * added > 2 * steps.breakdown.idle_ns else 0
+
+
+def _parts(breakdown: Breakdown, less_idle: int = 0) -> str:
+    times = {name: getattr(breakdown, field) for field, name in PART_NAMES.items()}
+    times["idle"] -= less_idle
+    whole = sum(times.values())
+    shown = {name: time for name, time in times.items() if time >= 0.005 * whole or name in ("compute", "idle")}
+    return ", ".join(f"{name} {duration(time)} ({share(time, whole, digits=0)})" for name, time in shown.items())
+
+
+def _remarks(steps: StepFigures, info: StepInfo, ranks: int) -> Iterator[str]:
+    """What the first figure is a mean of, and how far it can be trusted."""
+    if not (elapsed := steps.elapsed):
+        return
+    over = [counted(count, noun) for count, noun in ((ranks, "rank"), (info.devices, "device")) if count > 1]
+    on = f" on {' with '.join(over)}" if over else ""
+    if info.unit == "trace":
+        mean = f"That is the mean{on}. " if on else ""
+        yield f"{mean}No steps are marked: call the profiler's step(), or pass --step-label."
+    elif elapsed.count > 1:
+        skewed = abs(elapsed.median_ns - elapsed.mean_ns) > 0.05 * elapsed.mean_ns
+        median = f", with a median of {duration(elapsed.median_ns)}" if skewed else ""
+        extent = f"from {duration(elapsed.min_ns)} to {duration(elapsed.max_ns)}{median}"
+        each = ", each until the next begins" if info.unit == "replay" else ""
+        yield f"That is the mean of {counted(elapsed.count, info.unit)}{on}{each}: {extent}."
+    elif steps.count > 1:
+        yield f"That is the first of two {info.unit}s{on}: the last has no successor to end it."
+    elif on:
+        yield f"That is the mean{on}."
+
+
+def _idle_reasons(idle: IdleReasons) -> str:
+    times = sorted(((getattr(idle, field), text) for field, text in IDLE_REASONS.items()), reverse=True)
+    whole = sum(time for time, _ in times)
+    return ", ".join(f"{duration(time)} {text}" for time, text in times[:3] if time >= 0.05 * whole)
+
+
+def _summed_time(summary: SummaryData) -> str:
+    root, steps = summary.labels[ROOT], summary.steps
+    text = f"Summed kernel time: {duration(root.time_ns)} in {counted(root.events, 'event')}"
+    if steps.count > 1 and steps.unit != "trace" and len(steps.kinds) < 2:
+        text += f", {duration(steps.time_ns / steps.count)} per {steps.unit}"
+    if (outside := root.time_ns - steps.time_ns) > 0.01 * root.time_ns and steps.unit != "trace":
+        text += f"; {share(outside, root.time_ns, digits=0)} of it is in no whole {steps.unit}"
+    return text + "."
+
+
+def _categories(summary: SummaryData) -> str:
+    whole = summary.labels[ROOT].time_ns
+    shown = [row for row in summary.categories[:_CATEGORIES] if row.time_ns >= 0.01 * whole]
+    return "By category: " + ", ".join(f"{row.name} {share(row.time_ns, whole, digits=0)}" for row in shown) + "."
+
+
+def _coverage(summary: SummaryData) -> str:
+    root = summary.labels[ROOT]
+    replayed = root.time_ns - root.outside_graph_ns
+    if not summary.labelled_ns:
+        return "Labelled: nothing" + (". The blocks below are inferred from kernels that repeat." if summary.blocks else ".")
+    labelled = f"{share(summary.labelled_ns, root.time_ns)} of the time"
+    if not replayed:
+        return f"Labelled: {labelled}."
+    inside = share(summary.labelled_in_graph_ns, replayed)
+    return f"Labelled: {inside} of the replayed time from inside its graph; {labelled} has some label."

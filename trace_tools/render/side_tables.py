@@ -1,0 +1,130 @@
+"""The tables that follow the labels: blocks, instances that stand out, graphs and ranks."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ..analyse.metrics import LabelRow
+from ..analyse.results import BlockPattern, GraphRow, RankRow
+from ..analyse.summary import SummaryData
+from ..model.blocks import proven
+from ..model.paths import ROOT
+from ..util.words import ShortPathNamer, counted, duration, share
+from .document import Block, Row, Text, TextTable
+from .label_columns import slowest
+
+_PATTERNS, _POSITIONS, _OUTLIERS, _GRAPHS, _RANKS = 2, 30, 12, 10, 16
+_FIRST_SCREEN = 4
+#: A pattern after the first is listed only if it has this share of the time.
+_LARGE_PATTERN = 0.2
+
+
+def block_tables(summary: SummaryData) -> Iterator[list[Block]]:
+    whole, every = summary.labels[ROOT].time_ns, summary._view.all_rows
+    if not summary.blocks or summary.blocks[0].time_ns < 0.02 * whole and not every:
+        return
+    first, *others = summary.blocks
+    shown = [first, *(pattern for pattern in others if every or pattern.time_ns >= _LARGE_PATTERN * whole)]
+    for pattern in shown if every else shown[:_PATTERNS]:
+        yield _block(pattern, every)
+
+
+def _block(pattern: BlockPattern, every: bool) -> list[Block]:
+    def shape(sizes: tuple[int, ...]) -> str:
+        while len(sizes) > 1 and sizes[-1] == 1:
+            sizes = sizes[:-1]
+        return "×".join(map(str, sizes)) or "-"
+
+    categories: Counter[str] = Counter()
+    for kernel in pattern.kernels:
+        categories[kernel.category] += kernel.mean_ns * kernel.events
+    mix = ", ".join(f"{name} {share(time, pattern.time_ns, digits=0)}" for name, time in categories.most_common(3))
+    where = f" in a {pattern.step_kind} step" if pattern.step_kind else ""
+    title = f"{counted(pattern.repetitions, 'block')} of {counted(len(pattern.kernels), 'kernel')}{where}"
+
+    longest = sorted(pattern.kernels, key=lambda kernel: -kernel.mean_ns)[: None if every else _POSITIONS]
+    shown = [kernel for kernel in pattern.kernels if kernel in longest]
+    has_shapes = any(kernel.grid or kernel.block for kernel in shown)
+    headings = ("Kernel, in running order", "Category", "Mean", "Grid", "Block")[: 5 if has_shapes else 3]
+    rows = [
+        Row(k.position, (k.category, duration(k.mean_ns), shape(k.grid), shape(k.block))[: len(headings) - 1])
+        for k in shown
+    ]
+    blocks: list[Block] = [
+        Text(f"Block {pattern.pattern} (inferred): {title}, {duration(pattern.mean_ns)} each: {mix}.", "bold"),
+        TextTable(headings, rows),
+    ]
+    if more := len(pattern.kernels) - len(shown):
+        blocks.append(Text(f"{counted(more, 'shorter kernel')} left out: --all shows them.", "dim"))
+    if odd := pattern.outlier:
+        blocks.append(Text(f"{odd.path[-1]} stands out: {duration(odd.call_ns)}, the others {duration(odd.others_ns)}."))
+    return blocks
+
+
+def outlier_table(summary: SummaryData, rows: Sequence[LabelRow]) -> list[Block]:
+    """Blocks that stand out are named under their own table."""
+    view = summary._view
+    least = 0.005 * rows[ROOT].time_ns if view.auto and not view.all_rows else 0
+    odd = [
+        row.outlier
+        for row in rows
+        if row.outlier
+        and proven(row.path) == row.path
+        and (row.outlier.call_ns - row.outlier.others_ns) * row.calls >= least * (row.instances or 1)
+    ]
+    odd.sort(key=lambda outlier: outlier.others_ns - outlier.call_ns)
+    named = ShortPathNamer(outlier.path for outlier in odd)
+    most = None if view.all_rows else _FIRST_SCREEN if view.auto else _OUTLIERS
+    shown = [Row(named(each.path), (duration(each.call_ns), duration(each.others_ns))) for each in odd[:most]]
+    return [TextTable(("Stands out", "Per call", "Siblings"), shown)] if shown else []
+
+
+def graph_table(summary: SummaryData) -> list[Block]:
+    def mean(total: int, count: int) -> str:
+        return duration(total / count) if count else "-"
+
+    def plain(graph: GraphRow) -> tuple[str, ...]:
+        replays = f"{graph.replays:,}" + (f" ({graph.partial_replays:,} partial)" if graph.partial_replays else "")
+        span = graph.duration
+        spread = (duration(span.median_ns), duration(span.max_ns), slowest(span)) if span else ("-",) * 3
+        return replays, duration(graph.time_ns), *spread
+
+    def idle(graph: GraphRow) -> tuple[str, ...]:
+        launch = (mean(total, graph.launches) for total in (graph.launch_cpu_ns, graph.launch_wait_ns))
+        waits = (mean(total, graph.replays) for total in (graph.gap_ns, graph.idle_before_ns))
+        return f"{graph.replays:,}", *launch, *waits
+
+    view, graphs = summary._view, sorted(summary.graphs, key=lambda graph: -graph.time_ns)
+    if not graphs:
+        return []
+    most = _FIRST_SCREEN + 1 if view.auto and not view.idle else _GRAPHS
+    shown = graphs if view.all_rows else graphs[: max(most, view.top or 0)]
+    if view.idle:
+        headings = ("Graph (mean per replay)", "Replays", "Launch CPU", "Wait", "Gaps", "Idle before")
+    else:
+        headings = ("Graph", "Replays", "Time", "Median span", "Max span", "Slowest")
+    table = TextTable(headings, [Row(graph.name, (idle if view.idle else plain)(graph)) for graph in shown])
+    more = len(graphs) - len(shown)
+    return [table, Text(f"{counted(more, 'more graph')}: --all shows them.", "dim")] if more else [table]
+
+
+def rank_table(summary: SummaryData) -> list[Block]:
+    if not (ranks := summary.ranks):
+        return []
+    slow = ranks.straggler.rank if ranks.straggler else None
+    folder = os.path.dirname(os.path.commonprefix([rank.file for rank in ranks.files]))
+
+    def line(rank: RankRow) -> Row:
+        name = rank.file[len(folder) :].lstrip(os.sep) + (f" and {len(rank.more_files)} more" if rank.more_files else "")
+        times = (duration(rank.work_ns), duration(rank.comm_ns) if rank.comm_ns else "-")
+        return Row(name, (str(rank.rank), f"{rank.steps:,}", *times), style="red" if rank.rank == slow else "")
+
+    most = None if summary._view.all_rows else _RANKS
+    busiest = sorted(ranks.files, key=lambda rank: (rank.rank != slow, -rank.work_ns))[:most]
+    rows = [line(rank) for rank in sorted(busiest, key=lambda rank: rank.rank)]
+    blocks: list[Block] = [TextTable((f"File (per {ranks.unit})", "Rank", "Steps", "Work", "Comm"), rows)]
+    if more := len(ranks.files) - len(rows):
+        blocks.append(Text(f"{counted(more, 'more rank')} with less work: --all shows them.", "dim"))
+    return blocks if ranks.straggler or len(ranks.files) == 1 else [*blocks, Text("No rank stands out.")]
