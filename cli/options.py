@@ -85,4 +85,4 @@ def show(
     asides = [] if output.holds_notes else [note for note in dict.fromkeys(notes) if note]
     if unshown := [f"--{keyword.replace('_', '-')}" for keyword in output.cannot_show if options.get(keyword)]:
         asides.append(f"--format {format_} has no place for the figures of {', '.join(unshown)}: use json or csv.")
-    finish(result.warnings, strict, " ".join(asides))
+    finish(result._warnings_to_show(), strict, " ".join(asides))

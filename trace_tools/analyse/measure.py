@@ -7,25 +7,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..attribute import NO_LAUNCH, LabelledTrace
-from ..attribute.sources.match import Source
+from ..attribute import LabelledTrace
 from ..attribute.timeline.engine_steps import has_engine_steps
-from ..model.paths import ROOT, Path, Paths
+from ..model.paths import ROOT, Path
 from ..util.arrays import Bools, Ints, sum_by, take, windows
+from .elapsed.sweep import StepTimes
 from .fold import fold
 from .group_by import GROUPINGS, Grouped
-from .elapsed.sweep import StepTimes
-from .metrics.idle import sweep_steps
-from .overview import Overview, overview
-from .samples import Samples
-from .metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath
 from .metrics import time, wanted_metrics
 from .metrics.base import GroupedEvents
+from .metrics.idle import sweep_steps
+from .metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath
 from .metrics.overlap import overlap
 from .metrics.per_step import samples_per_path
 from .metrics.replay_gaps import replay_spans
 from .options import MeasureOptions
+from .overview import Overview, overview
 from .results import Record, Unit
+from .samples import Samples
 from .select import Selected, Units, select
 from .tree import Tree
 
@@ -98,7 +97,9 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     kernels = KernelsByPath(events) if options.kernels or not whole.labelled_ns else None
 
     def samples(units: Units, wanted: bool) -> UnitSamples:
-        found = samples_per_path(labelled, events.path, events.tree, units) if wanted else {}
+        found = (
+            samples_per_path(labelled, events.path, events.tree, units, options.filter.whole_steps) if wanted else {}
+        )
         of_kernels = kernels.samples(units) if wanted and kernels and options.kernel_spreads else {}
         return UnitSamples({events.paths.parts[n]: times for n, times in found.items()}, of_kernels)
 

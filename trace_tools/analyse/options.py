@@ -39,8 +39,6 @@ class MeasureOptions:
     peak_bandwidth: float | None = None
     #: Whether each kernel gets the spreads that its label does.
     kernel_spreads: bool = False
-    #: Whether to keep the events of a typical step and of the slowest, for a picture.
-    timelines: bool = False
     #: More trees from the same reading of the file.
     also: tuple[MeasureOptions, ...] = ()
     #: Whether the file must be read with its ops, shapes and Python frames, which is slower.

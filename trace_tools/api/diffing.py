@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..analyse.choices import By, Gate, NumbersLike
-from ..analyse.compare.diff import THRESHOLD, compare
+from ..analyse.compare.diff import THRESHOLD, Limits, compare
 from ..analyse.measure import Measured
 from ..attribute.label_files import load_label_files
 from ..attribute.options import Backward
+from ..model.recordings import Recordings
 from ..read import open_trace
 from ..util.errors import InputError
 from ..util.files import StrPath, TraceFile
@@ -51,7 +52,7 @@ def diff(
     all_rows: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Diff:
-    """What got slower or faster, per label and per step. The result prints as a table.
+    """What got slower or faster: a step, and each label in it. The result prints as a table.
 
     Each keyword is the option of `graphlabel diff` with that name (`all_rows` is `--all`), and applies to both traces.
     `threshold` and `fail_above` are percentages such as `"5%"`; the labels that fail are the result's `failed`.
@@ -61,21 +62,30 @@ def diff(
     request = Request.of(locals())
     limit = None if fail_above is None else _percent(fail_above, "--fail-above")
     least = THRESHOLD if threshold is None else _percent(threshold, "--threshold")
+    if gate != "time" and limit is None:
+        raise InputError("--gate", "it chooses what --fail-above judges", "Add --fail-above, as in --fail-above 5%")
     whole_steps = replace(request.measure.filter, whole_steps=True)
     options = replace(request.measure, filter=whole_steps, kernels=True, per_step=True)
+    # Each trace's blocks are inferred by themselves, so block A of one need not be block A of the other.
+    labelling = replace(request.labelling.options, repeats=repeats)
     label_files = load_label_files(request.labelling.labels)
 
-    def measured(file: TraceFile, modules: bool | None) -> Measured:
-        labelling = replace(request.labelling, options=replace(request.labelling.options, modules=modules))
-        return measure_traces(file, labelling, options, label_files=label_files, progress=progress).counted[0].result
+    def measured(file: TraceFile, modules: bool | None) -> Recordings[Measured]:
+        own = replace(request.labelling, options=replace(labelling, modules=modules))
+        return measure_traces(file, own, options, label_files=label_files, progress=progress)
 
     with open_trace(before) as old_file, open_trace(after) as new_file:
         # Borrowed labels include modules, so where one side borrows, the other must show its own modules too.
         new = measured(new_file, modules)
-        old = measured(old_file, new.modules or modules)
-        if old.modules and not new.modules:
+        old = measured(old_file, _shows_modules(new) or modules)
+        if _shows_modules(old) and not _shows_modules(new):
             new = measured(new_file, True)
-    return Diff(**vars(compare(old, new, least if limit is None else min(least, limit), limit, request.view)))
+    limits = Limits(least if limit is None else min(least, limit), limit, gate)
+    return Diff(**vars(compare((old, new), limits, options, request.view)))
+
+
+def _shows_modules(found: Recordings[Measured]) -> bool:
+    return any(each.result.modules for each in found.counted)
 
 
 def _percent(text: str, option: str) -> float:

@@ -27,11 +27,16 @@ class _Printable:
     def _document(self) -> Document:
         raise NotImplementedError
 
+    def _warnings_to_show(self) -> tuple[TraceWarning, ...]:
+        return self.warnings
+
     def __repr__(self) -> str:
-        return plain(lay_out([*self._document(), warning_section(self.warnings)], shutil.get_terminal_size().columns))
+        return plain(
+            lay_out([*self._document(), warning_section(self._warnings_to_show())], shutil.get_terminal_size().columns)
+        )
 
     def _repr_html_(self) -> str:
-        return html([*self._document(), warning_section(self.warnings)])
+        return html([*self._document(), warning_section(self._warnings_to_show())])
 
 
 class Summary(SummaryData, _Printable):
@@ -62,3 +67,6 @@ class Diff(DiffData, _Printable):
 
     def _document(self) -> Document:
         return diff_document(self)
+
+    def _warnings_to_show(self) -> tuple[TraceWarning, ...]:
+        return self._merged_warnings

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import csv
+import dataclasses
 import io
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -40,7 +40,7 @@ def summary_dict(summary: SummaryData) -> dict[str, Any]:
         "labels": [asked | row for row in builtins(summary.labels)],
         "graphs": builtins(summary.graphs),
         "sources": dict(summary.sources),
-        "warnings": [asdict(notice) for notice in summary.warnings],
+        "warnings": builtins(summary.warnings),
         "by": summary._options.by,
         "labelled_ns": summary.labelled_ns,
         "labelled_in_graph_ns": summary.labelled_in_graph_ns,
@@ -54,7 +54,7 @@ def summary_dict(summary: SummaryData) -> dict[str, Any]:
 
 
 def diff_dict(diff: DiffData) -> dict[str, Any]:
-    fields = ("labels", "before", "after", "threshold_percent", "fail_above_percent", "failed", "warnings")
+    fields = (field.name for field in dataclasses.fields(diff) if not field.name.startswith("_"))
     return {"format": "graphlabel.diff", "version": 1} | {name: builtins(getattr(diff, name)) for name in fields}
 
 

@@ -1,30 +1,69 @@
-"""A diff as people read it."""
+"""A diff as people read it: the elapsed time of a step first, then the labels and kernels behind it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..analyse.compare.diff import DiffData, DiffRow, Side
-from ..model.kernel_names import short_name
+from ..analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
+from ..model.kernel_names import distinct_short_names
 from ..model.paths import ROOT, Path, join
 from ..util.words import NO_LABEL, ShortPathNamer, counted, duration
 from .document import Block, Document, Row, Style, Text, TextTable
+from .headline import PART_NAMES, auto_line, filter_flags
 
-_ROWS, _KERNEL_ROWS, _FAILURES = 50, 20, 5
+_ROWS, _ASKED_FOR, _KERNEL_ROWS, _KERNEL_CHANGES, _FAILURES = 50, 200, 20, 8, 5
 _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}
+_CAUSES = {"compute_ns": "Compute", "communication_ns": "Communication", "copy_ns": "Copying", "idle_ns": "Idle time"}
 
 
 def diff_document(diff: DiffData) -> Document:
-    rows = _worth_showing(diff)
-    table = TextTable(("Label", "Before", "After", "Change", "Noise", "Verdict"), list(map(_row, rows)))
-    notes = []
-    if hidden := len(diff.labels) - len(rows):
-        notes.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
-    if diff.before.steps == diff.after.steps == 1:
-        notes.append(Text("With one step on each side, noise is unknown: only --threshold decides.", "dim"))
-    sides: list[Block] = [_side("Before", diff.before), _side("After", diff.after)]
-    sides += [Text(note, "yellow") for note in dict.fromkeys((diff.before.simulated, diff.after.simulated)) if note]
-    return [sides, [table, *notes], _kernels(diff), [*_conclusion(diff)]]
+    top: list[Block] = [_side("Before", diff.before), _side("After", diff.after)]
+    top += [Text(note, "yellow") for note in dict.fromkeys((diff.before.simulated, diff.after.simulated)) if note]
+    if flags := filter_flags(diff._options.filter):
+        top.append(Text(f"Only the events that pass {flags}."))
+    if diff._view.auto:
+        top.append(Text(auto_line(diff.applied), "dim"))
+    verdicts: list[Block] = [Text(line, "" if n else "bold") for n, line in enumerate(conclusion(diff))]
+    return [top, verdicts, _elapsed_table(diff), _label_table(diff), _kernels(diff), [*_check(diff)]]
+
+
+def conclusion(diff: DiffData) -> Iterator[str]:
+    """What became of each kind of step and why, then of the summed kernel time."""
+    for change in _elapsed_changes(diff):
+        noun = "The whole trace" if diff.after.unit == "trace" else f"A {change.kind or ''} {diff.after.unit}"
+        yield f"{' '.join(noun.split())} {_moved(change, diff.threshold_percent)}{_cause(change)}"
+    if not diff.elapsed:
+        yield "A trace has no step with an elapsed time, so only kernel time is compared."
+    yield f"Summed kernel time {_moved(diff.labels[ROOT], diff.threshold_percent)}"
+
+
+def _elapsed_changes(diff: DiffData) -> list[ElapsedChange]:
+    return list(diff.kinds) or ([diff.elapsed] if diff.elapsed else [])
+
+
+def _moved(change: ElapsedChange | DiffRow, threshold: float) -> str:
+    before, after = duration(change.before_ns or 0), duration(change.after_ns or 0)
+    percent = _percent(change.before_ns, change.after_ns)
+    if change.verdict != "same":
+        return (
+            f"{'rose' if change.change_ns > 0 else 'fell'} from {before} to {after}"
+            + f" ({percent})" * bool(percent)
+            + "."
+        )
+    if 100 * abs(change.change_ns) <= threshold * (change.before_ns or 0):
+        return f"is the same, within {threshold:g}%: {before} before and {after} after."
+    return f"went from {before} to {after} ({percent}), which is within the noise of these steps."
+
+
+def _cause(change: ElapsedChange) -> str:
+    if change.verdict == "same":
+        return ""
+    times = {
+        name: (getattr(change.before_breakdown, f), getattr(change.after_breakdown, f)) for f, name in _CAUSES.items()
+    }
+    name, (before, after) = max(times.items(), key=lambda item: (item[1][1] - item[1][0]) / change.change_ns)
+    why = "why" if (after - before) / change.change_ns > 0.8 else "the largest reason"
+    return f" {name} is {why}: it {'rose' if after > before else 'fell'} from {duration(before)} to {duration(after)}."
 
 
 def _side(name: str, side: Side) -> Text:
@@ -32,60 +71,113 @@ def _side(name: str, side: Side) -> Text:
     return Text(f"{name}: {side.file} ({extent})")
 
 
+def _percent(before: int | None, after: int | None) -> str:
+    return f"{(after - before) / before:+.1%}" if before and after is not None else ""
+
+
+def _times(before: int | None, after: int | None) -> tuple[str, ...]:
+    return *("-" if ns is None else duration(ns) for ns in (before, after)), _percent(before, after)
+
+
+def _cells(change: ElapsedChange | DiffRow) -> tuple[str, ...]:
+    noise = f"±{change.noise_ns / change.before_ns:.1%}" if change.noise_ns is not None and change.before_ns else ""
+    return *_times(change.before_ns, change.after_ns), noise, change.verdict
+
+
+def _elapsed_table(diff: DiffData) -> list[Block]:
+    rows = []
+    for change in _elapsed_changes(diff):
+        name = change.kind or f"(whole {diff.after.unit})"
+        rows.append(Row(name, _cells(change), style=_STYLES[change.verdict]))
+        for field, part in PART_NAMES.items():
+            before, after = getattr(change.before_breakdown, field), getattr(change.after_breakdown, field)
+            if max(before, after) >= 0.005 * max(change.before_ns, change.after_ns):
+                moved = f"{'+' if after > before else ''}{duration(after - before)}"
+                rows.append(Row(part, (*_times(before, after)[:2], moved, "", ""), 1, full_name=f"{name}/{part}"))
+    return [TextTable(("Elapsed time", "Before", "After", "Change", "Noise", "Verdict"), rows)] if rows else []
+
+
+def _label_table(diff: DiffData) -> list[Block]:
+    shown = _worth_showing(diff)
+    short = distinct_short_names(row.path[0] for row in shown[1:] if diff.by == "kernel")
+    rows = []
+    for row in shown:
+        path = (short.get(row.path[0], row.path[0]), *row.path[1:]) if row.path else ("(all)",)
+        rows.append(Row(path[-1], _cells(row), len(row.path), _STYLES[row.verdict], join(path)))
+    first = "Label" if diff.by == "label" else f"{diff.by.capitalize()}, then label"
+    blocks: list[Block] = [
+        Text(f"Summed kernel time per {diff.after.unit}", "dim"),
+        TextTable((first, "Before", "After", "Change", "Noise", "Verdict"), rows),
+    ]
+    if hidden := len(diff.labels) - len(shown):
+        blocks.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
+    if any(change.noise_ns is None for change in (diff.labels[ROOT], *_elapsed_changes(diff))):
+        blocks.append(Text("With one step on each side, noise is unknown: only --threshold decides.", "dim"))
+    return blocks
+
+
 def _worth_showing(diff: DiffData) -> list[DiffRow]:
     """A short tree whole. Of a long one, the largest changes, the labels above them, and then the top level."""
-    if diff._view.all_rows or diff._view.cuts or len(diff.labels) <= _ROWS // 2:
+    view = diff._view
+    most = max(_ASKED_FOR, (view.top or 0) + 1) if view.cuts else _ROWS // 2 if view.auto else _ROWS
+    if view.all_rows or len(diff.labels) <= (most if view.cuts else _ROWS // 2):
         return list(diff.labels)
     gone_or_new = {row.path for row in diff.labels if row.verdict in ("added", "removed")}
     changed = (row for row in diff.labels if row.verdict != "same" and row.path[:-1] not in gone_or_new)
-    top_level = [row for row in diff.labels if len(row.path) == 1][: _ROWS // 5]
+    top_level = [row for row in diff.labels if len(row.path) == 1][: most // 5]
     kept: set[Path] = {()}
     for row in [*sorted(changed, key=lambda row: -abs(row.change_ns)), *top_level]:
-        if len(kept) < _ROWS:
+        if len(kept) < most:
             kept.update(row.path[: depth + 1] for depth in range(len(row.path)))
     return [row for row in diff.labels if row.path in kept]
 
 
-def _percent(row: DiffRow) -> str:
-    return f"{row.change_ns / row.before_ns:+.1%}" if row.before_ns and row.after_ns is not None else ""
-
-
-def _row(row: DiffRow) -> Row:
-    before, after = ("-" if ns is None else duration(ns) for ns in (row.before_ns, row.after_ns))
-    noise = f"±{row.noise_ns / row.before_ns:.1%}" if row.noise_ns is not None and row.before_ns else ""
-    cells = (before, after, _percent(row), noise, row.verdict)
-    return Row(row.path[-1] if row.path else "(all)", cells, row.path, _STYLES[row.verdict])
-
-
 def _kernels(diff: DiffData) -> list[Block]:
+    """Under --by kernel, the tree has said it all."""
+    if diff.by == "kernel":
+        return []
+    is_bare = len(diff.labels) == 1 and not diff._view.cuts
+    return _largest_kernel_changes(diff) if is_bare and diff.kernels else _came_and_went(diff)
+
+
+def _largest_kernel_changes(diff: DiffData) -> list[Block]:
+    shown = diff.kernels[: None if diff._view.all_rows else _KERNEL_CHANGES]
+    short = distinct_short_names(kernel.name for kernel in shown)
+    rows = [Row(short[kernel.name], _times(kernel.before_ns, kernel.after_ns)) for kernel in shown]
+    table = TextTable(("Kernels that changed most", "Before", "After", "Change"), rows)
+    return [table, Text("--by kernel tests each against its noise.", "dim")]
+
+
+def _came_and_went(diff: DiffData) -> list[Block]:
     """Under a label that came or went as a whole, its kernels are no news."""
-    rows: list[Row] = []
+    kept = (row for row in diff.labels if row.verdict not in ("added", "removed"))
+    changed = [row for row in kept if row.kernels_added or row.kernels_removed]
+    most = None if diff._view.all_rows else _KERNEL_ROWS
     named = ShortPathNamer((row.path for row in diff.labels), 70)
-    for row in diff.labels:
-        if row.verdict not in ("added", "removed") and (row.kernels_added or row.kernels_removed):
-            rows.append(Row(named(row.path) or NO_LABEL, ("",)))
-            for word, names in (("went", row.kernels_removed), ("came", row.kernels_added)):
-                for name in dict.fromkeys(map(short_name, names)):
-                    rows.append(Row(name, (word,), (name,), "cyan", clip=True))
-    shown = rows if diff._view.all_rows else rows[:_KERNEL_ROWS]
-    more = [Text("More kernels came or went: --all shows them.", "dim")] if len(shown) < len(rows) else []
-    return [TextTable(("Kernels that came and went", ""), shown), *more] if rows else []
+    short = distinct_short_names(name for row in changed[:most] for name in row.kernels_added + row.kernels_removed)
+    rows: list[Row] = []
+    for row in changed[:most]:
+        rows.append(Row(named(row.path) or NO_LABEL, ("",)))
+        for word, names in (("went", row.kernels_removed), ("came", row.kernels_added)):
+            rows += [Row(short[name], (word,), 1, "cyan") for name in names]
+    more = [Text("More kernels came or went: --all shows them.", "dim")] if len(rows[:most]) < len(rows) else []
+    return [TextTable(("Kernels that came and went", ""), rows[:most]), *more] if rows else []
 
 
-def _conclusion(diff: DiffData) -> Iterator[Text]:
-    root = diff.labels[ROOT]
-    if root.verdict == "same":
-        yield Text(f"The total is the same, within noise or {diff.threshold_percent:g}%.", "bold")
-    else:
-        amount = f"{duration(abs(root.change_ns))} {root.verdict} per {diff.after.unit}"
-        yield Text(f"The total is {amount} {f'({_percent(root)})' if root.before_ns else ''}".rstrip() + ".", "bold")
+def _check(diff: DiffData) -> Iterator[Text]:
     if diff.fail_above_percent is None:
         return
     limit = f"more than {diff.fail_above_percent:g}% slower"
-    if not diff.failed:
-        yield Text(f"Passed: no label is {limit}.", "green")
-        return
-    yield Text(f"Failed: {counted(len(diff.failed), 'row')} {'is' if len(diff.failed) == 1 else 'are'} {limit}.", "red")
-    parents = {path[:depth] for path in diff.failed for depth in range(len(path))}
-    for path in [path for path in diff.failed if path not in parents][:_FAILURES]:
-        yield Text(join(path) or "(all)", bullet=True)
+    if diff.gate == "elapsed":
+        failed = Text(f"Failed: a step's elapsed time is {limit}.", "red")
+        yield failed if diff.failed else Text(f"Passed: a step's elapsed time is not {limit}.", "green")
+    elif not diff.failed:
+        slower = any(change.verdict == "slower" for change in _elapsed_changes(diff))
+        unjudged = " Elapsed time rose, but only --gate elapsed judges that." if slower else ""
+        yield Text(f"Passed: no label is {limit}.{unjudged}", "green")
+    else:
+        rows = f"{counted(len(diff.failed), 'row')} {'is' if len(diff.failed) == 1 else 'are'}"
+        yield Text(f"Failed: {rows} {limit}.", "red")
+        parents = {path[:depth] for path in diff.failed for depth in range(len(path))}
+        for path in [path for path in diff.failed if path not in parents][:_FAILURES]:
+            yield Text(join(path) or "(all)", bullet=True)

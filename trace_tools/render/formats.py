@@ -38,7 +38,7 @@ def _markdown(result: Any) -> str:
     from .markup import markdown
 
     # Whoever reads the pull request does not see standard error.
-    return markdown([*result._document(), warning_section(result.warnings)])
+    return markdown([*result._document(), warning_section(result._warnings_to_show())])
 
 
 def _folded(result: Any) -> str:

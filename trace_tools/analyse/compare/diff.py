@@ -1,33 +1,45 @@
-"""What changed between two traces, per label and per step."""
+"""What changed between two traces: in the elapsed time of a step, and in each label's time per step."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
 from trace_tools.model.paths import Path
+from trace_tools.model.recordings import Recordings
 from trace_tools.model.warnings import TraceWarning, notices
-from trace_tools.util.arrays import Ints
+from trace_tools.util.arrays import Bools, Interner, Ints, groups
 from trace_tools.util.errors import InputError
 
+from ..choices import By, Gate
 from ..measure import Measured
+from ..options import MeasureOptions, ViewOptions
+from ..results import Breakdown, Record, Unit
 from ..samples import divide
-from ..options import ViewOptions
-from ..results import Record, Unit
 from ..sort_filter import in_tree_order, narrowed
-from .noise import shifts
-
-Verdict = Literal["slower", "faster", "same", "added", "removed"]
+from .like_steps import Pairing, pair_steps
+from .noise import Series, Verdict, judge
+from .sides import MeasuredSide
 
 #: In percent.
 THRESHOLD = 2.0
+_KERNELS = 20
+
+
+class Limits(NamedTuple):
+    """In percent."""
+
+    threshold: float
+    fail_above: float | None
+    gate: Gate
 
 
 class DiffRow(Record, frozen=True):
-    """docs/guide/compare.md defines each field."""
+    """docs/guide/compare.md defines the fields of this record and the next ones."""
 
     path: Path
     before_ns: int | None
@@ -42,6 +54,27 @@ class DiffRow(Record, frozen=True):
         return (self.after_ns or 0) - (self.before_ns or 0)
 
 
+class ElapsedChange(Record, frozen=True):
+    before_ns: int
+    after_ns: int
+    noise_ns: int | None
+    verdict: Verdict
+    before_breakdown: Breakdown
+    after_breakdown: Breakdown
+    #: Of an engine's steps, in `DiffData.kinds`.
+    kind: str | None = None
+
+    @property
+    def change_ns(self) -> int:
+        return self.after_ns - self.before_ns
+
+
+class KernelChange(Record, frozen=True):
+    name: str
+    before_ns: int | None
+    after_ns: int | None
+
+
 class Side(Record, frozen=True):
     file: str
     unit: Unit
@@ -51,90 +84,167 @@ class Side(Record, frozen=True):
 
 @dataclass(frozen=True, repr=False)
 class DiffData:
-    """GPU time per step and label in two traces. The public attributes are the fields of the JSON."""
+    """The public attributes are the fields of the diff JSON."""
 
+    elapsed: ElapsedChange | None
+    kinds: tuple[ElapsedChange, ...]
     #: The row for the whole step first.
     labels: tuple[DiffRow, ...]
+    kernels: tuple[KernelChange, ...]
     before: Side
     after: Side
+    by: By
+    applied: tuple[str, ...]
     threshold_percent: float
     fail_above_percent: float | None
+    gate: Gate
     #: The paths that are slower by more than that.
     failed: tuple[Path, ...]
     warnings: tuple[TraceWarning, ...]
+    #: The same, with a warning about both traces given once.
+    _merged_warnings: tuple[TraceWarning, ...]
+    _options: MeasureOptions
     _view: ViewOptions
 
 
 def compare(
-    before: Measured, after: Measured, threshold: float, fail_above: float | None, view: ViewOptions
+    found: Sequence[Recordings[Measured]], limits: Limits, options: MeasureOptions, view: ViewOptions
 ) -> DiffData:
-    """Both sides were measured per step, with kernels, over whole steps only."""
-    for side in (before, after):
-        if side.warnings["no_gpu_events"]:
-            raise InputError(side.file, "it has no GPU events to compare", "Profile with ProfilerActivity.CUDA")
-        if not side.steps:
-            remedy = "Profile more steps, after a warm-up step, or choose another range with --step-label"
-            raise InputError(side.file, f"it has no whole {side.unit} with GPU work to compare", remedy)
-    old_kernels, new_kernels = _kernels(before), _kernels(after)
-    rows = []
-    for path in dict.fromkeys([*before.paths, *after.paths]):
-        old, new = _times(before, path), _times(after, path)
-        means = (None if times is None else divide(int(times.sum()), len(times)) for times in (old, new))
-        came = tuple(name for name in new_kernels[path] if name not in old_kernels[path])
-        went = tuple(name for name in old_kernels[path] if name not in new_kernels[path])
-        rows.append(DiffRow(path, next(means), next(means), *_verdict(old, new, threshold / 100), came, went))
+    before, after = (MeasuredSide(side, by_title=options.filter.engine_steps) for side in found)
+    threshold = limits.threshold / 100
+    pairing = pair_steps(before.titles, after.titles)
+    rows = list(_label_rows(before, after, pairing, threshold, options.by))
+    elapsed = _elapsed(before, after, before.has_elapsed, after.has_elapsed, threshold)
+    kinds = tuple(_elapsed_by_kind(before, after, threshold))
 
-    checked = narrowed(rows, view, ancestors=False)[1 if view.match else 0 :]
-    if fail_above is not None and not checked:
-        raise InputError("--match", "no label matches, so --fail-above would check nothing", "Check the pattern")
-    failed = sorted(
-        (r for r in checked if fail_above is not None and _slower_by(r, fail_above)), key=lambda r: -r.change_ns
+    left_out = len(before.titles) + len(after.titles) - len(pairing.before) - len(pairing.after)
+    of_both = notices(
+        Counter(
+            unlike_steps=int(before.unit != after.unit),
+            unlike_batches=2 * (not pairing.alike),
+            unmatched_steps=left_out,
+        )
     )
-    warnings = [
-        replace(notice, message=f"{name}: {notice.message}")
-        for name, side in (("before", before), ("after", after))
-        for notice in notices(side.warnings)
-    ]
-    ordered = in_tree_order(narrowed(rows, view), lambda row: (-abs(row.change_ns), row.path), view.top)
+    old, new = ((*side.warnings, *notices(own.warnings)) for side, own in zip(found, (before, after), strict=True))
     return DiffData(
-        labels=tuple(ordered),
-        before=Side(before.file, before.unit, before.steps, before.simulated),
-        after=Side(after.file, after.unit, after.steps, after.simulated),
-        threshold_percent=threshold,
-        fail_above_percent=fail_above,
-        failed=tuple(row.path for row in failed),
-        warnings=(*notices(Counter(unlike_steps=int(before.unit != after.unit))), *warnings),
+        elapsed=elapsed,
+        kinds=kinds,
+        labels=tuple(in_tree_order(narrowed(rows, view), lambda row: (-abs(row.change_ns), row.path), view.top)),
+        # Kernels are summed over all steps, which says nothing of the ones that are compared.
+        kernels=() if left_out else _kernel_changes(before, after),
+        before=Side(before.file, before.unit, len(pairing.before), before.first.simulated),
+        after=Side(after.file, after.unit, len(pairing.after), after.first.simulated),
+        by=options.by,
+        applied=tuple(sorted(before.first.applied | after.first.applied)),
+        threshold_percent=limits.threshold,
+        fail_above_percent=limits.fail_above,
+        gate=limits.gate,
+        failed=_failed(rows, [change for change in (elapsed, *kinds) if change], limits, view),
+        warnings=(*of_both, *_said_of("before", old), *_said_of("after", new)),
+        _merged_warnings=(*of_both, *_merged(old, new)),
+        _options=options,
         _view=view,
     )
 
 
-def _slower_by(row: DiffRow, percent: float) -> bool:
-    return row.verdict == "slower" and 100 * row.change_ns > percent * (row.before_ns or 0)
+def _label_rows(
+    before: MeasuredSide, after: MeasuredSide, pairing: Pairing, threshold: float, by: By
+) -> Iterator[DiffRow]:
+    sides = (before, after)
+    paired = [(side.places(rows), len(rows)) for side, rows in zip(sides, pairing[:2], strict=True)]
+    # Under --by step, a title's labels are means over the steps with that title, not diluted by the others.
+    by_title = [_places_by_title(side) if by == "step" else {} for side in sides]
+    for path in dict.fromkeys([*before.paths, *after.paths]):
+        old, new = (
+            side.series(path, *(titled.get(path[0], usual) if path else usual))
+            for side, titled, usual in zip(sides, by_title, paired, strict=True)
+        )
+        if old or new:
+            means = (series and series.mean for series in (old, new))
+            came, went = (_only_in(one.kernels[path], other.kernels[path]) for one, other in (sides[::-1], sides))
+            yield DiffRow(path, next(means), next(means), *judge(old, new, threshold), came, went)
 
 
-def _kernels(side: Measured) -> dict[Path, dict[str, None]]:
-    """The kernel names at exactly each path, the longest-running first."""
-    names: dict[Path, dict[str, None]] = defaultdict(dict)
-    for path, name in sorted(side.kernels, key=lambda key: (-side.kernels[key][1], key)):
-        names[path][name] = None
-    return names
+def _places_by_title(side: MeasuredSide) -> dict[str, tuple[Ints, int]]:
+    titles: Interner[str] = Interner()
+    numbers = titles.numbers(side.titles)
+    return {title: (side.places(rows), len(rows)) for title, (_, rows) in zip(titles, groups(numbers), strict=True)}
 
 
-def _times(side: Measured, path: Path) -> Ints | None:
-    if path not in side.per_step.labels:
+def _only_in(kernels: Counter[str], others: Counter[str]) -> tuple[str, ...]:
+    """The longest-running first."""
+    return tuple(sorted(kernels.keys() - others.keys(), key=lambda name: (-kernels[name], name)))
+
+
+def _elapsed(
+    before: MeasuredSide, after: MeasuredSide, old: Bools, new: Bools, threshold: float, kind: str | None = None
+) -> ElapsedChange | None:
+    """Over those of the steps `old` and `new` that are like each other."""
+    old_rows, new_rows = np.flatnonzero(old), np.flatnonzero(new)
+    if not len(old_rows) or not len(new_rows):
         return None
-    times = np.zeros(side.steps, np.int64)
-    times[: len(side.per_step.labels[path].times)] = side.per_step.labels[path].times
-    return times
+    pairing = pair_steps([before.titles[row] for row in old_rows], [after.titles[row] for row in new_rows])
+    old_rows, new_rows = old_rows[pairing.before], new_rows[pairing.after]
+    was, now = Series.whole(before.elapsed[old_rows]), Series.whole(after.elapsed[new_rows])
+    verdict, noise = judge(was, now, threshold)
+    return ElapsedChange(
+        was.mean, now.mean, noise, verdict, before.breakdown(old_rows), after.breakdown(new_rows), kind
+    )
 
 
-def _verdict(old: Ints | None, new: Ints | None, threshold: float) -> tuple[Verdict, int | None]:
-    if old is None or new is None:
-        return "added" if old is None else "removed", None
-    least = threshold * int(old.sum()) / len(old)
-    plain = next(others := shifts(old, new))
-    decisive = plain if plain.beyond(least) else None
-    if not decisive and abs(plain.size) > least:
-        decisive = next((other for other in others if other.beyond(least) and other.size * plain.size > 0), None)
-    noise = (decisive or plain).noise
-    return "same" if not decisive else "slower" if plain.size > 0 else "faster", None if noise is None else round(noise)
+def _elapsed_by_kind(before: MeasuredSide, after: MeasuredSide, threshold: float) -> Iterator[ElapsedChange]:
+    """The kind that takes the most time first."""
+    totals: Counter[str] = Counter()
+    for kind, elapsed in zip(before.kinds, before.elapsed.tolist(), strict=True):
+        totals[kind] += elapsed
+    for kind, _ in totals.most_common():
+        old, new = (side.has_elapsed & (np.array(side.kinds) == kind) for side in (before, after))
+        if kind and (change := _elapsed(before, after, old, new, threshold, kind)):
+            yield change
+
+
+def _kernel_changes(before: MeasuredSide, after: MeasuredSide) -> tuple[KernelChange, ...]:
+    def per_step(side: MeasuredSide) -> dict[str, int]:
+        totals: Counter[str] = Counter()
+        for kernels in side.kernels.values():
+            totals.update(kernels)
+        return {name: divide(time, len(side.titles)) for name, time in totals.items()}
+
+    old, new = per_step(before), per_step(after)
+    changes = sorted((-abs(new.get(name, 0) - old.get(name, 0)), name) for name in old.keys() | new.keys())
+    return tuple(KernelChange(name, old.get(name), new.get(name)) for change, name in changes[:_KERNELS] if change)
+
+
+def _failed(
+    rows: Sequence[DiffRow], elapsed: Sequence[ElapsedChange], limits: Limits, view: ViewOptions
+) -> tuple[Path, ...]:
+    if (percent := limits.fail_above) is None:
+        return ()
+
+    def fails(change: DiffRow | ElapsedChange) -> bool:
+        return change.verdict == "slower" and 100 * change.change_ns > percent * (change.before_ns or 0)
+
+    if limits.gate == "elapsed":
+        if not elapsed:
+            raise InputError("--gate elapsed", "a trace has no step with an elapsed time", "Profile more steps")
+        return ((),) if any(map(fails, elapsed)) else ()
+    if not (checked := narrowed(rows, view, ancestors=False)[1 if view.match else 0 :]):
+        raise InputError("--match", "no label matches, so --fail-above would check nothing", "Check the pattern")
+    return tuple(row.path for row in sorted(filter(fails, checked), key=lambda row: -row.change_ns))
+
+
+def _said_of(side: str, warnings: Sequence[TraceWarning]) -> list[TraceWarning]:
+    return [replace(warning, message=f"{side}: {warning.message}") for warning in warnings]
+
+
+def _merged(before: Sequence[TraceWarning], after: Sequence[TraceWarning]) -> list[TraceWarning]:
+    """A message begins with its count, so two become one as in "before and after: 3 and 5 replays ..."."""
+    old_counts, shared = {old.code: old.count for old in before}, {w.code for w in before} & {w.code for w in after}
+    merged = []
+    for new in (warning for warning in after if warning.code in shared):
+        lead = (
+            "each trace: " if old_counts[new.code] == new.count else f"before and after: {old_counts[new.code]:,} and "
+        )
+        merged.append(replace(new, message=lead + new.message))
+    only_before, only_after = ([w for w in side if w.code not in shared] for side in (before, after))
+    return [*merged, *_said_of("before", only_before), *_said_of("after", only_after)]

@@ -3,17 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from trace_tools.util.arrays import Ints
+
+from ..samples import divide
+
+Verdict = Literal["slower", "faster", "same", "added", "removed"]
 
 _STANDARD_ERRORS = 3
 #: Steps may well be unrelated, so pairing must be far more telling: chance reaches this once in 100 with three steps.
 _PAIRED_STANDARD_ERRORS = 10
 _TRIM = 0.3
 _FEWEST = 3
+
+
+class Series(NamedTuple):
+    """A time in each of `steps` steps. Only the steps that have it are listed; in the others it is 0."""
+
+    step: Ints
+    time: Ints
+    steps: int
+
+    @staticmethod
+    def whole(time: Ints) -> Series:
+        return Series(np.arange(len(time)), time, len(time))
+
+    @property
+    def mean(self) -> int:
+        return divide(int(self.time.sum()), self.steps)
 
 
 class Shift(NamedTuple):
@@ -26,38 +46,58 @@ class Shift(NamedTuple):
         return abs(self.size) > max(least, self.noise or 0)
 
 
-def shifts(before: Ints, after: Ints) -> Iterator[Shift]:
+def judge(before: Series | None, after: Series | None, threshold: float) -> tuple[Verdict, int | None]:
+    """The verdict and the noise. A change of up to `threshold`, a share of the time before, is no change."""
+    if before is None or after is None:
+        return "added" if before is None else "removed", None
+    least = threshold * int(before.time.sum()) / before.steps
+    plain = next(others := _shifts(before, after))
+    decisive = plain if plain.beyond(least) else None
+    if not decisive and abs(plain.size) > least:
+        decisive = next((other for other in others if other.beyond(least) and other.size * plain.size > 0), None)
+    noise = (decisive or plain).noise
+    return "same" if not decisive else "slower" if plain.size > 0 else "faster", None if noise is None else round(noise)
+
+
+def _shifts(before: Series, after: Series) -> Iterator[Shift]:
     """The shift of the mean, and then of measures that see through two common kinds of scatter."""
     yield _between_means(before, after, 0)
     # A few preempted steps widen the noise enough to hide a change in all the others.
-    if min(len(before), len(after)) >= _FEWEST:
+    if min(before.steps, after.steps) >= _FEWEST:
         yield _between_means(before, after, _TRIM)
     # Two runs over the same data have the same long and short steps, which is no noise.
-    if len(before) == len(after) >= _FEWEST and before.all() and after.all():
-        ratio, mean = after / before, float(before.mean())
+    in_every_step = all(np.count_nonzero(series.time) == series.steps for series in (before, after))
+    if before.steps == after.steps >= _FEWEST and in_every_step:
+        ratio, mean = after.time / before.time, float(before.time.mean())
         error = float(ratio.std(ddof=1)) / len(ratio) ** 0.5
         yield Shift((float(ratio.mean()) - 1) * mean, _PAIRED_STANDARD_ERRORS * error * mean)
 
 
-def _between_means(before: Ints, after: Ints, trim: float) -> Shift:
+def _between_means(before: Series, after: Series, trim: float) -> Shift:
     """Welch's comparison of means or, with a share to `trim` from each end, Yuen's."""
     (old, old_error), (new, new_error) = _mean(before, trim), _mean(after, trim)
     if old_error is None and new_error is None:
         return Shift(new - old, None)
     if old_error is None or new_error is None:
         # A single step is taken to be as noisy as one step of the other side.
-        variance = (old_error or new_error or 0) * (1 + max(len(before), len(after)))
+        variance = (old_error or new_error or 0) * (1 + max(before.steps, after.steps))
     else:
         variance = old_error + new_error
     return Shift(new - old, _STANDARD_ERRORS * variance**0.5)
 
 
-def _mean(times: Ints, trim: float) -> tuple[float, float | None]:
+def _mean(series: Series, trim: float) -> tuple[float, float | None]:
     """The trimmed mean, and the square of its standard error."""
-    if len(times) == 1:
-        return float(times[0]), None
-    cut = min(int(trim * len(times)), max(len(times) - _FEWEST, 0) // 2)
-    kept = np.sort(times)[cut : len(times) - cut]
-    winsorized = np.minimum(np.maximum(times, kept[0]), kept[-1])
-    deviation = winsorized - winsorized.sum() / len(times)
-    return float(kept.sum()) / len(kept), float((deviation * deviation).sum()) / (len(kept) * (len(kept) - 1))
+    count = series.steps
+    if count == 1:
+        return float(series.time[0]), None
+    # All the zeros are one value with a large weight, so that the work does not grow with the steps that lack a label.
+    value, weight = np.append(0.0, np.sort(series.time)), np.ones(len(series.time) + 1)
+    weight[0] = count - len(series.time)
+    cut = min(int(trim * count), max(count - _FEWEST, 0) // 2)
+    kept, kept_weight = count - 2 * cut, weight
+    if cut:
+        kept_weight = np.diff(np.clip(np.cumsum(weight), cut, count - cut), prepend=cut)
+        value = np.clip(value, *value[np.flatnonzero(kept_weight)[[0, -1]]])
+    deviation = value - value @ weight / count
+    return float(value @ kept_weight) / kept, float(deviation * deviation @ weight) / (kept * (kept - 1))

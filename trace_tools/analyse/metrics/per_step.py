@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,7 +15,9 @@ from ..tree import Tree
 from .batches import batches, sum_equal
 
 
-def samples_per_path(labelled: LabelledTrace, path: Ints, tree: Tree, units: Units) -> dict[int, Samples]:
+def samples_per_path(
+    labelled: LabelledTrace, path: Ints, tree: Tree, units: Units, with_units: bool = False
+) -> dict[int, Samples]:
     """Memory grows with the (path, unit) pairs that occur, which may be far fewer than all."""
     counts, slowest = np.zeros((2, len(tree)), np.int64)
     longest = np.full(len(tree), -1, np.int64)
@@ -28,18 +29,24 @@ def samples_per_path(labelled: LabelledTrace, path: Ints, tree: Tree, units: Uni
         at_peak = np.minimum.reduceat(np.where(time == np.repeat(peak, sizes), key % len(units), len(units)), first)
         better = peak > longest[paths]
         longest[paths[better]], slowest[paths[better]] = peak[better], at_peak[better]
-        pieces.append((paths, sizes, counts[paths], time.astype(np.int32) if peak.max() < 1 << 31 else time))
+        unit = (key % len(units)).astype(np.int32) if with_units else None
+        pieces.append((paths, sizes, counts[paths], time.astype(np.int32) if peak.max() < 1 << 31 else time, unit))
         counts[paths] += sizes
 
     offset = np.cumsum(counts) - counts
     times = np.empty(counts.sum(), np.int32 if longest.max() < 1 << 31 else np.int64)
+    unit_of = np.empty(len(times) if with_units else 0, np.int32)
     while pieces:
-        paths, sizes, filled, time = pieces.pop()
-        times[np.repeat(offset[paths] + filled - np.cumsum(sizes) + sizes, sizes) + np.arange(len(time))] = time
-    return {
-        n: Samples(times[offset[n] : offset[n] + counts[n]], int(units.number[slowest[n]]))
-        for n in np.flatnonzero(counts[: tree.outside]).tolist()
-    }
+        paths, sizes, filled, time, unit = pieces.pop()
+        places = np.repeat(offset[paths] + filled - np.cumsum(sizes) + sizes, sizes) + np.arange(len(time))
+        times[places] = time
+        if unit is not None:
+            unit_of[places] = unit
+    samples = {}
+    for n in np.flatnonzero(counts[: tree.outside]).tolist():
+        own = slice(offset[n], offset[n] + counts[n])
+        samples[n] = Samples(times[own], int(units.number[slowest[n]]), unit_of[own] if with_units else None)
+    return samples
 
 
 def _whole_units(labelled: LabelledTrace, path: Ints, units: Units) -> Iterator[tuple[Ints, Ints]]:
