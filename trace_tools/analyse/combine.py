@@ -16,17 +16,17 @@ from ..model.warnings import notices
 from ..util.arrays import Interner, Ints, groups
 from .compare.outliers import odd_one_out
 from .compare.ranks import compare_ranks
+from .elapsed.pooling import step_info
 from .findings import findings
 from .findings.evidence import Evidence
-from .overview.blocks import block_patterns
 from .group_by import GROUPINGS
 from .measure import Measured, UnitSamples
 from .metrics import FIELDS, METRICS, LabelRow
-from .samples import Samples, divide, spread
 from .options import MeasureOptions, ViewOptions
 from .overview import Overview
-from .elapsed.pooling import step_info
-from .results import CategoryRow, GraphRow, KernelRow, Outlier, StepInfo
+from .overview.blocks import block_patterns
+from .results import CategoryRow, GraphRow, KernelRow
+from .samples import Samples, spread
 from .sort_filter import arranged
 from .summary import SummaryData
 
@@ -57,7 +57,9 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     extras: _Extras = defaultdict(dict)
     _add_spreads(extras, "per_step", stepped, steps.count)
     _add_spreads(extras, "per_replay", ranked, 0)
-    _add_instances(extras, files)
+    instances = _summed([file.instances for file in files])
+    for path, sums in instances.items():
+        extras[path] |= {"instances": len(sums), "outlier": odd_one_out(sums)}
     inverted = GROUPINGS[options.by].inverted
     if options.kernels or not labelled_ns and not inverted:
         _add_kernels(extras, files)
@@ -94,6 +96,10 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         simulated=next((file.simulated for file in files if file.simulated), None),
         _files=tuple(file.file for file in files),
         _facts=files[0].facts,
+        _sole_names={
+            path: names.pop() for path, sums in instances.items() if len(names := {each[-1] for each in sums}) == 1
+        },
+        _left_out_domains=overviews[0].left_out_domains,
         _options=options,
         _view=view,
     )
@@ -158,12 +164,6 @@ def _add_kernels(extras: _Extras, files: Sequence[Measured]) -> None:
     for path, sums in _summed([file.kernels for file in files]).items():
         kernels = (KernelRow(name, *figures, **extras.get((path, name), {})) for name, figures in sums.items())
         extras[path]["kernels"] = tuple(sorted(kernels, key=lambda kernel: (-kernel.time_ns, kernel.name)))
-
-
-def _add_instances(extras: _Extras, files: Sequence[Measured]) -> None:
-    for path, sums in _summed([file.instances for file in files]).items():
-        extras[path]["instances"] = len(sums)
-        extras[path]["outlier"] = odd_one_out(sums)
 
 
 def _category_rows(overviews: Sequence[Overview]) -> tuple[CategoryRow, ...]:

@@ -11,13 +11,14 @@ import numpy as np
 from ..attribute import LabelledTrace
 from ..attribute.timeline.ops import launch_ops
 from ..model.paths import ROOT, Path, Paths
-from ..util.arrays import Interner, Ints, ints, take, windows
+from ..util.arrays import Interner, Ints, ints, sum_by, take, windows
 from .categories import event_categories
 from .choices import By
 from .metrics.calls import calls_per_path
 from .options import MeasureOptions
 from .roofline.shapes import by_shape
 from .select import Selected
+from .tree import Tree
 
 OUTSIDE_GRAPHS, OUTSIDE_STEPS = "(outside graphs)", "(outside steps)"
 NO_OP, NO_SOURCE = "(op not recorded)", "(source not recorded)"
@@ -136,6 +137,14 @@ def categories_by_op(labelled: LabelledTrace, options: MeasureOptions) -> tuple[
     return event_categories(labelled.trace, options.category, np.where(op == names.index(NO_OP), -1, op), names)
 
 
+def _by_shape(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
+    """Turned over like the others, but a call is one of the op, which may run several kernels."""
+    names, of_event, begins_call = by_shape(labelled)
+    paths, path = _under(labelled, of_event.astype(np.int32), names, lambda path: path[::-1])
+    counted = begins_call if selected.events is None else begins_call & selected.events
+    return Grouped(paths, path, Tree(paths).totals(sum_by(path, counted, len(paths) + 1))[:-1])
+
+
 GROUPINGS: dict[By, Grouping] = {
     "label": Grouping(_by_label),
     "graph": Grouping(_by_graph),
@@ -144,5 +153,5 @@ GROUPINGS: dict[By, Grouping] = {
     "category": turned_over(categories_by_op, needs_details=True),
     "op": turned_over(_origins, needs_details=True, unknown=NO_OP),
     "source": turned_over(_origins, needs_details=True, unknown=NO_SOURCE),
-    "shape": turned_over(lambda labelled, options: by_shape(labelled)[:2], needs_details=True, unknown=NO_OP),
+    "shape": Grouping(_by_shape, inverted=True, needs_details=True),
 }

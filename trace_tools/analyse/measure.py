@@ -88,7 +88,9 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     selected = select(labelled, options.filter)
     events, instances = _group(labelled, options, selected)
     columns, facts = _private_columns(events), {}
+    warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps if options.per_step else 0)
     for metric in wanted_metrics(options):
+        warnings += metric.warnings(events)
         columns |= metric.measure(events)
         if metric.option and (described := metric.describe(events)):
             facts[metric.option] = described
@@ -103,7 +105,6 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         of_kernels = kernels.samples(units) if wanted and kernels and options.kernel_spreads else {}
         return UnitSamples({events.paths.parts[n]: times for n, times in found.items()}, of_kernels)
 
-    warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps if options.per_step else 0)
     if (unknown := GROUPINGS[options.by].unknown) and (unknown,) in events.paths.parts:
         warnings["origin_unknown"] += int(columns["events"][events.paths.parts.index((unknown,))])
     applied = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..model.paths import Path
 from ..model.warnings import TraceWarning
 from .metrics import LabelRow
 from .options import MeasureOptions, ViewOptions
@@ -34,5 +35,8 @@ class SummaryData:
     _files: tuple[str, ...]
     #: What each metric says of the whole trace, by its option.
     _facts: dict[str, Record]
+    #: For a folded path whose instances all end in one name, that name.
+    _sole_names: dict[Path, str]
+    _left_out_domains: tuple[str, ...]
     _options: MeasureOptions
     _view: ViewOptions

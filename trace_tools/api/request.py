@@ -48,7 +48,9 @@ def settled(keywords: Mapping[str, Any]) -> dict[str, Any]:
         # Each changes nothing in a trace that has no use for it. A pattern is written for names as they are.
         values["repeats"] = True
         values["fold"] |= not values["match"]
-    values["roofline"] |= values["peak_flops"] is not None or values["peak_bandwidth"] is not None
+    values["roofline"] |= (
+        values["by"] == "shape" or values["peak_flops"] is not None or values["peak_bandwidth"] is not None
+    )
     return values
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
 from ..model.kernel_names import distinct_short_names
 from ..model.paths import ROOT, Path, join
-from ..util.words import NO_LABEL, ShortPathNamer, counted, duration
+from ..util.words import NO_LABEL, ShortPathNamer, counted, duration, durations_alike, share
 from .document import Block, Document, Row, Style, Text, TextTable
 from .headline import PART_NAMES, auto_line, filter_flags
 
@@ -24,7 +24,7 @@ def diff_document(diff: DiffData) -> Document:
     if diff._view.auto:
         top.append(Text(auto_line(diff.applied), "dim"))
     verdicts: list[Block] = [Text(line, "" if n else "bold") for n, line in enumerate(conclusion(diff))]
-    return [top, verdicts, _elapsed_table(diff), _label_table(diff), _kernels(diff), [*_check(diff)]]
+    return [top, verdicts, _elapsed_table(diff), _label_table(diff), _kernels(diff), _work(diff), [*_check(diff)]]
 
 
 def conclusion(diff: DiffData) -> Iterator[str]:
@@ -42,7 +42,7 @@ def _elapsed_changes(diff: DiffData) -> list[ElapsedChange]:
 
 
 def _moved(change: ElapsedChange | DiffRow, threshold: float) -> str:
-    before, after = duration(change.before_ns or 0), duration(change.after_ns or 0)
+    before, after = durations_alike(change.before_ns or 0, change.after_ns or 0)
     percent = _percent(change.before_ns, change.after_ns)
     if change.verdict != "same":
         return (
@@ -111,7 +111,9 @@ def _label_table(diff: DiffData) -> list[Block]:
     ]
     if hidden := len(diff.labels) - len(shown):
         blocks.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
-    if any(change.noise_ns is None for change in (diff.labels[ROOT], *_elapsed_changes(diff))):
+    if any(row.verdict == "added" for row in shown) and any(w.code == "unlabelled_graph" for w in diff.warnings):
+        blocks.append(Text("To compare label by label with a graph, pass the eager trace to --labels.", "dim"))
+    if diff.labels[ROOT].noise_ns is None or any(change.noise_ns is None for change in _elapsed_changes(diff)):
         blocks.append(Text("With one step on each side, noise is unknown: only --threshold decides.", "dim"))
     return blocks
 
@@ -162,6 +164,31 @@ def _came_and_went(diff: DiffData) -> list[Block]:
             rows += [Row(short[name], (word,), 1, "cyan") for name in names]
     more = [Text("More kernels came or went: --all shows them.", "dim")] if len(rows[:most]) < len(rows) else []
     return [TextTable(("Kernels that came and went", ""), rows[:most]), *more] if rows else []
+
+
+def _work(diff: DiffData) -> list[Block]:
+    if not diff.roofline:
+        return []
+    sides = (diff.roofline.before, diff.roofline.after)
+    limits = (share(side.ideal_ns, side.rated_ns, digits=0) if side.ideal_ns else "-" for side in sides)
+    totals = [
+        Row("GFLOP", tuple(f"{side.flops / 1e9:,.1f}" for side in sides)),
+        Row("MB moved", tuple(f"{side.bytes / 1e6:,.1f}" for side in sides)),
+        Row("Of the hardware's limit", tuple(limits)),
+    ]
+    blocks: list[Block] = [TextTable((f"Work with a formula, per {diff.after.unit}", "Before", "After"), totals)]
+    most = None if diff._view.all_rows else _KERNEL_CHANGES
+    went, came = (side.own_shapes[:most] for side in sides)
+    rows = [Row(each.shape, (duration(each.time_ns), "-")) for each in went]
+    rows += [Row(each.shape, ("-", duration(each.time_ns))) for each in came]
+    if not rows:
+        return [*blocks, Text("No shape came or went.")] if all(side.bytes or side.flops for side in sides) else blocks
+    # An op's old shape and its new one come next to each other.
+    rows.sort(key=lambda row: row.name.split()[0])
+    blocks.append(TextTable(("Shapes that came and went", "Before", "After"), rows))
+    if more := sum(len(side.own_shapes) for side in sides) - len(rows):
+        blocks.append(Text(f"{counted(more, 'more shape')}: --all shows them.", "dim"))
+    return blocks
 
 
 def _check(diff: DiffData) -> Iterator[Text]:

@@ -79,8 +79,16 @@ def _elapsed(info: StepInfo, ranks: int) -> Iterator[Text]:
         yield Text(remarks)
     if first.idle and first.elapsed and first.breakdown and first.breakdown.idle_ns >= 0.02 * first.elapsed.mean_ns:
         yield Text(f"Idle: {_idle_reasons(first.idle)}.")
-    for steps in others:
-        yield Text(_takes(steps, info))
+    if others:
+        yield Text(f"Other steps: {'; '.join(map(_in_brief, others))}.")
+
+
+def _in_brief(steps: StepFigures) -> str:
+    assert isinstance(steps, StepKind)
+    if not steps.elapsed or not steps.breakdown:
+        return f"{steps.count:,} {steps.kind} with {duration(steps.time_ns / steps.count)} of kernels"
+    idle = share(steps.breakdown.idle_ns, steps.elapsed.mean_ns, digits=0)
+    return f"{steps.count:,} {steps.kind} of {duration(steps.elapsed.mean_ns)} ({idle} idle)"
 
 
 def _subject(steps: StepFigures, info: StepInfo) -> str:
@@ -96,8 +104,7 @@ def _subject(steps: StepFigures, info: StepInfo) -> str:
 
 def _takes(steps: StepFigures, info: StepInfo) -> str:
     subject = _subject(steps, info)
-    if not steps.elapsed or not steps.breakdown:
-        return f"{subject} came last, so it has no elapsed time; its kernels sum to {duration(steps.time_ns / steps.count)}."
+    assert steps.elapsed and steps.breakdown
     mean = steps.elapsed.mean_ns
     if gap := _lone_gap(steps, info):
         rest = f"without one gap of {duration(steps.longest_gap_ns or 0)} in which nothing ran"
@@ -168,9 +175,11 @@ def _coverage(summary: SummaryData) -> str:
     root = summary.labels[ROOT]
     replayed = root.time_ns - root.outside_graph_ns
     if not summary.labelled_ns:
-        return "Labelled: nothing" + (". The blocks below are inferred from kernels that repeat." if summary.blocks else ".")
+        return "Labelled: nothing" + (
+            ". The blocks below are inferred from kernels that repeat." if summary.blocks else "."
+        )
     labelled = f"{share(summary.labelled_ns, root.time_ns)} of the time"
     if not replayed:
         return f"Labelled: {labelled}."
     inside = share(summary.labelled_in_graph_ns, replayed)
-    return f"Labelled: {inside} of the replayed time from inside its graph; {labelled} has some label."
+    return f"Labelled: {inside} of the replayed time has a label from inside its graph. Counting the ranges around launches too, {labelled} has one."

@@ -20,6 +20,18 @@ class View(NamedTuple):
 
 
 _TIME = TableColumn("", "Time", lambda row: duration(row.time_ns), of_part=lambda part: duration(part.time_ns))
+_CALLS = TableColumn(
+    "",
+    "Calls",
+    lambda row: f"{row.calls:,}" if row.path and row.calls else "",
+    of_part=lambda part: f"{part.events:,}" if part.events else "",
+)
+_PER_CALL = TableColumn(
+    "",
+    "Per call",
+    lambda row: duration(row.time_ns / row.calls) if row.path and row.calls else "",
+    of_part=lambda part: duration(part.time_ns / part.events) if part.events else "",
+)
 
 
 def views(summary: SummaryData, rows: Sequence[LabelRow]) -> list[View]:
@@ -30,11 +42,12 @@ def views(summary: SummaryData, rows: Sequence[LabelRow]) -> list[View]:
         for column in metric.columns(rows, summary._facts.get(metric.option or "")):
             of_metrics.setdefault(column.view, []).append(column)
     plain = of_metrics.pop("", [])
+    lead = [_TIME, _PER_CALL] if options.by == "shape" else [_TIME]
     asked = [
         *([_per_step(summary)] if options.per_step else []),
         *([_per_replay()] if options.per_replay else []),
         *(
-            View(" ".join(filter(None, (column.meaning for column in columns))), [_TIME, *columns])
+            View(" ".join(filter(None, (column.meaning for column in columns))), [*lead, *columns])
             for option, columns in of_metrics.items()
             if getattr(summary._view, option, False) or getattr(options, option, False)
         ),
@@ -55,24 +68,13 @@ def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[Tabl
         columns = [own, portion, TableColumn("", "Total", _TIME.of_label)]
     else:
         own = TableColumn("", "Self", lambda row: duration(row.self_ns) if row.path and row.self_events else "-")
-        columns = [_TIME, portion, own]
-    calls = TableColumn(
-        "",
-        "Calls",
-        lambda row: f"{row.calls:,}" if row.path and row.calls else "",
-        of_part=lambda part: f"{part.events:,}" if part.events else "",
-    )
+        says_more = any(0 < row.self_ns < row.time_ns for row in rows[1:])
+        columns = [_TIME, portion, own] if says_more or not summary._view.auto else [_TIME, portion]
     if not (summary._view.auto or summary._options.fold):
-        return View("", [*columns, *of_metrics, calls])
-    per_call = TableColumn(
-        "",
-        "Per call",
-        lambda row: duration(row.time_ns / row.calls) if row.path and row.calls else "",
-        of_part=lambda part: duration(part.time_ns / part.events) if part.events else "",
-    )
+        return View("", [*columns, *of_metrics, _CALLS])
     # In a flat list, Self is what the rows are ranked by.
     dispensable = ("Fwd", "Busy", "Total" if flat else "Self") if summary._view.auto else ()
-    return View("", [*columns, *of_metrics, per_call, calls], dispensable)
+    return View("", [*columns, *of_metrics, _PER_CALL, _CALLS], dispensable)
 
 
 def _spread(field: str) -> list[TableColumn]:

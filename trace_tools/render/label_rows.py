@@ -5,18 +5,16 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
 from ..analyse.metrics import LabelRow
 from ..analyse.metrics.base import TableColumn
 from ..analyse.results import KernelRow
 from ..analyse.sort_filter import children
 from ..analyse.summary import SummaryData
-from ..model.blocks import proven
-from ..model.kernel_names import distinct_short_names
+from ..model.blocks import pattern_of, proven
 from ..model.paths import ROOT, Path, join
 from ..util.words import NO_LABEL, ShortPathNamer
 from .document import Row, Style
+from .kernel_names import KernelNames
 from .largest import is_link
 
 #: The most kernels under one label, and in the whole table. The first screen has fewer if they were not asked for.
@@ -31,8 +29,10 @@ class LabelLines:
         self._below = children(rows)
         self._kernels = self._kernels_to_show()
         names = [kernel.name for kernels in self._kernels.values() for kernel in kernels]
+        tells_kinds = len(summary.steps.kinds) > 1 and summary._options.by == "label"
+        self._step_kinds = {pattern.pattern: pattern.step_kind for pattern in summary.blocks if tells_kinds}
         self._by_kernel = summary._options.by == "kernel"
-        self._short = distinct_short_names(names + [row.path[0] for row in rows[1:] if self._by_kernel])
+        self._short = KernelNames(names + [row.path[0] for row in rows[1:] if self._by_kernel])
 
     def lines(self, columns: list[TableColumn]) -> list[Row]:
         if self._view.flat:
@@ -58,61 +58,75 @@ class LabelLines:
         while self._view.auto and is_link(row, self._below[row.path]):
             (row,) = self._below[row.path]
         path, shown = self._shown(row.path), self._below[row.path]
-        yield self._label(row, path[first:], columns)._replace(depth=depth, full_name=join(path) + _times(row))
+        yield self._label(row, first, columns)._replace(depth=depth, full_name=join(path) + self._suffix(row))
         for child in shown:
             yield from self._tree(child, depth + 1, columns, counts)
 
-        def part(figures: KernelRow, style: Style, under: Path = path) -> Row:
-            line = _part(figures, columns, style)
-            return line._replace(depth=depth + 1 + len(under) - len(path), full_name=join((*under, figures.name)))
+        def hung(line: Row, under: Path = path) -> Row:
+            return line._replace(depth=depth + 1 + len(under) - len(path), full_name=join((*under, line.name)))
 
-        has_time = any(column.of_part(KernelRow("", 1, 1)) for column in columns)
         if shown and row.events - row.self_events > sum(child.events for child in shown):
             name = "… others" if self._view.cuts else f"… {counts[row.path] - len(shown):,} more"
-            yield part(KernelRow(name, 0, row.time_ns - row.self_ns - sum(child.time_ns for child in shown)), "dim")
-        kernels = list(self._kernel_parts(row, columns))
-        if not path and row.self_events and (has_time or kernels):
-            yield part(KernelRow(NO_LABEL, 0, row.self_ns), "dim")
-        yield from (part(figures, style, path or (NO_LABEL,)) for figures, style in kernels)
+            time = row.time_ns - row.self_ns - sum(child.time_ns for child in shown)
+            yield hung(_part(KernelRow(name, 0, time), columns, "dim"))
+        kernels = list(self._kernel_lines(row, columns))
+        if not path and row.self_events:
+            unlabelled = _part(KernelRow(NO_LABEL, 0, row.self_ns), columns, "dim")
+            yield from [hung(unlabelled)] if kernels or any(unlabelled.cells) else []
+        yield from (hung(line, path or (NO_LABEL,)) for line in kernels)
 
     def _flat(self, columns: list[TableColumn]) -> Iterator[Row]:
         root, *rows = self._rows
-        named = ShortPathNamer(row.path for row in rows) if self._summary._options.by == "label" else join
-
-        def kernels(row: LabelRow) -> Iterator[Row]:
-            return (_part(figures, columns, style)._replace(depth=1) for figures, style in self._kernel_parts(row, columns))
-
-        yield self._label(root, (), columns)
+        by_label = self._summary._options.by == "label"
+        named = ShortPathNamer(self._shown(row.path) for row in rows) if by_label else join
+        yield self._label(root, 0, columns)
         for row in rows:
-            yield self._label(row, row.path[-1:], columns)._replace(name=named(self._shown(row.path)) + _times(row))
-            yield from kernels(row)
+            yield Row(named(self._shown(row.path)) + self._suffix(row), _cells(row, columns))
+            yield from self._kernel_lines(row, columns)
         if root.self_events:
             yield _part(KernelRow(NO_LABEL, 0, root.self_ns), columns, "dim")
-            yield from kernels(root)
+            yield from self._kernel_lines(root, columns)
 
     def _shown(self, path: Path) -> Path:
-        return (self._short[path[0]], *path[1:]) if self._by_kernel and path else path
+        """With a kernel's short name, and with no star in a name that stands for only one."""
+        parts = [self._summary._sole_names.get(path[:depth], name) for depth, name in enumerate(path, 1)]
+        return (self._short[path[0]][0], *parts[1:]) if self._by_kernel and path else tuple(parts)
 
-    def _label(self, row: LabelRow, names: Path, columns: list[TableColumn]) -> Row:
-        """`names` are the parts of the path that the line shows: several, for a chain of labels."""
-        cells = tuple(column.of_label(row) for column in columns)
-        if not names:
-            return Row("(all)", cells, style="bold")
-        shorter = [(*names[:1], "…", *names[kept:]) for kept in range(2, len(names))]
-        shorter += [("…", names[-1])] * (len(names) > 1)
-        name, *others = ("/".join(parts) + _times(row) for parts in (names, *shorter))
-        return Row(name, cells, shorter_names=tuple(others))
+    def _suffix(self, row: LabelRow) -> str:
+        if not row.path:
+            return ""
+        is_folded = (row.instances or 0) > 1 and "*" in row.path[-1] and row.path not in self._summary._sole_names
+        kind = self._step_kinds.get(pattern_of(row.path[-1]) or "")
+        return (f" ×{row.instances}" if is_folded else "") + (f" in {kind} steps" if kind else "")
 
-    def _kernel_parts(self, row: LabelRow, columns: list[TableColumn]) -> Iterator[tuple[KernelRow, Style]]:
+    def _label(self, row: LabelRow, first: int, columns: list[TableColumn]) -> Row:
+        """The line shows the row's path from the part `first` on: several parts, for a chain of labels."""
+        if not row.path:
+            return Row("(all)", _cells(row, columns), style="bold")
+        head, *rest = self._shown(row.path)[first:]
+        heads = self._short[row.path[0]] if self._by_kernel and not first else [head]
+        forms = [(each, *rest) for each in heads]
+        forms += [(heads[-1], "…", *rest[left_out:]) for left_out in range(1, len(rest))]
+        if rest:
+            # The first part tells the row from its siblings, but a count of instances belongs to the last.
+            forms.append(("…", rest[-1]) if self._suffix(row) else (heads[-1], "…"))
+        name, *shorter = ("/".join(parts) + self._suffix(row) for parts in forms)
+        return Row(name, _cells(row, columns), shorter_names=tuple(shorter))
+
+    def _kernel_lines(self, row: LabelRow, columns: list[TableColumn]) -> Iterator[Row]:
         shown = self._kernels.get(row.path, ())
-        if shown and any(column.of_part(kernel) for column in columns for kernel in shown):
-            yield from ((replace(kernel, name=self._short[kernel.name]), "cyan") for kernel in shown)
-            if events := row.self_events - sum(kernel.events for kernel in shown):
-                yield KernelRow("… other kernels", events, row.self_ns - sum(kernel.time_ns for kernel in shown)), "dim"
+        if not any(column.of_part(kernel) for column in columns for kernel in shown):
+            return
+        for kernel in shown:
+            name, *shorter = self._short[kernel.name]
+            yield _part(kernel, columns, "cyan")._replace(name=name, depth=1, shorter_names=tuple(shorter))
+        if events := row.self_events - sum(kernel.events for kernel in shown):
+            rest = KernelRow("… other kernels", events, row.self_ns - sum(kernel.time_ns for kernel in shown))
+            yield _part(rest, columns, "dim")._replace(depth=1)
 
 
-def _times(row: LabelRow) -> str:
-    return f" ×{row.instances}" if row.instances and row.instances > 1 and "*" in row.path[-1] else ""
+def _cells(row: LabelRow, columns: list[TableColumn]) -> tuple[str, ...]:
+    return tuple(column.of_label(row) for column in columns)
 
 
 def _part(figures: KernelRow, columns: list[TableColumn], style: Style) -> Row:

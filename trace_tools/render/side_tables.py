@@ -13,22 +13,23 @@ from ..model.blocks import proven
 from ..model.paths import ROOT
 from ..util.words import ShortPathNamer, counted, duration, share
 from .document import Block, Row, Text, TextTable
+from .kernel_names import KernelNames
 from .label_columns import slowest
 
-_PATTERNS, _POSITIONS, _OUTLIERS, _GRAPHS, _RANKS = 2, 30, 12, 10, 16
+_PATTERNS, _POSITIONS, _OUTLIERS, _GRAPHS, _RANKS = 3, 60, 12, 10, 16
 _FIRST_SCREEN = 4
-#: A pattern after the first is listed only if it has this share of the time.
-_LARGE_PATTERN = 0.2
+#: The first screen lists the kernels of the largest pattern, if that has this share of the time.
+_LARGE_PATTERN = 0.1
 
 
 def block_tables(summary: SummaryData) -> Iterator[list[Block]]:
-    whole, every = summary.labels[ROOT].time_ns, summary._view.all_rows
-    if not summary.blocks or summary.blocks[0].time_ns < 0.02 * whole and not every:
-        return
-    first, *others = summary.blocks
-    shown = [first, *(pattern for pattern in others if every or pattern.time_ns >= _LARGE_PATTERN * whole)]
-    for pattern in shown if every else shown[:_PATTERNS]:
-        yield _block(pattern, every)
+    view, shown = summary._view, summary.blocks
+    if view.auto and not view.all_rows:
+        is_asked_for = summary._options.by in ("label", "step", "graph") and not view.match
+        least = _LARGE_PATTERN * summary.labels[ROOT].time_ns
+        shown = tuple(pattern for pattern in shown[:1] if is_asked_for and pattern.time_ns >= least)
+    for pattern in shown if view.all_rows else shown[:_PATTERNS]:
+        yield _block(pattern, view.all_rows)
 
 
 def _block(pattern: BlockPattern, every: bool) -> list[Block]:
@@ -48,10 +49,12 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
     shown = [kernel for kernel in pattern.kernels if kernel in longest]
     has_shapes = any(kernel.grid or kernel.block for kernel in shown)
     headings = ("Kernel, in running order", "Category", "Mean", "Grid", "Block")[: 5 if has_shapes else 3]
-    rows = [
-        Row(k.position, (k.category, duration(k.mean_ns), shape(k.grid), shape(k.block))[: len(headings) - 1])
-        for k in shown
-    ]
+    names = KernelNames(kernel.name for kernel in shown)
+    rows = []
+    for kernel in shown:
+        cells = (kernel.category, duration(kernel.mean_ns), shape(kernel.grid), shape(kernel.block))
+        name, *shorter = (f"{kernel.position.split()[0]} {name}" for name in names[kernel.name])
+        rows.append(Row(name, cells[: len(headings) - 1], shorter_names=tuple(shorter)))
     blocks: list[Block] = [
         Text(f"Block {pattern.pattern} (inferred): {title}, {duration(pattern.mean_ns)} each: {mix}.", "bold"),
         TextTable(headings, rows),
@@ -59,7 +62,9 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
     if more := len(pattern.kernels) - len(shown):
         blocks.append(Text(f"{counted(more, 'shorter kernel')} left out: --all shows them.", "dim"))
     if odd := pattern.outlier:
-        blocks.append(Text(f"{odd.path[-1]} stands out: {duration(odd.call_ns)}, the others {duration(odd.others_ns)}."))
+        blocks.append(
+            Text(f"{odd.path[-1]} stands out: {duration(odd.call_ns)}, the others {duration(odd.others_ns)}.")
+        )
     return blocks
 
 
@@ -117,7 +122,9 @@ def rank_table(summary: SummaryData) -> list[Block]:
     folder = os.path.dirname(os.path.commonprefix([rank.file for rank in ranks.files]))
 
     def line(rank: RankRow) -> Row:
-        name = rank.file[len(folder) :].lstrip(os.sep) + (f" and {len(rank.more_files)} more" if rank.more_files else "")
+        name = rank.file[len(folder) :].lstrip(os.sep) + (
+            f" and {len(rank.more_files)} more" if rank.more_files else ""
+        )
         times = (duration(rank.work_ns), duration(rank.comm_ns) if rank.comm_ns else "-")
         return Row(name, (str(rank.rank), f"{rank.steps:,}", *times), style="red" if rank.rank == slow else "")
 

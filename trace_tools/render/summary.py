@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from ..analyse.fold import fold_name
 from ..analyse.metrics import LabelRow
 from ..analyse.summary import SummaryData
 from ..model.paths import ROOT
-from ..util.words import counted
+from ..util.words import counted, listed
 from .document import Document, Text, TextTable
 from .headline import headline
 from .label_columns import views
@@ -37,8 +38,15 @@ def summary_document(summary: SummaryData) -> Document:
     document[-1] += _notes(summary, rows)
     document += [*block_tables(summary), outlier_table(summary, rows), graph_table(summary), rank_table(summary)]
     if not summary.labelled_ns:
-        document.append([Text(HOW_TO_LABEL, "dim")])
+        document.append([Text(how_to_label(summary), "dim")])
     return document
+
+
+def how_to_label(summary: SummaryData) -> str:
+    if not (domains := summary._left_out_domains):
+        return HOW_TO_LABEL
+    where = f"Its NVTX ranges are in the {'domain' if len(domains) == 1 else 'domains'} {listed(domains[:5])}"
+    return f"This trace has no labels. {where}: take them as labels with --nvtx-domain {shlex.quote(domains[0])}."
 
 
 def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Text]:

@@ -37,7 +37,10 @@ def plain(lines: Iterable[Line]) -> str:
 def _text(block: Text, width: int) -> Iterator[Line]:
     first, rest = ("- ", "  ") if block.bullet else ("", "")
     room = max(min(width, _WIDEST_TEXT) - len(first), _NARROWEST)
-    wrapped = textwrap.wrap(printable(block.text), room, break_on_hyphens=False, break_long_words=False)
+    # A figure stays on one line with its unit. No text holds a NUL once it is printable.
+    glued = re.sub(r"(?<=\d) (?=[nµm]?s\b)", "\0", printable(block.text))
+    lines = textwrap.wrap(glued, room, break_on_hyphens=False, break_long_words=False)
+    wrapped = (line.replace("\0", " ") for line in lines)
     for index, text in enumerate(part for line in wrapped for part in _wrap(line, room)):
         yield [((rest if index else first) + text, block.style)]
 
@@ -66,6 +69,8 @@ def _table(table: TextTable, width: int) -> Iterator[Line]:
             guide, under = mark + guide[-kept:], " " * len(mark) + under[-kept:]
         space = room - len(guide)
         first, *rest = _wrap(name, space)
+        if rest and not row.depth:
+            under, rest = "  ", _wrap(name[len(first) :], space - 2)
         cells = {n: printable(row.cells[n]) for n in sizes}
         figures = "".join(" " * (gap + size - _width(cells[n])) + cells[n] for n, size in sizes.items())
         yield [(guide, "dim"), ((first + " " * (space - _width(first)) + figures).rstrip(), row.style)]

@@ -19,6 +19,14 @@ def duration(ns: float) -> str:
     return f"{value:.{2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0}f} {unit}"
 
 
+def durations_alike(one: float, other: float) -> tuple[str, str]:
+    """In one unit where they are close, as in `2.60 ms` and `0.93 ms`, so that they compare at a glance."""
+    unit = duration(max(one, other)).partition(" ")[2]
+    scale = {"µs": 1e3, "ms": 1e6, "s": 1e9}.get(unit, 0)
+    first, second = (f"{ns / scale:.2f} {unit}" if 0.1 * scale < ns < scale else duration(ns) for ns in (one, other))
+    return first, second
+
+
 def share(part: float, whole: float, digits: int = 1) -> str:
     """Says 100% only of the whole, and 0% only of nothing."""
     if not part or not whole:

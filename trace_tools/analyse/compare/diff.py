@@ -23,6 +23,7 @@ from ..samples import divide
 from ..sort_filter import in_tree_order, narrowed
 from .like_steps import Pairing, pair_steps
 from .noise import Series, Verdict, judge
+from .shapes import WorkChange, work_change
 from .sides import MeasuredSide
 
 #: In percent.
@@ -91,6 +92,8 @@ class DiffData:
     #: The row for the whole step first.
     labels: tuple[DiffRow, ...]
     kernels: tuple[KernelChange, ...]
+    #: Only with `roofline`.
+    roofline: WorkChange | None
     before: Side
     after: Side
     by: By
@@ -132,6 +135,7 @@ def compare(
         labels=tuple(in_tree_order(narrowed(rows, view), lambda row: (-abs(row.change_ns), row.path), view.top)),
         # Kernels are summed over all steps, which says nothing of the ones that are compared.
         kernels=() if left_out else _kernel_changes(before, after),
+        roofline=work_change(before, after) if options.roofline else None,
         before=Side(before.file, before.unit, len(pairing.before), before.first.simulated),
         after=Side(after.file, after.unit, len(pairing.after), after.first.simulated),
         by=options.by,

@@ -25,8 +25,6 @@ from .waits import Waits
 PARTS = (*Breakdown.__struct_fields__, *IdleReasons.__struct_fields__, "graph_saving_ns", "long_waits_ns")
 _COMPUTE, _COMMUNICATION, _COPY, _IDLE, _FIRST_REASON = range(5)
 _SAVING, _LONG_WAITS = len(PARTS) - 2, len(PARTS) - 1
-#: No launch takes this long, so in such a wait the CPU was doing something else.
-_LONG_WAIT_NS = 1_000_000
 #: What is charged to the path of the event that ends a gap.
 CHARGES = ("idle_ns", "idle_launch_ns", "idle_sync_ns", "graph_saving_ns", "stalls", "stall_ns")
 
@@ -134,7 +132,7 @@ class StepSweep:
         np.add.at(cells, row + _FIRST_REASON + reason, explained)
         np.add.at(cells, row + _FIRST_REASON + waits.BLOCKED, length - explained)
         np.add.at(cells, row + _SAVING, saving)
-        np.add.at(cells, row + _LONG_WAITS, saving * (saving > _LONG_WAIT_NS))
+        np.add.at(cells, row + _LONG_WAITS, saving * (saving > waits.LONG_NS))
 
         is_stall = reason == waits.STALL
         launch, sync = (explained * (reason == wanted) for wanted in (waits.LAUNCH, waits.SYNC))

@@ -20,8 +20,10 @@ from trace_tools.util.arrays import Bools, Ints, groups, take
 #: In the order of the fields of `IdleReasons`.
 LAUNCH, SYNC, REPLAY, STALL, QUEUED, BLOCKED, UNKNOWN = range(7)
 
-#: The longest that an idle device takes to start what it has been given. A longer gap has some other cause.
-LATENCY_NS = 50_000
+#: No launch takes this long, nor does an idle device take this long to start what it has been given.
+LONG_NS = 1_000_000
+#: Inside a replay, one kernel follows another well within this.
+_STALL_NS = 50_000
 #: The CPU's clock and the GPU's are aligned only to within about this.
 _SKEW_NS = 5_000
 
@@ -55,7 +57,7 @@ class Waits:
         What a reason leaves unexplained is `BLOCKED`.
         """
         explained = until - since
-        reason = np.where(explained <= LATENCY_NS, REPLAY, STALL)
+        reason = np.where(explained <= _STALL_NS, REPLAY, STALL)
         is_eager = np.zeros(len(event), bool)
         own = np.flatnonzero(~self._follows_in_replay[event])
         launch = np.searchsorted(self._launches.first, event[own], "right") - 1
@@ -63,9 +65,9 @@ class Waits:
         launched = take(self._calls.start, call, 0).astype(np.int64) + take(self._calls.duration, call, 0)
         late = (call >= 0) & (launched > since)
         waited = late & self._was_waiting(self._launches.thread[launch], since)
-        is_short = until - since <= LATENCY_NS
+        is_short = until - since <= LONG_NS
         reason[own] = np.select([call < 0, waited, late, is_short], [UNKNOWN, SYNC, LAUNCH, QUEUED], BLOCKED)
-        explained[own] = np.where(late & (until - launched > LATENCY_NS), launched, until) - since
+        explained[own] = np.where(late & (until - launched > LONG_NS), launched, until) - since
         is_eager[own] = ~self._launches.is_replay[launch]
         return reason, explained, is_eager
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..results import Finding
-from . import idle, ranks, work
+from . import idle, ranks, roofline, work
 from .evidence import Evidence
 
 MOST = 3
@@ -17,6 +17,7 @@ _RULES = (
     idle.gaps_in_replays,
     idle.stalls_in_replays,
     work.exposed_communication,
+    work.exposed_copies,
     work.largest_kernel,
     work.tiny_kernels,
     work.slow_instance,
@@ -24,7 +25,13 @@ _RULES = (
 
 
 def findings(evidence: Evidence) -> tuple[Finding, ...]:
+    # A straggler explains the waiting that other findings see, and whoever passes --roofline has asked for its gain.
+    first, asked_for = list(ranks.straggler(evidence)), list(roofline.largest_gain(evidence))
     found = [finding for rule in _RULES for finding in rule(evidence) if evidence.matters(finding.time_ns)]
-    found.sort(key=lambda finding: -finding.time_ns)
-    # A straggler explains the waiting that other findings see. Some label is always the largest, so that is the last.
-    return (*ranks.straggler(evidence), *found, *work.largest_label(evidence))[:MOST]
+    ranked = _by_time(asked_for + _by_time(found)[: MOST - len(first) - len(asked_for)])
+    # Some label is always the largest, so that only fills a free place.
+    return (*first, *ranked, *work.largest_label(evidence))[:MOST]
+
+
+def _by_time(found: list[Finding]) -> list[Finding]:
+    return sorted(found, key=lambda finding: -finding.time_ns)

@@ -60,7 +60,16 @@ class Evidence:
 
     def totals(self, field: str) -> Counter[Path]:
         """A field at or below each folded path."""
-        return Counter({path: sum(getattr(row, field) for row in rows) for path, rows in self.instances.items()})
+        return Counter({path: sum(getattr(row, field) or 0 for row in rows) for path, rows in self.instances.items()})
+
+    def own(self, field: str) -> Counter[Path]:
+        """A field at exactly each folded path."""
+        totals = self.totals(field)
+        own = totals.copy()
+        for path, total in totals.items():
+            if path:
+                own[path[:-1]] -= total
+        return own
 
     def unfolded(self, path: Path) -> Path:
         """A folded path with one instance goes by that instance's name."""

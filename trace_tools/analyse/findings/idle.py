@@ -23,8 +23,8 @@ class Loss(NamedTuple):
     #: Whether these steps have nearly all of it, so that what is known of each label can be said of them.
     is_nearly_all: bool
 
-    def place(self, evidence: Evidence, field: str) -> tuple[Path, str]:
-        return evidence.place_of(field, "before") if self.is_nearly_all else ((), "")
+    def place(self, evidence: Evidence, field: str, preposition: str = "in") -> tuple[Path, str]:
+        return evidence.place_of(field, preposition) if self.is_nearly_all else ((), "")
 
 
 def largest_loss(evidence: Evidence, per_step: Callable[[StepFigures, IdleReasons], int]) -> Iterator[Loss]:
@@ -44,27 +44,27 @@ def largest_loss(evidence: Evidence, per_step: Callable[[StepFigures, IdleReason
 def late_eager_launches(evidence: Evidence) -> Iterator[Finding]:
     for loss in largest_loss(evidence, lambda steps, idle: steps.graph_saving_ns or 0):
         path, where = loss.place(evidence, "graph_saving_ns")
-        pauses, saving = loss.steps.long_waits_ns or 0, loss.steps.graph_saving_ns or 0
-        if 2 * pauses > saving:
+        if 2 * (loss.steps.long_waits_ns or 0) > (loss.steps.graph_saving_ns or 0):
             text = (
-                f"The GPU waits {loss.amount} for the CPU{where}. {duration(pauses)} is in pauses of over 1 ms: see "
-                "what the CPU does then, such as loading data or warming up. A CUDA graph could save at most the "
-                f"{duration(saving)}, and only where it replaces that work."
+                f"The GPU waits {loss.amount} for the CPU{where}. That is the most that a CUDA graph could save, but "
+                "most is in pauses of over 1 ms: first see what the CPU does then, such as loading data or warming up."
             )
             yield Finding("cpu_pauses", path, loss.time_ns, text)
         elif evidence.graphs:
-            text = f"Capturing the work outside graphs too could save at most {loss.amount} of idle time{where}."
+            text = f"The GPU idles between eager launches: capturing these too could save at most {loss.amount}{where}."
             yield Finding("outside_graphs", path, loss.time_ns, text)
         else:
             text = (
-                f"A CUDA graph could save at most {loss.amount} of idle time between launches{where}. "
+                f"The GPU idles between launches: a CUDA graph could save at most {loss.amount}{where}. "
                 "The profiler slows launches down, so expect less."
             )
             yield Finding("eager_launches", path, loss.time_ns, text)
 
 
 def late_replays(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(evidence, lambda steps, idle: idle.launch_ns + idle.queued_ns - (steps.graph_saving_ns or 0)):
+    for loss in largest_loss(
+        evidence, lambda steps, idle: idle.launch_ns + idle.queued_ns - (steps.graph_saving_ns or 0)
+    ):
         text = (
             f"The GPU waits {loss.amount} for the next replay to be launched. Let the CPU run ahead: prepare the "
             "next step while this one runs, or use fewer and larger graphs."
@@ -99,7 +99,7 @@ def gaps_in_replays(evidence: Evidence) -> Iterator[Finding]:
 
 def stalls_in_replays(evidence: Evidence) -> Iterator[Finding]:
     for loss in largest_loss(evidence, lambda steps, idle: idle.stall_ns):
-        path, where = loss.place(evidence, "stall_ns")
+        path, where = loss.place(evidence, "stall_ns", "before a kernel of")
         stalls = "one stall" if evidence.root.stalls == 1 else "stalls"
         graph = max(evidence.graphs, key=lambda graph: graph.gap_ns)
         if graph.launch_cpu_ns > graph.launch_wait_ns + graph.gap_ns:

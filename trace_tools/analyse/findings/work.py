@@ -28,7 +28,7 @@ _TO_TRY = {
     "elementwise": _FEWER_PASSES,
     "reduction": _FEWER_PASSES,
     "optimizer": "try a fused optimizer",
-    "copy": "copy less, or from pinned memory on a stream of its own",
+    "copy": "look for needless casts, concatenations and contiguous() with --by category",
 }
 
 
@@ -38,6 +38,16 @@ def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
         advice = "" if evidence.ranks else ", and pass all ranks' traces to see whether one keeps the others waiting"
         text = f"Communication that no compute hides takes {loss.amount}{where}. Overlap it with compute{advice}."
         yield Finding("exposed_communication", path, loss.time_ns, text)
+
+
+def exposed_copies(evidence: Evidence) -> Iterator[Finding]:
+    for loss in largest_loss(evidence, lambda steps, idle: steps.breakdown.copy_ns if steps.breakdown else 0):
+        if loss.steps.elapsed and loss.steps.breakdown and 20 * loss.steps.breakdown.copy_ns > loss.steps.elapsed.mean_ns:
+            text = (
+                f"Copies that no kernel hides take {loss.amount}. Copy less, or ahead of time from pinned memory on a "
+                "stream of its own; --by category shows where they are."
+            )
+            yield Finding("exposed_copies", (), loss.time_ns, text)
 
 
 def largest_kernel(evidence: Evidence) -> Iterator[Finding]:
@@ -63,8 +73,8 @@ def tiny_kernels(evidence: Evidence) -> Iterator[Finding]:
     root, steps = evidence.root, evidence.steps
     if root.tiny_events >= _MANY * max(steps.count, 1) * max(steps.devices, 1):
         path, where = evidence.place_of("tiny_ns")
-        count = f"{share(root.tiny_events, root.events, digits=0)} of the events are kernels under 5 µs"
-        text = f"{count}, with {share(root.tiny_ns, root.time_ns, digits=0)} of the summed kernel time{where}. Fuse them."
+        count, time = share(root.tiny_events, root.events, digits=0), share(root.tiny_ns, root.time_ns, digits=0)
+        text = f"Kernels under 5 µs are {count} of the events and {time} of the summed kernel time{where}: fuse them."
         yield Finding("tiny_kernels", path, evidence.on_the_clock(root.tiny_ns), text)
 
 
@@ -84,14 +94,9 @@ def largest_label(evidence: Evidence) -> Iterator[Finding]:
     """The label with the most time of its own on the replays' critical paths, where labels reach into the graphs."""
     if not evidence.labelled_in_graph_ns:
         return
-    totals = evidence.totals("critical_ns")
-    own = totals.copy()
-    for path, time in totals.items():
-        if path and proven(path) == path:
-            own[path[:-1]] -= time
-        else:
-            del own[path]
-    del own[()], own[NO_LAUNCH,]
+    own = evidence.own("critical_ns")
+    for path in [path for path in own if proven(path) != path or path in ((), (NO_LAUNCH,))]:
+        del own[path]
     for path, time in own.most_common(1):
         if evidence.matters(time):
             name, amount = evidence.unfolded(path), share(time, evidence.root.critical_ns, digits=0)

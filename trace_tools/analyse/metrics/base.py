@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -100,6 +101,11 @@ class Metric:
     def describe(events: GroupedEvents) -> Record | None:
         """Facts about the whole file. The JSON has those of the first file, under the name of `option`."""
         return None
+
+    @staticmethod
+    def warnings(events: GroupedEvents) -> Counter[str]:
+        """What it could not measure, by the codes of `model.warnings`."""
+        return Counter()
 
     @staticmethod
     def columns(rows: Sequence[Any], facts: Any) -> Iterable[TableColumn]:

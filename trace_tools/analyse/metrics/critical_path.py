@@ -12,7 +12,7 @@ from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.model.labelmap import Graph
 from trace_tools.model.paths import ROOT
-from trace_tools.util.arrays import Bools, Ints, ints
+from trace_tools.util.arrays import Bools, Interner, Ints, ints
 from trace_tools.util.words import duration
 
 from .base import GroupedEvents, Metric, TableColumn
@@ -87,11 +87,12 @@ def _ran_in_turn(labelled: LabelledTrace, launches: Ints) -> Bools:
     On one stream, a kernel may begin to start while the one before it is finishing.
     """
     gpu, in_turn = labelled.trace.gpu, np.zeros(len(launches), bool)
+    stream_of_lane = Interner[object]().numbers((lane.device, lane.stream) for lane in labelled.trace.lanes)
     for part, rows, first, _ in batches(labelled.launches, launches):
-        start, lane = gpu.start[rows].astype(np.int64), gpu.lane[rows]
+        start, stream = gpu.start[rows].astype(np.int64), stream_of_lane[gpu.lane[rows]]
         end = start + gpu.duration[rows]
         overlap = end[:-1] - start[1:]
-        hands_over = (overlap <= _HANDOVER_NS) & (lane[1:] == lane[:-1]) & (end[1:] > end[:-1])
+        hands_over = (overlap <= _HANDOVER_NS) & (stream[1:] == stream[:-1]) & (end[1:] > end[:-1])
         follows = np.append(True, (overlap <= 0) | hands_over)
         follows[first] = True
         in_turn[part] = np.logical_and.reduceat(follows, first)

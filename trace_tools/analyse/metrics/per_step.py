@@ -44,8 +44,8 @@ def samples_per_path(
             unit_of[places] = unit
     samples = {}
     for n in np.flatnonzero(counts[: tree.outside]).tolist():
-        own = slice(offset[n], offset[n] + counts[n])
-        samples[n] = Samples(times[own], int(units.number[slowest[n]]), unit_of[own] if with_units else None)
+        rows = slice(offset[n], offset[n] + counts[n])
+        samples[n] = Samples(times[rows], int(units.number[slowest[n]]), unit_of[rows] if with_units else None)
     return samples
 
 

@@ -18,7 +18,7 @@ from ..roofline.shapes import NO_SHAPE, event_shapes
 from .base import GroupedEvents, Metric, TableColumn
 
 #: The facts list this many shapes, those with the most time.
-_SHAPES_LISTED = 200
+SHAPES_LISTED = 200
 
 
 class PeakRow(Record, frozen=True):
@@ -139,7 +139,7 @@ def _shape_rows(events: GroupedEvents) -> tuple[ShapeRow, ...]:
     ran = [n for n, name in enumerate(names) if time[n] and name != NO_SHAPE]
     return tuple(
         ShapeRow(names[n], calls[n], time[n], flops[n], moved[n], None if unrated[n] else round(ideal[n] / 1000))
-        for n in sorted(ran, key=lambda n: -time[n])[:_SHAPES_LISTED]
+        for n in sorted(ran, key=lambda n: -time[n])[:SHAPES_LISTED]
     )
 
 

@@ -12,6 +12,7 @@ from trace_tools.attribute.sources.match import Source
 from trace_tools.model.blocks import proven
 from trace_tools.model.kernel_names import brief_name
 from trace_tools.util.arrays import Bools, Ints, sum_by, windows
+
 from ..categories import signature_categories
 from ..group_by import categories_by_op
 from ..metrics.base import GroupedEvents
@@ -25,6 +26,8 @@ _LONGEST = 200
 class Overview:
     #: The names of the GPUs that ran the events, where the trace gives them.
     devices: tuple[str, ...]
+    #: The libraries' NVTX domains whose ranges were not taken as labels.
+    left_out_domains: tuple[str, ...]
     #: The time with any proven label, and the replayed time with one from inside its graph.
     labelled_ns: int
     labelled_in_graph_ns: int
@@ -56,6 +59,7 @@ def overview(events: GroupedEvents) -> Overview:
     by_source = _sums(events, labelled.source, len(Source))[0].tolist()
     return Overview(
         devices=tuple(dict.fromkeys(device.name for device in trace.devices if device.id in used and device.name)),
+        left_out_domains=tuple(trace.left_out_domains),
         labelled_ns=_time(events, where=has_label[labelled.path]),
         labelled_in_graph_ns=_time(events, where=labelled.from_graph),
         sources=Counter({source.name.lower(): by_source[source] for source in Source}),

@@ -1,0 +1,44 @@
+"""The finding of --roofline: where the most time lies between what is and what the hardware allows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from trace_tools.attribute import NO_LAUNCH
+from trace_tools.model.paths import Path
+from trace_tools.util.words import duration, share
+
+from ..metrics.roofline import RooflineFacts
+from ..results import Finding
+from .evidence import Evidence
+
+_TO_TRY = {
+    "compute": "Try lower precision, or sizes that are multiples of 128.",
+    "memory": "Try fusing it, a smaller dtype, or a larger batch.",
+    "hardware's": "See --by shape for its rates.",
+}
+
+
+def largest_gain(evidence: Evidence) -> Iterator[Finding]:
+    """A label with its instances added up or, where most of the gain has no label, an op with its shapes."""
+    facts = evidence.facts.get("roofline")
+    if not isinstance(facts, RooflineFacts) or evidence.root.ideal_ns is None:
+        return
+    rated, ideal, by_flops = (evidence.own(field) for field in ("rated_ns", "ideal_ns", "compute_bound_ns"))
+    gains = Counter({path: time - ideal[path] for path, time in rated.items() if path != (NO_LAUNCH,)})
+    path: Path = gains.most_common(1)[0][0] if gains else ()
+    shapes = [(row.time_ns - row.ideal_ns, row.time_ns, row.shape) for row in facts.shapes if row.ideal_ns is not None]
+    # A label around a whole model names no place to look.
+    if path and not (shapes and 2 * rated[path] > evidence.root.time_ns and len(shapes) > 1):
+        gain, time, limit = gains[path], rated[path], "compute" if 2 * by_flops[path] >= rated[path] else "memory"
+        path = evidence.unfolded(path)
+        name = evidence.named(path)
+    elif shapes:
+        (gain, time, name), path, limit = max(shapes), (), "hardware's"
+    else:
+        return
+    if evidence.matters(gain):
+        amount = f"{duration(gain)}, or {share(gain, evidence.root.time_ns, digits=0)} of the summed kernel time"
+        text = f"{name} runs at {share(time - gain, time, digits=0)} of the {limit} limit: up to {amount}, to gain."
+        yield Finding("roofline_gain", path, evidence.on_the_clock(gain), f"{text} {_TO_TRY[limit]}")
