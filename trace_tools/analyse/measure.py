@@ -115,7 +115,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     return Measured(
         file=labelled.trace.origin,
         rank=labelled.trace.rank,
-        simulated=labelled.trace.note,
+        simulated=labelled.trace.note or None,
         modules=bool(labelled.options.modules),
         applied=frozenset(name for name, made_a_difference in applied.items() if made_a_difference),
         paths=[events.paths.parts[n] for n in kept.tolist()],
