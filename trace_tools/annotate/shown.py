@@ -53,7 +53,9 @@ def show(labelled: LabelledTrace, options: AnnotateOptions) -> ShownProcess:
         if grouping.inverted:
             bands[f"by {measure.by}"] = _runs(labelled, paths, path, measure.by)
     if measure.fold:
-        paths, becomes = fold(paths, measure.by != "label")
+        paths, becomes = fold(
+            paths, measure.by != "label", keep={position for _, position in labelled.blocks.positions}
+        )
         path = becomes[path]
     warnings: Counter[str] = Counter()
     rates = rates_of(labelled, measure, warnings) if measure.roofline else None
