@@ -23,7 +23,7 @@ from ..shown import STEPS
 from .label_entries import EntryTree, find_entries
 from .label_spans import SpanLevel, band_spans, label_spans
 from .lanes import first_fit
-from .streams import StreamTracks, TrackKey, find_streams
+from .streams import StreamTracks, TrackKey, find_streams, main_streams
 from .tracks import TrackNumbers, number_tracks, numbered_names
 
 
@@ -45,9 +45,12 @@ def lay_out(
     streams = find_streams(scene, earlier, fold=not keep_streams)
     lane = first_fit(streams.of_event, scene.start, scene.start + scene.duration + slack)
     entries = find_entries(scene)
-    kinds = {name: band_spans(scene, entries, name, streams.of_event, slack) for name in entries.bands}
     # From the widest spans down to the narrowest: steps, labels, the other bands.
-    kinds = {STEPS: [], "labels": label_spans(scene, entries, streams.of_event, slack)} | kinds
+    kinds = {STEPS: [], "labels": label_spans(scene, entries, streams.of_event, slack)}
+    for name in entries.bands:
+        # A step is the whole device's, so it is drawn once.
+        beside = main_streams(streams)[streams.of_event] if name == STEPS else streams.of_event
+        kinds[name] = band_spans(scene, entries, name, beside, slack)
 
     span_tracks = _stack(kinds, len(streams.keys), " (simulated)" if scene.is_simulated else "")
     lane_counts = np.zeros(len(streams.keys), np.int32)

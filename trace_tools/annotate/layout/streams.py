@@ -82,6 +82,15 @@ def _fold(scene: Scene, keys: list[TrackKey], stream: Ints) -> Ints:
     return stream
 
 
+def main_streams(streams: StreamTracks) -> Ints:
+    """For each stream, the one of its device that has the most events."""
+    held = np.bincount(streams.of_event, minlength=len(streams.keys))
+    busiest: dict[TrackId, int] = {}
+    for number in np.argsort(-held, kind="stable").tolist():
+        busiest.setdefault(streams.keys[number][0], number)
+    return ints(busiest[pid] for pid, _ in streams.keys).astype(np.int32)
+
+
 def vacated(streams: StreamTracks) -> set[TrackKey]:
     """The tracks that folding has emptied, on devices where they are too many to leave standing."""
     held = np.bincount(streams.of_event, minlength=len(streams.keys))
