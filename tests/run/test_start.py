@@ -96,3 +96,8 @@ def test_turned_off_it_still_profiles(tmp_path):
     done = simulated(tmp_path, "replay(capture(), 2)", "-o", "t.json", "--replays", 2, GRAPHLABEL="0")
     assert events(tmp_path / "t.json") == {"": 4}
     assert codes(done) == ["unlabelled_graph"]
+
+
+def test_options_that_the_environment_overrules_are_not_ignored_silently(tmp_path):
+    done = run_in(tmp_path, "--ops", script(tmp_path, "pass"), env=os.environ | {"GRAPHLABEL": "0"})
+    assert (done.returncode, codes(done)) == (0, ["turned_off"])

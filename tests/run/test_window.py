@@ -1,5 +1,6 @@
 """`graphlabel run -o`: which replays are profiled, and what happens to programs that do not play along."""
 
+import json
 import signal
 import textwrap
 
@@ -209,3 +210,44 @@ def test_their_profiler_on_a_thread_that_cannot_stop_ours(tmp_path):
     done = simulated(tmp_path, OWN_PROFILER + textwrap.dedent(program), "-o", "t.json")
     assert events(tmp_path / "own.json") == {"0": 2, "1": 2}
     assert codes(done) == ["own_profiler"] and traces_in(tmp_path) == ["own.json"]
+
+
+FULL_DISKS = {
+    "of the trace": (
+        """
+        def replace(*_):
+            raise OSError(28, os.strerror(28))
+        graph = capture()
+        os.replace = replace
+        """,
+        "t.json: cannot be written (No space left on device)",
+    ),
+    # The profiler's own export is cut off, and says nothing to Python.
+    "of the temporary folder": (
+        """
+        import resource
+        graph = capture()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        """,
+        "could not write all of its trace",
+    ),
+}
+
+
+@pytest.mark.parametrize("disk", FULL_DISKS)
+def test_a_full_disk_is_named_as_the_cause(tmp_path, disk):
+    program, cause = FULL_DISKS[disk]
+    done = simulated(tmp_path, textwrap.dedent(program) + "replay(graph, 20)", "-o", "t.json")
+    assert codes(done) == ["trace_unwritable"] and cause in done.stderr and "--replays" not in done.stderr
+    assert traces_in(tmp_path) == []
+
+
+def test_ops_gives_eager_kernels_their_shapes(tmp_path):
+    program = """
+    model = torch.nn.Linear(4, 8).cuda()
+    for _ in range(2):
+        model(torch.ones(2, 4, device="cuda"))
+    """
+    simulated(tmp_path, program, "-o", "t.json", "--eager", "--replays", 1, "--ops")
+    ops = [event for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"] if "addmm" in event["name"]]
+    assert [op["args"]["Input Dims"][:3] for op in ops] == [[[8], [2, 4], [4, 8]]]
