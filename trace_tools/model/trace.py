@@ -73,9 +73,6 @@ class OpInputs(NamedTuple):
     strides: bytes = b"null"
     #: The values of scalar arguments, as strings.
     concrete: bytes = b"null"
-    #: Inductor's own estimates for a Triton kernel, which it writes only when asked to benchmark its kernels.
-    kernel_flop: bytes = b"null"
-    kernel_num_gb: bytes = b"null"
 
 
 class Collective(NamedTuple):

@@ -65,6 +65,15 @@ class TraceBuilder:
         if packed := header.packed_map(name, value):
             self.maps.append(packed)
 
+    def add(self, group: int, batch: Columns) -> None:
+        """Events of any `roles.Group`."""
+        if group == Group.GPU:
+            self.add_gpu(batch)
+        elif group == Group.CALL:
+            self.add_calls(batch)
+        else:
+            self.add_cpu(group, batch)
+
     def add_gpu(self, batch: Columns) -> None:
         """Needs `start`, `duration`, `correlation`, `signature` and `lane`. `node_id` may be all 64 bits."""
         batch = _with_defaults(batch, graph_id=0, node_id=-1, annotation=0)

@@ -18,9 +18,9 @@ from ..builder import TraceBuilder
 from ..contract import ChromeEvents, ReadOptions
 from ..pieces import Chunk
 from ..roles import MISSED_IF_LOST, Group
-from ..tables import track_id
+from ..tables import Columns, track_id
 from .cpu_side import CpuSide
-from .events import Decoded, decode
+from .events import AnyEvent, Decoded, decode
 from .gpu_side import GpuSide
 from .pairs import PairJoiner
 
@@ -47,7 +47,7 @@ class Collected:
 
 def collect(chrome_events: ChromeEvents, options: ReadOptions, file: TraceFile) -> Collected:
     found = Collected(TraceBuilder(file.name, options))
-    sorter = _Sorter(found.builder)
+    sorter = EventSorter(found.builder)
     for piece in chrome_events(file, functools.partial(decode, details=options.details), found.builder.warnings):
         found.ends_with_events = isinstance(piece, Chunk)
         if isinstance(piece, Chunk):
@@ -70,7 +70,7 @@ class _RankedEvent(msgspec.Struct):
     args: _RankArg
 
 
-class _Sorter:
+class EventSorter:
     def __init__(self, builder: TraceBuilder) -> None:
         self.pairs = PairJoiner()
         self._builder = builder
@@ -102,6 +102,10 @@ class _Sorter:
                         self._builder.hints.name(track_id(event.pid), event.args.name)
             else:
                 self._cpu.add(group, compress(events, chosen), regular)
+
+    def columns(self, group: int, events: list[AnyEvent]) -> Columns:
+        """All but the times of events of one group, for a reader that has the times in columns already."""
+        return self._gpu.columns(events) if group == Group.GPU else self._cpu.columns(group, events)
 
     def flush(self) -> None:
         self._gpu.flush(self._regular)

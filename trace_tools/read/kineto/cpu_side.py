@@ -48,19 +48,20 @@ class CpuSide:
 
     def _convert(self, group: int, regular: bool) -> None:
         events, self._pending[group] = self._pending[group], []
-        if not events:
-            return
+        if events:
+            start, duration = (
+                nanoseconds([e.ts for e in events], regular),
+                nanoseconds([e.dur for e in events], regular),
+            )
+            self._builder.add(group, self.columns(group, events) | {"start": start, "duration": duration})
+
+    def columns(self, group: int, events: list[AnyEvent]) -> Columns:
         thread = self._thread
-        batch = {
-            "start": nanoseconds([e.ts for e in events], regular),
-            "duration": nanoseconds([e.dur for e in events], regular),
+        return {
             "thread": ints([thread[e.pid, e.tid] for e in events]),
             "name": self._builder.names.numbers([e.name for e in events]),
+            **(self._call_columns(events) if group == Group.CALL else self._op_columns(group, events)),
         }
-        if group == Group.CALL:
-            self._builder.add_calls(batch | self._call_columns(events))
-        else:
-            self._builder.add_cpu(group, batch | self._op_columns(group, events))
 
     def _call_columns(self, events: list[AnyEvent]) -> Columns:
         names, signatures = self._builder.names, self._builder.signatures
@@ -84,9 +85,6 @@ class CpuSide:
             inputs: LazyDict[int] = LazyDict(lambda texts: self._builder.op_inputs[OpInputs(*texts)])
             # Adding to empty bytes is the fastest way to copy a `Raw`.
             columns["inputs"] = ints(
-                [
-                    inputs[b"" + a.dims, b"" + a.types, b"" + a.strides, b"" + a.concrete, b"" + a.flop, b"" + a.gb]
-                    for a in args
-                ]
+                [inputs[b"" + a.dims, b"" + a.types, b"" + a.strides, b"" + a.concrete] for a in args]
             )
         return columns

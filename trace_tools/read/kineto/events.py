@@ -53,8 +53,6 @@ class DetailedArgs(Args, frozen=True, gc=False):
     types: msgspec.Raw = msgspec.field(default=_NULL, name="Input type")
     strides: msgspec.Raw = msgspec.field(default=_NULL, name="Input Strides")
     concrete: msgspec.Raw = msgspec.field(default=_NULL, name="Concrete Inputs")
-    flop: msgspec.Raw = msgspec.field(default=_NULL, name="kernel_flop")
-    gb: msgspec.Raw = msgspec.field(default=_NULL, name="kernel_num_gb")
     collective: str = msgspec.field(default="", name="Collective name")
     elements_in: _Int64 = msgspec.field(default=-1, name="In msg nelems")
     elements_out: _Int64 = msgspec.field(default=-1, name="Out msg nelems")

@@ -9,22 +9,14 @@ import msgspec
 
 from trace_tools.model.trace import TrackId
 
+from .conventions import Origin as Origin
+
 #: Tracks with no number of their own are numbered from here, above any real process, thread or stream.
 _MADE_UP = 1 << 30
 _NUMBERED = re.compile(r"(?:thread|stream) (\d{1,9})\b")
 
 
-class Origin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The description of a track that graphlabel wrote: what its events were in JSON."""
-
-    pid: TrackId
-    #: None for a process.
-    tid: TrackId | None = None
-    #: A counter's event name, and the key of its value in the args.
-    counter: tuple[str, str] | None = None
-
-
-class Track(NamedTuple):
+class TrackPlace(NamedTuple):
     pid: TrackId
     tid: TrackId
     #: `"pid":...,"tid":...`
@@ -37,7 +29,7 @@ def text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
-class Tracks(dict[int, Track]):
+class TrackPlaces(dict[int, TrackPlace]):
     """By uuid. A track is worked out when it is first used, as a descriptor may come before its parent's."""
 
     def __init__(self) -> None:
@@ -50,7 +42,7 @@ class Tracks(dict[int, Track]):
         known = self.descriptors.setdefault(descriptor.uuid, type(descriptor)())
         known.MergeFrom(descriptor)
 
-    def __missing__(self, uuid: int) -> Track:
+    def __missing__(self, uuid: int) -> TrackPlace:
         descriptor = self.descriptors.get(uuid)
         name = text(descriptor.name or descriptor.static_name) if descriptor else ""
         counter = None
@@ -64,7 +56,7 @@ class Tracks(dict[int, Track]):
             # Siblings that name the same thread or stream are its lanes.
             tid = self._tid(pid, (descriptor.parent_uuid, name) if descriptor and _NUMBERED.match(name) else uuid, name)
         place = msgspec.json.encode({"pid": pid, "tid": tid})[1:-1]
-        track = self[uuid] = Track(pid, tid, place, counter or (name, "value"))
+        track = self[uuid] = TrackPlace(pid, tid, place, counter or (name, "value"))
         return track
 
     def metadata(self) -> list[bytes]:
