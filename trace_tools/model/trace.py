@@ -183,10 +183,6 @@ class CpuEvents:
     #: For `Role.OP`, an index into `Trace.op_inputs`. Else -1.
     inputs: Ints = field(default_factory=lambda: np.zeros(0, np.int16))
 
-    @property
-    def number(self) -> Ints:
-        return np.where(self.inputs >= 0, self.inputs, self.sequence_number)
-
     def __len__(self) -> int:
         return len(self.start)
 
@@ -236,7 +232,5 @@ class Trace:
     left_out_domains: tuple[str, ...] = ()
     #: By `graph_id` and `node_id`, for the nodes whose capture the file recorded.
     node_origins: dict[tuple[int, int], NodeOrigin] = field(default_factory=dict)
-
-    @property
-    def inputs(self) -> list[tuple[bytes, bytes]]:
-        return [inputs[:2] for inputs in self.op_inputs]
+    #: Whether the format says where each node was captured. A node that `node_origins` lacks was then in no range.
+    notes_node_origins: bool = False

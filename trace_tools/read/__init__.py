@@ -38,10 +38,6 @@ def read_traces(
         return _format_of(prepared).read(prepared, ReadOptions(positions, details, nvtx_domains))
 
 
-def read_trace(file: TraceFile, *, positions: bool = False, details: bool = False) -> Trace:
-    return read_traces(file, positions=positions, details=details)[0]
-
-
 def is_trace(head: bytes) -> bool:
     """Whether a file that begins with these bytes looks like a trace."""
     return foreign.recognise("", head) is None and any(known.accepts(head) for known in FORMATS)

@@ -36,7 +36,9 @@ class TraceBuilder:
     A batch is a dict of equally long integer columns, named as the fields of `GpuEvents`, `Calls` and `CpuEvents`.
     """
 
-    def __init__(self, origin: str, options: ReadOptions) -> None:
+    def __init__(self, origin: str, options: ReadOptions, *, clock_begins_at_zero: bool = False) -> None:
+        """Unless the clock is known to begin at 0, that time may mark a record that could not be timed."""
+        self._clock_begins_at_zero = clock_begins_at_zero
         self.origin = origin
         self.options = options
         self.warnings: Counter[str] = Counter()
@@ -171,7 +173,7 @@ class TraceBuilder:
         lanes = list(self.lanes)
         if merged:
             records, lanes = records_of(process, records, lanes)
-        warnings = tidy.tidy(records, lanes)
+        warnings = tidy.tidy(records, lanes, self._clock_begins_at_zero)
         packed_maps = dict.fromkeys(packed for owner, packed in self.maps if owner in ("", process.pid) or not merged)
         graphs = tuple(graph for packed in packed_maps for graph in labelmap.unpack(packed, self.origin))
         stated_rank = None if merged else header.rank(self.header)

@@ -22,21 +22,21 @@ _MOST_OVERLAPPED = 8
 _LABELLING = (Role.RANGE, Role.LABEL, Role.REPLAY, Role.STEP, Role.MODULE, Role.EVALUATE)
 
 
-def tidy(records: Records, lanes: Sequence[Lane]) -> Counter[str]:
+def tidy(records: Records, lanes: Sequence[Lane], clock_begins_at_zero: bool) -> Counter[str]:
     """Changes `records` in place, and returns the warnings."""
-    impossible = _drop_impossible(records)
+    impossible = _drop_impossible(records, clock_begins_at_zero)
     _sort_gpu(records.gpu)
     overlong = _drop_overlong(records.gpu, lanes)
     no_gpu_events = int(not len(records.gpu["start"]))
     return +Counter(impossible_event=impossible, overlong_event=overlong, no_gpu_events=no_gpu_events)
 
 
-def _drop_impossible(records: Records) -> int:
+def _drop_impossible(records: Records, clock_begins_at_zero: bool) -> int:
     """CUPTI gives time 0 to a record that it could not time, and a lost start or end makes one last for days."""
     gpu, calls, window = records.gpu, records.calls, records.cpu[Role.WINDOW]
     tables = [table for table in (gpu, calls, *map(records.cpu.__getitem__, _LABELLING)) if len(table["start"])]
     first, last = _extent([*tables, window])
-    begins_at_zero = _begins_at_zero(tables, first, last)
+    begins_at_zero = clock_begins_at_zero or _begins_at_zero(tables, first, last)
     longest = max(_OUTLASTS * (last - (min(first, 0) if begins_at_zero else first)), _SHORT_NS)
     longest = max(longest, int(window["duration"].max(initial=0)))
     if len(gpu["start"]) < 3:  # nothing to compare with

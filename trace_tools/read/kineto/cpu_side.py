@@ -49,10 +49,8 @@ class CpuSide:
     def _convert(self, group: int, regular: bool) -> None:
         events, self._pending[group] = self._pending[group], []
         if events:
-            start, duration = (
-                nanoseconds([e.ts for e in events], regular),
-                nanoseconds([e.dur for e in events], regular),
-            )
+            start = nanoseconds([e.ts for e in events], regular)
+            duration = nanoseconds([e.dur for e in events], regular)
             self._builder.add(group, self.columns(group, events) | {"start": start, "duration": duration})
 
     def columns(self, group: int, events: list[AnyEvent]) -> Columns:

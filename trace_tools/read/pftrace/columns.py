@@ -119,9 +119,8 @@ class _ColumnReader:
         """Takes in the packets that are more than an event. Returns the number of each packet's writer state."""
         fields, state = block.fields, self._state
         sequence = fields.numbers("trusted_packet_sequence_id") & 0xFFFFFFFF
-        changes = fields.has(*_STATE) | (
-            fields.numbers("sequence_flags") & TracePacket.SEQ_INCREMENTAL_STATE_CLEARED > 0
-        )
+        starts_afresh = fields.numbers("sequence_flags") & TracePacket.SEQ_INCREMENTAL_STATE_CLEARED > 0
+        changes = starts_afresh | fields.has(*_STATE)
         by_sequence = dict(groups(sequence))
         writer = np.full(fields.count, -1)
         for number, rows in by_sequence.items():

@@ -54,7 +54,7 @@ class BorrowedSource(LabelSource[Trace]):
         damaged = (trace for trace in loaded if trace.warnings["truncated"] or trace.warnings["unreadable_event"])
         verdicts.warnings["damaged_lender"] = sum(1 for _ in damaged)
         # Where the trace says when each node was added, its captures have already given all that they have.
-        holds_capture = bool(replays) and has_capture(evidence.trace) and not evidence.trace.node_origins
+        holds_capture = bool(replays) and has_capture(evidence.trace) and not evidence.trace.notes_node_origins
         if holds_capture and not evidence.trace.has_details:
             raise NeedsDetails
         if holds_capture or replays and loaded:
