@@ -14,6 +14,7 @@ import torch
 
 # What we patch, as `module:attribute`.
 TRACE_CALL = "torch._dynamo.variables.functions:UserFunctionVariable.call_function"
+TRACE_METHOD = "torch._dynamo.variables.functions:UserMethodVariable.call_function"
 TRACE_MODULE = "torch._dynamo.variables.nn_module:record_nn_module_stack"
 TRACE_NODE = "torch._dynamo.output_graph:SubgraphTracer.create_node"
 ADD_GUARD = "torch._guards:GuardsSet.add"
@@ -86,6 +87,12 @@ def variable(source: Any) -> str:
 
 def traced_function(function_variable: Any) -> object:
     return function_variable.fn
+
+
+def object_of_method(method_variable: Any) -> tuple[Any, Any]:
+    """Its `self`, and the source of that."""
+    variable = method_variable.obj.realize()
+    return variable.value, variable.source
 
 
 def constant(value: Any) -> Any:

@@ -18,6 +18,11 @@ VLLM_CALL_IN_PLACE = (
 VLLM_CACHE_KEY = "vllm.envs:compile_factors"
 VLLM_OPEN_CACHE = "vllm.compilation.backends:CompilerManager.initialize_cache"
 VLLM_DECORATE_MODEL = "vllm.compilation.decorators:_support_torch_compile"
+#: Called with no `Module.__call__` where vLLM runs a model's Hugging Face code, as it does for Llama.
+VLLM_DIRECT_FORWARDS = (
+    "vllm.model_executor.layers.attention.attention:Attention.forward",
+    "vllm.model_executor.layers.attention.mla_attention:MLAAttention.forward",
+)
 VLLM_ADD_BREAK = "vllm.compilation.breakable_cudagraph:BreakableCUDAGraphCapture.add_eager"
 SGLANG_SPLIT_GRAPH = "sglang.srt.compilation.backend:split_graph"
 SGLANG_BEGIN_SEGMENT = (
@@ -30,6 +35,10 @@ MODEL_METHODS = frozenset({"compute_logits", "embed_input_ids", "embed_multimoda
 
 # SGLang's graph runners take the size as the first argument of one of these methods.
 _SGLANG_CAPTURE_METHODS = ("capture_one_shape", "capture_one_batch_size")
+
+
+def is_direct_forward(function: object) -> bool:
+    return f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}" in VLLM_DIRECT_FORWARDS
 
 
 def sglang_breaks(capture: Any) -> list[Callable[[], Any]]:

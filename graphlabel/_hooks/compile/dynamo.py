@@ -13,9 +13,9 @@ from torch.nn import Module
 
 from ..._core import label
 from ..._core import meta as meta_copies
-from ..._core.frames import NameAndMeta
+from ..._core.frames import NameAndMeta, without_work
 from ..._core.warnings import warn_fault
-from ..._torch_private import compiler
+from ..._torch_private import compiler, engines
 from ..module_names import only_holds, parts_below, stranger_part
 from ..patches import Patches
 from . import stamps
@@ -100,21 +100,38 @@ class _TracedFrame:
         return None
 
 
+@contextlib.contextmanager
+def _inside(tx: Any, module: Module, source: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as cleanup:
+        try:
+            frame = _TracedFrame.of(compiler.output_of_interpreter(tx))
+            call = frame.module_call(module, compiler.variable(source))
+            frame.calls.append(call)
+            cleanup.callback(frame.leave, call)
+        except Exception as error:
+            warn_fault("a compiled module has no label", error, "dynamo_module")
+        yield
+
+
 def _trace_module(original: Function) -> Function:
     @contextlib.contextmanager
     def traced(key: str, source: Any, tx: Any, module: Module) -> Iterator[None]:
-        with contextlib.ExitStack() as inside:
-            try:
-                frame = _TracedFrame.of(compiler.output_of_interpreter(tx))
-                call = frame.module_call(module, compiler.variable(source))
-                frame.calls.append(call)
-                inside.callback(frame.leave, call)
-            except Exception as error:
-                warn_fault("a compiled module has no label", error, "dynamo_module")
-            with original(key, source, tx, module):
-                yield
+        with _inside(tx, module, source), original(key, source, tx, module):
+            yield
 
     return lambda *args: traced(*args)
+
+
+def _trace_method(original: Function) -> Function:
+    """Where an engine calls a module's `forward` directly, that counts as a call of the module."""
+
+    def call_function(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        if not engines.is_direct_forward(compiler.traced_function(self)):
+            return original(self, tx, args, kwargs)
+        with _inside(tx, *compiler.object_of_method(self)):
+            return original(self, tx, args, kwargs)
+
+    return call_function
 
 
 def _trace_node(original: Function) -> Function:
@@ -140,7 +157,7 @@ def _trace_call(original: Function) -> Function:
         name, meta = map(compiler.constant, args)
         meta = json.loads(meta) if isinstance(meta, str) else meta_copies.snapshot(meta)
         call = _TracedCall(frame.steps([(meta_copies.text(name), meta)] if isinstance(name, str) else [], "label"))
-        arguments = (str(name), json.dumps(meta))
+        arguments = (str(name), json.dumps(without_work(meta)))
         return compiler.traced_context(
             lambda: frame.calls.append(call), lambda: frame.leave(call), label.resume, arguments
         )
@@ -159,5 +176,8 @@ def _add_guard(original: Function) -> Function:
 
 
 LABELS = Patches("labels in compiled code", {compiler.TRACE_CALL: _trace_call})
-MODULES = Patches("modules in compiled code", {compiler.TRACE_MODULE: _trace_module, compiler.ADD_GUARD: _add_guard})
+MODULES = Patches(
+    "modules in compiled code",
+    {compiler.TRACE_MODULE: _trace_module, compiler.TRACE_METHOD: _trace_method, compiler.ADD_GUARD: _add_guard},
+)
 STAMPS = Patches("compiled code", {compiler.TRACE_NODE: _trace_node})

@@ -27,7 +27,7 @@ def lines_before(nodes: Iterable[torch.fx.Node]) -> dict[int, str]:
     """By the node's position, the statements that must run before it. Neighbours with one stamp share one label."""
     lines, current = {}, None
     for position, node in enumerate(nodes):
-        if node.op in ("placeholder", "get_attr") or compiler.is_view(node):
+        if not _may_launch(node):
             continue
         table = pieces.table_of(node)
         stamp = table or stamps.text(node)
@@ -38,6 +38,10 @@ def lines_before(nodes: Iterable[torch.fx.Node]) -> dict[int, str]:
             lines[position] = f"{added_lines.LEAVE}; {enter(position, stamp)}"
         current = stamp
     return lines
+
+
+def _may_launch(node: torch.fx.Node) -> bool:
+    return node.op.startswith("call") and not compiler.is_view(node)
 
 
 def put_before(statements: str, line: str) -> str:
@@ -121,7 +125,7 @@ def _interpret_node(original: Function) -> Function:
 
 def _enter_node(node: torch.fx.Node) -> object:
     stamp = stamps.text(node)
-    if stamp is None or compiler.is_view(node) or compiler.is_tracing():  # Compilers interpret graphs too.
+    if stamp is None or not _may_launch(node) or compiler.is_tracing():  # Compilers interpret graphs too.
         return None
     if node.graph not in _interpreted:
         _interpreted[node.graph] = _InterpretedGraph(list(node.graph.nodes))

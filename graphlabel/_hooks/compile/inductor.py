@@ -101,7 +101,7 @@ def _cache_key(original: Function) -> Function:
 
     def __init__(self: Any, gm: Any, *args: Any, **kwargs: Any) -> None:
         original(self, gm, *args, **kwargs)
-        texts = [stamps.text(node) for node in stamps.nodes_within(gm)]
+        texts = [stamps.text(node) for node in stamps.calls_within(gm)]
         if any(texts):
             self.graphlabel = json.dumps([added_lines.cache_tag(), texts])
 

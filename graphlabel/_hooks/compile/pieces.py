@@ -26,13 +26,11 @@ _TABLE = "graphlabel_table"
 
 def number_slots(split: torch.fx.GraphModule) -> None:
     """Moves the stamps in each piece into a table on the node that calls it."""
-    if not any(map(stamps.text, stamps.nodes_within(split))):
+    if not any(map(stamps.text, stamps.calls_within(split))):
         return
     for call in split.graph.nodes:
         if call.op == "call_module":
-            nodes = [
-                node for node in stamps.nodes_within(split.get_submodule(call.target)) if node.op.startswith("call")
-            ]
+            nodes = stamps.calls_within(split.get_submodule(call.target))
             call.meta[_TABLE] = _pack([stamps.text(node) for node in nodes])
             for number, node in enumerate(nodes):
                 stamps.write(node, [[Step("", None, "slot", number)]])

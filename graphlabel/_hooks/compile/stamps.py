@@ -61,7 +61,8 @@ def computes(node: torch.fx.Node) -> bool:
     return node.op == "call_function" and not compiler.only_selects(node)
 
 
-def nodes_within(module: object) -> list[torch.fx.Node]:
-    """The nodes of a graph module and of its subgraphs."""
+def calls_within(module: object) -> list[torch.fx.Node]:
+    """The nodes that call something, in a graph module and its subgraphs. An input may bear its producer's stamp."""
     modules = module.modules() if isinstance(module, torch.nn.Module) else ()
-    return [node for each in modules if isinstance(each, torch.fx.GraphModule) for node in each.graph.nodes]
+    graphs = [each.graph for each in modules if isinstance(each, torch.fx.GraphModule)]
+    return [node for graph in graphs for node in graph.nodes if node.op.startswith("call")]

@@ -1,4 +1,4 @@
-"""The two ways in which vLLM and SGLang run a model's code without `Module.__call__`."""
+"""The ways in which vLLM and SGLang run a model's code without `Module.__call__`."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def _decorate_model(original: Function) -> Function:
 
 
 def _as_module_call(vllms_call: Function) -> Function:
+    """Makes a method count as a call of its module. Reached through `Module.__call__`, it adds no second part."""
     labelled_call = calls.labelled(vllms_call)
 
     @functools.wraps(vllms_call)
@@ -103,6 +104,7 @@ PATCHES = Patches(
     "an engine's models",
     {
         engines.VLLM_DECORATE_MODEL: _decorate_model,
+        **dict.fromkeys(engines.VLLM_DIRECT_FORWARDS, _as_module_call),
         engines.VLLM_ADD_BREAK: _add_break_in_vllm,
         engines.SGLANG_BEGIN_SEGMENT: _begin_segment_in_sglang,
     },
