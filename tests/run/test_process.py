@@ -13,7 +13,6 @@ import pytest
 
 from tests.run.support import COMMAND, run_in, script, traces_in
 
-
 # Without -o the command becomes the program; with it, it waits for the program.
 both_ways = pytest.mark.parametrize("options", [[], ["-o", "trace.json"]], ids=["alone", "profiled"])
 
