@@ -56,10 +56,6 @@ class LabelledTrace:
     warnings: Counter[str]
     blocks: Blocks = NO_BLOCKS
 
-    @property
-    def surroundings(self) -> LaunchRanges:
-        return self.launch_ranges
-
 
 def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> LabelledTrace:
     """Raises `NeedsDetails` for a trace that was read without details and cannot be labelled so."""
@@ -76,7 +72,9 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
 
     stored = [m.scopes.graph for m in dict.fromkeys(filter(None, replays.match)) if m.scopes.graph.pinned]
     if options.modules is None:
-        borrowed_now = any(g.pinned and g.pinned.source == "borrowed" and g not in trace.graphs for g in stored)
+        # The trace's own capture may have lent labels too. In an annotated copy that choice was made long ago.
+        earlier = {graph.key for graph in trace.graphs}
+        borrowed_now = any(g.pinned and g.pinned.source == "borrowed" and g.key not in earlier for g in stored)
         options = replace(options, modules=bool(implicit_labels) or borrowed_now)
     if options.modules:
         stored += implicit.to_store(trace, implicit_labels)

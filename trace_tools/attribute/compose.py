@@ -10,7 +10,10 @@ from .sources.match import Scopes
 
 
 def repeated_scopes(scopes: Scopes, around: tuple[str, ...]) -> set[int]:
-    """The `outer` scopes that are also among the ranges `around` a replay, and so must not appear again."""
+    """The `outer` scopes that are also among the ranges `around` a replay, and so must not appear again.
+
+    If capture and replay both happen inside `label("engine")`, the path is `engine/mlp`, not `engine/engine/mlp`.
+    """
     repeated = set()
     used = {-1: 0}  # how many of the ranges a scope and its ancestors have used up
     for index, scope in enumerate(scopes.graph.scopes):

@@ -28,34 +28,34 @@ class LabelFiles:
     implicit: ImplicitLabels
 
 
-def load_label_files(paths: Sequence[StrPath]) -> LabelFiles:
+def load_label_files(paths: Sequence[StrPath], nvtx_domains: tuple[str, ...] = ()) -> LabelFiles:
     loaded: list[list[Any]] = [[] for _ in SOURCES]
     for path in paths:
         for member in _files_in(path) if os.path.isdir(path) else [path]:
             with open_trace(member) as file:
-                _offer(file, loaded)
+                _offer(file, loaded, nvtx_domains)
     implicit = max(source.implicit_labels(own) for source, own in zip(SOURCES, loaded, strict=True))
     return LabelFiles(tuple(map(tuple, loaded)), implicit)
 
 
-def _offer(file: TraceFile, loaded: list[list[Any]]) -> None:
+def _offer(file: TraceFile, loaded: list[list[Any]], nvtx_domains: tuple[str, ...]) -> None:
     head = file.head()
     for source, own in zip(SOURCES, loaded, strict=True):
         if source.accepts(head):
             own.append(source.load(file))
             return
-    for trace in _read(file):
+    for trace in _read(file, nvtx_domains):
         for source, own in zip(SOURCES, loaded, strict=True):
             if (taken := source.take_from_trace(trace)) is not None:
                 own.append(taken)
 
 
-def _read(file: TraceFile) -> Sequence[Trace]:
+def _read(file: TraceFile, nvtx_domains: tuple[str, ...]) -> Sequence[Trace]:
     try:
-        return read_traces(file, details=True)
+        return read_traces(file, details=True, nvtx_domains=nvtx_domains)
     except InputError as error:
-        name, cause, remedy = error.args
-        raise InputError(name, cause, _TAKES if remedy == foreign.RECORD else f"{remedy}. {_TAKES}") from None
+        remedy = _TAKES if error.remedy == foreign.RECORD else f"{error.remedy}. {_TAKES}"
+        raise InputError(error.subject, error.cause, remedy) from None
 
 
 def _files_in(folder: StrPath) -> list[StrPath]:

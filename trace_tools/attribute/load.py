@@ -44,6 +44,10 @@ class Labelling:
         options = Options(_several(hide), backward, modules, engine_steps, repeats, step_label, _several(nvtx_domains))
         return Labelling(tuple(os.fspath(path) for path in paths), options)
 
+    def load_files(self) -> LabelFiles:
+        """Call it once per command: a pipe can be read only once."""
+        return load_label_files(self.labels, self.options.nvtx_domains)
+
 
 def _several(patterns: str | Sequence[str]) -> tuple[str, ...]:
     return (patterns,) if isinstance(patterns, str) else tuple(patterns)
@@ -78,6 +82,6 @@ def load(
     details: bool = False,
 ) -> Iterator[tuple[TraceFile, LabelledTrace]]:
     """For a file of one process. Inside the block, the file can be read again, even if it is standard input."""
-    label_files = load_label_files(labelling.labels)
+    label_files = labelling.load_files()
     with open_trace(trace, progress) as file:
         yield file, next(label_processes(file, label_files, labelling.options, positions=positions, details=details))

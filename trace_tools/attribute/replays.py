@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,39 +67,48 @@ def collect_replays(trace: Trace, launches: Launches, order: list[int], matches:
     return Replays(ints(order), ints(graph), np.array(partial, bool), found, tuple(names))
 
 
-#: A graph id (or 0), and the sorted signatures of a replay's events.
-_Content = tuple[int, bytes]
+class _Content(NamedTuple):
+    """What a replay shows, in any order."""
+
+    #: 0 where unknown.
+    graph_id: int
+    sorted_signatures: bytes
 
 
 def _make_up_names(trace: Trace, launches: Launches, replays: list[int]) -> dict[int, tuple[str, bool]]:
-    """A name for each replay of no known graph, and whether other replays show that it lacks events."""
+    """A name for each replay of no known graph, and whether other replays show that it lacks events.
+
+    Replays with one graph id are of one graph, and the longest is whole. With no id, equal content is one graph.
+    """
     gpu = trace.gpu
-    content: dict[int, _Content] = {}
-    distinct: dict[_Content, _Content] = {}
+    with_content: dict[_Content, list[int]] = defaultdict(list)
     for launch in replays:
         rows = launches.rows(launch)
-        key = (int(gpu.graph_id[rows.start]), np.sort(gpu.signature[rows]).tobytes())
-        content[launch] = distinct.setdefault(key, key)
-    kernels = {key: Counter(np.frombuffer(key[1], gpu.signature.dtype).tolist()) for key in distinct}
-    largest_first = sorted(kernels, key=lambda key: -len(key[1]))
-    with_id = {key[0]: key for key in reversed(largest_first)}
-    launched = {content[launch] for launch in replays if launches.call[launch] >= 0}
+        with_content[_Content(int(gpu.graph_id[rows.start]), np.sort(gpu.signature[rows]).tobytes())].append(launch)
+    events = {c: Counter(np.frombuffer(c.sorted_signatures, gpu.signature.dtype).tolist()) for c in with_content}
+    size = {content: counts.total() for content, counts in events.items()}
+    longest_first = sorted(with_content, key=lambda content: -size[content])
+    longest_with_id = {content.graph_id: content for content in reversed(longest_first)}
+    holding: dict[int, list[_Content]] = defaultdict(list)
+    for content in longest_first:
+        for signature in () if content.graph_id else events[content]:
+            holding[signature].append(content)
 
-    def whole_form(key: _Content) -> _Content:
-        if key[0]:
-            return with_id[key[0]]
-        if key in launched:
-            return key
-        # The trace began while it ran, so it may be the end of a replay that others show in full.
-        holders = (other for other in largest_first if not other[0] and kernels[key] <= kernels[other])
-        return next(other for other in holders if len(other[1]) < 2 * len(key[1]))
+    def whole_of(content: _Content) -> _Content:
+        if content.graph_id:
+            return longest_with_id[content.graph_id]
+        if (launches.call[with_content[content]] >= 0).any():
+            return content
+        # The trace began while it ran, so it may be the greater part of a replay that others show in full.
+        others = min((holding[signature] for signature in events[content]), key=len)
+        return next(other for other in others if size[other] < 2 * size[content] and events[content] <= events[other])
 
-    wholes = {key: whole_form(key) for key in distinct}
     numbers: Interner[_Content] = Interner()
-    names = {
-        whole: f"(graph id {whole[0]})"
-        if whole[0]
-        else f"(graph {numbers[whole] + 1}: {kernels[whole].total()} events)"
-        for whole in wholes.values()
-    }
-    return {launch: (names[wholes[key]], len(key[1]) < len(wholes[key][1])) for launch, key in content.items()}
+    found: dict[int, tuple[str, bool]] = {}
+    for content, own_replays in with_content.items():
+        whole = whole_of(content)
+        name = (
+            f"(graph id {whole.graph_id})" if whole.graph_id else f"(graph {numbers[whole] + 1}: {size[whole]} events)"
+        )
+        found |= dict.fromkeys(own_replays, (name, size[content] < size[whole]))
+    return found

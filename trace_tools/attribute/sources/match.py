@@ -27,6 +27,7 @@ class Source(enum.IntEnum):
     RANGE = 4
     AMBIGUOUS = 5
     NONE = 6
+    #: No label, but a place in a block that repeats.
     INFERRED = 7
 
 
@@ -96,7 +97,10 @@ def at_nodes(scopes: Scopes, node: Ints, source: Source, partial: bool) -> Match
 
 
 def agree(matches: Sequence[Match]) -> Match:
-    """What several matches of one replay, each in another graph, have in common."""
+    """What several matches of one replay, each in another graph, have in common.
+
+    An event that is `model/mlp` in one graph and `model/attention` in another is `model`, and ambiguous.
+    """
     merged = matches[0]
     for other in matches[1:]:
         pairs, pair_of = np.unique(np.stack((merged.scope, other.scope)), axis=1, return_inverse=True)

@@ -45,6 +45,7 @@ def forward_ops(trace: Trace, nodes: CpuEvents) -> Ints:
 
 def _last_with_number(ops: CpuEvents, rows: Ints, number: Ints, before: Ints) -> Ints:
     """Of `rows`, the last op to begin with each number before each time. A number may recur in joined recordings."""
+    # The ops and the questions are sorted together by number and time. The answer to each is the last op before it.
     numbers = np.concatenate((ops.sequence_number[rows], number))
     longest_first = np.concatenate((-ops.duration[rows], np.zeros(len(number), np.int64)))
     order = np.lexsort((longest_first, np.concatenate((ops.start[rows], before)), numbers))

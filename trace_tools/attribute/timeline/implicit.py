@@ -36,7 +36,9 @@ _FLAGS = {
 
 
 def stored_in(trace: Trace) -> ImplicitLabels:
-    return max((labels for labels, flag in _FLAGS.items() if flag in trace.graphs), default=ImplicitLabels.NONE)
+    if trace.annotated is None or not trace.annotated.modules:
+        return ImplicitLabels.NONE
+    return ImplicitLabels.OPS if trace.annotated.ops_as_modules else ImplicitLabels.MODULES
 
 
 def to_store(trace: Trace, used: ImplicitLabels) -> list[Graph]:

@@ -94,7 +94,10 @@ def _range(name: str, is_module: bool) -> Range:
 
 
 def _sweep(start: Ints, end: Ints, ranges: list[Range], entries: Entries) -> tuple[Ints, Ints]:
-    """The times at which a range opens or closes, and the innermost entry before the first and after each."""
+    """The times at which a range opens or closes, and the innermost entry before the first and after each.
+
+    Ranges may cross, as NVTX's do. With `A` from 0 to 6 and `B` from 3 to 9, the path is `A`, then `A/B`, then `B`.
+    """
     count = len(start)
     # A range holds [start, end), and at least its start. Closings come first, and the inner ones before the outer.
     times = np.concatenate((np.maximum(end, start + 1)[::-1], start))

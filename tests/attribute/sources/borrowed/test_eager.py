@@ -4,9 +4,11 @@ import pytest
 
 import graphlabel
 from tests.attribute.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
-from tests.support import cpu, rows_by_path, run, warning_counts
+from tests.support import cpu, rows_by_path, run, warning_counts, write_map
+from tests.support import graph as map_graph
 from trace_tools.attribute.sources.borrowed import lend
 from trace_tools.attribute.sources.borrowed.alignment import in_order
+from trace_tools.model import labelmap
 
 STEP = model()
 
@@ -319,3 +321,24 @@ def test_ops_stand_in_below_torch_s_own_ranges(tmp_path):
             event["cat"] = "user_annotation"
     result = borrow(tmp_path, Recording().replay([Work("gemm"), Work("relu")]), eager)
     assert result.paths == [[("aten::mm",), ("triton_relu",)]]
+
+
+def test_the_example_in_the_docs(tmp_path):
+    layers = [Work(name, f"net/{layer}") for layer in range(3) for name in ("norm", "gemm")]
+    net = [Work("embed", "net/embed"), *layers, Work("head", "net/head")]
+    eager = Recording()
+    for _ in range(2):
+        eager.step(lambda r: r.eager([Work("load", "data"), *net, Work("adam", "optimizer")]))
+    result = borrow(tmp_path, Recording().replay(net).replay(net).replay(net[:3] + net[5:]), eager)
+    assert result.paths == [paths_of(net)] * 2 + [[("net", "embed"), *[("net",)] * 4, ("net", "head")]]
+    assert result.warnings == {"partial_replay": 1, "ambiguous_label": 4}
+
+
+def test_a_copy_that_the_first_release_annotated_gets_today_s_dtypes_and_no_modules_by_that(tmp_path):
+    stored = map_graph("g", [("gemm", "mlp", {"id": None, "dtypes": ["c10::BFloat16", "float"]})])
+    stored["pinned"] = {"source": "borrowed", "correlations": [1]}
+    packed = labelmap.pack(labelmap.loads(write_map(tmp_path / "m.json", stored).read_bytes(), "m"))
+    recording = with_modules(Recording().replay([Work("gemm")], ("Net_0",)))
+    result = label(recording.write(tmp_path / "copy.json", graphlabel_annotation_labels=packed))
+    assert result.labelled.replays.match[0].scopes.graph.nodes[0].dtypes == ("bfloat16", "float32")
+    assert result.paths == [[("mlp",)]]

@@ -13,7 +13,10 @@ from .prepared import PreparedGraph
 
 
 def resolve(graph: PreparedGraph, candidates: Candidates, in_body: Bools, source: Source, partial: bool) -> Match:
-    """Events marked `in_body` may also have come from the body of any of the graph's opaque nodes."""
+    """Events marked `in_body` may also have come from the body of any of the graph's opaque nodes.
+
+    No event's candidates are listed. With the paths sorted, the first and the last give their common ancestor.
+    """
     scopes = graph.scopes
     has_body = bool(in_body.any())
 

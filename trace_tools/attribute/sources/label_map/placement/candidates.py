@@ -43,7 +43,8 @@ class Candidates:
         return self._least(values[self.node], count), -self._least(-values[self.node], count)
 
     def _least(self, values: Ints, count: int) -> Ints:
-        # Two blocks, a power of two long, cover each run. Blocks are then halved down to single events.
+        # Writing each node's value over its whole run would be quadratic. Instead two blocks, a power of two long,
+        # cover each run: events 3 to 8 are 3-6 and 5-8. Each round halves the longer blocks, and adds ones that size.
         level = np.frexp(self.high - self.low + 1)[1] - 1
         least = np.full(len(self.events), _UNSET)
         for power in range(int(level.max(initial=0)), -1, -1):

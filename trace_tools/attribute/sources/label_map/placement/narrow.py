@@ -31,7 +31,11 @@ class SlotWindows:
         self.high: Ints = np.full(len(slots), -1, np.int64)
 
     def narrow_by_rank(self) -> bool:
-        """A slot with `a` ancestors in a class that lost `n` events has at least `a - n` of that class before it."""
+        """A slot with `a` ancestors in a class that lost `n` events has at least `a - n` of that class before it.
+
+        The third of five `gemm` nodes in a row takes the third `gemm` event; with one lost, the second or the third.
+        False if no assignment is left, as for the other methods that narrow.
+        """
         visible = self.slots.visible
         sizes = np.bincount(self.slot_class[visible])
         counts = np.bincount(self.event_class, minlength=len(sizes))
@@ -43,16 +47,19 @@ class SlotWindows:
         low = offset + np.maximum(ancestors - (size - count), 0)
         high = offset + np.minimum(size - 1 - descendants, count - 1)
         possible = visible & (low <= high)
+        # Equal kernels that start together are interchangeable, so a window holds all of them or none.
         first, last = _runs(run_starts(self.event_class[self.events]) | run_starts(self.tie_first[self.events]))
         self.low[possible], self.high[possible] = first[low[possible]], last[high[possible]]
         return not (self.sure & ~possible).any()
 
     def is_one_to_one(self) -> bool:
+        """Whether no event is lost, and each slot has only one that it can take."""
         visible = self.slots.visible
         whole = bool(self.slots.chains) and np.count_nonzero(visible) == len(self.events)
         return whole and bool((self.low == self.high)[visible].all())
 
     def respects_deps(self) -> bool:
+        """Whether in that one assignment no event starts before one that it depends on."""
         source, target = self.slots.edges
         began = self.tie_first[self.events[self.low]]
         return bool((began[source] <= began[target]).all())
@@ -64,6 +71,7 @@ class SlotWindows:
         for _ in range(_ROUNDS):
             sure = self.sure.tolist()
             self.low = _push(range(count), self.slots.deps, self.low, self.high, sure, first, last)
+            # The same pass over the graph and the events, both reversed, lowers each `high`.
             mirrored = (end - self.high, end - self.low, sure, (end - last)[::-1], (end - first)[::-1])
             self.high = end - _push(range(count - 1, -1, -1), self.slots.dependents, *mirrored)
             takers, only = self.takers()
@@ -110,7 +118,11 @@ def _push(
     first: Ints,
     last: Ints,
 ) -> Ints:
-    """Raises each slot's `low` past the events that its sure ancestors need."""
+    """Raises each slot's `low` past the events that its sure ancestors need.
+
+    `order` has ancestors first. `first` and `last` give, for each of `SlotWindows.events`, the ends of its tie in start
+    order, which is how events of different classes compare.
+    """
     lows, highs, firsts, lasts = low.tolist(), high.tolist(), first.tolist(), last.tolist()
     reached = [-1] * len(lows)  # the earliest place in start order by which a slot and its ancestors can all be done
     for slot in order:

@@ -1,4 +1,9 @@
-"""Tries every assignment, within a budget. Assignments that have used up the same slots are followed as one."""
+"""Tries every assignment, within a budget. Assignments that have used up the same slots are followed as one.
+
+The events are taken in start order. A *state* says how far down each chain of slots the events so far have got. With
+two branches of equal kernels, `(2, 0)`, `(1, 1)` and `(0, 2)` are the states after two events, however they came about.
+A forward pass notes every move from state to state. A backward pass keeps the moves that lead to a full assignment.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +23,7 @@ _NONE: frozenset[int] = frozenset()
 
 
 class Exhausted(Exception):
-    pass
+    """The search would take too long. The windows then stand as they are."""
 
 
 class SearchBudget:
@@ -45,7 +50,7 @@ def all_pairs(windows: SlotWindows, budget: SearchBudget) -> tuple[Ints, Ints] |
     tie_size = (windows.tie_last - windows.tie_first + 1).tolist()
 
     states: dict[_State, int] = {((0,) * len(walk.members), _NONE): 0}
-    moves: list[list[tuple[int, int, int]]] = []
+    moves: list[list[tuple[int, int, int]]] = []  # for each event: from a state, by a slot, to a state
     for at, slot, closes, size in zip(rank.tolist(), settled, closes_tie, tie_size, strict=True):
         following: dict[_State, int] = {}
         moves.append([])
@@ -69,6 +74,8 @@ def all_pairs(windows: SlotWindows, budget: SearchBudget) -> tuple[Ints, Ints] |
 
 
 class _Walk:
+    """The moves that are open from a state. It works on lists, which Python indexes faster than arrays."""
+
     def __init__(self, windows: SlotWindows, budget: SearchBudget) -> None:
         chains = windows.slots.chains
         assert chains

@@ -12,7 +12,12 @@ from .narrow import SlotWindows
 
 
 def subsequence_windows(windows: SlotWindows) -> bool:
-    """An event can take any slot of its class between those that it gets when all are packed left and packed right."""
+    """An event can take any slot of its class between those that it gets when all are packed left and packed right.
+
+    slots          e a b a b h
+    packed left    e a b     h
+    packed right   e     a b h
+    """
     count = len(windows.slots)
     earliest = _pack_left(windows.slot_class, windows.event_class, windows.tie_first)
     mirrored = _pack_left(windows.slot_class[::-1], windows.event_class[::-1], windows.tie_last[::-1])

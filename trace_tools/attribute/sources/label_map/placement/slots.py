@@ -17,7 +17,11 @@ MAX_CHAINS = 64
 
 @dataclass(frozen=True)
 class SlotChains:
-    """The visible slots, split into chains in which each slot is an ancestor of the next."""
+    """The visible slots, split into chains in which each slot is an ancestor of the next.
+
+    A chain is roughly a stream. A slot's ancestors in any chain are the first few of it, so one count per chain (a
+    vector clock) says which slots come before it.
+    """
 
     members: list[Ints]
     chain: Ints
@@ -54,6 +58,7 @@ class Slots:
 
     @functools.cached_property
     def chains(self) -> SlotChains | None:
+        """A slot joins a chain of which it descends from every member, or begins one. None if that takes too many."""
         clocks: list[list[int]] = []
         chain_of: list[int] = []
         members: list[list[int]] = []
@@ -109,6 +114,7 @@ class Slots:
         ancestors, descendants = np.zeros((2, len(self)), np.int64)
         if not (chains := self.chains):
             return ancestors, descendants
+        # A chain's members are sorted by class and position, so two searches count those of a class in any span of it.
         base = slot_class * (len(self) + 1)
         for number, members in enumerate(chains.members):
             keys = np.sort(base[members] + np.arange(len(members)))
