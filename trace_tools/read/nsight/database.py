@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sqlite3
+from collections import deque
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import TraceFile
+from trace_tools.util.fork import cores
 
 from ..foreign import RECORD
 from ..tables import Columns, LazyDict
 
 BATCH = 1 << 14
+_MOST_THREADS = 4
 _LOCK_WAIT_SECONDS = 1
 _EXPORT_AGAIN = "Export it again with `nsys export --type sqlite --force-overwrite true`"
 
 
 class Export:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, *for_threads: sqlite3.Connection) -> None:
         self._connection = connection
-        connection.text_factory = lambda text: text.decode(errors="replace")
+        self._for_threads = for_threads
         self.tables = {name for (name,) in connection.execute("select name from sqlite_master where type = 'table'")}
         #: The text of each entry of `StringIds`. There can be millions, so each is fetched when it is first needed.
         self.strings: LazyDict[str] = LazyDict(self._string)
@@ -47,23 +53,32 @@ class Export:
         """A table's rows as integer columns. `columns` has the SQL for each, which must never give null.
 
         SQLite joins a batch's values into one text per column, which takes half as long as fetching them one by one.
+        It does so without Python's lock, so the next batches are fetched by threads while this one is used.
         """
-        joined = [f"group_concat({sql})" for sql in columns.values()]
-        first = self._next_rowid(table, -1 << 63)
-        while first is not None:
-            in_batch = f"rowid between {first} and {first + BATCH - 1} and {where}"
-            count, *texts = self.rows(table, "count(*)", *joined, where=in_batch).fetchone()
-            if count:
-                yield {name: _integers(text, count) for name, text in zip(columns, texts, strict=True)}
-            first = self._next_rowid(table, first + BATCH)
+        joined = ", ".join(f"group_concat({sql})" for sql in columns.values())
+        query = f"select count(*), {joined} from {table} where rowid between ?1 and ?1 + {BATCH - 1} and {where}"
+        jobs = zip(itertools.cycle(self._for_threads), self._batch_starts(table))
+        with ThreadPoolExecutor(len(self._for_threads)) as threads:
+            submitted = (threads.submit(_fetch, connection, query, first) for connection, first in jobs)
+            running = deque(itertools.islice(submitted, len(self._for_threads)))
+            while running:
+                count, *texts = running.popleft().result()
+                running.extend(itertools.islice(submitted, 1))  # on the connection that has just become free
+                if count:
+                    yield {name: _integers(text, count) for name, text in zip(columns, texts, strict=True)}
 
-    def _next_rowid(self, table: str, least: int) -> int | None:
-        return next(
-            (int(row[0]) for row in self.rows(table, "rowid", where=f"rowid >= {least} order by 1 limit 1")), None
-        )
+    def _batch_starts(self, table: str) -> Iterator[int]:
+        least = -1 << 62
+        while found := self.rows(table, "rowid", where=f"rowid >= {least} order by rowid limit 1").fetchone():
+            yield found[0]
+            least = found[0] + BATCH
 
     def _string(self, number: int) -> str:
         return next((str(text) for (text,) in self.rows("StringIds", "value", where=f"id = {number}")), "")
+
+
+def _fetch(connection: sqlite3.Connection, query: str, first_rowid: int) -> Any:
+    return connection.execute(query, [first_rowid]).fetchone()
 
 
 def _integers(text: str | None, count: int) -> Ints:
@@ -76,11 +91,9 @@ def _integers(text: str | None, count: int) -> Ints:
 @contextlib.contextmanager
 def open_export(file: TraceFile) -> Iterator[Export]:
     """Inside the block, any failure of the database becomes an `InputError`."""
-    address = f"{Path(os.path.realpath(file.path)).as_uri()}?mode=ro"
     try:
-        with contextlib.closing(sqlite3.connect(address, uri=True, timeout=_LOCK_WAIT_SECONDS)) as connection:
-            connection.execute("begin")  # every query sees the same file
-            export = Export(connection)
+        with contextlib.ExitStack() as stack:
+            export = Export(*(stack.enter_context(_connect(file.path)) for _ in range(1 + min(cores(), _MOST_THREADS))))
             if not any(name.startswith(("StringIds", "CUPTI_ACTIVITY_KIND_", "NVTX_EVENTS")) for name in export.tables):
                 raise InputError(file.name, "this SQLite database is no export of Nsight Systems", RECORD)
             yield export
@@ -89,3 +102,13 @@ def open_export(file: TraceFile) -> Iterator[Export]:
             remedy = "Wait until the export has ended, or close the program that is writing to it"
             raise InputError(file.name, "this SQLite database is locked by another program", remedy) from None
         raise InputError(file.name, f"this SQLite database is damaged or incomplete ({error})", _EXPORT_AGAIN) from None
+
+
+@contextlib.contextmanager
+def _connect(path: str) -> Iterator[sqlite3.Connection]:
+    address = f"{Path(os.path.realpath(path)).as_uri()}?mode=ro"
+    connection = sqlite3.connect(address, timeout=_LOCK_WAIT_SECONDS, uri=True, check_same_thread=False)
+    with contextlib.closing(connection):
+        connection.text_factory = lambda text: text.decode(errors="replace")
+        connection.execute("begin")  # keeps writers out from the first query on
+        yield connection
