@@ -78,6 +78,24 @@ def eager(path, steps, profiler_steps=True, **header):
     return write_trace(path, events, **header)
 
 
+def engine(path, steps, **header):
+    """vLLM's steps, each `(prompts, decodes, [durations of its kernels])`. Each is followed by 10 µs of idle time."""
+    events, now = [], 1000
+    for prompts, decodes, durations in steps:
+        name = f"execute_context_{prompts}({100 * prompts})_generation_{decodes}({decodes})"
+        events.append(cpu(name, now - 9, 8))
+        began = now - 8
+        for number, duration in enumerate(durations):
+            correlation = len(events) + 1
+            events += [
+                launch(correlation, began + number / 10, dur=0.05),
+                gpu(f"k{number}", correlation, now, duration),
+            ]
+            now += duration
+        now += 10
+    return write_trace(path, events, **header)
+
+
 def load_exactly(path):
     with gzip.open(path, "rt", errors="replace") as file:
         return json.load(file, parse_float=Decimal, strict=False)

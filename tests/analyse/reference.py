@@ -23,6 +23,7 @@ FIELDS = [
     "tiny_events",
     "tiny_ns",
 ]
+PARTS = ["compute_ns", "communication_ns", "copy_ns", "idle_ns"]
 
 
 @dataclass(eq=False)
@@ -40,6 +41,7 @@ class Event:
     node: int | None = None
     deps: list | None = None
     selected: bool = True
+    stream: object = 7
 
     @property
     def time(self):
@@ -89,6 +91,15 @@ def critical_path(replay):
     return max(best, key=lambda path: path[0])[1]
 
 
+def ran_in_turn(replay):
+    """On one stream, a kernel may start up to a microsecond before the one ahead of it ends."""
+    ordered = sorted(replay, key=lambda event: (event.start, event.time))
+    return all(
+        b.start >= a.end or (b.stream == a.stream and b.start >= a.end - 1000 and b.end > a.end)
+        for a, b in zip(ordered, ordered[1:], strict=False)
+    )
+
+
 def label_figures(events):
     rows = defaultdict(Counter, {(): Counter()})
 
@@ -106,8 +117,9 @@ def label_figures(events):
         for event, gap in gaps(replay):
             add(event, gap_ns=gap)
         known = all(event.deps is not None for event in replay)
+        field = "critical_ns" if known or ran_in_turn(replay) else "critical_unknown_ns"
         for event in critical_path(replay) if known else replay:
-            add(event, **{"critical_ns" if known else "critical_unknown_ns": event.time})
+            add(event, **{field: event.time})
     for on_device in grouped(events, "device").values():
         for now, then, running in moments(on_device):
             hidden = any(event.is_kernel and not event.is_comm for event in running)
@@ -144,6 +156,63 @@ def spreads(events, key, partial):
             for path in event.above:
                 times[path][number] += event.time
     return {path: spread(found, len(whole) if key == "step" else 0) for path, found in times.items()}
+
+
+def step_windows(events, partial):
+    """Each (step, device) with an elapsed time: the step, the device's events, and when that time starts and ends."""
+    chosen = grouped([event for event in events if event.selected], "step")
+    whole = {number for number, step in chosen.items() if not any(event.replay in partial for event in step)}
+    for on_device in grouped(events, "device").values():
+        steps = grouped(on_device, "step")
+        begins = sorted((min(event.start for event in step), number) for number, step in steps.items())
+        counts = [number in whole and any(event.selected for event in steps[number]) for _, number in begins]
+        for place, (begin, number) in enumerate(begins):
+            if counts[place] and place + 1 < len(begins):
+                yield number, on_device, begin, begins[place + 1][0]
+            elif counts[place] and sum(counts) == 1:
+                yield number, on_device, begin, max(event.end for event in steps[number])
+
+
+def elapsed_figures(events, partial):
+    """The spread of elapsed time, the exact means of its parts, and the idle time that each path's events end."""
+    windows, idle, known = defaultdict(list), Counter(), {}
+    for number, on_device, begin, end in step_windows(events, partial):
+        if id(on_device) not in known:
+            known[id(on_device)] = on_device, list(moments(on_device)), grouped(on_device, "start")
+        _, stretches, starting = known[id(on_device)]
+        parts = Counter()
+        for now, then, running in stretches:
+            if begin <= now and then <= end:
+                kernels = [event for event in running if event.is_kernel]
+                if any(not event.is_comm for event in kernels):
+                    parts["compute_ns"] += then - now
+                else:
+                    parts["communication_ns" if kernels else "copy_ns" if running else "idle_ns"] += then - now
+                if not running:
+                    idle.update(dict.fromkeys(starting[then][0].above, then - now))
+        assert parts.total() == end - begin
+        windows[number].append(parts)
+    if not windows:
+        return None, None, idle
+
+    def mean(step, *names):
+        return Fraction(sum(parts[name] for parts in step for name in names), len(step))
+
+    elapsed = {number: floor(mean(step, *PARTS) + Fraction(1, 2)) for number, step in windows.items()}
+    breakdown = {name: sum(mean(step, name) for step in windows.values()) / len(windows) for name in PARTS}
+    return spread(elapsed), breakdown, idle
+
+
+def check_elapsed(summary, events, partial):
+    steps = summary["steps"]
+    elapsed, breakdown, idle = elapsed_figures(events, () if steps["unit"] == "trace" else partial)
+    assert steps["elapsed"] == elapsed
+    assert +Counter({tuple(row["path"]): row["idle_ns"] for row in summary["labels"]}) == idle
+    if elapsed:
+        assert all(abs(steps["breakdown"][name] - breakdown[name]) <= 0.501 for name in PARTS)
+        assert abs(sum(steps["breakdown"].values()) - elapsed["mean_ns"]) <= 3
+        assert abs(sum(steps["idle"].values()) - breakdown["idle_ns"]) <= 4
+        assert steps["graph_saving_ns"] <= steps["breakdown"]["idle_ns"]
 
 
 def graph_figures(events, names, partial, calls):
@@ -186,7 +255,11 @@ def check(summary, events, names, partial, calls):
     graphs = {row["name"]: {key: value for key, value in row.items() if key != "name"} for row in summary["graphs"]}
     assert graphs == graph_figures(events, names, partial, calls)
 
+    check_elapsed(summary, events, partial)
+
     root = rows[()]
+    assert sum(row["time_ns"] for row in summary["categories"]) == root["time_ns"]
+    assert sum(row["time_ns"] for row in summary["categories"] if row["name"] == "communication") == root["comm_ns"]
     assert sum(row["self_ns"] for row in rows.values()) == root["time_ns"]
     assert sum(summary["sources"].values()) == root["events"]
     assert all(row["exposed_ns"] <= row["busy_ns"] <= row["time_ns"] for row in rows.values())

@@ -1,11 +1,15 @@
+import os
 import random
+import statistics
 
+import numpy as np
 import pytest
 
 import graphlabel
 from tests.analyse.edits import Editable
-from tests.analyse.made_up import eager, paper
-from tests.support import shared, warning_counts
+from tests.analyse.made_up import eager, engine, paper
+from tests.support import cpu, gpu, launch, shared, warning_counts, write_trace
+from trace_tools.analyse.compare.noise import Series, judge
 
 LABELLED = [
     ("traces/leimao_manual_graph.json.gz", "cases/rtx5080/labels.json"),
@@ -144,3 +148,88 @@ def test_eager_against_graph():
     # Only the graph's run copies its input into the static tensors.
     assert {path for path in found if found[path] in ("added", "removed")} == {"## copy_input_data ##"}
     assert found["## forward_pass ##/MLPModel_0/MLPBlock_0/Linear_0"] == "same"
+
+
+def test_a_graph_removes_idle_time_and_no_kernel_time():
+    result = graphlabel.diff(*(shared(f"traces/leimao_manual_{kind}.json.gz") for kind in ("eager", "graph")))
+    assert (result.elapsed.verdict, result.labels[0].verdict) == ("faster", "same")
+    assert "A step fell from 2.60 ms to 0.93 ms (-64.1%). Idle time is why" in " ".join(str(result).split())
+
+
+def test_each_gate_judges_its_own_figure(tmp_path):
+    # `eager` leaves 10 µs before each kernel, so the same work in ten kernels takes longer.
+    one, ten = eager(tmp_path / "a", [[("x", 100)]] * 3), eager(tmp_path / "b", [[("x", 10)] * 10] * 3)
+    assert graphlabel.diff(one, ten).to_dict()["elapsed"].items() >= {"before_ns": 110_000, "after_ns": 200_000}.items()
+    assert graphlabel.diff(one, ten, fail_above="5%").failed == ()
+    assert graphlabel.diff(one, ten, fail_above="5%", gate="elapsed").failed == ((),)
+    assert graphlabel.diff(ten, one, fail_above="5%", gate="elapsed").failed == ()
+    with pytest.raises(graphlabel.InputError, match="Add --fail-above"):
+        graphlabel.diff(one, ten, gate="elapsed")
+
+
+@pytest.mark.parametrize(
+    "by, slower",
+    [("kernel", "sgemm"), ("category", "gemm"), ("graph", "(outside graphs)"), ("op", "(op not recorded)")],
+)
+def test_other_trees(tmp_path, by, slower):
+    traces = (eager(tmp_path / str(us), [[("x", us, "sgemm"), ("x", 10, "k")]] * 2) for us in (100, 150))
+    rows = graphlabel.diff(*traces, by=by, depth=1).labels
+    assert [(row.path, row.change_ns) for row in rows[1:] if row.verdict != "same"] == [((slower,), 50_000)]
+
+
+PREFILL, DECODE, SMALL_DECODE = (2, 0, [1000]), (0, 4, [100]), (0, 1, [40])
+
+
+def test_another_mix_of_the_same_steps_is_no_change(tmp_path):
+    before = engine(tmp_path / "a", [PREFILL, *[DECODE] * 8, *[SMALL_DECODE] * 2])
+    after = engine(tmp_path / "b", [*[PREFILL] * 5, *[SMALL_DECODE] * 6, *[DECODE] * 3])
+    result = graphlabel.diff(before, after, by="step")
+    assert {change.verdict for change in (result.elapsed, *result.kinds, *result.labels)} == {"same"}
+    assert (result.before.steps, result.after.steps, warning_counts(result)) == (6, 6, {"unmatched_steps": 13})
+    means = {row.path[0]: (row.before_ns, row.after_ns) for row in result.labels[1:]}
+    assert means == {"prefill bs=2": (10**6,) * 2, "decode bs=4": (100_000,) * 2, "decode bs=1": (40_000,) * 2}
+
+
+def test_a_slower_prefill_is_not_lost_among_decodes(tmp_path):
+    before, after = (engine(tmp_path / str(us), [(2, 0, [us])] * 2 + [DECODE] * 200) for us in (1000, 1200))
+    result = graphlabel.diff(before, after, engine_steps=True, fail_above="10%", gate="elapsed")
+    assert [(change.kind, change.verdict) for change in result.kinds] == [("decode", "same"), ("prefill", "slower")]
+    assert result.failed == ((),)
+
+
+def test_steps_of_other_batch_sizes_are_compared_with_a_warning(tmp_path):
+    before, after = engine(tmp_path / "a", [DECODE] * 3), engine(tmp_path / "b", [SMALL_DECODE] * 3)
+    assert warning_counts(graphlabel.diff(before, after, engine_steps=True)) == {"unlike_batches": 2}
+
+
+def test_a_warning_about_both_traces_is_printed_once(tmp_path):
+    trace, _ = paper(tmp_path)
+    result = graphlabel.diff(trace, trace)
+    assert [warning.code for warning in result.warnings].count("unlabelled_graph") == 2
+    assert str(result).count("[unlabelled_graph]") == 1 and "each trace: 3 replays" in " ".join(str(result).split())
+
+
+def test_a_change_of_shapes(tmp_path):
+    def product(rows):
+        args = {"Input Dims": [[rows, 64], [64, 32]], "Input type": ["float", "float"]}
+        events = [cpu("aten::mm", 100, 10, "cpu_op", args=args), launch(1, 102), gpu("sgemm", 1, 110, 10)]
+        return write_trace(tmp_path / str(rows), events)
+
+    result = graphlabel.diff(product(8), product(16), roofline=True)
+    before, after = result.roofline.before, result.roofline.after
+    assert (before.flops, after.flops) == (2 * 8 * 64 * 32, 2 * 16 * 64 * 32)
+    assert "8×64" in before.own_shapes[0].shape and "16×64" in after.own_shapes[0].shape
+    assert after.own_shapes[0].shape in str(result)
+    assert "No shape came or went" in str(graphlabel.diff(product(8), product(8), roofline=True))
+
+
+def test_a_label_of_few_steps_has_the_noise_of_its_zeros_written_out():
+    rng = random.Random(0)
+    for _ in range(int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 100))):
+        sides = [[rng.randint(1, 99) * (rng.random() < 0.7) for _ in range(rng.randint(0, 12))] + [50] for _ in "ab"]
+        dense = [Series.whole(np.array(times)) for times in sides]
+        sparse = [Series(each.step[each.time > 0], each.time[each.time > 0], each.steps) for each in dense]
+        (verdict, noise), (sparse_verdict, sparse_noise) = judge(*dense, 0.02), judge(*sparse, 0.02)
+        assert sparse_verdict == verdict and abs((sparse_noise or 0) - (noise or 0)) <= 1
+        if verdict == "same" and min(map(len, sides)) > 1:
+            assert noise == pytest.approx(3 * sum(statistics.variance(s) / len(s) for s in sides) ** 0.5, abs=1)

@@ -1,5 +1,7 @@
 """Every figure of a trace that is small enough to work out by hand. `made_up.paper` draws it."""
 
+import re
+
 import pytest
 
 import graphlabel
@@ -43,7 +45,8 @@ def test_every_figure_of_every_label(summarize):
         "run/comm":       ((2, 2, 2, 0), (50, 50, 0, 50, 10, 1, 0, 30, 0, 50, 10, 0)),
         "opt":            ((2, 2, 2, 0), (16, 16, 0, 16, 16, 0, 16, 0, 0, 0, 0, 0)),
     }  # fmt: skip
-    assert summarize().to_dict()["labels"] == [
+    rows = summarize().to_dict()["labels"]
+    assert [{key: row[key] for key in ("path", *counts, *(f"{name}_ns" for name in spans))} for row in rows] == [
         {"path": path.split("/") if path else []}
         | dict(zip(counts, numbers, strict=True))
         | {f"{name}_ns": us * 1000 for name, us in zip(spans, micros, strict=True)}
@@ -54,7 +57,8 @@ def test_every_figure_of_every_label(summarize):
 def test_the_graph_and_the_whole(summarize):
     result = summarize().to_dict()
     assert (result["format"], result["version"], result["labelled_ns"]) == ("graphlabel.summary", 1, 177_000)
-    assert result["steps"] == {"unit": "step", "count": 2, "time_ns": 155_000}
+    assert result["steps"].items() >= {"unit": "step", "count": 2, "time_ns": 155_000}.items()
+    assert result["labelled_in_graph_ns"] == 161_000
     assert {name: count for name, count in result["sources"].items() if count} == {"id": 11, "range": 2, "none": 1}
     spans = {"mean_ns": 53_500, "median_ns": 53_500, "p95_ns": 58_000, "min_ns": 49_000, "max_ns": 58_000}
     assert result["graphs"] == [
@@ -81,16 +85,6 @@ def test_statistics_leave_out_the_partial_replay_and_its_step(summarize):
     assert (run.count, run.min_ns, run.median_ns, run.p95_ns, run.slowest) == (2, 64_000, 69_500, 75_000, 1)
     assert rows["run", "comm"].per_replay.slowest == 0
     assert rows["opt",].per_replay is None
-
-
-def test_findings_are_the_three_with_most_at_stake(summarize):
-    found = [(finding.code, finding.path, finding.time_ns) for finding in summarize().findings]
-    assert found == [
-        ("idle_between_replays", (), 977_000),
-        ("outside_graphs", ("opt",), 17_000),
-        ("exposed_communication", ("run", "comm"), 10_000),
-    ]
-    assert "10.0 µs of communication (7.2% of busy time)" in summarize().findings[2].message
 
 
 @pytest.mark.parametrize(
@@ -121,6 +115,8 @@ def test_selection(summarize, options, total):
         ({"steps": "x"}, "no range of numbers"),
         ({"by": "colour"}, "not a choice"),
         ({"sort": "colour"}, "not a choice"),
+        ({"peak_flops": "fast"}, "no rate"),
+        ({"category": "gemm"}, "--category"),
         ({"top": 0}, "1 or more"),
         ({"jobs": 0}, "1 or more"),
     ],
@@ -165,6 +161,7 @@ def test_by_op_and_source_cover_replayed_and_eager_kernels(summarize):
         ({"sort": "start"}, "run layer in left out comm opt"),
         ({"sort": "exposed"}, "run layer in left out comm opt"),
         ({"sort": "self"}, "opt run comm layer left in out"),
+        ({"sort": "backward"}, "run layer out left in comm opt"),
         ({"sort": "gap"}, "run layer out left in comm opt"),
     ],
 )
@@ -184,10 +181,52 @@ def test_kernels(summarize):
     assert "kernels" not in rows["run",]
 
 
-def test_dependencies_are_not_guessed_without_a_map(tmp_path):
+def test_without_a_map_only_a_replay_that_ran_in_turn_has_a_critical_path(tmp_path):
     summary = graphlabel.summarize(paper(tmp_path)[0], critical=True)
-    assert (summary.labels[0].critical_ns, summary.labels[0].critical_unknown_ns) == (0, 161_000)
-    assert "dependencies are unknown for 161 µs" in " ".join(str(summary).split())
+    # The third replay lost the collective that ran beside the other kernels.
+    assert (summary.labels[0].critical_ns, summary.labels[0].critical_unknown_ns) == (22_000, 139_000)
+    assert "dependencies are unknown for 139 µs" in " ".join(str(summary).split())
+
+
+@pytest.mark.parametrize("start, known", [(111, True), (110, True), (109.5, True), (105, False)])
+def test_a_kernel_may_start_just_before_the_last_one_ends(tmp_path, start, known):
+    trace = write_trace(tmp_path / "t", replay(1, 90, [(0, "a", 100, 10), (1, "b", start, 10)]))
+    assert ("?" not in str(graphlabel.summarize(trace, critical=True))) == known
+
+
+def test_a_resumed_scope_is_no_new_call(tmp_path):
+    pieces = [graph(f"g{n}", [("k", "layer")], exec_ids=[n + 1]) for n in range(2)]
+    pieces[1]["scopes"][0]["resumed"] = True
+    events = [*replay(1, 90, [(0, "k", 100, 5)], graph_id=1), *replay(2, 190, [(0, "k", 200, 5)], graph_id=2)]
+    trace, labels = write_trace(tmp_path / "t", events), write_map(tmp_path / "map", *pieces)
+    assert graphlabel.summarize(trace, labels=labels).labels[1].calls == 1
+    assert graphlabel.summarize(trace, labels=labels, graph="g1").labels[1].calls == 1
+
+
+def test_work_in_no_step_is_counted_in_a_warning(tmp_path):
+    events = [cpu("step", 100, 10), launch(1, 102), gpu("k", 1, 105, 5), launch(2, 150), gpu("k", 2, 155, 5)]
+    trace = write_trace(tmp_path / "t", events)
+    assert warning_counts(graphlabel.summarize(trace, step_label="step", per_step=True)) == {"outside_steps": 1}
+    assert warning_counts(graphlabel.summarize(trace, step_label="step")) == {}
+
+
+def test_kernels_have_spreads_too(summarize):
+    rows = {row.path: row for row in summarize(kernels=True, per_step=True, per_replay=True).labels}
+    (add,), (gemm,) = rows["opt",].kernels, rows["run", "layer", "left"].kernels
+    assert (add.per_step.mean_ns, add.per_step.max_ns, add.per_step.slowest, add.per_replay) == (8000, 10_000, 1, None)
+    assert (gemm.per_replay.count, gemm.per_replay.min_ns, gemm.per_replay.max_ns) == (2, 20_000, 40_000)
+    for view in ("per_step", "per_replay"):
+        assert re.search(r"└ gemm +30.0 µs +30.0 µs +40.0 µs", str(summarize(kernels=True, **{view: True})))
+
+
+def test_categories_and_a_users_rule(summarize):
+    def categories(summary):
+        return {row.name: (row.events, row.time_ns // 1000) for row in summary.categories}
+
+    assert categories(summarize()).items() >= {"gemm": (6, 102), "communication": (2, 50), "copy": (1, 1)}.items()
+    ruled = summarize(by="category", category="communication=add", depth=1)
+    assert categories(ruled)["communication"] == (7, 75) and ruled.labels[0].comm_ns == 75_000
+    assert times(ruled) == {"": 178, "gemm": 102, "communication": 75, "copy": 1}
 
 
 def test_the_critical_path_runs_through_nodes_that_give_no_event(tmp_path):
@@ -214,22 +253,13 @@ def test_fold_names_the_instance_that_stands_out(tmp_path):
     assert rows["layers.*", "attn"]["outlier"] == {"path": ["layers.5", "attn"], "call_ns": 30_000, "others_ns": 20_000}
     assert (rows["layers.*", "fc1"]["instances"], rows["layers.*", "fc1"]["calls"]) == (8, 16)
     assert "outlier" not in rows["layers.*", "fc1"]
-    assert [(f.code, f.path, f.time_ns) for f in summary.findings] == [("slow_instance", ("layers.5", "attn"), 20_000)]
+    assert ("slow_instance", ("layers.5", "attn"), 20_000) in [(f.code, f.path, f.time_ns) for f in summary.findings]
 
 
 def test_which_names_fold(tmp_path):
     names = ["h.11", "Block_3", "7", "layer12", "experts[3].w.2", "fp8", "conv2d", "bf16_gemm", "fc2", "bs=32"]
     summary = graphlabel.summarize(eager(tmp_path / "t", [[(name, 9) for name in names]]), fold=True, sort="start")
     assert list(times(summary))[1:] == ["h.*", "Block_*", "*", "layer*", "experts[*].w.*", *names[5:]]
-
-
-def test_many_tiny_kernels_in_one_call_are_a_finding(tmp_path):
-    events = [cpu(f"layers.{n}", 100 * n + 100, 90) for n in range(2)]
-    for n, ts in enumerate([110, 120, 130, 140, 150, 210, 220, 230, 240, 250]):
-        events += [launch(n + 1, ts), gpu("small", n + 1, ts + 3, 2)]
-    (finding,) = graphlabel.summarize(write_trace(tmp_path / "t", events)).findings
-    assert (finding.code, finding.path, finding.time_ns) == ("tiny_kernels", ("layers.*",), 20_000)
-    assert "5 kernels under 5 µs per call" in finding.message
 
 
 def test_communication_is_known_by_the_functions_own_name(tmp_path):

@@ -1,5 +1,6 @@
 """Seeded random traces against the plain reference. The labels, steps and nodes are known from making the trace."""
 
+import os
 import random
 from collections import Counter
 from dataclasses import replace
@@ -91,7 +92,7 @@ class Made:
         return summary
 
 
-@pytest.fixture(params=range(40))
+@pytest.fixture(params=range(int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 40))))
 def made(request, tmp_path, monkeypatch):
     # Small windows put the seams of the windowed code inside these small traces.
     monkeypatch.setattr(arrays, "WINDOW", [1, 3, 16, 1 << 16][request.param % 4])

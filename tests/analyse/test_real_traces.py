@@ -37,6 +37,7 @@ def check_against_reference(trace, labels=None):
         start, path = nanoseconds(e["ts"]), labelled.paths.parts[labelled.path[row]]
         kernel, device = e["cat"].lower() == "kernel", e["args"].get("device", e["pid"])
         event = reference.Event(start, start + nanoseconds(e["dur"]), e["name"], kernel, device, path)
+        event.stream = e["args"].get("stream", e["tid"])
         event.backward = bool(labelled.backward[row])
         correlations.append(e["args"].get("correlation"))
         if call := calls.get(correlations[-1]):
@@ -90,9 +91,8 @@ def test_every_figure_with_a_label_map(trace, case):
     assert summary.labels[0].critical_ns > 0.9 * summary.graphs[0].time_ns
 
 
-def test_borrowed_labels_bring_no_dependencies_and_the_same_calls_as_the_eager_run():
+def test_borrowed_labels_bring_the_same_calls_as_the_eager_run():
     eager, graph = shared("traces/leimao_manual_eager.json.gz"), shared("traces/leimao_manual_graph.json.gz")
     replayed = graphlabel.summarize(graph, labels=eager, hide="## graph.replay ##", steps="0-")
-    assert (replayed.labels[0].critical_ns, replayed.labels[0].critical_unknown_ns) == (0, replayed.graphs[0].time_ns)
     calls = {row.path: row.calls for row in graphlabel.summarize(eager, modules=True).labels}
     assert calls.items() <= {row.path: row.calls for row in replayed.labels}.items()

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.compose import scope_paths
 from trace_tools.attribute.sources.match import Match, Scopes
+from trace_tools.attribute.timeline.ranges import Range
+from trace_tools.model.labelmap import Scope
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Bools, Ints, groups, ints, take
 
@@ -28,44 +32,67 @@ class CallCount(Metric):
 def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Iterator[tuple[int, Ints]]:
     """For each group of the `chosen` launches, a count per path of `labelled.paths`.
 
-    An eager backward kernel lies under the entry of its forward code, while a capture enters the label again. For
-    the two to agree, entries that hold only backward work count only where a path has no other.
+    Two kinds of entry count only for a path that has no other, so that eager and captured runs agree:
+    - One with only backward work. An eager backward kernel lies under the entry of its forward code, while a capture
+      enters the label again.
+    - One that resumes a call: compiled code interleaves modules, and an engine cuts a layer into several graphs.
     """
     ranges, replays = labelled.launch_ranges, labelled.replays
-    entry_parent, entry_path = ints(ranges.entries.parent), ints(ranges.entries.path)
-    tables: dict[tuple[Scopes, int], tuple[Ints, Ints]] = {}
-    prefixes = take(entry_path, ranges.entry[replays.launch], ROOT).tolist()
+    entries = _Entries(ints(ranges.entries.parent), ints(ranges.entries.path), _resumed(ranges.entries.range))
+    prefixes = take(entries.path, ranges.entry[replays.launch], ROOT).tolist()
     in_group: dict[int, Counter[tuple[Match, int]]] = {}
     facts = zip(replays.match, prefixes, group[replays.launch].tolist(), chosen[replays.launch].tolist(), strict=True)
-    for (match, prefix, number, counts), times in Counter(facts).items():
-        if match and counts:
+    for (match, prefix, number, is_chosen), times in Counter(facts).items():
+        if match and is_chosen:
             in_group.setdefault(number, Counter())[match, prefix] = times
 
+    @functools.cache
+    def scopes_under(scopes: Scopes, prefix: int) -> _Entries:
+        path, parent = scope_paths(scopes, prefix, labelled.paths), ints(scopes.parent)
+        # A hidden scope has its parent's path, and is no call of that.
+        return _Entries(parent, np.where(path[:-1] != path[parent], path[:-1], -1), _resumed(scopes.graph.scopes))
+
     in_blocks = _calls_in_blocks(labelled, chosen, group) if labelled.blocks else {}
-    several = bool(group.any())
-    for number, launches in groups(np.where(chosen, group, -1)) if several else [(0, chosen)]:
+    for number, launches in groups(np.where(chosen, group, -1)) if group.any() else [(0, chosen)]:
         if number < 0:
             continue
-        forward, either = np.zeros((2, len(labelled.paths)), np.int64)
-        entry = ranges.entry[launches]
-        np.add.at(forward, entry_path[_used(entry[~ranges.backward[launches]], entry_parent)], 1)
-        np.add.at(either, entry_path[_used(entry, entry_parent)], 1)
-        alike: dict[tuple[Scopes, int, bytes], list[tuple[Match, int]]] = {}
-        for (match, prefix), times in in_group.get(number, Counter()).items():
-            # Replays whose branches ran in another order have another match, but use the same scopes.
-            used = np.zeros(2 * len(match.scopes.parent) + 2, bool)
-            used[2 * match.scope.astype(np.intp) + 2 + match.backward] = True
-            alike.setdefault((match.scopes, prefix, np.packbits(used).tobytes()), []).append((match, times))
-        for (scopes, prefix, _), members in alike.items():
-            if (scopes, prefix) not in tables:
-                tables[scopes, prefix] = scope_paths(scopes, prefix, labelled.paths), ints(scopes.parent)
-            path, parent = tables[scopes, prefix]
-            shown = path[:-1] != path[parent]
-            match, times = members[0][0], sum(times for _, times in members)
-            np.add.at(forward, path[:-1][_used(match.scope[~match.backward], parent) & shown], times)
-            np.add.at(either, path[:-1][_used(match.scope, parent) & shown], times)
-        calls = np.where(forward > 0, forward, either)
+        counts = np.zeros((3, len(labelled.paths) + 1), np.int64)
+        entries.add_to(counts, ranges.entry[launches], ranges.backward[launches], times=1)
+        for match, prefix, times in _by_scopes_used(in_group.get(number, Counter())):
+            scopes_under(match.scopes, prefix).add_to(counts, match.scope, match.backward, times)
+        forward, fresh, every = counts[:, :-1]
+        calls = np.where(forward > 0, forward, np.where(fresh > 0, fresh, every))
         yield number, calls + in_blocks[number] if number in in_blocks else calls
+
+
+class _Entries(NamedTuple):
+    """A tree of entries into labels: the ranges of a trace, or the scopes of a graph."""
+
+    parent: Ints
+    #: -1 for one that is not counted.
+    path: Ints
+    resumed: Bools
+
+    def add_to(self, counts: Ints, innermost: Ints, backward: Bools, times: int) -> None:
+        """Adds to three rows: the fresh entries with forward work, the fresh ones, and all."""
+        forward, either = _used(innermost[~backward], self.parent), _used(innermost, self.parent)
+        for row, counted in zip(counts, (forward & ~self.resumed, either & ~self.resumed, either), strict=True):
+            np.add.at(row, self.path[counted], times)
+
+
+def _resumed(entries: Sequence[Range] | Sequence[Scope]) -> Bools:
+    return np.fromiter((entry.resumed for entry in entries), bool, len(entries))
+
+
+def _by_scopes_used(replays: Counter[tuple[Match, int]]) -> Iterator[tuple[Match, int, int]]:
+    """Replays whose branches ran in another order have another match, but use the same scopes: one stands for all."""
+    alike: dict[tuple[Scopes, int, bytes], list[tuple[Match, int]]] = {}
+    for (match, prefix), times in replays.items():
+        used = np.zeros(2 * len(match.scopes.parent) + 2, bool)
+        used[2 * match.scope.astype(np.intp) + 2 + match.backward] = True
+        alike.setdefault((match.scopes, prefix, np.packbits(used).tobytes()), []).append((match, times))
+    for (_, prefix, _), members in alike.items():
+        yield members[0][0], prefix, sum(times for _, times in members)
 
 
 def _calls_in_blocks(labelled: LabelledTrace, chosen: Bools, group: Ints) -> dict[int, Ints]:

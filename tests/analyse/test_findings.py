@@ -1,0 +1,94 @@
+"""Each finding, from a made-up trace that has just that to find. Times are in microseconds."""
+
+import pytest
+
+import graphlabel
+from tests.analyse.made_up import eager, paper, replay
+from tests.support import cpu, gpu, launch, shared, write_trace
+
+
+def found(trace, **options):
+    return {finding.code: finding for finding in graphlabel.summarize(trace, **options).findings}
+
+
+def back_to_back(path, kernels, label=lambda number: None):
+    """`(name, duration)` or `(name, duration, category)` with no gaps, all launched well ahead."""
+    events, now = [], 100 + 10 * len(kernels)
+    for number, (name, duration, *kind) in enumerate(kernels):
+        events += [launch(number + 1, 100 + 10 * number), gpu(name, number + 1, now, duration, *kind)]
+        events += [cpu(text, 99 + 10 * number, 5) for text in [label(number)] if text]
+        now += duration
+    return write_trace(path, events)
+
+
+def test_they_are_the_three_with_most_elapsed_time_at_stake(tmp_path):
+    trace, labels = paper(tmp_path)
+    findings = graphlabel.summarize(trace, labels=labels).findings
+    assert [(finding.code, finding.path, finding.time_ns) for finding in findings] == [
+        ("idle_between_replays", (), (490 + 384) * 1000),
+        ("outside_graphs", ("opt",), (61 + 42) * 1000),
+        ("largest_kernel", (), 102_000 * 138 // 178),
+    ]
+    assert "437 µs per step (79%)" in findings[0].message
+
+
+def test_an_eager_trace_says_what_a_graph_could_save_and_where(tmp_path):
+    step = [("model/attn", 1)] * 8 + [("loss", 1)] * 2
+    finding = found(eager(tmp_path / "t", [step] * 3))["eager_launches"]
+    assert finding.path == ("model", "attn")
+    assert "could save at most 100 µs per step (91%), 80% of it in model/attn" in finding.message
+
+
+def test_a_long_pause_of_the_cpu_is_not_put_down_to_launches(tmp_path):
+    events = [launch(1, 100), gpu("k", 1, 103, 500), cpu("next", 9000, 10), launch(2, 9001), gpu("k", 2, 9004, 500)]
+    findings = found(write_trace(tmp_path / "t", events))
+    assert "eager_launches" not in findings and findings["cpu_pauses"].path == ("next",)
+
+
+@pytest.mark.parametrize(
+    "gaps, code, other",
+    [([2] * 40, "gaps_in_replays", "stalls_in_replays"), ([0, 80], "stalls_in_replays", "gaps_in_replays")],
+)
+def test_one_stall_is_not_gaps_inside_replays(tmp_path, gaps, code, other):
+    kernels, now = [], 100
+    for node, gap in enumerate([0, *gaps]):
+        kernels.append((node, f"k{node}", now + gap, 10))
+        now += gap + 10
+    findings = found(write_trace(tmp_path / "t", replay(1, 90, kernels)))
+    assert findings[code].time_ns == 80_000 and other not in findings
+
+
+def test_a_kernel_that_dominates_counts_all_its_variants(tmp_path):
+    kernels = [(f"void marlin_moe_wna16::Marlin<{n}>(int)", 25) for n in (1, 2)] + [(f"k{n}", 10) for n in range(5)]
+    assert found(back_to_back(tmp_path / "t", kernels))["largest_kernel"].message.startswith("Marlin (moe) is 50%")
+
+
+@pytest.mark.parametrize("label", [lambda n: None, lambda n: "all", lambda n: f"module{n}"])
+def test_tiny_kernels_are_found_however_finely_they_are_labelled(tmp_path, label):
+    trace = back_to_back(tmp_path / "t", [(f"k{n}", 2 if n % 2 else 18) for n in range(20)], label)
+    assert found(trace)["tiny_kernels"].time_ns == 20_000
+
+
+def test_copies_and_communication_that_nothing_hides(tmp_path):
+    kernels = [("Memcpy HtoD", 40, "gpu_memcpy"), ("ncclKernel", 60), *((f"k{n}", 10) for n in range(10))]
+    findings = found(back_to_back(tmp_path / "t", kernels, lambda n: "sync" if n == 1 else None))
+    assert [(code, finding.time_ns) for code, finding in findings.items()] == [
+        ("exposed_communication", 60_000),
+        ("exposed_copies", 40_000),
+    ]
+    assert findings["exposed_communication"].path == ("sync",)
+
+
+def test_a_trifle_is_no_finding(tmp_path):
+    kernels = [("ncclKernel", 6), *[("tiny", 1)] * 5, *((f"k{n}", 100) for n in range(10))]
+    assert found(back_to_back(tmp_path / "t", kernels)) == {}
+
+
+def test_the_largest_gain_of_a_real_decode_step():
+    trace, capture = (shared(f"traces/tl_sglang_decode_{part}.json.gz") for part in ("replay", "capture"))
+    options = {"labels": capture, "auto": True}
+    assert "tiny_kernels" in found(trace, auto=True) and "tiny_kernels" in found(trace, **options)
+    gain = found(trace, peak_flops=1307e12, peak_bandwidth=5.3e12, **options)["roofline_gain"]
+    # 36 calls of 67.2 µs, each of which moves 203 MB: 38.3 µs at 5.3 TB/s.
+    assert gain.path[-1] == "MergedColumnParallelLinear_*" and "57% of the memory limit" in gain.message
+    assert gain.time_ns == pytest.approx(36 * (67_200 - 38_300), rel=0.02)
