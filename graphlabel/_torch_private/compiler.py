@@ -23,6 +23,8 @@ REPLACE_PATTERN = "torch._inductor.pattern_matcher:ReplacementPatternEntry.repla
 LOWER_PATTERN = "torch._inductor.pattern_matcher:LoweringPatternEntry.apply"
 ADD_IN_PLACE_NODE = "torch._inductor.fx_passes.reinplace:graph_call_function"
 TRACE_FUNCTIONAL_GRAPH = "torch._functorch._aot_autograd.graph_capture:_create_graph"
+PRECOMPILE_KEY = "torch._dynamo.package:CompilePackage.source_id_from_fn"
+LOAD_COMPILED_FUNCTION = "torch._dynamo.aot_compile:AOTCompiledFunction.deserialize"
 GENERATE_FORWARD = "torch.fx.graph_module:GraphModule.recompile"
 INTERPRET_NODE = "torch.fx.interpreter:Interpreter.run_node"
 

@@ -128,7 +128,7 @@ def _touched(accesses: Iterable[Any]) -> list[TouchedBuffer]:
 
 
 def _if_fewer(elements: Any, sizes: Sequence[Any]) -> Any:
-    import sympy
+    import sympy  # type: ignore[import-untyped]
     from torch._inductor.virtualized import V
 
     whole = sympy.sympify(math.prod(sizes))

@@ -7,7 +7,8 @@
 3. When that code runs and something is watching, the stamps become labels (`launches`).
 
 A stamp does not say which instance of a module it is for, so one compilation serves every layer that would share it
-without us (`roots`, `pieces`).
+without us (`roots`, `pieces`). Every cache of compiled code gets a key of ours, so that a hit has our lines
+(`inductor`, `precompiled`, `engine_backends`).
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import sys
 
 from ..._core.warnings import warn_once
 from ..._torch_private import compiler
-from . import added_lines, dynamo, engine_backends, fx_code, inductor, launches, rewrites
+from . import added_lines, dynamo, engine_backends, fx_code, inductor, launches, precompiled, rewrites
 
 sys.modules[added_lines.STABLE_NAME] = launches
 
@@ -47,10 +48,10 @@ def forget_labels() -> None:
 
 
 def follow_modules(holder: object) -> None:
-    for patches in (dynamo.MODULES, *_CARRY_STAMPS) if _CARRY_STAMPS else ():
+    for patches in (dynamo.MODULES, precompiled.PATCHES, *_CARRY_STAMPS) if _CARRY_STAMPS else ():
         patches.hold(holder)
 
 
 def release_modules(holder: object) -> None:
-    for patches in (dynamo.MODULES, *_CARRY_STAMPS):
+    for patches in (dynamo.MODULES, precompiled.PATCHES, *_CARRY_STAMPS):
         patches.release(holder)

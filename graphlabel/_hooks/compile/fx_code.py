@@ -59,7 +59,7 @@ def _generate_forward(original: Function) -> Function:
             if has_pieces or any(map(stamps.text, nodes)):
                 plain = type(self).forward
                 make_twin = functools.partial(_labelled_twin, plain, self.code, code, lines_before(nodes))
-                type(self).forward = _choosing(plain, make_twin, always=has_pieces)  # type: ignore[method-assign]
+                type(self).forward = _choosing(plain, make_twin, always=has_pieces)
         except Exception as error:
             warn_fault("ops of a compiled graph have only the labels around them", error, "compiled_ops")
         return code

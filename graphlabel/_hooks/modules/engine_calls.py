@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from torch.nn import Module
 
 from ..._capture import tracker
-from ..._core.frames import Anchor, ancestry
+from ..._core.frames import Anchor, Frame, ancestry
 from ..._core.state import local, process
 from ..._torch_private import engines, runtime
 from ..._torch_private.dynamo_flags import traced_as
@@ -34,7 +35,6 @@ def _as_module_call(vllms_call: Function) -> Function:
     """Makes a method count as a call of its module. Reached through `Module.__call__`, it adds no second part."""
     labelled_call = calls.labelled(vllms_call)
 
-    @functools.wraps(vllms_call)
     def call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
         if calls.PATCHES.active:
             return labelled_call(self, *args, **kwargs)
@@ -47,8 +47,12 @@ def _as_module_call(vllms_call: Function) -> Function:
             thread.anchor = outer
 
     runtime.never_compile(call.__code__)
+    functools.update_wrapper(call, vllms_call)
     traced_as(call)(vllms_call)
     return call
+
+
+_frames_with_a_break: weakref.WeakSet[Frame] = weakref.WeakSet()
 
 
 class _BreakInGraph:
@@ -65,13 +69,17 @@ class _BreakInGraph:
         self._anchor = local.thread.anchor
         #: The thread's top frame in the capture. vLLM also calls the function then, with the labels still open.
         self._top = local.thread.top
+        # The outer modules were counted in a segment. The innermost is there for its breaks, so its first one counts.
+        is_first_break = bool(captured) and captured[0] not in _frames_with_a_break
+        self._resumed = len(captured) - is_first_break
+        _frames_with_a_break.update(captured[:1])
 
     def __call__(self) -> Any:
         thread = local.thread
         if not process.watching or thread.top is self._top:
             return self._function()
         frame = tracker.new_frame("kernel", self, self._parts)
-        frame.resumed = len(self._parts)
+        frame.resumed = self._resumed
         outer, thread.anchor = thread.anchor, self._anchor
         tracker.enter(frame)
         try:

@@ -1,0 +1,43 @@
+"""Compiled functions that torch loads whole. Dynamo never traces them, so we have no chance to stamp anything."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..._core.warnings import warn_once
+from ..._torch_private import compiler
+from ..patches import Patches
+from . import added_lines
+
+Function = Callable[..., Any]
+
+
+def _precompile_key(original: Function) -> Function:
+    """Under `TORCH_CACHING_PRECOMPILE=1` the key is only the function's name and line."""
+
+    def source_id_from_fn(fn: Function) -> str:
+        return f"{original(fn)}-{added_lines.cache_tag()}"
+
+    return source_id_from_fn
+
+
+def _load_function(original: Function) -> Function:
+    """The program chose this file, so there is no key to change."""
+
+    def deserialize(data: bytes, *args: Any, **kwargs: Any) -> Any:
+        if added_lines.LEAVE.encode() not in data:
+            warn_once(
+                "compiled_modules",
+                "a compiled function that was saved without graphlabel is being loaded. Its kernels get only the "
+                "labels around it. Compile and save it again after graphlabel.install()",
+            )
+        return original(data, *args, **kwargs)
+
+    return deserialize
+
+
+PATCHES = Patches(
+    "precompiled functions",
+    {compiler.PRECOMPILE_KEY: _precompile_key, compiler.LOAD_COMPILED_FUNCTION: _load_function},
+)
