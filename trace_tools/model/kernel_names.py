@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 #: Nothing past this many characters of a name is looked at.
@@ -21,6 +22,15 @@ _WRAPPERS = re.compile(r"^(gpu_kernel|gpu_index|[AB]?(Un|Bin)aryFunctor|ReduceOp
 _TELLING = re.compile(r"(?i)functor|kernel|ops?$|_impl|_cuda|^cutlass_|gemm|gemv|flash|fwd|bwd|_config$")
 # A number in a mangled name is the length of the identifier after it, unless it is a value or refers back.
 _MANGLED_TOKEN = re.compile(r"L[a-z]n?\d+E|[ST][\dA-Z]*_|DF16[b_]|Dv\d+_|(\d{1,4})")
+#: The narrowest first, as a kernel in bf16 also names the float in which it adds up.
+_DTYPES = {
+    "fp8": r"(?i)float8|fp8|e4m3|e5m2",
+    "bf16": r"(?i)bfloat16|bf16|DF16b",
+    "fp16": r"(?i)half|f16",
+    "fp64": r"\bdouble\b",
+    "fp32": r"\bfloat\b",
+    "int64": r"[<(]long\b",
+}
 
 
 class KernelName(NamedTuple):
@@ -80,7 +90,7 @@ def short_name(name: str) -> str:
         return function
     if function.lower() in _SAYS_NOTHING:
         return detail
-    return f"{detail} ({function.removesuffix('_kernel').removeprefix('vectorized_').removeprefix('unrolled_')})"
+    return f"{detail} ({re.sub(r'^(vectorized|unrolled)_|_kernel.*', '', function)})"
 
 
 def brief_name(name: str, width: int = 56) -> str:
@@ -98,26 +108,36 @@ def distinct_short_names(names: Iterable[str], width: int = 56) -> dict[str, str
     for name in dict.fromkeys(names):
         sharing[brief_name(name, width)].append(name)
     distinct = {group[0]: brief for brief, group in sharing.items() if len(group) == 1}
-    taken = set(sharing)
+    taken = set(distinct.values())
     for brief, group in sharing.items():
         if len(group) > 1:
             group.sort()
-            marked = [f"{brief} [{mark}]" for mark in _first_differences(group)]
+            marked = [f"{brief} [{mark}]" if mark else brief for mark in _marks(group)]
             if len(set(marked) - taken) < len(group):
-                marked = [f"{brief} [variant {number}]" for number in range(1, len(group) + 1)]
+                numbered = (f"{brief} [variant {number}]" for number in itertools.count(1))
+                marked = list(itertools.islice((each for each in numbered if each not in taken), len(group)))
             distinct.update(zip(group, marked, strict=True))
             taken.update(marked)
     return distinct
 
 
-def _first_differences(names: Sequence[str]) -> list[str]:
-    """Each name's words at the first two places that tell some of the names apart."""
-    words = [re.findall(r"[^\W_]{1,20}", name[:_LONGEST]) for name in names]
+def _marks(names: Sequence[str]) -> list[str]:
+    """Up to three things about each name that tell it from the others, the most meaningful first."""
     marks: list[tuple[str, ...]] = [()] * len(names)
-    for place in range(max(map(len, words))):
-        longer = [(*mark, *own[place : place + 1]) for mark, own in zip(marks, words, strict=True)]
+    for feature in _features([name[:_LONGEST] for name in names]):
+        longer = [(*mark, own) for mark, own in zip(marks, feature, strict=True)]
         if len(set(longer)) > len(set(marks)):
-            marks = longer
-            if len(set(marks)) == len(names) or max(map(len, marks)) == 2:
+            # Only those that still have a twin need more.
+            twins = Counter(marks)
+            marks = [new if twins[old] > 1 else old for old, new in zip(marks, longer, strict=True)]
+            if len(set(marks)) == len(names) or max(map(len, marks)) == 3:
                 break
-    return [" ".join(mark) for mark in marks]
+    return [" ".join(filter(None, mark)) for mark in marks]
+
+
+def _features(names: Sequence[str]) -> Iterator[list[str]]:
+    """Each name's dtype, how it walks through memory, and then its words from first to last."""
+    yield [next((short for short, spelt in _DTYPES.items() if re.search(spelt, name)), "") for name in names]
+    yield [next(iter(re.findall("vectorized|unrolled", parse_name(name).function)), "") for name in names]
+    words = [re.findall(r"[^\W_]{1,20}", name) for name in names]
+    yield from map(list, itertools.zip_longest(*words, fillvalue=""))

@@ -1,4 +1,4 @@
-"""Made-up models as kernel sequences. A kernel of layer N lasts N + 1 microseconds, so a block's time shows its layer."""
+"""Made-up models as kernel sequences. A kernel of layer N lasts N + 1 µs, so a block's time shows its layer."""
 
 import itertools
 from collections import defaultdict

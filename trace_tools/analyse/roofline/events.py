@@ -154,7 +154,7 @@ def _lacking_shapes(trace: Trace, calls: CountedCalls, has_no_formula: Bools) ->
 
 def _shared(amount: Ints, call: Ints, part: Floats) -> Ints:
     """Each event's `part` of its call's `amount`, rounded so that the parts add up exactly."""
-    shares = (amount * part).astype(np.int64)
+    shares = np.rint(amount * part).astype(np.int64)
     calls, first = np.unique(call, return_index=True)
     shares[first] += amount[first] - sum_by(call, shares, int(call.max(initial=0)) + 1)[calls]
     return shares

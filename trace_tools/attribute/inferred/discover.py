@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -41,17 +40,21 @@ class Repetition(NamedTuple):
         """The events that agree, less a half for each difference."""
         return sum(each.length - 0.5 for run in self.runs for each in run)
 
+    @property
+    def predicted(self) -> float:
+        """A long template is cut from the sequence itself, so its own agreement is worth less."""
+        return self.explained - len(self.template) / 2
+
 
 def discover(text: str, alphabet: Alphabet, is_one_step: bool) -> Repetition | None:
     found = list(filter(None, (repetition_of(text, template) for template in _templates(text))))
     found = [each for each in found if not any(_is_loop(each, outer, alphabet) for outer in found)]
     found = [each for each in found if not any(_is_pass(each, inner, alphabet, is_one_step) for inner in found)]
-    enough = _NEARLY * max((each.explained for each in found), default=0)
-    good = [each for each in found if each.explained >= enough]
+    enough = _NEARLY * max((each.predicted for each in found), default=0)
+    good = [each for each in found if each.predicted >= enough]
     shortest = min((len(each.template) for each in good), default=0)
-    return max(
-        (each for each in good if len(each.template) < 1.5 * shortest), key=attrgetter("explained"), default=None
-    )
+    short = (each for each in good if len(each.template) < 1.5 * shortest)
+    return max(short, key=lambda each: each.explained, default=None)
 
 
 def repetition_of(text: str, template: str) -> Repetition | None:

@@ -23,6 +23,7 @@ KERNEL_RULES = (
     Rule("normalization", f"{_NORMS} rsqrt var_mean", given=_INDUCTOR_REDUCTION),
     Rule("reduction", _INDUCTOR_REDUCTION),
     Rule("normalization", "batch_norm group_norm", given=_INDUCTOR_POINTWISE),
+    Rule("elementwise", "all_gather reduce_scatter", given=_INDUCTOR_POINTWISE),
     Rule("indexing", "embedding index_put index_add gather scatter", given=_INDUCTOR_POINTWISE),
     Rule("elementwise", f"{_INDUCTOR_POINTWISE} ^triton_unk"),
     Rule("elementwise", "^triton$ ^triton_0d* ^triton_01*"),  # before its kernels had names of their own
