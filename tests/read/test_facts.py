@@ -87,6 +87,7 @@ LONG = {
     "on another stream": ([*replays(1), launch(99, 900), gpu("nccl", 99, 950, 9000, stream=8)], 0),
     "on another device": ([*replays(1), launch(99, 900), gpu("nccl", 99, 950, 9000, device=1)], 0),
     "over the next few": ([*replays(1), launch(99, 900), gpu("early start", 99, 950, 90)], 0),
+    "no longer than its kernel usually is": ([*replays(1), gpu("k", 98, 20_000, 8000), gpu("k", 99, 950, 9000)], 0),
     "launched last": ([*replays(1), launch(99, 900), gpu("k", 99, 950, 9000)], 1),
 }
 

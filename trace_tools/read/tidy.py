@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..model.trace import Lane, Role, TrackId
-from ..util.arrays import Interner, Ints, narrow, windows
+from ..model.trace import Lane, Role
+from ..util.arrays import Ints, windows
+from .overlong import drop_overlong
 from .tables import Columns, Records, keep_rows
 
 # A record is impossible if it is this many times longer than all the rest of the trace, and is not short.
@@ -16,8 +17,6 @@ _OUTLASTS = 100
 _SHORT_NS = 10_000_000
 #: A record at time 0 that is longer than this has lost its start: its duration is the clock's reading at its end.
 _LONGEST_FIRST_NS = 10_000_000_000
-#: A stream runs one thing at a time, but a kernel may let the next few start early.
-_MOST_OVERLAPPED = 8
 
 _LABELLING = (Role.RANGE, Role.LABEL, Role.REPLAY, Role.STEP, Role.MODULE, Role.EVALUATE)
 
@@ -26,7 +25,7 @@ def tidy(records: Records, lanes: Sequence[Lane], clock_begins_at_zero: bool) ->
     """Changes `records` in place, and returns the warnings."""
     impossible = _drop_impossible(records, clock_begins_at_zero)
     _sort_gpu(records.gpu)
-    overlong = _drop_overlong(records.gpu, lanes)
+    overlong = drop_overlong(records.gpu, lanes)
     no_gpu_events = int(not len(records.gpu["start"]))
     return +Counter(impossible_event=impossible, overlong_event=overlong, no_gpu_events=no_gpu_events)
 
@@ -60,44 +59,6 @@ def _begins_at_zero(tables: list[Columns], first: int, last: int) -> bool:
     longest = np.int64(min(2 * last, _LONGEST_FIRST_NS))
     reach = max((int(duration[duration <= longest].max(initial=0)) for duration in durations), default=0)
     return first - reach <= max(last - first, reach)
-
-
-def _drop_overlong(gpu: Columns, lanes: Sequence[Lane]) -> int:
-    """Leaves out each event that is still running when many later launches on its stream have ended: its end is wrong.
-
-    Events of its own replay do not count, because a graph's parallel branches may be shown on one stream.
-    """
-    streams: Interner[tuple[TrackId, TrackId]] = Interner()
-    stream = narrow(streams.numbers((lane.device, lane.stream) for lane in lanes))[gpu["lane"]]
-    overlong: list[int] = []
-    for number in np.flatnonzero(np.bincount(stream) > _MOST_OVERLAPPED).tolist():
-        rows = np.flatnonzero(stream == number)
-        start = gpu["start"][rows]
-        if (start[1:] < start[:-1]).any():
-            rows = rows[np.argsort(start, kind="stable")]
-            start.sort()
-        for window in windows(len(rows) - _MOST_OVERLAPPED):
-            end = start[window] + gpu["duration"][rows[window]]
-            at = np.flatnonzero(end > start[_MOST_OVERLAPPED:][window])
-            last = np.searchsorted(start, end[at]) - 1  # the last event to begin before it ends
-            at, last = at + window.start, np.maximum(last, 0)
-            own = gpu["correlation"][rows[at]]
-            suspects = (own != gpu["correlation"][rows[last]]) | (own == 0)
-            pairs = zip(at[suspects].tolist(), last[suspects].tolist(), strict=True)
-            overlong += [int(rows[row]) for row, end in pairs if _outlasts(gpu, rows[row], rows[row + 1 : end + 1])]
-    if overlong:
-        keep = np.ones(len(stream), bool)
-        keep[overlong] = False
-        keep_rows(gpu, keep)
-    return len(overlong)
-
-
-def _outlasts(gpu: Columns, row: int, later: Ints) -> bool:
-    later = later[-_OUTLASTS:]  # enough to tell, and it keeps the work linear
-    ended = gpu["start"][later] + gpu["duration"][later] <= gpu["start"][row] + gpu["duration"][row]
-    correlation = gpu["correlation"][later]
-    of_others = (correlation != gpu["correlation"][row]) | (correlation == 0)
-    return int(np.count_nonzero(ended & of_others)) >= _MOST_OVERLAPPED
 
 
 def _extent(tables: list[Columns]) -> tuple[int, int]:
