@@ -151,11 +151,12 @@ class _ScopeTable:
         outer = frame.outer or frame in self._opening
         # An engine may end one capture and begin the next in the middle of a label.
         resumed = frame.resumed > 0 or (frame.captured and frame in self._opening)
-        meta, work = markers.split_work(frame.meta)
+        meta, work = markers.split_work(frame.meta) if frame.meta else (None, None)
         # What a label declares is the work of its own code, and not that of the backward pass of this code.
         is_own_code = phase == "forward" or frame.launch is not None
         flops, size = work if work is not None and is_own_code and not resumed else (None, None)
-        self.scopes.append(Scope(text(name), parent, phase, meta, outer, flops, size, resumed))
+        name = name if name.isascii() else text(name)
+        self.scopes.append(Scope(name, parent, phase, meta, outer, flops, size, resumed))
         self._depths.append(depth)
         return len(self.scopes) - 1
 

@@ -101,8 +101,8 @@ class Recorder:
         frame.captured = True
         if frame.name is None:
             return
-        below = around_ops(frame.below)
-        if below is not None and below.kind == "node" and frame.kind != "kernel":
+        below = around_ops(frame.below) if frame.launch is not None and frame.kind != "kernel" else None
+        if below is not None and below.kind == "node":
             frame.parent = _first_seen_under(below.parent, frame.own_parts()[0][0])
         if not frame.parts and not frame.resumed:
             self._note_entry(frame, frame.name)

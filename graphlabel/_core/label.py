@@ -18,6 +18,7 @@ from .state import ENABLED, local, process
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MAX_WORK = 2**63 - 1
+_loaded = sys.modules.get
 
 
 class LabelContext:
@@ -32,7 +33,7 @@ class LabelContext:
     def __enter__(self) -> None:
         if not ENABLED:
             return
-        if (events := sys.modules.get("_asyncio")) is not None and (loop := events._get_running_loop()) is not None:
+        if (events := _loaded("_asyncio")) is not None and (loop := events._get_running_loop()) is not None:
             _tasks().before_label(loop)
         if (tracker := process.tracker or process.meet_torch()) is not None:
             if process.watching:
@@ -106,7 +107,7 @@ def _leave_out_of_turn(owner: LabelContext) -> None:
     if not ENABLED:
         return
     is_open_here = any(frame.owner is owner for frame in local.thread.frames())
-    if not is_open_here and (events := sys.modules.get("_asyncio")) is not None:
+    if not is_open_here and (events := _loaded("_asyncio")) is not None:
         _tasks().leave_in_other_task(events._get_running_loop(), owner)
     if (tracker := process.tracker or process.meet_torch()) is not None:
         tracker.leave(owner)

@@ -114,7 +114,8 @@ class _TorchNvtx:
 
 
 def _message_and_domain(annotation: Any) -> tuple[str | None, str | None]:
-    message, _, domain, *_ = annotation.init_args
+    """From the arguments that it is pickled with. Its attributes differ between versions of the package."""
+    message, _, domain, *_ = annotation.__reduce__()[1]
     return message, domain
 
 

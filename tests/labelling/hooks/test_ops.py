@@ -65,6 +65,13 @@ def checkpointed():
     return training(model, lambda: checkpoint(model, x * 2, use_reentrant=False, preserve_rng_state=False))
 
 
+def compiled():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 8)).cuda(), ones(2, 8)
+    graphlabel.install()
+    fast = torch.compile(model)
+    return training(model, lambda: fast(x))
+
+
 def llama():
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -83,6 +90,8 @@ PROGRAMS = {
     "checkpoint": checkpointed,
     "llama": llama,
 }
+if torch.__version__ >= (2, 10):
+    PROGRAMS["compiled"] = compiled
 
 
 def captured(step, name, **options):

@@ -107,3 +107,12 @@ def test_ops(installed):
     assert (backward.op, backward.source, phase(graph, backward)) == ("aten::mm", source, "backward")
     assert set(paths(graph)) == {"a"}
     assert torch._C._len_torch_dispatch_stack() == 0
+
+
+def test_torchs_own_bookkeeping_is_no_label():
+    names = ["ProfilerStep#3", "## Call CompiledFxGraph fabc123 ##", "compile_fx_inner (dynamo_timed)", "## mine ##"]
+    with capture(name="g") as _graph:
+        for name in names:
+            with record_function(name):
+                launch()
+    assert paths(saved("g")) == ["", "", "", "## mine ##"]
