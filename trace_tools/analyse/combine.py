@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..attribute.sources.match import Source
 from ..model.paths import ROOT, Path
 from ..model.recordings import Recordings
 from ..model.warnings import notices
@@ -22,14 +21,17 @@ from .findings.evidence import Evidence
 from .group_by import GROUPINGS
 from .measure import Measured, UnitSamples
 from .metrics import FIELDS, METRICS, LabelRow
+from .metrics.kernel_sums import KernelKey, is_opaque
 from .options import MeasureOptions, ViewOptions
-from .overview import Overview
+from .overview import pooled
 from .overview.blocks import block_patterns
-from .results import CategoryRow, GraphRow, KernelRow
+from .results import GraphRow, KernelRow
 from .samples import Samples, spread
 from .sort_filter import arranged
 from .summary import SummaryData
 
+#: Each file with its rank, or with None if it is the only one.
+_Ranked = list[tuple[int | None, Measured]]
 #: For each path or kernel, the optional fields of its row.
 _Extras = dict[Any, dict[str, Any]]
 
@@ -39,67 +41,55 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     numbers = [each.rank for each in found.counted]
     files = [replace(each.result, file=each.file) for each in found.counted]
     ranked = [(rank if found.several else None, file) for rank, file in zip(numbers, files, strict=True)]
-
-    interner: Interner[Path] = Interner()
-    places_of = [interner.numbers(file.paths) for file in files]
-    paths = list(interner)
-    first = np.full(len(paths), np.iinfo(np.int64).max)
-    for file, at in zip(files, places_of, strict=True):
-        first[at] = np.minimum(first[at], file.columns["first"] - file.columns["first"][ROOT])
-
+    whole = pooled([file.overview for file in files])
     warnings: Counter[str] = Counter()
     for file in files:
         warnings.update(file.warnings)
     stepped = _with_like_steps(ranked, warnings)
     steps = step_info(stepped[0][1].unit, [(rank, file.step_times) for rank, file in stepped])
-    overviews = [file.overview for file in files]
-    labelled_ns = sum(each.labelled_ns for each in overviews)
+
+    interner: Interner[Path] = Interner()
+    places_of = [interner.numbers(file.paths) for file in files]
+    paths = list(interner)
     extras: _Extras = defaultdict(dict)
-    _add_spreads(extras, "per_step", stepped, steps.count)
-    _add_spreads(extras, "per_replay", ranked, 0)
-    instances = _summed([file.instances for file in files])
-    for path, sums in instances.items():
-        extras[path] |= {"instances": len(sums), "outlier": odd_one_out(sums)}
+    _add_spreads(extras, "per_step", stepped, _steps_counted(stepped, options))
+    _add_spreads(extras, "per_replay", ranked, lambda path: 0)
+    sole_names = _add_instances(extras, files)
     inverted = GROUPINGS[options.by].inverted
-    if options.kernels or not labelled_ns and not inverted:
+    if options.kernels or not whole.labelled_ns and (not inverted or options.auto and options.by == "category"):
         _add_kernels(extras, files)
+    elif options.auto and not inverted and len(files) == 1:
+        _add_kernels(extras, files, only={paths[n] for n in np.flatnonzero(is_opaque(files[0].columns))})
     ranks = None
     if found.several:
         ranks, over_ranks = compare_ranks(files, numbers, paths, places_of)
         for path, figures in zip(paths, over_ranks, strict=True):
             extras[path]["ranks"] = figures
-
     table = zip(*_combined_fields(files, places_of, len(paths)), strict=True)
     rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, table, strict=True)]
+
     graphs = _graph_rows(ranked)
-    categories = _category_rows(overviews)
-    in_graph_ns = sum(each.labelled_in_graph_ns for each in overviews)
-    kernel_ns: Counter[tuple[str, str]] = Counter()
-    for each in overviews:
-        kernel_ns.update(each.kernel_ns)
-    label_rows = rows[:1] if inverted else rows
-    evidence = Evidence(label_rows, graphs, steps, ranks, categories, kernel_ns, in_graph_ns, files[0].facts)
+    evidence = Evidence(rows[:1] if inverted else rows, graphs, steps, ranks, whole, files[0].facts, sole_names)
     return SummaryData(
-        labels=arranged(rows, view, dict(zip(paths, first.tolist(), strict=True))),
+        labels=arranged(rows, view, _first_runs(files)),
         graphs=graphs,
-        sources={name: sum(each.sources[name] for each in overviews) for name in map(str.lower, Source.__members__)},
+        sources=dict(whole.sources),
         warnings=(*found.warnings, *notices(warnings)),
-        labelled_ns=labelled_ns,
-        labelled_in_graph_ns=in_graph_ns,
-        devices=tuple(dict.fromkeys(name for each in overviews for name in each.devices)),
+        labelled_ns=whole.labelled_ns,
+        labelled_in_graph_ns=whole.labelled_in_graph_ns,
+        devices=whole.devices,
         applied=tuple(sorted(frozenset().union(*(file.applied for file in files)))),
         steps=steps,
-        categories=categories,
-        blocks=block_patterns([each.blocks for each in overviews]),
+        categories=whole.categories,
+        blocks=block_patterns(whole.blocks),
         findings=findings(evidence),
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
         _files=tuple(file.file for file in files),
         _facts=files[0].facts,
-        _sole_names={
-            path: names.pop() for path, sums in instances.items() if len(names := {each[-1] for each in sums}) == 1
-        },
-        _left_out_domains=overviews[0].left_out_domains,
+        _sole_names=sole_names,
+        _left_out_domains=whole.left_out_domains,
+        _captures=whole.captures,
         _options=options,
         _view=view,
     )
@@ -130,9 +120,7 @@ def _combined_fields(files: Sequence[Measured], places_of: Sequence[Ints], count
     ]
 
 
-def _with_like_steps(
-    ranked: list[tuple[int | None, Measured]], warnings: Counter[str]
-) -> list[tuple[int | None, Measured]]:
+def _with_like_steps(ranked: _Ranked, warnings: Counter[str]) -> _Ranked:
     """The files whose steps are of the most common kind. A whole trace cannot be averaged with a step."""
     units = Counter(file.unit for _, file in ranked if file.steps) or Counter([ranked[0][1].unit])
     ((unit, count),) = units.most_common(1)
@@ -140,15 +128,26 @@ def _with_like_steps(
     return [(rank, file) for rank, file in ranked if file.unit == unit]
 
 
-def _add_spreads(extras: _Extras, field: str, ranked: Sequence[tuple[int | None, Measured]], count: int) -> None:
-    parts: dict[Any, list[tuple[int | None, Samples]]] = defaultdict(list)
+def _steps_counted(stepped: _Ranked, options: MeasureOptions) -> Callable[[Path], int]:
+    """Over how many steps a path's time is spread. Under --by step, only those with the title that it is under."""
+    count = sum(file.steps for _, file in stepped)
+    titles = Counter(title for _, file in stepped for title in file.step_times.titles if options.by == "step")
+    return lambda path: titles.get(path[0], count) if path else count
+
+
+def _add_spreads(extras: _Extras, field: str, ranked: _Ranked, count: Callable[[Path], int]) -> None:
+    of_labels: dict[Path, list[tuple[int | None, Samples]]] = defaultdict(list)
+    of_kernels: dict[KernelKey, list[tuple[int | None, Samples]]] = defaultdict(list)
     for rank, file in ranked:
         measured: UnitSamples = getattr(file, field)
-        for table in (measured.labels, measured.kernels):
-            for key, samples in table.items():
-                parts[key].append((rank, samples))
-    for key, found in parts.items():
-        extras[key][field] = spread(found, count)
+        for path, samples in measured.labels.items():
+            of_labels[path].append((rank, samples))
+        for key, samples in measured.kernels.items():
+            of_kernels[key].append((rank, samples))
+    for path, parts in of_labels.items():
+        extras[path][field] = spread(parts, count(path))
+    for key, parts in of_kernels.items():
+        extras[key][field] = spread(parts, count(key[0]))
 
 
 def _summed(tables: Sequence[Mapping[tuple[Path, Any], tuple[int, int]]]) -> dict[Path, dict[Any, tuple[int, int]]]:
@@ -160,21 +159,33 @@ def _summed(tables: Sequence[Mapping[tuple[Path, Any], tuple[int, int]]]) -> dic
     return sums
 
 
-def _add_kernels(extras: _Extras, files: Sequence[Measured]) -> None:
+def _add_kernels(extras: _Extras, files: Sequence[Measured], only: Container[Path] | None = None) -> None:
     for path, sums in _summed([file.kernels for file in files]).items():
-        kernels = (KernelRow(name, *figures, **extras.get((path, name), {})) for name, figures in sums.items())
-        extras[path]["kernels"] = tuple(sorted(kernels, key=lambda kernel: (-kernel.time_ns, kernel.name)))
+        if only is None or path in only:
+            kernels = (KernelRow(name, *figures, **extras.get((path, name), {})) for name, figures in sums.items())
+            extras[path]["kernels"] = tuple(sorted(kernels, key=lambda kernel: (-kernel.time_ns, kernel.name)))
 
 
-def _category_rows(overviews: Sequence[Overview]) -> tuple[CategoryRow, ...]:
-    events, times = Counter[str](), Counter[str]()
-    for each in overviews:
-        events.update(each.category_events)
-        times.update(each.category_ns)
-    return tuple(CategoryRow(name, events[name], time) for name, time in times.most_common() if events[name])
+def _add_instances(extras: _Extras, files: Sequence[Measured]) -> dict[Path, str]:
+    """Also gives, for each folded path whose instances all end in one name, that name."""
+    sole_names = {}
+    for path, sums in _summed([file.instances for file in files]).items():
+        extras[path] |= {"instances": len(sums), "outlier": odd_one_out(sums)}
+        if len(names := {instance[-1] for instance in sums}) == 1:
+            sole_names[path] = names.pop()
+    return sole_names
 
 
-def _graph_rows(ranked: Sequence[tuple[int | None, Measured]]) -> tuple[GraphRow, ...]:
+def _first_runs(files: Sequence[Measured]) -> dict[Path, int]:
+    """How long after the first event of a file each path first ran."""
+    first: dict[Path, int] = {}
+    for file in files:
+        for path, time in zip(file.paths, (file.columns["first"] - file.columns["first"][ROOT]).tolist(), strict=True):
+            first[path] = min(time, first.get(path, time))
+    return first
+
+
+def _graph_rows(ranked: _Ranked) -> tuple[GraphRow, ...]:
     sums: dict[str, Counter[str]] = defaultdict(Counter)
     durations: dict[str, list[tuple[int | None, Samples]]] = defaultdict(list)
     for rank, file in ranked:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from ..model.blocks import proven
 from ..model.paths import ROOT, Path, Paths
@@ -25,6 +25,11 @@ def fold_path(path: Path) -> Path:
     """Of a path from the outermost label inwards. The number of a position in a block is no instance."""
     labels_and_block = len(proven(path)) + 1
     return (*map(fold_name, path[:labels_and_block]), *path[labels_and_block:])
+
+
+def unfold_sole(path: Path, sole_names: Mapping[Path, str]) -> Path:
+    """A folded path for people, with no star in a name that stands for only one."""
+    return tuple(sole_names.get(path[:depth], name) for depth, name in enumerate(path, 1)) if sole_names else path
 
 
 def fold(paths: Paths, keep_first: bool, keep: Container[str]) -> tuple[Paths, Ints]:

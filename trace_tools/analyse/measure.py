@@ -17,7 +17,7 @@ from .group_by import GROUPINGS, Grouped
 from .metrics import time, wanted_metrics
 from .metrics.base import GroupedEvents
 from .metrics.idle import sweep_steps
-from .metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath
+from .metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath, is_opaque
 from .metrics.overlap import overlap
 from .metrics.per_step import samples_per_path
 from .metrics.replay_gaps import replay_spans
@@ -96,7 +96,8 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
             facts[metric.option] = described
     kept = np.append(ROOT, np.flatnonzero(columns["events"][1:-1]) + 1)
     whole = overview(events)
-    kernels = KernelsByPath(events) if options.kernels or not whole.labelled_ns else None
+    wants_kernels = options.kernels or not whole.labelled_ns or options.auto and is_opaque(columns).any()
+    kernels = KernelsByPath(events) if wants_kernels else None
 
     def samples(units: Units, wanted: bool) -> UnitSamples:
         found = (

@@ -37,6 +37,8 @@ class MeasureOptions:
     roofline: bool = False
     peak_flops: float | None = None
     peak_bandwidth: float | None = None
+    #: Here: whether to list the kernels of a label that holds much and says little.
+    auto: bool = False
     #: Whether each kernel gets the spreads that its label does.
     kernel_spreads: bool = False
     #: More trees from the same reading of the file.

@@ -38,5 +38,6 @@ class SummaryData:
     #: For a folded path whose instances all end in one name, that name.
     _sole_names: dict[Path, str]
     _left_out_domains: tuple[str, ...]
+    _captures: int
     _options: MeasureOptions
     _view: ViewOptions

@@ -9,7 +9,6 @@ from dataclasses import replace
 from ..analyse.choices import By, Gate, NumbersLike
 from ..analyse.compare.diff import THRESHOLD, Limits, compare
 from ..analyse.measure import Measured
-from ..attribute.label_files import load_label_files
 from ..attribute.options import Backward
 from ..model.recordings import Recordings
 from ..read import open_trace
@@ -68,7 +67,7 @@ def diff(
     options = replace(request.measure, filter=whole_steps, kernels=True, per_step=True)
     # Each trace's blocks are inferred by themselves, so block A of one need not be block A of the other.
     labelling = replace(request.labelling.options, repeats=repeats)
-    label_files = load_label_files(request.labelling.labels)
+    label_files = request.labelling.load_files()
 
     def measured(file: TraceFile, modules: bool | None) -> Recordings[Measured]:
         own = replace(request.labelling, options=replace(labelling, modules=modules))

@@ -45,8 +45,9 @@ def settled(keywords: Mapping[str, Any]) -> dict[str, Any]:
     if values["auto"] or values["by"] == "step":
         values["engine_steps"] |= keywords.get("step_label") is None
     if values["auto"]:
-        # Each changes nothing in a trace that has no use for it. A pattern is written for names as they are.
-        values["repeats"] = True
+        # Each changes nothing in a trace that has no use for it. But a tree that is turned over names its
+        # kernels or ops already, and a pattern is written for names as they are.
+        values["repeats"] |= not GROUPINGS[values["by"]].inverted
         values["fold"] |= not values["match"]
     values["roofline"] |= (
         values["by"] == "shape" or values["peak_flops"] is not None or values["peak_bandwidth"] is not None

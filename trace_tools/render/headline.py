@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
+from ..analyse.elapsed.waits import LONG_NS
 from ..analyse.options import EventFilter
 from ..analyse.results import Breakdown, IdleReasons, StepFigures, StepInfo, StepKind
 from ..analyse.summary import SummaryData
@@ -44,7 +45,7 @@ def headline(summary: SummaryData) -> list[list[Text]]:
     choices = (Text(line, "dim") for line in _choices(summary))
     return [
         [*top, *choices],
-        [*_elapsed(steps, len(summary.ranks.files) if summary.ranks else 1)],
+        [*_capture_note(summary), *_elapsed(steps, len(summary.ranks.files) if summary.ranks else 1)],
         [Text(line(summary)) for line in (_summed_time, _categories, _coverage)],
     ]
 
@@ -67,6 +68,15 @@ def _choices(summary: SummaryData) -> Iterator[str]:
     options = summary._options
     asked = {"engine_steps": options.filter.engine_steps, "repeats": summary._view.repeats, "fold": options.fold}
     yield from (text for name, text in _WITHOUT_EFFECT.items() if asked[name] and name not in summary.applied)
+
+
+def _capture_note(summary: SummaryData) -> Iterator[Text]:
+    captures = f"the capture of {counted(summary._captures, 'graph')}"
+    if summary._captures and not summary.graphs:
+        text = "Captured kernels do not run, so they are in no figure here. To label a trace of the replays"
+        yield Text(f"This trace holds {captures} and no replay. {text}, pass this one to its --labels.", "yellow")
+    elif summary._captures and summary.steps.unit == "trace":
+        yield Text(f"This trace includes {captures}, during which the GPU is idle.", "yellow")
 
 
 def _elapsed(info: StepInfo, ranks: int) -> Iterator[Text]:
@@ -94,6 +104,8 @@ def _in_brief(steps: StepFigures) -> str:
 def _subject(steps: StepFigures, info: StepInfo) -> str:
     if info.unit == "trace":
         return "The whole trace"
+    if info.unit == "replay" and steps.count > 1:
+        return "From one replay to the next"
     article = "The one" if steps.count == 1 else "A"
     if not isinstance(steps, StepKind):
         return f"{article} {info.unit}"
@@ -117,6 +129,8 @@ def _lone_gap(steps: StepFigures, info: StepInfo) -> int:
     """What a single gap adds to the mean step, if that is so much that the mean would mislead. Else 0."""
     assert steps.elapsed and steps.breakdown
     added = (steps.longest_gap_ns or 0) // (steps.elapsed.count * info.devices)
+    if (steps.longest_gap_ns or 0) <= LONG_NS:
+        return 0
     return added if 3 * added > steps.elapsed.mean_ns and 3 * added > 2 * steps.breakdown.idle_ns else 0
 
 
@@ -140,9 +154,9 @@ def _remarks(steps: StepFigures, info: StepInfo, ranks: int) -> Iterator[str]:
     elif elapsed.count > 1:
         skewed = abs(elapsed.median_ns - elapsed.mean_ns) > 0.05 * elapsed.mean_ns
         median = f", with a median of {duration(elapsed.median_ns)}" if skewed else ""
-        extent = f"from {duration(elapsed.min_ns)} to {duration(elapsed.max_ns)}{median}"
-        each = ", each until the next begins" if info.unit == "replay" else ""
-        yield f"That is the mean of {counted(elapsed.count, info.unit)}{on}{each}: {extent}."
+        least, most = duration(elapsed.min_ns), duration(elapsed.max_ns)
+        extent = f": from {least} to {most}{median}" if least != most else ""
+        yield f"That is the mean of {counted(elapsed.count, info.unit)}{on}{extent}."
     elif steps.count > 1:
         yield f"That is the first of two {info.unit}s{on}: the last has no successor to end it."
     elif on:
@@ -161,7 +175,7 @@ def _summed_time(summary: SummaryData) -> str:
     if steps.count > 1 and steps.unit != "trace" and len(steps.kinds) < 2:
         text += f", {duration(steps.time_ns / steps.count)} per {steps.unit}"
     if (outside := root.time_ns - steps.time_ns) > 0.01 * root.time_ns and steps.unit != "trace":
-        text += f"; {share(outside, root.time_ns, digits=0)} of it is in no whole {steps.unit}"
+        text += f"; {share(outside, root.time_ns, digits=0)} of it is outside whole {steps.unit}s"
     return text + "."
 
 
@@ -182,4 +196,9 @@ def _coverage(summary: SummaryData) -> str:
     if not replayed:
         return f"Labelled: {labelled}."
     inside = share(summary.labelled_in_graph_ns, replayed)
-    return f"Labelled: {inside} of the replayed time has a label from inside its graph. Counting the ranges around launches too, {labelled} has one."
+    if summary.labelled_in_graph_ns * root.time_ns >= summary.labelled_ns * replayed:
+        return f"Labelled: {labelled}, and {inside} of the replayed time from inside its graph."
+    return (
+        f"Labelled: {inside} of the replayed time has a label from inside its graph. "
+        f"Counting the ranges around launches too, {labelled} has one."
+    )

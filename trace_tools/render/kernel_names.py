@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..model.kernel_names import distinct_short_names
 
-_WIDTHS = (72, 56, 44, 36, 28, 22)
+_WIDTHS = (72, 56, 44, 36, 28)
 
 
 class KernelNames:

@@ -57,12 +57,7 @@ def views(summary: SummaryData, rows: Sequence[LabelRow]) -> list[View]:
 
 def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[TableColumn]) -> View:
     root, flat = rows[ROOT], summary._view.flat
-    portion = TableColumn(
-        "",
-        "Share",
-        lambda row: share(row.self_ns if flat and row.path else row.time_ns, root.time_ns),
-        of_part=lambda part: share(part.time_ns, root.time_ns),
-    )
+    portion = _share(root, of_self=flat)
     if flat:
         own = _TIME._replace(heading="Self", of_label=lambda row: duration(row.self_ns if row.path else row.time_ns))
         columns = [own, portion, TableColumn("", "Total", _TIME.of_label)]
@@ -75,6 +70,15 @@ def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[Tabl
     # In a flat list, Self is what the rows are ranked by.
     dispensable = ("Fwd", "Busy", "Total" if flat else "Self") if summary._view.auto else ()
     return View("", [*columns, *of_metrics, _PER_CALL, _CALLS], dispensable)
+
+
+def _share(root: LabelRow, of_self: bool) -> TableColumn:
+    return TableColumn(
+        "",
+        "Share",
+        lambda row: share(row.self_ns if of_self and row.path else row.time_ns, root.time_ns),
+        of_part=lambda part: share(part.time_ns, root.time_ns),
+    )
 
 
 def _spread(field: str) -> list[TableColumn]:
@@ -120,9 +124,14 @@ def _ranks(summary: SummaryData) -> View:
         return f"{row.ranks.straggler} (+{row.ranks.excess_ns / (row.ranks.max_ns - row.ranks.excess_ns):.0%})"
 
     assert summary.ranks
-    columns = [time("Mean", "mean_ns"), time("Min", "min_ns"), time("Max", "max_ns")]
+    columns = [
+        _share(summary.labels[ROOT], of_self=False),
+        time("Mean", "mean_ns"),
+        time("Min", "min_ns"),
+        time("Max", "max_ns"),
+    ]
     caption = f"Summed kernel time per {summary.ranks.unit} over {counted(len(summary.ranks.files), 'rank')}"
     if summary.labels[ROOT].comm_ns:
         columns.append(time("Comm", "comm_ns"))
-        caption += ". Communication, which includes waiting, is only in Comm."
-    return View(caption, [*columns, TableColumn("", "Straggler", straggler)])
+        caption += ". Communication, which includes waiting, is only in Share and Comm."
+    return View(caption, [*columns, TableColumn("", "Straggler", straggler)], ("Min",) * summary._view.auto)

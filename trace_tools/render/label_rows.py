@@ -5,6 +5,8 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator, Sequence
 
+from ..analyse.fold import unfold_sole
+from ..analyse.group_by import GROUPINGS
 from ..analyse.metrics import LabelRow
 from ..analyse.metrics.base import TableColumn
 from ..analyse.results import KernelRow
@@ -12,7 +14,7 @@ from ..analyse.sort_filter import children
 from ..analyse.summary import SummaryData
 from ..model.blocks import pattern_of, proven
 from ..model.paths import ROOT, Path, join
-from ..util.words import NO_LABEL, ShortPathNamer
+from ..util.words import NO_LABEL, ShortPathNamer, duration
 from .document import Row, Style
 from .kernel_names import KernelNames
 from .largest import is_link
@@ -31,6 +33,7 @@ class LabelLines:
         names = [kernel.name for kernels in self._kernels.values() for kernel in kernels]
         tells_kinds = len(summary.steps.kinds) > 1 and summary._options.by == "label"
         self._step_kinds = {pattern.pattern: pattern.step_kind for pattern in summary.blocks if tells_kinds}
+        self._inverted = GROUPINGS[summary._options.by].inverted
         self._by_kernel = summary._options.by == "kernel"
         self._short = KernelNames(names + [row.path[0] for row in rows[1:] if self._by_kernel])
 
@@ -46,7 +49,8 @@ class LabelLines:
         rows = [row for row in self._rows if row.kernels and (asked or proven(row.path) == row.path)]
         if view.all_rows:
             return {row.path: row.kernels or () for row in rows}
-        each = view.top or (_UNASKED if self._summary.blocks and not asked else _KERNELS)
+        is_aside = not asked and (self._summary.blocks or len(self._rows) > 1) and view.auto
+        each = view.top or (_UNASKED if is_aside else _KERNELS)
         largest = heapq.nlargest(
             max(_ALL_KERNELS, each), ((k.time_ns, row.path, k.name) for row in rows for k in (row.kernels or ())[:each])
         )
@@ -55,7 +59,7 @@ class LabelLines:
 
     def _tree(self, row: LabelRow, depth: int, columns: list[TableColumn], counts: dict[Path, int]) -> Iterator[Row]:
         first = max(len(row.path) - 1, 0)
-        while self._view.auto and is_link(row, self._below[row.path]):
+        while is_link(self._summary, row, self._below[row.path]):
             (row,) = self._below[row.path]
         path, shown = self._shown(row.path), self._below[row.path]
         yield self._label(row, first, columns)._replace(depth=depth, full_name=join(path) + self._suffix(row))
@@ -71,7 +75,7 @@ class LabelLines:
             yield hung(_part(KernelRow(name, 0, time), columns, "dim"))
         kernels = list(self._kernel_lines(row, columns))
         if not path and row.self_events:
-            unlabelled = _part(KernelRow(NO_LABEL, 0, row.self_ns), columns, "dim")
+            unlabelled = self._unlabelled(columns)
             yield from [hung(unlabelled)] if kernels or any(unlabelled.cells) else []
         yield from (hung(line, path or (NO_LABEL,)) for line in kernels)
 
@@ -84,16 +88,28 @@ class LabelLines:
             yield Row(named(self._shown(row.path)) + self._suffix(row), _cells(row, columns))
             yield from self._kernel_lines(row, columns)
         if root.self_events:
-            yield _part(KernelRow(NO_LABEL, 0, root.self_ns), columns, "dim")
+            yield self._unlabelled(columns)
             yield from self._kernel_lines(root, columns)
+
+    def _unlabelled(self, columns: list[TableColumn]) -> Row:
+        root, *rows = self._summary.labels
+        top = [row for row in rows if len(row.path) == 1]
+
+        def cell(column: TableColumn) -> str:
+            if column.additive and root.self_events + sum(row.events for row in top) == root.events:
+                own = getattr(root, column.additive) - sum(getattr(row, column.additive) for row in top)
+                return duration(own) if own else "-"
+            return column.of_part(KernelRow(NO_LABEL, 0, root.self_ns))
+
+        return Row(NO_LABEL, tuple(map(cell, columns)), style="dim")
 
     def _shown(self, path: Path) -> Path:
         """With a kernel's short name, and with no star in a name that stands for only one."""
-        parts = [self._summary._sole_names.get(path[:depth], name) for depth, name in enumerate(path, 1)]
-        return (self._short[path[0]][0], *parts[1:]) if self._by_kernel and path else tuple(parts)
+        parts = unfold_sole(path, self._summary._sole_names)
+        return (self._short[path[0]][0], *parts[1:]) if self._by_kernel and path else parts
 
     def _suffix(self, row: LabelRow) -> str:
-        if not row.path:
+        if not row.path or self._inverted:
             return ""
         is_folded = (row.instances or 0) > 1 and "*" in row.path[-1] and row.path not in self._summary._sole_names
         kind = self._step_kinds.get(pattern_of(row.path[-1]) or "")
@@ -106,10 +122,11 @@ class LabelLines:
         head, *rest = self._shown(row.path)[first:]
         heads = self._short[row.path[0]] if self._by_kernel and not first else [head]
         forms = [(each, *rest) for each in heads]
-        forms += [(heads[-1], "…", *rest[left_out:]) for left_out in range(1, len(rest))]
+        for kept in range(len(rest) - 1, 0, -1):
+            forms.append((head, *rest[:kept], "…") if self._inverted else (head, "…", *rest[-kept:]))
         if rest:
             # The first part tells the row from its siblings, but a count of instances belongs to the last.
-            forms.append(("…", rest[-1]) if self._suffix(row) else (heads[-1], "…"))
+            forms.append(("…", rest[-1]) if self._suffix(row) else (head, "…"))
         name, *shorter = ("/".join(parts) + self._suffix(row) for parts in forms)
         return Row(name, _cells(row, columns), shorter_names=tuple(shorter))
 

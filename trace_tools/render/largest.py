@@ -40,10 +40,15 @@ def largest_rows(summary: SummaryData) -> Sequence[LabelRow]:
     return _grown(summary, rows, most, _SIBLINGS, _TRIFLE * rows[ROOT].time_ns if view.auto else 0)
 
 
-def is_link(row: LabelRow, below: Sequence[LabelRow]) -> bool:
-    """Whether the row only leads to its one child, so that the two can share a line."""
-    is_folded = bool(row.path) and ((row.instances or 0) > 1 and "*" in row.path[-1] or is_block(row.path[-1]))
-    return bool(row.path) and len(below) == 1 and below[0].events == row.events and not is_folded
+def is_link(summary: SummaryData, row: LabelRow, below: Sequence[LabelRow]) -> bool:
+    """Whether the row only leads to its one child, so that the first screen gives the two one line."""
+    if not (summary._view.auto and row.path and len(below) == 1 and below[0].events == row.events):
+        return False
+    if summary._options.by != "label" and len(row.path) == 1:
+        return False  # the top of the tree is what was asked for
+    # A line has one time per call, and that of a layer or a block is too good to lose.
+    is_folded = (row.instances or 0) > 1 and "*" in row.path[-1] or is_block(row.path[-1])
+    return GROUPINGS[summary._options.by].inverted or not is_folded
 
 
 def _grown(summary: SummaryData, rows: Sequence[LabelRow], most: int, siblings: int, least: float) -> list[LabelRow]:
@@ -57,7 +62,7 @@ def _grown(summary: SummaryData, rows: Sequence[LabelRow], most: int, siblings: 
     while pending and lines < most:
         row = rows[heapq.heappop(pending)[-1]]
         kept.add(row.path)
-        lines += not (view.auto and is_link(row, below[row.path]))
+        lines += not (links := is_link(summary, row, below[row.path]))
         is_top = by != "label" and not row.path
         alike: Counter[str] = Counter()
         shown = []
@@ -68,6 +73,7 @@ def _grown(summary: SummaryData, rows: Sequence[LabelRow], most: int, siblings: 
             if alike[name] <= _INSTANCES and (child.time_ns >= least or view.sort not in (None, "time")):
                 shown.append(child)
         # Whoever asks for kernels or categories wants to see those before the labels under them.
-        for child in shown[: max(siblings, most * 2 // 3) if is_top else siblings]:
-            heapq.heappush(pending, (not is_top, -child.time_ns, place[child.path]))
+        at_top = most // 2 if any(below[child.path] for child in shown) else most
+        for child in shown[: max(siblings, at_top) if is_top else siblings]:
+            heapq.heappush(pending, (not (is_top or links), -child.time_ns, place[child.path]))
     return [row for row in rows if row.path in kept]

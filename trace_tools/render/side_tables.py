@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from ..analyse.group_by import GROUPINGS
 from ..analyse.metrics import LabelRow
 from ..analyse.results import BlockPattern, GraphRow, RankRow
 from ..analyse.summary import SummaryData
@@ -45,7 +46,8 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
     where = f" in a {pattern.step_kind} step" if pattern.step_kind else ""
     title = f"{counted(pattern.repetitions, 'block')} of {counted(len(pattern.kernels), 'kernel')}{where}"
 
-    longest = sorted(pattern.kernels, key=lambda kernel: -kernel.mean_ns)[: None if every else _POSITIONS]
+    longest = sorted(pattern.kernels, key=lambda kernel: -kernel.mean_ns)
+    longest = longest if every or len(longest) <= _POSITIONS else longest[: _POSITIONS // 2]
     shown = [kernel for kernel in pattern.kernels if kernel in longest]
     has_shapes = any(kernel.grid or kernel.block for kernel in shown)
     headings = ("Kernel, in running order", "Category", "Mean", "Grid", "Block")[: 5 if has_shapes else 3]
@@ -71,6 +73,8 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
 def outlier_table(summary: SummaryData, rows: Sequence[LabelRow]) -> list[Block]:
     """Blocks that stand out are named under their own table."""
     view = summary._view
+    if GROUPINGS[summary._options.by].inverted and view.auto:
+        return []
     least = 0.005 * rows[ROOT].time_ns if view.auto and not view.all_rows else 0
     odd = [
         row.outlier

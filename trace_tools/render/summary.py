@@ -46,7 +46,7 @@ def how_to_label(summary: SummaryData) -> str:
     if not (domains := summary._left_out_domains):
         return HOW_TO_LABEL
     where = f"Its NVTX ranges are in the {'domain' if len(domains) == 1 else 'domains'} {listed(domains[:5])}"
-    return f"This trace has no labels. {where}: take them as labels with --nvtx-domain {shlex.quote(domains[0])}."
+    return f"{HOW_TO_LABEL} {where}: take them as labels with --nvtx-domain {shlex.quote(domains[0])}."
 
 
 def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Text]:
@@ -56,7 +56,7 @@ def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Text]:
     shows_kernels = options.by == "kernel" or summary.blocks or any(row.kernels for row in rows)
     if not shows_kernels and any(warning.code == "unlabelled_graph" for warning in summary.warnings):
         yield Text("To see inside a graph that has no labels, add --kernels or --by kernel.", "dim")
-    if len(summary.steps.kinds) > 1 and options.by == "label" and summary.labelled_ns:
+    if len(summary.steps.kinds) > 1 and options.by == "label" and (summary.labelled_ns or options.per_step):
         yield Text("This adds up all kinds of step: --by step keeps them apart.", "dim")
     if hidden := len(summary.labels) - len(rows):
         names = {row.path[-1] for row in summary.labels[1:]}

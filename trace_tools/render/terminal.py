@@ -60,21 +60,32 @@ def _table(table: TextTable, width: int) -> Iterator[Line]:
     gap = 2 if room_for_names(2) >= min(wanted, _COMFORTABLE) else 1
     room = min(wanted, max(room_for_names(gap), _NARROWEST))
     for row, (guide, under) in zip(rows, guides, strict=True):
-        names = [printable(name) for name in (row.name, *row.shorter_names)]
-        name = next((name for name in names if len(guide) + _width(name) <= room), names[-1])
-        if len(guide) + _width(name) > room and len(guide) > room - _NARROWEST // 2:
-            # Too deep to draw: a number says how deep.
-            mark = f"{row.depth}:"
-            kept = max(room - _NARROWEST // 2 - len(mark), 2)
-            guide, under = mark + guide[-kept:], " " * len(mark) + under[-kept:]
-        space = room - len(guide)
-        first, *rest = _wrap(name, space)
-        if rest and not row.depth:
-            under, rest = "  ", _wrap(name[len(first) :], space - 2)
         cells = {n: printable(row.cells[n]) for n in sizes}
         figures = "".join(" " * (gap + size - _width(cells[n])) + cells[n] for n, size in sizes.items())
-        yield [(guide, "dim"), ((first + " " * (space - _width(first)) + figures).rstrip(), row.style)]
-        yield from ([(under, "dim"), (part.rstrip(), row.style)] for part in rest)
+        yield from _row(row, guide, under, room, figures)
+
+
+def _row(row: Row, guide: str, under: str, room: int, figures: str) -> Iterator[Line]:
+    """`room` is for the guide and the name."""
+    names = [printable(name) for name in (row.name, *row.shorter_names)]
+    name = next((name for name in names if len(guide) + _width(name) <= room), names[-1])
+    if len(guide) + _width(name) > room and len(guide) > room - _NARROWEST // 2:
+        # Too deep to draw: a number says how deep.
+        mark = f"{row.depth}:"
+        kept = max(room - _NARROWEST // 2 - len(mark), 2)
+        guide, under = mark + guide[-kept:], " " * len(mark) + under[-kept:]
+    space = room - len(guide)
+    if _width(name) <= space:
+        yield [(guide, "dim"), ((name + " " * (space - _width(name)) + figures).rstrip(), row.style)]
+        return
+    # A name that is too long takes the whole width, and the figures follow on its last line or the next.
+    line = space + _width(figures)
+    *parts, last = _wrap(next((name for name in names if _width(name) <= line), names[-1]), line)
+    if _width(last) > space:
+        parts, last = [*parts, last], ""
+    for part in (*(part.rstrip() for part in parts), (last + " " * (space - _width(last)) + figures).rstrip()):
+        yield [(guide, "dim"), (part, row.style)]
+        guide = under
 
 
 def _guides(rows: Sequence[Row]) -> list[tuple[str, str]]:

@@ -25,6 +25,8 @@ _RULES = (
 
 
 def findings(evidence: Evidence) -> tuple[Finding, ...]:
+    if evidence.overview.captures and not evidence.graphs:
+        return ()  # what ran beside a capture is not the work that the user wants to speed up
     # A straggler explains the waiting that other findings see, and whoever passes --roofline has asked for its gain.
     first, asked_for = list(ranks.straggler(evidence)), list(roofline.largest_gain(evidence))
     found = [finding for rule in _RULES for finding in rule(evidence) if evidence.matters(finding.time_ns)]

@@ -11,9 +11,10 @@ from trace_tools.attribute import NO_LAUNCH
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.words import ShortPathNamer, share
 
-from ..fold import fold_path
+from ..fold import fold_path, unfold_sole
 from ..metrics import LabelRow
-from ..results import CategoryRow, GraphRow, Ranks, Record, StepInfo
+from ..overview import Overview
+from ..results import GraphRow, Ranks, Record, StepInfo
 
 #: Less than this share of the busy time is a trifle. Idle time is left out, so that one long pause hides nothing else.
 _LEAST = 0.02
@@ -28,12 +29,11 @@ class Evidence:
     graphs: Sequence[GraphRow]
     steps: StepInfo
     ranks: Ranks | None
-    categories: Sequence[CategoryRow]
-    #: By short name and category.
-    kernel_ns: Counter[tuple[str, str]]
-    labelled_in_graph_ns: int
+    overview: Overview
     #: What each metric says of the whole trace, by its option.
     facts: dict[str, Record]
+    #: For a path that --fold made, and whose instances all end in one name, that name.
+    sole_names: dict[Path, str]
 
     @property
     def root(self) -> LabelRow:
@@ -55,8 +55,11 @@ class Evidence:
         return rows
 
     @functools.cached_property
-    def named(self) -> ShortPathNamer:
-        return ShortPathNamer(self.instances)
+    def _namer(self) -> ShortPathNamer:
+        return ShortPathNamer(unfold_sole(path, self.sole_names) for path in self.instances)
+
+    def named(self, path: Path) -> str:
+        return self._namer(unfold_sole(path, self.sole_names))
 
     def totals(self, field: str) -> Counter[Path]:
         """A field at or below each folded path."""

@@ -16,7 +16,6 @@ from .evidence import Evidence
 _TO_TRY = {
     "compute": "Try lower precision, or sizes that are multiples of 128.",
     "memory": "Try fusing it, a smaller dtype, or a larger batch.",
-    "hardware's": "See --by shape for its rates.",
 }
 
 
@@ -28,14 +27,17 @@ def largest_gain(evidence: Evidence) -> Iterator[Finding]:
     rated, ideal, by_flops = (evidence.own(field) for field in ("rated_ns", "ideal_ns", "compute_bound_ns"))
     gains = Counter({path: time - ideal[path] for path, time in rated.items() if path != (NO_LAUNCH,)})
     path: Path = gains.most_common(1)[0][0] if gains else ()
-    shapes = [(row.time_ns - row.ideal_ns, row.time_ns, row.shape) for row in facts.shapes if row.ideal_ns is not None]
+    shapes = [(row.time_ns - row.ideal_ns, row.shape, row) for row in facts.shapes if row.ideal_ns is not None]
     # A label around a whole model names no place to look.
     if path and not (shapes and 2 * rated[path] > evidence.root.time_ns and len(shapes) > 1):
         gain, time, limit = gains[path], rated[path], "compute" if 2 * by_flops[path] >= rated[path] else "memory"
         path = evidence.unfolded(path)
         name = evidence.named(path)
     elif shapes:
-        (gain, time, name), path, limit = max(shapes), (), "hardware's"
+        gain, name, row = max(shapes)
+        bandwidth = max(peaks.bandwidth or 0 for peaks in facts.peaks)
+        is_by_bytes = bandwidth and row.bytes * 1e9 / bandwidth > 0.95 * (row.time_ns - gain)
+        time, path, limit = row.time_ns, (), "memory" if is_by_bytes else "compute"
     else:
         return
     if evidence.matters(gain):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 
 from trace_tools.attribute import NO_LAUNCH
@@ -9,6 +10,7 @@ from trace_tools.model.blocks import proven
 from trace_tools.model.categories import COMMUNICATION
 from trace_tools.util.words import duration, share
 
+from ..fold import fold_name
 from ..results import Finding
 from .evidence import Evidence
 from .idle import largest_loss
@@ -42,7 +44,11 @@ def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
 
 def exposed_copies(evidence: Evidence) -> Iterator[Finding]:
     for loss in largest_loss(evidence, lambda steps, idle: steps.breakdown.copy_ns if steps.breakdown else 0):
-        if loss.steps.elapsed and loss.steps.breakdown and 20 * loss.steps.breakdown.copy_ns > loss.steps.elapsed.mean_ns:
+        if (
+            loss.steps.elapsed
+            and loss.steps.breakdown
+            and 20 * loss.steps.breakdown.copy_ns > loss.steps.elapsed.mean_ns
+        ):
             text = (
                 f"Copies that no kernel hides take {loss.amount}. Copy less, or ahead of time from pinned memory on a "
                 "stream of its own; --by category shows where they are."
@@ -51,13 +57,19 @@ def exposed_copies(evidence: Evidence) -> Iterator[Finding]:
 
 
 def largest_kernel(evidence: Evidence) -> Iterator[Finding]:
-    """A collective is left to `exposed_communication`, as its time may be hidden or spent waiting."""
+    """Collectives and copies have findings of their own, since their time may be hidden behind other work."""
     whole = evidence.root.time_ns
-    kernels = [(time, *key) for key, time in evidence.kernel_ns.items() if key[1] != COMMUNICATION]
-    categories = [(row.time_ns, row.name) for row in evidence.categories if row.name not in (COMMUNICATION, "other")]
+    kernels = [
+        (time, name, category)
+        for (name, category), time in evidence.overview.kernel_ns.items()
+        if category != COMMUNICATION and not name.startswith(("Memcpy", "Memset", "(whole graph)"))
+    ]
+    categories = [
+        (row.time_ns, row.name) for row in evidence.overview.categories if row.name not in (COMMUNICATION, "other")
+    ]
     if kernels and max(kernels)[0] >= _LARGE_KERNEL * whole:
         code, (time, name, category) = "largest_kernel", max(kernels)
-        subject = f"{name} ({category}) is"
+        subject = f"{name} is" if category in name or category == "other" else f"{name} ({category}) is"
     elif categories and max(categories)[0] >= _LARGE_CATEGORY * whole:
         code, (time, category) = "largest_category", max(categories)
         subject = f"{category} kernels are"
@@ -84,7 +96,9 @@ def slow_instance(evidence: Evidence) -> Iterator[Finding]:
         # Waiting for other ranks makes some collective the longest in any case.
         if (odd := row.outlier) and row.instances and 2 * row.comm_ns < row.time_ns:
             times = f"{duration(odd.call_ns)} per call, its siblings {duration(odd.others_ns)}"
-            text = f"{evidence.named(odd.path)} takes {times}. Compare their kernels: --no-auto --kernels lists them."
+            numbered = next(name for name in reversed(odd.path) if fold_name(name) != name)
+            shown = f"--match {shlex.quote(numbered)} --kernels"
+            text = f"{evidence.named(odd.path)} takes {times}. To see which kernels, pass {shown}."
             excess = (odd.call_ns - odd.others_ns) * row.calls // row.instances
             found.append(Finding("slow_instance", odd.path, evidence.on_the_clock(excess), text))
     yield from sorted(found, key=lambda finding: (-finding.time_ns, -len(finding.path)))[:1]
@@ -92,7 +106,7 @@ def slow_instance(evidence: Evidence) -> Iterator[Finding]:
 
 def largest_label(evidence: Evidence) -> Iterator[Finding]:
     """The label with the most time of its own on the replays' critical paths, where labels reach into the graphs."""
-    if not evidence.labelled_in_graph_ns:
+    if not evidence.overview.labelled_in_graph_ns:
         return
     own = evidence.own("critical_ns")
     for path in [path for path in own if proven(path) != path or path in ((), (NO_LAUNCH,))]:

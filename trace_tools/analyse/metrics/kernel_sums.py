@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_tools.model.paths import ROOT, Path, Paths
-from trace_tools.util.arrays import Interner, Ints, windows
-from .base import GroupedEvents
-from .batches import sum_equal
+from trace_tools.util.arrays import Bools, Interner, Ints, windows
+
 from ..samples import Samples
-from .per_step import samples_per_path
 from ..select import Units
 from ..tree import Tree
+from .base import GroupedEvents
+from .batches import sum_equal
+from .per_step import samples_per_path
 
 #: A path, and the name of a kernel there.
 KernelKey = tuple[Path, str]
@@ -22,6 +23,14 @@ KernelKey = tuple[Path, str]
 class EventsAndTime(NamedTuple):
     events: int
     time_ns: int
+
+
+def is_opaque(columns: dict[str, Ints]) -> Bools:
+    """For each path, whether it has a quarter of all time to itself, in too many kernels for its name to explain."""
+    opaque: Bools = (4 * columns["self_ns"] > columns["time_ns"][ROOT]) & (
+        columns["self_events"] > 3 * columns["calls"]
+    )
+    return opaque
 
 
 class KernelsByPath:

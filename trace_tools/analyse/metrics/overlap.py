@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from trace_tools.model.paths import ROOT
-from trace_tools.model.trace import GpuEvents, TrackId
-from trace_tools.util import arrays
-from trace_tools.util.arrays import Bools, Ints, groups
+from trace_tools.util.arrays import Ints, groups
 
 from ..elapsed.intervals import covered_before, device_of_lane, on_each_device
 from . import time
@@ -33,9 +31,9 @@ class BusyTime(Metric):
     def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
         # Kernels of one stream often overlap by a few nanoseconds, which is not worth a column.
         if any(row.busy_ns < 0.99 * row.time_ns for row in rows):
-            yield time_column("", "Busy", "busy_ns")
-        yield time_column("idle", "Busy", "busy_ns")
-        yield time_column("idle", "Exposed", "exposed_ns", "Exposed: nothing else ran.")
+            yield time_column("", "Busy", "busy_ns", adds_up=False)
+        yield time_column("idle", "Busy", "busy_ns", adds_up=False)
+        yield time_column("idle", "Exposed", "exposed_ns", "Exposed: nothing else ran.", adds_up=False)
 
 
 class Communication(Metric):
@@ -52,7 +50,7 @@ class Communication(Metric):
         if rows[ROOT].comm_ns:
             yield time_column("critical", "Comm", "comm_ns")
             meaning = "Unhidden: communication while no other kernel ran."
-            yield time_column("critical", "Unhidden", "exposed_comm_ns", meaning)
+            yield time_column("critical", "Unhidden", "exposed_comm_ns", meaning, adds_up=False)
 
 
 @dataclass(frozen=True)

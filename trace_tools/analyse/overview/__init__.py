@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,8 @@ from trace_tools.util.arrays import Bools, Ints, sum_by, windows
 from ..categories import signature_categories
 from ..group_by import categories_by_op
 from ..metrics.base import GroupedEvents
-from .blocks import PatternSums, pattern_sums
+from ..results import CategoryRow
+from .blocks import PatternSums, pattern_sums, pooled_patterns
 
 #: So many of the longest-running signatures are searched for a kernel that dominates.
 _LONGEST = 200
@@ -28,6 +31,8 @@ class Overview:
     devices: tuple[str, ...]
     #: The libraries' NVTX domains whose ranges were not taken as labels.
     left_out_domains: tuple[str, ...]
+    #: How many captures of a graph began in the trace.
+    captures: int
     #: The time with any proven label, and the replayed time with one from inside its graph.
     labelled_ns: int
     labelled_in_graph_ns: int
@@ -39,6 +44,12 @@ class Overview:
     kernel_ns: Counter[tuple[str, str]]
     #: By the letter of each pattern of inferred blocks.
     blocks: dict[str, PatternSums]
+
+    @property
+    def categories(self) -> tuple[CategoryRow, ...]:
+        """The longest-running first."""
+        rows = (CategoryRow(name, self.category_events[name], time) for name, time in self.category_ns.most_common())
+        return tuple(row for row in rows if row.events)
 
 
 def overview(events: GroupedEvents) -> Overview:
@@ -57,9 +68,11 @@ def overview(events: GroupedEvents) -> Overview:
         count, time = (sum_by(of_signature, sums, len(names)) for sums in (count, time))
     used = {trace.lanes[lane].device for lane in np.flatnonzero(_sums(events, trace.gpu.lane, len(trace.lanes))[0])}
     by_source = _sums(events, labelled.source, len(Source))[0].tolist()
+    begin_capture = [number for number, name in enumerate(trace.names) if "StreamBeginCapture" in name]
     return Overview(
         devices=tuple(dict.fromkeys(device.name for device in trace.devices if device.id in used and device.name)),
         left_out_domains=tuple(trace.left_out_domains),
+        captures=int(np.isin(trace.calls.name, begin_capture).sum()) if begin_capture else 0,
         labelled_ns=_time(events, where=has_label[labelled.path]),
         labelled_in_graph_ns=_time(events, where=labelled.from_graph),
         sources=Counter({source.name.lower(): by_source[source] for source in Source}),
@@ -67,6 +80,27 @@ def overview(events: GroupedEvents) -> Overview:
         category_ns=Counter(dict(zip(names, time.tolist(), strict=True))),
         kernel_ns=kernels,
         blocks=pattern_sums(events, *_sums(events, labelled.path, len(labelled.paths))) if labelled.blocks else {},
+    )
+
+
+def pooled(files: Sequence[Overview]) -> Overview:
+    def added(field: str) -> Counter[Any]:
+        total: Counter[Any] = Counter()
+        for file in files:
+            total.update(getattr(file, field))
+        return total
+
+    return Overview(
+        devices=tuple(dict.fromkeys(name for file in files for name in file.devices)),
+        left_out_domains=tuple(dict.fromkeys(name for file in files for name in file.left_out_domains)),
+        captures=sum(file.captures for file in files),
+        labelled_ns=sum(file.labelled_ns for file in files),
+        labelled_in_graph_ns=sum(file.labelled_in_graph_ns for file in files),
+        sources=added("sources"),
+        category_events=added("category_events"),
+        category_ns=added("category_ns"),
+        kernel_ns=added("kernel_ns"),
+        blocks=pooled_patterns([file.blocks for file in files]),
     )
 
 

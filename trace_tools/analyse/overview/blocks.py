@@ -63,15 +63,20 @@ def pattern_sums(events: GroupedEvents, count: Ints, time: Ints) -> dict[str, Pa
     return sums
 
 
-def block_patterns(files: Sequence[dict[str, PatternSums]]) -> tuple[BlockPattern, ...]:
-    """The longest-running first. Files are added up by the patterns' letters, as their paths are."""
+def pooled_patterns(files: Sequence[dict[str, PatternSums]]) -> dict[str, PatternSums]:
+    """Files are added up by the patterns' letters, as their paths are."""
     pooled: dict[str, PatternSums] = {}
     for letter, sums in (item for file in files for item in file.items()):
         total = pooled.setdefault(letter, PatternSums(sums.step_kind))
         total.positions = sums.positions | total.positions
         for name in ("calls", "time", "position_events", "position_time"):
             getattr(total, name).update(getattr(sums, name))
-    return tuple(sorted(map(_row, pooled, pooled.values()), key=lambda row: -row.time_ns))
+    return pooled
+
+
+def block_patterns(sums: dict[str, PatternSums]) -> tuple[BlockPattern, ...]:
+    """The longest-running first."""
+    return tuple(sorted(map(_row, sums, sums.values()), key=lambda row: -row.time_ns))
 
 
 def _row(letter: str, sums: PatternSums) -> BlockPattern:
