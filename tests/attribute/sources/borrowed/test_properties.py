@@ -83,7 +83,7 @@ def eager_run(rng, step):
 
 
 #: With those at which a replay lost so many records that what is left equals another stretch of its step.
-SEEDS = sorted({*seeds(60), 382, 571, 716, 831, 1019, 1305})
+SEEDS = sorted({*seeds(60), 382, 571, 716, 831, 1019, 1305, 2832})
 
 
 def test_an_unchanged_step_gets_every_label(tmp_path):

@@ -97,9 +97,13 @@ def other_readings(fits: Sequence[Fit]) -> dict[int, list[EventLabel]]:
         steps = dict.fromkeys(one.sequence for one in fit.locations if not one.sequence.captured)
         if is_slight and steps and seen[fit.group.content] == 1 and shared.isdisjoint(steps):
             labels = _anywhere_in(fit, list(steps))
-            if any(wide.ambiguous and not own.ambiguous for wide, own in zip(labels, fit.labels, strict=True)):
+            if any(map(_says_less, labels, fit.labels)):
                 found[index] = labels
     return found
+
+
+def _says_less(label: EventLabel, other: EventLabel) -> bool:
+    return label.ambiguous and (not other.ambiguous or len(label.path) < len(other.path))
 
 
 def _anywhere_in(fit: Fit, steps: list[LaunchSequence]) -> list[EventLabel]:
