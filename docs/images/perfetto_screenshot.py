@@ -11,12 +11,11 @@ from tests.annotate.browser import chromium, local_ui, query_ui, viewer, wait_fo
 from tests.annotate.serving import serving
 from tests.support import ROOT
 
-SHOW = """async ({start, end, kernel}) => {
-  const {workspace, selection} = app.trace;
+SHOW = """async ({start, end}) => {
+  const {workspace} = app.trace;
   for (const group of workspace.children)
     group.flatTracks.some(track => track.name.startsWith('stream')) ? group.expand() : group.collapse();
   app.trace.scrollTo({time: {start: BigInt(start), end: BigInt(end), viewPercentage: 0.96}});
-  selection.selectSqlEvent('slice', kernel);
   await waitForPerfettoIdle();
 }"""
 
@@ -25,7 +24,7 @@ def main() -> None:
     with (
         local_ui() as ui,
         serving(ROOT / "samples/decode_step.json.gz", "--ui", viewer(ui)) as served,
-        chromium(ui, served.origin, width=1500, height=880) as browser,
+        chromium(ui, served.origin, width=1500, height=900) as browser,
     ):
         browser.add_init_script("localStorage.setItem('cookieAck', 'true')")
         page = browser.new_page()
@@ -33,13 +32,14 @@ def main() -> None:
         frame = page.frames[1]
         wait_for_trace(frame)
         frame.evaluate("() => app.sidebar.toggleVisibility()")
-        (replay,) = query_ui(frame, "select ts, dur from slice where extract_arg(arg_set_id, 'debug.replay') = 1")
-        start, end = replay["ts"], replay["ts"] + replay["dur"]
-        inside = f"category = 'kernel' and ts between {start} and {end}"
-        (kernel,) = query_ui(frame, f"select id from slice where {inside} order by dur desc limit 1")
-        frame.evaluate(SHOW, {"start": str(start), "end": str(end), "kernel": kernel["id"]})
+        layer = "select ts, dur from slice where name = 'layers.1' order by ts limit 1 offset 1"
+        (span,) = query_ui(frame, layer)
+        start, end = span["ts"] - span["dur"] // 4, span["ts"] + span["dur"] * 5 // 4
+        frame.evaluate(SHOW, {"start": str(start), "end": str(end)})
         page.wait_for_timeout(1500)
-        page.screenshot(path=Path(__file__).with_name("perfetto.png"))
+        page.screenshot(
+            path=Path(__file__).with_name("perfetto.png"), clip={"x": 0, "y": 0, "width": 1500, "height": 455}
+        )
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def test_the_queries_agree_with_the_summary(tmp_path):
         ((labels, attention, replays),) = seen([output], *(sql.replace("debug.", prefix) for sql in blocks("sql")))
         own = {"/".join(path) or None: row["self_ns"] for path, row in rows.items() if row["self_events"]}
         assert {row["label"]: row["gpu_time"] for row in labels} == own
-        below = sum(row["self_ns"] for path, row in rows.items() if "attention" in path)
+        below = sum(row["self_ns"] for path, row in rows.items() if "self_attn" in path)
         assert sum(row["gpu_time"] for row in attention) == below > 0
         count = sum(graph["replays"] for graph in summary.to_dict()["graphs"])
         assert sorted(row["replay"] for row in replays) == list(range(count)) != []

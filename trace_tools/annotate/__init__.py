@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 
 from .. import read
 from ..attribute import LabelledTrace
-from ..attribute.load import LabelFiles, Labelling, label_processes, load_label_files
+from ..attribute.load import Labelling, label_processes
 from ..model.warnings import TraceWarning, notices
 from ..util.atomic import atomic_write, refuse_existing
 from ..util.errors import InputError
@@ -67,25 +67,24 @@ def annotate_file(
     if not force:
         refuse_existing(output)
 
-    def labelled(file: TraceFile, label_files: LabelFiles, chosen: Labelling) -> list[LabelledTrace]:
+    def label(file: TraceFile, chosen: Labelling) -> list[LabelledTrace]:
         # A file with no events to copy is written out from its columns, which must then hold everything.
-        details = options.measure.needs_details or options.measure.roofline or not read.has_chrome_events(file)
-        return list(label_processes(file, label_files, chosen.options, positions=True, details=details))
+        details = options.measure.needs_details or not read.has_chrome_events(file)
+        return list(label_processes(file, chosen.load_files(), chosen.options, positions=True, details=details))
 
     with atomic_write(output) as target, contextlib.ExitStack() as stack:
-        label_files = load_label_files(labelling.labels)
         file = stack.enter_context(read.open_trace(trace, progress))
         stack.enter_context(unchanged(file))
-        processes = labelled(file, label_files, labelling)
+        processes = label(file, labelling)
         warnings: Counter[str] = sum((process.warnings for process in processes), Counter())
         # A converted or cut trace is written out and read anew, so that the result is labelled by what it holds.
         settled = Labelling(options=processes[0].options)
         if not read.has_chrome_events(file):
             file = stack.enter_context(_temporary_trace(file.name, processes, chrome_events(processes)))
-            processes = labelled(file, load_label_files(()), settled)
+            processes = label(file, settled)
         if options.replays or options.steps:
             file = stack.enter_context(_temporary_trace(file.name, processes, Cut(processes, options).events(file)))
-            processes = labelled(file, load_label_files(()), settled)
+            processes = label(file, settled)
         shown = [show(process, options) for process in processes]
         warnings += sum((process.warnings for process in shown), Counter())
         with open_writer(target, top_level_keys(processes)) as writer:

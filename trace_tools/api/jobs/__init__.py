@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.label_files import LabelFiles, load_label_files
+from trace_tools.attribute.label_files import LabelFiles
 from trace_tools.attribute.load import Labelling
 from trace_tools.model.recordings import Recordings
 from trace_tools.util.errors import InputError
@@ -38,7 +38,7 @@ def for_each_process(
     files = [] if isinstance(traces, TraceFile) else find_traces(traces, besides=labelling.labels)
     if "-" in files and (len(files) > 1 or scheduler):
         raise InputError("standard input", "other processes cannot read it", "Save it to a file, and pass that")
-    job = FileJob(label_files or load_label_files(labelling.labels), labelling.options, work, details)
+    job = FileJob(label_files or labelling.load_files(), labelling.options, work, details)
     per_file = [job(traces, progress)] if isinstance(traces, TraceFile) else _run(job, files, jobs, scheduler, progress)
     found: list[tuple[Identity, Result] | InputError] = []
     for results in per_file:
