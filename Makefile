@@ -20,6 +20,13 @@ SGLANG_ENV ?= .venv-sglang
 test-engines: .venv/ready $(VLLM_ENV)/bin/vllm $(SGLANG_ENV)/bin/sglang
 	VLLM_ENV=$(VLLM_ENV) SGLANG_ENV=$(SGLANG_ENV) .venv/bin/pytest tests/engines $(PYTEST_ARGS)
 
+# With Python 3.10 and the lowest version of each dependency that pyproject.toml allows. Not part of CI.
+LOWEST_PYTHON ?= python3.10
+# These check our .pftrace files with the perfetto package, which needs a newer protobuf than we do.
+NOT_WITH_THE_LOWEST = tests/annotate/test_protobuf.py tests/read/test_pftrace.py tests/nsight
+test-lowest: .venv-lowest/ready tools
+	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(NOT_WITH_THE_LOWEST:%=--ignore %) $(PYTEST_ARGS)
+
 # With the real Nsight Systems, whose `nsys` must be on PATH. Not part of CI.
 test-nsight: .venv/ready
 	.venv/bin/pytest tests/nsight $(PYTEST_ARGS)
@@ -45,6 +52,13 @@ tools:
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet '$(TORCH)' --editable '.[test]'
+	@touch $@
+
+# Each `name>=version` before the test tools becomes `name==version`. transformers 5 needs a newer torch.
+.venv-lowest/ready: pyproject.toml
+	$(LOWEST_PYTHON) -m venv .venv-lowest
+	sed -nE '/^dependencies/,/^test/ s/.*"([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt 'transformers<5' --editable '.[torch,test]'
 	@touch $@
 
 .venv-vllm/bin/vllm:

@@ -4,7 +4,9 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.labelling.fixtures", "tests.doctor.support", "tests.run.support")
+pytest.register_assert_rewrite(
+    "tests.labelling.fixtures", "tests.null_device.plugin", "tests.doctor.support", "tests.run.support"
+)
 
 
 def pytest_configure(config):

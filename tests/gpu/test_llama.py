@@ -123,7 +123,8 @@ def compiled_run():
     """Runs in a process of its own, so that only the cache on disk can be warm."""
     graphlabel.install()
     model, tokens = llama()
-    step = training_step(torch.compile(model, fullgraph=True), tokens)
+    one_version_of_each_kernel = {"triton.autotune_pointwise": False}  # It compiles much faster.
+    step = training_step(torch.compile(model, fullgraph=True, options=one_version_of_each_kernel), tokens)
     graph, _ = captured(step)
     report = {"linears": linears(model), "matmuls": matmuls(), "replayed": column(profiled(graph.replay))}
     report["eager"] = column(profiled(step))

@@ -49,7 +49,16 @@ def test_each_rank_under_torchrun_has_its_own_trace(tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    launcher = ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        port,
+    ]
     launcher += ["--local-addr", "127.0.0.1"]
     window = ["-o", "trace.json.gz", "--skip", 1, "--replays", 4]
     done = run_in(
