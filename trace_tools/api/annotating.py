@@ -14,7 +14,7 @@ from ..attribute.timeline.steps import Numbers
 from ..model.warnings import TraceWarning
 from ..util.errors import InputError
 from ..util.files import Progress, StrPath
-from .request import Request
+from .request import Request, with_needs
 
 
 def annotate(
@@ -62,7 +62,7 @@ def write_annotated(
     )
     # Here these two cut the trace, and filter nothing. And a timeline has room for every layer, so `auto` folds none.
     request = Request.of({**keywords, "replays": None, "steps": None})
-    measure = replace(request.measure, fold=bool(keywords["fold"]))
+    measure = with_needs(replace(request.measure, fold=bool(keywords["fold"])))
     if replays and steps:
         raise InputError("--replays", "it cannot be used together with --steps", "Pass one of the two")
     uses_steps = steps or request.labelling.options.repeats or measure.by == "step"
