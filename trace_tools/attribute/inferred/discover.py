@@ -17,6 +17,8 @@ from .follow import Run, find_runs, places_spanned
 #: How many of the likeliest periods are tried, and the longest.
 _PERIODS_TRIED = 12
 _LONGEST_PERIOD = 5000
+#: This many events choose them. In a longer sequence, the others get their turn once these are in blocks.
+_VOTERS = 1 << 16
 #: The share of one repetition that must equal the next, somewhere, for a period to be followed.
 _LEAST_AGREEMENT = 0.7
 #: Two repetitions are enough only of a template this long. Shorter ones need three.
@@ -76,8 +78,7 @@ def _length(run: Run) -> int:
 def _is_surprising(text: str, template: str, run: Run) -> bool:
     """Whether the same kernels, shuffled, would hardly ever hold such a run."""
     period, free = len(template), len(text) - text.count(TAKEN)
-    counts = Counter(text)
-    per_event = sum(math.log(free / counts[character]) for character in template) / period
+    per_event = float(np.log(free / np.bincount(codes(text))[codes(template)]).mean())
     # The first repetition is no evidence, as anything would do for it. A difference might have been anywhere.
     evidence = per_event * (_length(run) - period) - (len(run) - 1) * (3.5 + math.log(period))
     return evidence >= math.log(free) + _SURPRISE
@@ -125,7 +126,7 @@ def _likely_periods(numbers: Ints) -> list[int]:
     """The usual distances from a kernel to the last of its name, and likewise for two and four kernels in a row."""
     longest = min(len(numbers) // 2, _LONGEST_PERIOD)
     votes = np.zeros(longest + 1, np.int64)
-    free = np.flatnonzero(numbers != ord(TAKEN)).astype(np.int32)
+    free = np.flatnonzero(numbers != ord(TAKEN))[:_VOTERS].astype(np.int32)
     key = numbers[free].astype(np.int64)
     for width in (1, 2, 4):
         order = np.argsort(key, kind="stable")

@@ -10,6 +10,7 @@ Here an `A` was lost at place 6, and `x` is extra. Where one block ends and the 
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import NamedTuple
 
@@ -64,13 +65,30 @@ def _follow(text: str, at: int, template: str) -> Run:
         at, place, lead = at + length, place + length, lead + length
         if lead >= best_lead:
             best_lead, kept = lead, len(run)
-        if not (skip := _skip_difference(text, at, ring, place % period)):
+        if not (skip := _weighed_skip(text[at : at + _LONGEST_SKIP + period], template, place % period)):
             break
-        events, expected = Counter(text[at : at + skip[0]]), Counter(ring[place % period :][: skip[1]])
-        # Kernels that only changed their order, as those of parallel branches do, are no difference.
-        lead -= max(skip) - (events & expected).total() if events else min(skip[1], period / 4)
-        at, place = at + skip[0], place + skip[1]
+        at, place, lead = at + skip.events, place + skip.places, lead - skip.cost
     return run[:kept]
+
+
+class _Skip(NamedTuple):
+    events: int
+    places: int
+    cost: float
+
+
+@functools.lru_cache(maxsize=256)
+def _weighed_skip(ahead: str, template: str, phase: int) -> _Skip | None:
+    """Every pass over a model has the same differences, so the answers are kept."""
+    ring = template * 3
+    if not (found := _skip_difference(ahead, ring, phase)):
+        return None
+    events, places = found
+    if not events:
+        return _Skip(events, places, min(places, len(template) / 4))
+    # Kernels that only changed their order, as those of parallel branches do, are no difference.
+    reordered = (Counter(ahead[:events]) & Counter(ring[phase : phase + places])).total()
+    return _Skip(events, places, max(events, places) - reordered)
 
 
 def _agreeing_length(text: str, at: int, ring: str, phase: int, limit: int = 1 << 62) -> int:
@@ -85,28 +103,28 @@ def _agreeing_length(text: str, at: int, ring: str, phase: int, limit: int = 1 <
     return min(length, limit)
 
 
-def _skip_difference(text: str, at: int, ring: str, phase: int) -> tuple[int, int] | None:
+def _skip_difference(ahead: str, ring: str, phase: int) -> tuple[int, int] | None:
     """How many events and how many places to pass over: few, and so that many agree afterwards."""
     period = len(ring) // 3
     width, reach = min(_AGREEING, period), min(max(2, period * 3 // 4), _LONGEST_SKIP)
     best, best_worth = None, float("-inf")
     for events in range(reach + 1):
-        if period - 2 * events <= best_worth or text[at + events : at + events + 1] in ("", TAKEN):
+        if period - 2 * events <= best_worth or ahead[events : events + 1] in ("", TAKEN):
             break
-        word = text[at + events : at + events + width]
+        word = ahead[events : events + width]
         # Any number of records may be lost, so with no extra event the search goes all the way round.
         end = phase + (reach if events else period - 1) + width
         found = ring.find(word, phase, end)
         while found >= 0:
             # Records get lost far more often than kernels get added.
             cost = 2 * events + max(found - phase - events, 0) / 2
-            worth = _agreeing_length(text, at + events, ring, found % period, period) - cost
+            worth = _agreeing_length(ahead, events, ring, found % period, period) - cost
             if worth > best_worth and (events, found) != (0, phase):
                 best, best_worth = (events, found - phase), worth
             found = ring.find(word, found + 1, end)
-    if best_worth < 0 and text[at : at + 1] != TAKEN:
+    if best_worth < 0 and ahead[:1] != TAKEN:
         # Near an end of the run, or near another difference, one event that agrees has to do.
         for events, places in ((1, 1), (0, 1), (1, 0)):
-            if text[at + events : at + events + 1] == ring[phase + places] and (best is None or best_worth < -width):
+            if ahead[events : events + 1] == ring[phase + places] and (best is None or best_worth < -width):
                 return events, places
     return best

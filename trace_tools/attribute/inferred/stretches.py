@@ -35,11 +35,7 @@ def find_stretches(
     trace: Trace, launches: Launches, replays: Replays, step_of_launch: Ints, entry_of_launch: Ints
 ) -> Iterator[Stretch]:
     gpu = trace.gpu
-    alone = _replays_that_stand_alone(trace, launches, step_of_launch)
-    # Outside steps, such a replay is a stretch, and what lies between two of them is another.
-    section = np.cumsum(alone | np.roll(alone, 1), dtype=np.int32)
-    of_launch = np.unique(np.stack((step_of_launch, entry_of_launch, section)), axis=1, return_inverse=True)[1]
-    key = launches.per_event(of_launch.ravel().astype(np.int64))
+    key = launches.per_event(_key_of_launch(trace, launches, step_of_launch, entry_of_launch))
     _keep_scopes_apart(key, launches, replays)
     order = _running_order(trace, launches, replays)
     device = np.unique([str(lane.device) for lane in trace.lanes], return_inverse=True)[1].astype(np.int16)
@@ -47,6 +43,7 @@ def find_stretches(
         key = key * (device.max() + 1) + device[gpu.lane]
         order = order[np.argsort(device[gpu.lane[order]], kind="stable")]
 
+    # Events with one key are a stretch, but for where too many others come between them.
     key = key[order]
     place = np.argsort(key, kind="stable").astype(np.int32)
     begins = run_starts(key[place])
@@ -68,6 +65,13 @@ def stream_of_lane(trace: Trace) -> Ints:
     return Interner[tuple[TrackId, TrackId]]().numbers((lane.device, lane.stream) for lane in trace.lanes)
 
 
+def _key_of_launch(trace: Trace, launches: Launches, step: Ints, entry: Ints) -> Ints:
+    key: Ints = (step.astype(np.int64) + 1) * (int(entry.max()) + 2) + entry + 1
+    alone = np.flatnonzero(_replays_that_stand_alone(trace, launches, step))
+    key[alone] = -1 - alone
+    return key
+
+
 def _replays_that_stand_alone(trace: Trace, launches: Launches, step_of_launch: Ints) -> Bools:
     """A replay in no step stands for one, unless it may be one of the pieces that an engine runs between attentions."""
     alone: Bools = launches.is_replay & (step_of_launch < 0)
@@ -80,7 +84,7 @@ def _replays_that_stand_alone(trace: Trace, launches: Launches, step_of_launch: 
 
 def _keep_scopes_apart(key: Ints, launches: Launches, replays: Replays) -> None:
     """Gives each scope of each replay a key of its own."""
-    unused = int(key.max()) + 1
+    unused = int(key.max(initial=0)) + 1
     for launch, match in zip(replays.launch.tolist(), replays.match, strict=True):
         if match:
             np.copyto(key[launches.rows(launch)], match.scope.astype(np.int64) + unused, where=match.scope >= 0)
