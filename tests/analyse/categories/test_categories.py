@@ -45,6 +45,7 @@ def test_by_name(expected):
         ("void at::native::vectorized_elementwise_kernel<4, Add>(int)", "aten::add", "elementwise"),
         ("triton_poi_fused_add_0", "CompiledFunction", "elementwise"),
         ("nvjet_tst_128x256_64x4", "_LayerNormLinear", "gemm"),
+        ("nvjet_qqtst_128x256_64x4", "vllm::apply_w8a8_block_fp8_linear", "gemm"),
         ("k", "FlashAttnFunc", "attention"),
         ("ncclDevKernel_SendRecv", "vllm::moe_forward", "communication"),
         ("k", "c10d::allreduce_", "other"),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...util.errors import InputError
 from ..kernel_names import parse_name, short_name
 from .communication import communicates
-from .rules import ATEN_RULES, KERNEL_RULES
+from .rules import ATEN_RULES, KERNEL_RULES, LAST_RULES
 from .words import first_fit, spell
 
 CATEGORIES = (
@@ -23,6 +23,8 @@ COPY = "copy"
 OTHER = "other"
 
 _OPERATOR = re.compile(r"(\w+)::(\w+)(?:\.\w+)?")
+#: In the name of a library's own op, as in `apply_fp8_linear`, such a word may describe only a part of the work.
+_MAY_BE_A_DETAIL = ("elementwise", "copy", "reduction")
 
 
 class UserRule(NamedTuple):
@@ -49,11 +51,14 @@ def category(kernel: str, op: str | None = None, user_rules: Sequence[UserRule] 
         return chosen
     if communicates(kernel):
         return COMMUNICATION
-    if op and (operator := _OPERATOR.fullmatch(op)):
-        rules = ATEN_RULES if operator[1] == "aten" else KERNEL_RULES
-        return first_fit(rules, spell([operator[2]])) or _by_name(kernel) or OTHER
+    by_name = _by_name(kernel)
+    operator = _OPERATOR.fullmatch(op or "")
+    if operator and operator[1] == "aten":
+        return first_fit(ATEN_RULES, spell([operator[2]])) or by_name or OTHER
+    if operator and (by_op := first_fit(KERNEL_RULES, spell([operator[2]]))) and by_op not in _MAY_BE_A_DETAIL:
+        return by_op
     # An autograd function such as `_LayerNormLinear` may run kernels of several kinds, so it is the weaker evidence.
-    return _by_name(kernel) or (op and _by_name(op)) or OTHER
+    return by_name or (op and _by_name(op)) or OTHER
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -68,4 +73,5 @@ def by_user(kernel: str, user_rules: Sequence[UserRule]) -> str | None:
 
 def _by_name(kernel: str) -> str | None:
     scopes, function, arguments = parse_name(kernel)
-    return first_fit(KERNEL_RULES, spell([*scopes, function, *dict.fromkeys(re.findall(r"[A-Za-z]\w*", arguments))]))
+    words = dict.fromkeys(re.findall(r"[A-Za-z]\w*", arguments))
+    return first_fit(KERNEL_RULES + LAST_RULES, spell([*scopes, function, *words]))

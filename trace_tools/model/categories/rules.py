@@ -44,6 +44,7 @@ KERNEL_RULES = (
     Rule("moe", "topk_gating* topk_softmax* topksoftmax* topk_sigmoid grouped_topk group_topk routing* router*"),
     Rule("moe", "matmul_ogs finalize_matmul bitmatrix ^topk_forward ^topk_backward"),  # Triton's own
     Rule("moe", "dyn_batch dyn_b expand_input_rows shuffle_input_rows do_activation_kernel"),  # TensorRT-LLM's
+    Rule("moe", "^bmm_e2m1 ^bmm_e4m3 ^bmm_mx ^bmm_bfloat16"),
     Rule("moe", "compute_problem_sizes compute_arg_sorts group_gemm_starts strides_tma_warp_specialized"),
     # Attention, with the upkeep of its cache, and the recurrent layers that stand in for it
     Rule("attention", "*attention* *attn* *fmha* *sdpa* mha mla mqa gqa xqa flash ^pytorch_flash flashmla"),
@@ -64,9 +65,10 @@ KERNEL_RULES = (
     Rule("convolution", "fprop* dgrad* wgrad* implicit_gemm *cudnn* nchw_to_nhwc nhwc_to_nchw nhwc_add_padding"),
     Rule("convolution", "im2col* col2im* vol2col vol2im fft2d* flip_filter pointwise_mult_and_sum_complex"),
     Rule("convolution", "^igemm_fwd ^igemm_bwd ^igemm_wrw ^miopen* ^mi_open ^batched_transpose ^sub_tensor_op"),
+    Rule("convolution", "nhwc_tonchw nchw_tonhwc ^compute_offsets_kernel"),  # TensorRT
     Rule("convolution", "^im2d2* ^col2* ^transpose_nchw* ^transpose_cnhw* xdlops_bwd_weight xdlops_bwd_data"),
     # DeepGEMM's and Marlin's kernels that only prepare weights or scales serve the products too.
-    Rule("gemm", "*gemm* *gemv* *matmul* mm bmm addmm spmm *xmma* ^nvjet ^cijk ^cublas* ^rocblas* ^hipblas*"),
+    Rule("gemm", "*gemm* *gemv* *matmul* *flatmm* mm bmm addmm spmm *xmma* ^nvjet ^cijk ^cublas* ^rocblas* ^hipblas*"),
     Rule("gemm", "split_kreduce splitk* split_k ^epilogue::impl ^dot_kernel reduce_1block ^scal_kernel post_gsu*"),
     Rule("gemm", "*marlin* ^machete ^awq ^gptq ^allspark ^wv_split* ^wv_splt* mul_mat* lora* sgmv bgmv ^magma"),
     Rule("optimizer", "adam* sgd* lamb adagrad* adafactor lion rmsprop muon optimizer*", given="^fused ^k_optimizer*"),
@@ -79,7 +81,7 @@ KERNEL_RULES = (
     Rule("sampling", "verify_tree build_tree future_token_ids bad_words"),
     # Rotary embeddings look nothing up, and `reduce` in a loss's name is an option.
     Rule("elementwise", "rotary* rope* mrope* act_and_mul *silu* *gelu* *swiglu* *geglu* *relu* activation* glu"),
-    Rule("indexing", "embedding* embs gather* scatter* index* indices *permute* searchsorted bucketize jagged"),
+    Rule("indexing", "embedding* embs gather* scatter* index* indices *permut* searchsorted bucketize jagged"),
     Rule("indexing", "compute_grad_weight partial_segment* partials_per_segment offsets_range recat"),
     Rule("indexing", "req_to_token block_table* alloc_extend alloc_decode masked_select nonzero unique* roll flip"),
     Rule("reduction", "softmax* soft_max reduce* reduction* sum mean argmax argmin amax absmax cumsum scan *sort*"),
@@ -88,8 +90,14 @@ KERNEL_RULES = (
     Rule("copy", "copy memcpy* memset* cat concat* transpose* ^amd_rocclr pad* reflection_pad* replication_pad*"),
     Rule("elementwise", "*elementwise* *elemwise* *pointwise* *quant* cvt cast convert* fill* dropout upsample*"),
     Rule("elementwise", "add mul sub div scale bias sigmoid tanh clamp arange triu tril mask* hadamard grid_sampler"),
-    Rule("elementwise", "to_float float_to fp8* lstm_cell gru_cell philox position* unary binary"),
-    # Words that are weak evidence, for the engines' many small kernels
+    Rule(
+        "elementwise", "to_float float_to fp8* lstm_cell gru_cell elem_wise swizzle act philox position* unary binary"
+    ),
+)
+
+#: Words that are weak evidence, for the engines' many small kernels. Only what no other rule fits goes by them.
+LAST_RULES = (
+    Rule("gemm", "linear streamk"),
     Rule("moe", "route routed eplb"),
     Rule("sampling", "verify logits bitmask sampled greedy ngram accept"),
     Rule("attention", "decode prefill extend kv qkv qk swa page* lse *kda* *ssm"),
