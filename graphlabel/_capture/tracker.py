@@ -153,7 +153,7 @@ class TorchTracker:
             if not self._uses_cuda:  # Asking about the stream would start CUDA.
                 return
         try:
-            capturing = _cuda.is_current_stream_capturing()
+            capturing = runtime.is_stream_capturing()
         except RuntimeError:  # The legacy stream cannot be asked while another captures.
             return
         if capturing and not local.thread.in_seen_capture:

@@ -33,6 +33,8 @@ WRAPPED_MODULES = frozenset({"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_w
 marker: Callable[[str], Any] = _torch._C._profiler._RecordFunctionFast
 add_trace_metadata: Callable[[str, str], None] = _torch.autograd._add_metadata_json
 demangle: Callable[[str], str] = _torch._C._demangle
+#: `torch.cuda.is_current_stream_capturing` without its wrapper, as every label asks. CPU builds lack it.
+is_stream_capturing: Callable[[], bool] = getattr(_torch._C, "_cuda_isCurrentStreamCapturing", bool)
 #: The number that this thread's next autograd node will get.
 next_sequence_number: Callable[[], int] = _torch.autograd._get_sequence_nr
 #: Differs between calls of backward(), and is -1 outside them.
