@@ -86,3 +86,8 @@ def test_little_of_a_real_trace_is_other(trace):
     if trace["events"]:
         rows = rows_by_path(summarize(shared(f"traces/{trace['file']}"), by="category", depth=1))
         assert rows.get(("other",), {"time_ns": 0})["time_ns"] < 0.02 * trace["time_ns"]
+
+
+def test_a_replay_that_was_timed_as_a_whole_is_no_copy():
+    rows = rows_by_path(summarize(shared("cases/nsight/graph_level_mixed.sqlite"), by="category", repeats=True))
+    assert rows["other",]["time_ns"] > rows[()]["time_ns"] / 3

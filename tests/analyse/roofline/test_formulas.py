@@ -63,6 +63,7 @@ CALLS = {
     "norm": (("native_layer_norm", T(4, 6), [6], T(6), T(6), 1e-5), 0, 2 * (24 + 6 + 6 + 24)),
     "embedding": (("embedding", T(1000, 6), T(4, dtype="long int")), 0, 32 + 2 * 48),
     "an engine's op": (("_C::silu_and_mul", T(4, 3), T(4, 6)), 0, 24 + 48),
+    "rotary": (("_C::rotary_embedding", T(4, dtype="long int"), T(4, 6), T(4, 2), 2, T(999, 2), True), 0, 48 + 128),
     "triton": (("triton_poi_fused_add_0", T(4), T(4), T(4, dtype=F32), 4), 0, 32),
 }
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trace_tools.model.categories import COMMUNICATION, UserRule, by_user, event_category
+from trace_tools.model.categories import COMMUNICATION, COPY_KINDS, UserRule, by_user, event_category
 from trace_tools.model.categories.communication import communicates
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Bools, Interner, Ints, windows
@@ -18,7 +18,7 @@ TINY_NS = 5_000
 
 def is_kernel(trace: Trace) -> Bools:
     """For each signature: whether it is no copy or memset."""
-    return np.array([signature.kind == "kernel" for signature in trace.signatures], bool)
+    return np.array([signature.kind not in COPY_KINDS for signature in trace.signatures], bool)
 
 
 def is_communication(trace: Trace, user_rules: Sequence[UserRule] = ()) -> Bools:

@@ -69,6 +69,10 @@ def _key_of_launch(trace: Trace, launches: Launches, step: Ints, entry: Ints) ->
     key: Ints = (step.astype(np.int64) + 1) * (int(entry.max()) + 2) + entry + 1
     alone = np.flatnonzero(_replays_that_stand_alone(trace, launches, step))
     key[alone] = -1 - alone
+    # A replay that was timed as a whole shows no kernels, so it is in no block.
+    is_whole = np.array([signature.kind == "other" for signature in trace.signatures], bool)
+    whole = np.flatnonzero(is_whole[trace.gpu.signature[launches.first]])
+    key[whole] = -1 - whole
     return key
 
 

@@ -21,6 +21,8 @@ CATEGORIES = (
 COMMUNICATION = "communication"
 COPY = "copy"
 OTHER = "other"
+#: The kinds of GPU event that are no computation.
+COPY_KINDS = ("memcpy", "memset")
 
 _OPERATOR = re.compile(r"(\w+)::(\w+)(?:\.\w+)?")
 #: In the name of a library's own op, as in `apply_fp8_linear`, such a word may describe only a part of the work.
@@ -63,8 +65,13 @@ def category(kernel: str, op: str | None = None, user_rules: Sequence[UserRule] 
 
 @functools.lru_cache(maxsize=1 << 14)
 def event_category(kind: str, name: str, op: str | None = None, user_rules: tuple[UserRule, ...] = ()) -> str:
-    """The same for any GPU event. A copy or a memset is `copy`, whichever op made it."""
-    return category(name, op, user_rules) if kind == "kernel" else by_user(name, user_rules) or COPY
+    """The same for any GPU event. A copy or a memset is `copy`, whichever op made it.
+
+    A replay that was timed as a whole is `other`.
+    """
+    if kind == "kernel":
+        return category(name, op, user_rules)
+    return by_user(name, user_rules) or (COPY if kind in COPY_KINDS else OTHER)
 
 
 def by_user(kernel: str, user_rules: Sequence[UserRule]) -> str | None:

@@ -17,6 +17,8 @@ __all__ = ["MOST", "Work", "attention", "convolutions", "describe", "memory_boun
 
 #: Larger figures are not of a real call, and would overflow when added up.
 MOST = 1 << 56
+#: A description shows this many of a call's tensors.
+_LISTED = 4
 
 # One that looks something up is handed the whole table, and a template's FLOPs are not recorded.
 _TRITON = re.compile(r"triton_(?:poi|red|per)_(?!.*(?:embedding|index|gather|scatter))")
@@ -35,7 +37,7 @@ def work_of(call: OpCall) -> Work | None:
 def describe(call: OpCall, work: Work | None) -> str:
     """As in `mm 32×4096 @ 4096×24576 bf16`."""
     tensors = tensors_in(call.inputs)
-    listed = ", ".join([*map(str, tensors[:6]), *["…"][: len(tensors) > 6]])
-    dtypes = "/".join(dict.fromkeys(filter(None, (short_dtype(each.dtype) for each in tensors))))
+    listed = ", ".join(map(str, tensors[:_LISTED])) + (", …" if len(tensors) > _LISTED else "")
+    dtypes = "/".join(dict.fromkeys(filter(None, (short_dtype(each.dtype) for each in tensors[:_LISTED]))))
     shapes, dtypes = (work.shapes, work.precision) if work and work.shapes else (listed, dtypes)
     return " ".join(filter(None, (call.op.removeprefix("aten::"), shapes, dtypes)))

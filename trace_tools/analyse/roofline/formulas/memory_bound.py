@@ -175,3 +175,11 @@ def each_tensor_once(call: OpCall) -> Work:
 @formula("_C::fused_add_rms_norm sgl_kernel::fused_add_rmsnorm sgl_kernel::gemma_fused_add_rmsnorm")
 def add_and_norm_in_place(call: OpCall) -> Work:
     return Work(0, 2 * size(tensor(call, 0), tensor(call, 1)) + size(tensor(call, 2)))
+
+
+@formula("_C::rotary_embedding sgl_kernel::rotary_embedding")
+def rotary_embedding(call: OpCall) -> Work:
+    """It turns queries and keys in place, by one row of its table for each position."""
+    positions, table = tensor(call, 0), tensor(call, 4, dimensions=2)
+    rows = Tensor((positions.elements, table.shape[1]), table.dtype)
+    return Work(0, size(positions, rows) + 2 * size(tensor(call, 1), optional_tensor(call, 2)))
