@@ -73,22 +73,24 @@ class Worker(Generic[Item, Result]):
         return result
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # where the program ignores SIGCHLD, one that has died is gone already
-            self._terminate()
-            self._wait()
-        for pipe in (self._requests, self._answers):
-            with contextlib.suppress(OSError):
-                pipe.close()
+        for step in (self._requests.close, self._terminate, self._wait, self._answers.close):
+            with contextlib.suppress(OSError):  # it may have died already
+                step()
 
     def _fork(self, work: Callable[[Item], Result]) -> None:
         (their_requests, requests), (answers, their_answers) = os.pipe(), os.pipe()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # about numpy's idle threads, which survive a fork
-            pid = os.fork()
-        if pid == 0:
-            os.close(requests)
-            os.close(answers)
-            _serve(work, os.fdopen(their_requests, "rb"), os.fdopen(their_answers, "wb"))
+        # Until the child is inside `_serve`, a signal would unwind its copy of our program, and delete our files.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DeprecationWarning)  # about numpy's idle threads, which survive a fork
+                pid = os.fork()
+            if pid == 0:
+                os.close(requests)
+                os.close(answers)
+                _serve(work, os.fdopen(their_requests, "rb"), os.fdopen(their_answers, "wb"))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         os.close(their_requests)
         os.close(their_answers)
         self._requests, self._answers = os.fdopen(requests, "wb"), os.fdopen(answers, "rb")
@@ -132,7 +134,8 @@ def _result_or_none(worker: Worker[int, Result]) -> Result | None:
 def _serve_stdin() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a stray print must not get among the answers
-    _serve(pickle.load(sys.stdin.buffer), sys.stdin.buffer, answers)
+    with contextlib.suppress(EOFError, KeyboardInterrupt):  # it was not needed after all
+        _serve(pickle.load(sys.stdin.buffer), sys.stdin.buffer, answers)
 
 
 def _serve(work: Callable[[Any], object], requests: IO[bytes], answers: IO[bytes]) -> NoReturn:
@@ -149,6 +152,8 @@ def _serve(work: Callable[[Any], object], requests: IO[bytes], answers: IO[bytes
     try:
         signal.signal(signal.SIGTERM, _unwind)
         threading.Thread(target=listen, daemon=True).start()
+        if hasattr(signal, "pthread_sigmask"):
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
         while True:
             pickle.dump(_attempt(work, items.get()), answers, protocol=5)  # streams arrays without copying them
             answers.flush()
