@@ -1,5 +1,6 @@
 """Label spans, lanes and arrows, as Perfetto's engine sees them in both formats."""
 
+import os
 import random
 
 import pytest
@@ -226,7 +227,7 @@ def random_trace(chance):
 
 def test_random_schedules_lose_nothing(tmp_path):
     traces, outputs = [], []
-    for seed in range(12):
+    for seed in range(int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 12))):
         (folder := tmp_path / str(seed)).mkdir()
         trace = write_trace(folder / "trace.json", events := random_trace(random.Random(seed)))
         for output in annotated(trace, folder, keep_streams=seed % 3 == 0):

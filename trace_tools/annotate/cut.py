@@ -12,8 +12,9 @@ from .. import read
 from ..attribute import LabelledTrace
 from ..attribute.timeline.steps import Numbers, find_steps
 from ..model.trace import TrackId
-from ..read.kineto.events import NO_TIME, parse_time
+from ..read.kineto.events import parse_time
 from ..read.pieces import Chunk
+from ..read.tables import NO_TIME
 from ..util.arrays import Bools, Interner, Ints, groups, ints, run_starts, take
 from ..util.errors import InputError
 from ..util.files import TraceFile

@@ -6,15 +6,16 @@
 from __future__ import annotations
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import TypeVar
 
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.arrays import Ints
 
 from ..measure import Measured
-from ..samples import divide
 from ..results import OverRanks, RankRow, Ranks, Straggler, Unit
+from ..samples import divide
 from .outliers import stands_out
 
 #: A rank stands out in a label only if it is this much slower than the others there.
@@ -29,39 +30,64 @@ _CLEARLY_LONGER = 1.5
 #: For one label, a time for each rank that has the label, by the rank's row. Ranks may have labels of their own, so a
 #: full table of labels by ranks would grow with the square of their number.
 _ByRank = dict[int, int]
+Key = TypeVar("Key")
 
 
 def compare_ranks(
     files: Sequence[Measured], numbers: Sequence[int], paths: Sequence[Path], rows: Sequence[Ints]
 ) -> tuple[Ranks, list[OverRanks]]:
     """`numbers` are the files' ranks, and may repeat. `rows` says where each file's paths are in `paths`."""
-    of_rank: dict[int, list[int]] = defaultdict(list)
-    for index, number in enumerate(numbers):
-        of_rank[number].append(index)
     unit = _unit(files)
-    time_column, comm_column = ("time_ns", "comm_ns") if unit == "trace" else ("step_ns", "step_comm_ns")
-
     work: list[_ByRank] = [{} for _ in paths]
     comm = [0] * len(paths)
     ranks: list[RankRow] = []
-    for number, indexes in of_rank.items():
-        count = len(indexes) if unit == "trace" else sum(files[index].steps for index in indexes)
-        sums: dict[int, tuple[int, int]] = {}
-        for index in indexes:
-            columns = (rows[index], files[index].columns[time_column], files[index].columns[comm_column])
-            for path, time, waited in zip(*(column.tolist() for column in columns), strict=True):
-                earlier = sums.get(path, (0, 0))
-                sums[path] = (earlier[0] + time - waited, earlier[1] + waited)
-        for path, (worked, waited) in sums.items():
-            work[path][len(ranks)] = divide(worked, count)
-            comm[path] += divide(waited, count)
-        names = tuple(dict.fromkeys(files[index].file for index in indexes))
-        worked, waited = sums[ROOT]
-        ranks.append(RankRow(number, names[0], count, divide(worked, count), divide(waited, count), names[1:]))
+    for number, indexes in _files_of_ranks(numbers).items():
+        own = [files[index] for index in indexes]
+        means = _means(own, [rows[index].tolist() for index in indexes], unit)
+        for path, (worked, waited) in means.items():
+            work[path][len(ranks)] = worked
+            comm[path] += waited
+        first, *more = dict.fromkeys(file.file for file in own)
+        ranks.append(RankRow(number, first, _count(own, unit), *means[ROOT], tuple(more)))
 
     least = _LEAST_WORK * statistics.median(rank.work_ns + rank.comm_ns for rank in ranks)
     labels = [_over_ranks(ranks, work[n], comm[n], least if n == ROOT else 0) for n in range(len(paths))]
     return Ranks(unit, tuple(ranks), _straggler(ranks, labels[ROOT], paths, work)), labels
+
+
+def work_by_rank(files: Sequence[Measured], numbers: Sequence[int]) -> dict[Path, dict[int, int]]:
+    """For each label, the work of each rank that has it: the figures that `compare_ranks` compares."""
+    unit = _unit(files)
+    work: dict[Path, dict[int, int]] = defaultdict(dict)
+    for number, indexes in _files_of_ranks(numbers).items():
+        own = [files[index] for index in indexes]
+        for path, (worked, _) in _means(own, [file.paths for file in own], unit).items():
+            work[path][number] = worked
+    return dict(work)
+
+
+def _files_of_ranks(numbers: Sequence[int]) -> dict[int, list[int]]:
+    indexes: dict[int, list[int]] = defaultdict(list)
+    for index, number in enumerate(numbers):
+        indexes[number].append(index)
+    return indexes
+
+
+def _count(files: Sequence[Measured], unit: Unit) -> int:
+    return len(files) if unit == "trace" else sum(file.steps for file in files)
+
+
+def _means(files: Sequence[Measured], keys: Sequence[Sequence[Key]], unit: Unit) -> dict[Key, tuple[int, int]]:
+    """Each label's work and communication per `unit`, over the files of one rank. `keys` name each file's labels."""
+    names = ("time_ns", "comm_ns") if unit == "trace" else ("step_ns", "step_comm_ns")
+    work: Counter[Key] = Counter()
+    comm: Counter[Key] = Counter()
+    for file, labels in zip(files, keys, strict=True):
+        for key, time, waited in zip(labels, *(file.columns[name].tolist() for name in names), strict=True):
+            work[key] += time - waited
+            comm[key] += waited
+    count = _count(files, unit)
+    return {key: (divide(work[key], count), divide(comm[key], count)) for key in work}
 
 
 def _unit(files: Sequence[Measured]) -> Unit:

@@ -30,6 +30,7 @@ from .rewriter import NamedTrack, Rewriter
 class Writer(Protocol):
     #: Whether Perfetto reads this format's times as floats.
     float_times: bool
+    #: Whether other processes can write parts of the file: see `branch` and `graft`.
     can_branch: bool
 
     def write(self, events: list[WholeEvent]) -> None: ...
@@ -52,6 +53,7 @@ def copy_trace(
 ) -> None:
     """Writes the spans, then the events. Temporary files go into the folder of the file `near`."""
     pieces = parts.split(file) if part_starts and writer.can_branch else []
+    # For each part but the first, the position of its first event.
     later = dict(zip(pieces[1:], part_starts, strict=True)) if len(pieces) == len(part_starts) + 1 else {}
 
     def copy(chunks: Iterable[Chunk[list[WholeEvent]]]) -> None:

@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Raw
 
 from trace_tools.model.trace import TrackId
-from trace_tools.read.kineto.events import NO_TIME, _Micros, format_time, nanoseconds, parse_time
-from trace_tools.read.tables import track_id
+from trace_tools.read.kineto.events import _Micros, format_time, nanoseconds, parse_time
+from trace_tools.read.tables import NO_TIME, track_id
 from trace_tools.util.arrays import Ints
 
 ABSENT = Raw()

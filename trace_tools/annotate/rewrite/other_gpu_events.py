@@ -12,7 +12,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from trace_tools.model.trace import TrackId
-from trace_tools.read.kineto.events import NO_TIME, parse_time
+from trace_tools.read.kineto.events import parse_time
+from trace_tools.read.tables import NO_TIME
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.memo import Memo
 
@@ -31,6 +32,7 @@ class _NestingTrack:
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._ends: list[int] = []
+        #: Holds the intervals that lie inside one of these.
         self._inner: _NestingTrack | None = None
 
     def take(self, start: int, end: int, depth: int = 0) -> bool:
@@ -106,12 +108,15 @@ class OtherGpuEvents:
         slack = self._layout.slack
 
         def across(time: int) -> tuple[int, int] | None:
+            """The start and end of the kernel that runs at this time."""
             at = int(starts.searchsorted(time + slack)) - 1
             kernel = (int(starts[at]), int(starts[at]) + int(self._scene.duration[rows[at]]))
             return kernel if at >= 0 and time < kernel[1] + slack else None
 
-        edges = [kernel for kernel in (across(start), across(end)) if kernel]
-        return end < start or any(bool(slack) or not first <= start <= end <= last for first, last in edges)
+        crossed = [kernel for kernel in (across(start), across(end)) if kernel]
+        if end < start or crossed and slack:  # with inexact times, not even a slice inside a kernel is safe
+            return True
+        return not all(first <= start and end <= last for first, last in crossed)
 
     def _set_aside(self, pid: TrackId, start: int, end: int) -> int:
         spares = self._spare_tracks.setdefault(pid, [])

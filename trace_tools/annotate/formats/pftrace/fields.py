@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from trace_tools.read.pftrace.events import FIELDS
+from trace_tools.read.pftrace.conventions import FIELDS
 from trace_tools.read.pftrace.schema import DebugAnnotation, InternedData, TrackEvent
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.memo import Memo

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from trace_tools.read.pftrace.conventions import Origin
 from trace_tools.read.pftrace.schema import TrackDescriptor
-from trace_tools.read.pftrace.tracks import Origin
 from trace_tools.util.arrays import Interner
 from trace_tools.util.memo import Memo
 

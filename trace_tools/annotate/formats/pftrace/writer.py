@@ -14,9 +14,8 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from trace_tools.read.pftrace.events import KEY_PREFIX
+from trace_tools.read.pftrace.conventions import KEY_PREFIX, Origin
 from trace_tools.read.pftrace.schema import Trace, TracePacket
-from trace_tools.read.pftrace.tracks import Origin
 from trace_tools.util.arrays import Bools, Column, Ints, ints
 
 from ...rewrite.events import (
