@@ -26,6 +26,16 @@ def test_the_table_and_a_failed_check(pair):
 Before: a.json (mean of 2 steps)
 After: b.json (mean of 3 steps)
 
+A step rose from 235 µs to 245 µs (+4.3%). Compute is why: it rose from 205 µs
+to 225 µs.
+Summed kernel time rose from 205 µs to 225 µs (+9.8%).
+
+Elapsed time   Before    After    Change  Noise  Verdict
+(whole step)   235 µs   245 µs     +4.3%  ±0.0%   slower
+├ compute      205 µs   225 µs  +20.0 µs
+└ idle        30.0 µs  20.0 µs  -10.0 µs
+
+Summed kernel time per step
 Label      Before   After  Change  Noise  Verdict
 (all)      205 µs  225 µs   +9.8%  ±0.0%   slower
 ├ m        200 µs  225 µs  +12.5%  ±0.0%   slower
@@ -38,7 +48,6 @@ m/attn
 ├ flash                     went
 └ naive                     came
 
-The total is 20.0 µs slower per step (+9.8%).
 Failed: 1 row is more than 20% slower.
 - m/attn
 """
@@ -74,5 +83,5 @@ def test_markdown_keeps_labels_and_kernels_as_text(tmp_path):
     b = eager(tmp_path / "b", [[([name], 20, name) for name in HOSTILE]], profiler_steps=False)
     text = run("diff", a, b, "--all", "--fail-above", "5%", "--format", "markdown").stdout
     page = MarkdownIt().enable("table").render(text)
-    assert page.count(">slower</td>") == len(HOSTILE) + 1 and "<img" not in page and "\x1b" not in page
+    assert page.count(">slower</td>") == len(HOSTILE) + 2 and "<img" not in page and "\x1b" not in page
     assert "No GPU ran" in page and "unlike_steps" in page

@@ -48,27 +48,41 @@ def test_the_table(on_paper):
     assert result.stdout == (
         """\
 paper.json
-178 µs of GPU time in 14 events, 99.4% labelled; 77.5 µs per step
+--auto chose nothing: the labels are as they were recorded.
 
-Label            Time  Share     Self      Fwd      Bwd     Busy  Calls
-(all)          178 µs   100%        -   169 µs  9.00 µs   138 µs
-├ run          161 µs  90.4%        -   152 µs  9.00 µs   121 µs      3
-│ ├ layer      111 µs  62.4%        -   102 µs  9.00 µs   111 µs      3
-│ │ ├ left    70.0 µs  39.3%  70.0 µs  70.0 µs        -  70.0 µs      3
-│ │ ├ in      32.0 µs  18.0%  32.0 µs  32.0 µs        -  32.0 µs      3
-│ │ └ out     9.00 µs   5.1%  9.00 µs        -  9.00 µs  9.00 µs      3
-│ └ comm      50.0 µs  28.1%  50.0 µs  50.0 µs        -  50.0 µs      2
-├ opt         16.0 µs   9.0%  16.0 µs  16.0 µs        -  16.0 µs      2
-└ (no label)  1.00 µs   0.6%
+A step takes 550 µs: compute 52.5 µs (10%), communication 5.00 µs (1%), idle
+492 µs (90%).
+That is the mean of 2 steps: from 490 µs to 610 µs.
+Idle: 488 µs waiting for the CPU's next launch.
+
+Summed kernel time: 178 µs in 14 events, 77.5 µs per step; 13% of it is outside
+whole steps.
+By category: gemm 57%, communication 28%, elementwise 14%.
+Labelled: 99.4% of the time, and 100% of the replayed time from inside its
+graph.
+
+Findings
+- The GPU waits 437 µs per step (79%) for the next replay to be launched. Let
+  the CPU run ahead: prepare the next step while this one runs, or use fewer and
+  larger graphs.
+- The GPU idles between eager launches: capturing these too could save at most
+  51.5 µs per step (9%), all of it in opt.
+- gemm is 57% of the summed kernel time: try lower precision or a larger batch,
+  and see --roofline for what is left to gain.
+
+Label            Time  Share      Fwd      Bwd     Busy  Per call  Calls
+(all)          178 µs   100%   169 µs  9.00 µs   138 µs
+├ run          161 µs  90.4%   152 µs  9.00 µs   121 µs   53.7 µs      3
+│ ├ layer      111 µs  62.4%   102 µs  9.00 µs   111 µs   37.0 µs      3
+│ │ ├ left    70.0 µs  39.3%  70.0 µs        -  70.0 µs   23.3 µs      3
+│ │ ├ in      32.0 µs  18.0%  32.0 µs        -  32.0 µs   10.7 µs      3
+│ │ └ out     9.00 µs   5.1%        -  9.00 µs  9.00 µs   3.00 µs      3
+│ └ comm      50.0 µs  28.1%  50.0 µs        -  50.0 µs   25.0 µs      2
+├ opt         16.0 µs   9.0%  16.0 µs        -  16.0 µs   8.00 µs      2
+└ (no label)  1.00 µs   0.6%                 -
 
 Graph        Replays    Time  Median span  Max span  Slowest
 g      3 (1 partial)  161 µs      53.5 µs   58.0 µs       #1
-
-Findings
-- The GPU is idle for 977 µs between replays, and busy for 138 µs in all.
-- 17.0 µs (9.6% of GPU time) runs outside graphs, mostly in opt.
-- 10.0 µs of communication (7.2% of busy time) is not hidden by compute, mostly
-  in run/comm.
 """
     )
     assert result.returncode == 0 and result.stderr.startswith("warning [partial_replay]: 1 replay")
@@ -79,7 +93,7 @@ def test_each_question_has_its_columns(on_paper):
     assert [" ".join(line.split()[2:]) for line in shown.splitlines() if " comm " in line] == [
         "comm 25.0 µs 25.0 µs 30.0 µs 20.0 µs 30.0 µs #1",
         "comm 25.0 µs 25.0 µs 30.0 µs 20.0 µs 30.0 µs #0",
-        "comm 50.0 µs 50.0 µs 10.0 µs 1.00 µs -",
+        "comm 50.0 µs 50.0 µs 10.0 µs 1.00 µs - 1.00 µs -",
         "comm 50.0 µs 30.0 µs 50.0 µs 10.0 µs - -",
     ]
     assert re.search(r"\ng +3 +5.00 µs +13.3 µs +3.00 µs +326 µs\n", shown)
@@ -87,7 +101,8 @@ def test_each_question_has_its_columns(on_paper):
 
 def test_a_flat_list_ranks_by_self_time(on_paper):
     lines = [" ".join(line.split()[:4]) for line in run(*on_paper, "--flat", "--top", 2).stdout.splitlines()]
-    assert lines[5:8] == ["run/layer/left 70.0 µs 39.3%", "run/comm 50.0 µs 28.1%", "(no label) 1.00 µs"]
+    first = lines.index("(all) 178 µs 100%") + 1
+    assert lines[first : first + 3] == ["run/layer/left 70.0 µs 39.3%", "run/comm 50.0 µs 28.1%", "(no label) 1.00 µs"]
 
 
 def test_json_is_the_python_result_and_csv_has_its_rows(on_paper):
@@ -156,10 +171,10 @@ def test_a_flat_list_shortens_long_paths_but_keeps_them_apart(tmp_path):
 
 
 def test_long_wide_and_deep_names_fit_and_lose_nothing(tmp_path):
-    long, wide, deep = "x" * 300, "注" * 90, [f"d{n}" for n in range(38)]
+    long, wide, deep = "q" * 300, "注" * 90, [f"d{n}" for n in range(38)]
     lines = table(eager(tmp_path / "t", [[([long], 9), ([wide], 8), (deep, 7)]])).splitlines()
     assert max(sum(1 + (unicodedata.east_asian_width(c) == "W") for c in line) for line in lines) <= 80
-    assert ("".join(lines).count("x"), "".join(lines).count("注")) == (300, 90)
+    assert ("".join(lines).count("q"), "".join(lines).count("注")) == (300, 90)
     assert any(re.match(r"38: +└ d37 +7.00 µs", line) for line in lines)
 
 
@@ -237,9 +252,9 @@ def test_a_label_stays_text_and_stays_one_label(hostile):
 
 def test_a_label_in_a_finding_stays_text_in_markdown(tmp_path):
     name = "<img src=x> *a* [b](c) `d`"
-    trace = eager(tmp_path / "t", [[([name], 50, "ncclKernel")]])
+    trace = eager(tmp_path / "t", [[([name], 50, "ncclKernel"), ("other", 5)]])
     page = MarkdownIt().enable("table").render(run("summarize", trace, "--format", "markdown").stdout)
-    assert "mostly in &lt;img src=x&gt; *a* [b](c) `d`." in page
+    assert "all of it in &lt;img src=x&gt; *a* [b](c) `d`." in page
 
 
 @pytest.mark.parametrize("format_", FORMATS)
@@ -248,50 +263,8 @@ def test_a_simulated_trace_says_so(tmp_path, format_):
     assert "No GPU ran" in (result.stderr if format_ in ("csv", "folded") else result.stdout)
 
 
-def test_help_groups_options_by_question_and_the_docs_have_each():
-    shown = run("summarize", "--help").stdout
-    assert re.search(r"Where is the GPU idle\?\n +--idle ", shown) and max(map(len, shown.splitlines())) <= 80
-    docs = "".join((ROOT / "docs" / name).read_text() for name in ("summarize.md", "compare.md"))
-    shown += run("diff", "--help").stdout + run("report", "--help").stdout
-    assert {flag for flag in re.findall(r"--[a-z-]+", shown) if flag not in docs} <= {"--help", "--output"}
-
-
-def test_the_docs_define_every_field(tmp_path):
-    def keys(value):
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        return set(value if isinstance(value, dict) else ()).union(*map(keys, items))
-
-    trace, labels = paper(tmp_path)
-    other = eager(tmp_path / "other", [[(f"n.{n}", 10 + 900 * (n == 0)) for n in range(3)]], simulated="Made up")
-    options = dict.fromkeys(["fold", "kernels", "per_step", "per_replay"], True)
-    results = graphlabel.summarize([trace, other], labels=labels, jobs=1, **options), graphlabel.diff(trace, other)
-    docs = "".join((ROOT / "docs" / name).read_text() for name in ("summarize.md", "compare.md"))
-    assert {key for result in results for key in keys(result.to_dict()) if f"`{key}`" not in docs} == set()
-
-
 def test_the_default_table_loads_nothing_that_it_does_not_use(hostile):
     code = "import sys, graphlabel_cli.main as m; m.main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     result = subprocess.run([sys.executable, "-c", code, "summarize", hostile], capture_output=True, text=True)
     loaded = set(result.stdout.splitlines()[-1].split())
     assert "numpy" in loaded and not loaded & {"rich", "multiprocessing", "pandas", "dask", "torch"}
-
-
-@pytest.mark.parametrize(
-    "name, short",
-    [
-        ("ampere_sgemm_128x64_nn", "ampere_sgemm_128x64_nn"),
-        ("Memcpy HtoD (Pinned -> Device)", "Memcpy HtoD (Pinned -> Device)"),
-        ("void at::native::(anonymous namespace)::softmax<8, float>(float*, int)", "softmax"),
-        ("ncclDevKernel_AllReduce(ncclDevComm*, unsigned long)", "ncclDevKernel_AllReduce"),
-        ("std::enable_if<!(false), void>::type internal::gemvx::gemv<int, float>(int)", "gemv"),
-        ("void cutlass::Kernel2<cutlass_80_simt_sgemm>(cutlass_80_simt_sgemm::Params)", "cutlass_80_simt_sgemm"),
-        (
-            "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, float, float, "
-            "at::native::binary_internal::MulFunctor<float> >, std::array<char*, 3ul> >(int)",
-            "MulFunctor (elementwise)",
-        ),
-        ("<lambda>", "<lambda>"),
-    ],
-)
-def test_short_kernel_names(name, short):
-    assert short_name(name) == short

@@ -9,7 +9,7 @@ from ..model.kernel_names import distinct_short_names
 from ..model.paths import ROOT, Path, join
 from ..util.words import NO_LABEL, ShortPathNamer, counted, duration, durations_alike, share
 from .document import Block, Document, Row, Style, Text, TextTable
-from .headline import PART_NAMES, auto_line, filter_flags
+from .headline import PART_NAMES, choices, filter_flags
 
 _ROWS, _ASKED_FOR, _KERNEL_ROWS, _KERNEL_CHANGES, _FAILURES = 50, 200, 20, 8, 5
 _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}
@@ -21,8 +21,7 @@ def diff_document(diff: DiffData) -> Document:
     top += [Text(note, "yellow") for note in dict.fromkeys((diff.before.simulated, diff.after.simulated)) if note]
     if flags := filter_flags(diff._options.filter):
         top.append(Text(f"Only the events that pass {flags}."))
-    if diff._view.auto:
-        top.append(Text(auto_line(diff.applied), "dim"))
+    top += choices(diff._options, diff._view, diff.applied)
     verdicts: list[Block] = [Text(line, "" if n else "bold") for n, line in enumerate(conclusion(diff))]
     return [top, verdicts, _elapsed_table(diff), _label_table(diff), _kernels(diff), _work(diff), [*_check(diff)]]
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from ..analyse.elapsed.waits import LONG_NS
-from ..analyse.options import EventFilter
+from ..analyse.options import EventFilter, MeasureOptions, ViewOptions
 from ..analyse.results import Breakdown, IdleReasons, StepFigures, StepInfo, StepKind
 from ..analyse.summary import SummaryData
 from ..model.paths import ROOT
@@ -42,9 +42,8 @@ def headline(summary: SummaryData) -> list[list[Text]]:
         top.append(Text(f"Only the events that pass {flags}."))
     if not summary.labels[ROOT].events:
         return [[*top, Text("No GPU events.")]]
-    choices = (Text(line, "dim") for line in _choices(summary))
     return [
-        [*top, *choices],
+        [*top, *choices(summary._options, summary._view, summary.applied)],
         [*_capture_note(summary), *_elapsed(steps, len(summary.ranks.files) if summary.ranks else 1)],
         [Text(line(summary)) for line in (_summed_time, _categories, _coverage)],
     ]
@@ -56,18 +55,13 @@ def filter_flags(wanted: EventFilter) -> str:
     return " ".join(flags)
 
 
-def auto_line(applied: Sequence[str]) -> str:
-    flags = [f"--{name.replace('_', '-')}" for name in _WITHOUT_EFFECT if name in applied]
-    return f"--auto chose {listed(flags)}." if flags else "--auto chose nothing: the labels are as they were recorded."
-
-
-def _choices(summary: SummaryData) -> Iterator[str]:
-    if summary._view.auto:
-        yield auto_line(summary.applied)
-        return
-    options = summary._options
-    asked = {"engine_steps": options.filter.engine_steps, "repeats": summary._view.repeats, "fold": options.fold}
-    yield from (text for name, text in _WITHOUT_EFFECT.items() if asked[name] and name not in summary.applied)
+def choices(options: MeasureOptions, view: ViewOptions, applied: Sequence[str]) -> list[Text]:
+    """What --auto chose or, without it, which of the same flags were given in vain."""
+    if view.auto:
+        flags = listed([f"--{name.replace('_', '-')}" for name in _WITHOUT_EFFECT if name in applied])
+        return [Text(f"--auto chose {flags or 'nothing: the labels are as they were recorded'}.", "dim")]
+    asked = {"engine_steps": options.filter.engine_steps, "repeats": view.repeats, "fold": options.fold}
+    return [Text(text, "dim") for name, text in _WITHOUT_EFFECT.items() if asked[name] and name not in applied]
 
 
 def _capture_note(summary: SummaryData) -> Iterator[Text]:
@@ -122,6 +116,9 @@ def _takes(steps: StepFigures, info: StepInfo) -> str:
         rest = f"without one gap of {duration(steps.longest_gap_ns or 0)} in which nothing ran"
         parts = _parts(steps.breakdown, less_idle=gap)
         return f"{subject} takes {duration(mean)}, or {duration(mean - gap)} {rest}. The rest is {parts}."
+    if abs(steps.elapsed.median_ns - mean) > 0.2 * mean:
+        usual = f"{duration(steps.elapsed.median_ns)} as a rule, but {duration(mean)} on average"
+        return f"{subject} takes {usual}: {_parts(steps.breakdown)}."
     return f"{subject} takes {duration(mean)}: {_parts(steps.breakdown)}."
 
 

@@ -74,7 +74,7 @@ def late_replays(evidence: Evidence) -> Iterator[Finding]:
 
 def synchronisations(evidence: Evidence) -> Iterator[Finding]:
     for loss in largest_loss(evidence, lambda steps, idle: idle.sync_ns):
-        path, where = loss.place(evidence, "idle_sync_ns")
+        path, where = loss.place(evidence, "idle_sync_ns", "before work in")
         text = (
             f"After synchronisations, the GPU waits {loss.amount} for the CPU{where}. Launch the next work before "
             "waiting, or avoid .item(), .cpu() and other blocking calls."

@@ -1,0 +1,93 @@
+"""What `summarize` prints with no flags, on real traces and on awkward made-up ones."""
+
+import re
+
+import pytest
+
+import graphlabel
+from tests.analyse.made_up import eager
+from tests.support import real_traces, shared
+from trace_tools.render.terminal import lay_out, plain
+
+
+def screen(summary, width=80):
+    return plain(lay_out(summary._document(), width))
+
+
+def first_screen(trace, **options):
+    return screen(graphlabel.summarize(trace, auto=True, **options))
+
+
+def prose(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize("row", real_traces())
+def test_it_fits_and_begins_with_elapsed_time(row):
+    summary = graphlabel.summarize(shared("traces") / row["file"], auto=True)
+    for width in (80, 120):
+        lines = screen(summary, width).splitlines()
+        assert max(map(len, lines)) <= width and len(lines) <= 130
+    assert re.search(r" takes \d.*compute .*Summed kernel time" if row["events"] else "No GPU", prose(screen(summary)))
+
+
+def test_a_bare_vllm_trace():
+    shown = first_screen(shared("traces/vllm_nv_a.json.gz"))
+    assert "A decode step (batch size 2-4) takes 12.4 ms" in shown and "1 prefill of 42.3 ms" in prose(shown)
+    each, moe = map(int, re.search(r"24 blocks of 17 kernels in a decode step, (\d+) µs each: moe (\d+)%", prose(shown)).groups())
+    assert 360 <= each <= 375 and 60 <= moe <= 70
+    assert re.findall(r"^#\d+ Marlin +moe +(\S+) µs", shown, re.MULTILINE) == ["143", "78.0"]
+    assert "Marlin (moe) is 50%" in shown and "Labelled: nothing" in shown and "execute_" not in shown
+
+
+def test_ranges_around_replays_are_not_passed_off_as_labels_inside_them():
+    shown = prose(str(graphlabel.summarize(shared("traces/vllm_nv_a.json.gz"))))
+    assert "Labelled: 0% of the replayed time has a label from inside its graph" in shown
+
+
+def test_sglang_shows_all_layers_together_and_names_the_odd_one():
+    trace, capture = (shared(f"traces/tl_sglang_decode_{part}.json.gz") for part in ("replay", "capture"))
+    shown = first_screen(trace, labels=capture)
+    assert re.search(r"Qwen3DecoderLayer_\* ×36 +9.23 ms +94.4% +256 µs +36\n", shown)
+    assert re.search(r"Qwen3DecoderLayer_7 +379 µs +250 µs", shown)
+    assert "474 ms, or 10.5 ms without one gap of 463 ms" in prose(shown)
+    assert "pass this one to its --labels" in prose(first_screen(capture))
+
+
+def test_a_filter_is_named(tmp_path):
+    assert "Only the events that pass --steps 1-." in first_screen(eager(tmp_path / "t", [[("x", 9)]] * 3), steps="1-")
+
+
+def test_a_few_slow_steps_do_not_pass_for_the_usual_one(tmp_path):
+    trace = eager(tmp_path / "t", [[("x", us)] for us in (90, 90, 990, 90, 90)])
+    assert "takes 100 µs as a rule, but 325 µs on average" in first_screen(trace)
+
+
+def test_a_chain_of_labels_takes_one_row(tmp_path):
+    trace = eager(tmp_path / "t", [[(f"a/b/layers.{n}/c/d", 9) for n in range(3)] + [("e", 5)]])
+    assert re.findall(r"[├└] (\S+)", first_screen(trace)) == ["a/b/layers.*", "c/d", "e"]
+
+
+def test_names_break_only_between_words(tmp_path):
+    words = ["Disaggregated", "Tower", "Awaitable", "position", "weighted", "Processor"]
+    name = ".".join(["DisaggregatedTowerAwaitable_position_weightedProcessor"] * 4)
+    shown = graphlabel.summarize(eager(tmp_path / "t", [[([name], 9), ("x", 5)]]), depth=1)
+    for width in range(60, 100):
+        table = screen(shown, width).partition("(all)")[2]
+        assert [table.count(word) for word in words] == [4] * len(words)
+
+
+def test_different_kernels_never_share_a_name(tmp_path):
+    names = [f"void ns::a_long_name_that_goes_on_and_on_for_more_than_any_column_holds<{n}, float>(int)" for n in range(6)]
+    trace = eager(tmp_path / "t", [[("x", 20 + n, name) for n, name in enumerate(names)]])
+    for options in ({"by": "kernel", "depth": 1}, {"kernels": True}):
+        assert len(set(re.findall(r"a_long_name.*?\]", first_screen(trace, **options)))) == 6
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"auto": True}, {"kernels": True}, {"flat": True}, {"by": "kernel"}, {"depth": 3}, {"match": "*"}]
+)
+def test_every_view_has_a_cap_on_rows(tmp_path, options):
+    step = [(f"a{n % 20}x/b{n % 31}x", 9, f"k{n}") for n in range(1500)]
+    shown = screen(graphlabel.summarize(eager(tmp_path / "t", [step]), **options))
+    assert len(shown.splitlines()) < 300 and "--all shows every row" in shown
