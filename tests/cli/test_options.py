@@ -14,7 +14,9 @@ from tests.support import ROOT, shared
 from trace_tools.api.options import BY_KEYWORD
 from trace_tools.render.formats import OUTPUT_FORMATS
 
-DOCS = "".join((ROOT / "docs" / name).read_text() for name in ("reference/summarize.md", "guide/compare.md", "guide/ranks.md"))
+DOCS = "".join(
+    (ROOT / "docs" / name).read_text() for name in ("reference/summarize.md", "guide/compare.md", "guide/ranks.md")
+)
 
 
 def output(*arguments):
@@ -56,7 +58,17 @@ def test_the_docs_define_every_field(tmp_path):
     assert {key for result in results for key in keys(result.to_dict()) if f"`{key}`" not in DOCS} == set()
 
 
-VIEWS = ["--kernels", "--per-step", "--per-replay", "--idle", "--critical", "--roofline", "--flat", "--by=graph", "--depth=2"]
+VIEWS = [
+    "--kernels",
+    "--per-step",
+    "--per-replay",
+    "--idle",
+    "--critical",
+    "--roofline",
+    "--flat",
+    "--by=graph",
+    "--depth=2",
+]
 #: Data formats always have the figures of these.
 ALWAYS_THERE = {"json": ("--idle", "--critical"), "csv": ("--idle", "--critical")}
 
@@ -84,7 +96,7 @@ def test_auto_is_on_for_people_and_off_for_programs(tmp_path):
     trace = eager(tmp_path / "t", [[(f"layers.{n}", 9) for n in range(3)]])
 
     def folds(*arguments):
-        return "layers.*" in output(*arguments).replace("\\", "")
+        return "layers.1" not in output(*arguments)
 
     assert [name for name in OUTPUT_FORMATS if folds("summarize", trace, "--format", name)] == ["table", "markdown"]
     assert folds("summarize", trace, "--format", "json", "--auto") and not folds("summarize", trace, "--no-auto")

@@ -95,17 +95,6 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     )
 
 
-def combine_also(found: Recordings[Measured], options: MeasureOptions) -> list[SummaryData]:
-    """A summary for each of `options.also`."""
-    each_tree = zip(*(recording.result.also for recording in found.counted), strict=True)
-    return [
-        combine(
-            replace(found, counted=[replace(r, result=m) for r, m in zip(found.counted, trees, strict=True)]), other
-        )
-        for trees, other in zip(each_tree, options.also, strict=True)
-    ]
-
-
 def _combined_fields(files: Sequence[Measured], places_of: Sequence[Ints], count: int) -> list[list[Any]]:
     """A list for each field of the metrics, with a value for each path. A field that any file lacks is None."""
     how = {name: function for metric in METRICS for name, function in metric.combine.items()}

@@ -80,8 +80,6 @@ class Measured:
     instances: dict[InstanceKey, tuple[int, int]]
     replays: ReplayFigures
     warnings: Counter[str]
-    #: One for each of `MeasureOptions.also`.
-    also: tuple[Measured, ...]
 
 
 def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
@@ -132,7 +130,6 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         instances=instances,
         replays=_replay_figures(events),
         warnings=warnings,
-        also=tuple(measure(labelled, other) for other in options.also),
     )
 
 

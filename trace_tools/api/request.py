@@ -60,12 +60,8 @@ def build(stage: Callable[..., T], values: Mapping[str, Any]) -> T:
 
 
 def with_needs(options: MeasureOptions) -> MeasureOptions:
-    """Sets `needs_details` by what the grouping, the metrics and `also` need."""
-    needs = (
-        GROUPINGS[options.by].needs_details
-        or any(metric.needs_details for metric in wanted_metrics(options))
-        or any(with_needs(other).needs_details for other in options.also)
-    )
+    """Sets `needs_details` by what the grouping and the metrics need."""
+    needs = GROUPINGS[options.by].needs_details or any(metric.needs_details for metric in wanted_metrics(options))
     return replace(options, needs_details=needs)
 
 

@@ -23,12 +23,20 @@ def diff_document(diff: DiffData) -> Document:
         top.append(Text(f"Only the events that pass {flags}."))
     top += choices(diff._options, diff._view, diff.applied)
     verdicts: list[Block] = [Text(line, "" if n else "bold") for n, line in enumerate(conclusion(diff))]
-    return [top, verdicts, _elapsed_table(diff), _label_table(diff), _kernels(diff), _work(diff), [*_check(diff)]]
+    return [
+        top,
+        verdicts,
+        _elapsed_table(diff),
+        _label_table(diff),
+        _kernels(diff),
+        work_tables(diff),
+        [*check_lines(diff)],
+    ]
 
 
 def conclusion(diff: DiffData) -> Iterator[str]:
     """What became of each kind of step and why, then of the summed kernel time."""
-    for change in _elapsed_changes(diff):
+    for change in elapsed_changes(diff):
         noun = "The whole trace" if diff.after.unit == "trace" else f"A {change.kind or ''} {diff.after.unit}"
         yield f"{' '.join(noun.split())} {_moved(change, diff.threshold_percent)}{_cause(change)}"
     if not diff.elapsed:
@@ -36,13 +44,13 @@ def conclusion(diff: DiffData) -> Iterator[str]:
     yield f"Summed kernel time {_moved(diff.labels[ROOT], diff.threshold_percent)}"
 
 
-def _elapsed_changes(diff: DiffData) -> list[ElapsedChange]:
+def elapsed_changes(diff: DiffData) -> list[ElapsedChange]:
     return list(diff.kinds) or ([diff.elapsed] if diff.elapsed else [])
 
 
 def _moved(change: ElapsedChange | DiffRow, threshold: float) -> str:
     before, after = durations_alike(change.before_ns or 0, change.after_ns or 0)
-    percent = _percent(change.before_ns, change.after_ns)
+    percent = change_percent(change.before_ns, change.after_ns)
     if change.verdict != "same":
         return (
             f"{'rose' if change.change_ns > 0 else 'fell'} from {before} to {after}"
@@ -70,24 +78,24 @@ def _side(name: str, side: Side) -> Text:
     return Text(f"{name}: {side.file} ({extent})")
 
 
-def _percent(before: int | None, after: int | None) -> str:
+def change_percent(before: int | None, after: int | None) -> str:
     return f"{(after - before) / before:+.1%}" if before and after is not None else ""
 
 
 def _times(before: int | None, after: int | None) -> tuple[str, ...]:
-    return *("-" if ns is None else duration(ns) for ns in (before, after)), _percent(before, after)
+    return *("-" if ns is None else duration(ns) for ns in (before, after)), change_percent(before, after)
 
 
-def _cells(change: ElapsedChange | DiffRow) -> tuple[str, ...]:
+def change_cells(change: ElapsedChange | DiffRow) -> tuple[str, ...]:
     noise = f"±{change.noise_ns / change.before_ns:.1%}" if change.noise_ns is not None and change.before_ns else ""
     return *_times(change.before_ns, change.after_ns), noise, change.verdict
 
 
 def _elapsed_table(diff: DiffData) -> list[Block]:
     rows = []
-    for change in _elapsed_changes(diff):
+    for change in elapsed_changes(diff):
         name = change.kind or f"(whole {diff.after.unit})"
-        rows.append(Row(name, _cells(change), style=_STYLES[change.verdict]))
+        rows.append(Row(name, change_cells(change), style=_STYLES[change.verdict]))
         for field, part in PART_NAMES.items():
             before, after = getattr(change.before_breakdown, field), getattr(change.after_breakdown, field)
             if max(before, after) >= 0.005 * max(change.before_ns, change.after_ns):
@@ -102,7 +110,7 @@ def _label_table(diff: DiffData) -> list[Block]:
     rows = []
     for row in shown:
         path = (short.get(row.path[0], row.path[0]), *row.path[1:]) if row.path else ("(all)",)
-        rows.append(Row(path[-1], _cells(row), len(row.path), _STYLES[row.verdict], join(path)))
+        rows.append(Row(path[-1], change_cells(row), len(row.path), _STYLES[row.verdict], join(path)))
     first = "Label" if diff.by == "label" else f"{diff.by.capitalize()}, then label"
     blocks: list[Block] = [
         Text(f"Summed kernel time per {diff.after.unit}", "dim"),
@@ -112,7 +120,7 @@ def _label_table(diff: DiffData) -> list[Block]:
         blocks.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
     if any(row.verdict == "added" for row in shown) and any(w.code == "unlabelled_graph" for w in diff.warnings):
         blocks.append(Text("To compare label by label with a graph, pass the eager trace to --labels.", "dim"))
-    if diff.labels[ROOT].noise_ns is None or any(change.noise_ns is None for change in _elapsed_changes(diff)):
+    if diff.labels[ROOT].noise_ns is None or any(change.noise_ns is None for change in elapsed_changes(diff)):
         blocks.append(Text("With one step on each side, noise is unknown: only --threshold decides.", "dim"))
     return blocks
 
@@ -165,7 +173,7 @@ def _came_and_went(diff: DiffData) -> list[Block]:
     return [TextTable(("Kernels that came and went", ""), rows[:most]), *more] if rows else []
 
 
-def _work(diff: DiffData) -> list[Block]:
+def work_tables(diff: DiffData) -> list[Block]:
     if not diff.roofline:
         return []
     sides = (diff.roofline.before, diff.roofline.after)
@@ -190,7 +198,7 @@ def _work(diff: DiffData) -> list[Block]:
     return blocks
 
 
-def _check(diff: DiffData) -> Iterator[Text]:
+def check_lines(diff: DiffData) -> Iterator[Text]:
     if diff.fail_above_percent is None:
         return
     limit = f"more than {diff.fail_above_percent:g}% slower"
@@ -198,7 +206,7 @@ def _check(diff: DiffData) -> Iterator[Text]:
         failed = Text(f"Failed: a step's elapsed time is {limit}.", "red")
         yield failed if diff.failed else Text(f"Passed: a step's elapsed time is not {limit}.", "green")
     elif not diff.failed:
-        slower = any(change.verdict == "slower" for change in _elapsed_changes(diff))
+        slower = any(change.verdict == "slower" for change in elapsed_changes(diff))
         unjudged = " Elapsed time rose, but only --gate elapsed judges that." if slower else ""
         yield Text(f"Passed: no label is {limit}.{unjudged}", "green")
     else:

@@ -121,7 +121,7 @@ def _ranks(summary: SummaryData) -> View:
     def straggler(row: LabelRow) -> str:
         if not row.ranks or row.ranks.straggler is None:
             return ""
-        return f"{row.ranks.straggler} (+{row.ranks.excess_ns / (row.ranks.max_ns - row.ranks.excess_ns):.0%})"
+        return f"rank {row.ranks.straggler} (+{row.ranks.excess_ns / (row.ranks.max_ns - row.ranks.excess_ns):.0%})"
 
     assert summary.ranks
     columns = [

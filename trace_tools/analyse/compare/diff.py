@@ -216,7 +216,9 @@ def _kernel_changes(before: MeasuredSide, after: MeasuredSide) -> tuple[KernelCh
 
     old, new = per_step(before), per_step(after)
     changes = sorted((-abs(new.get(name, 0) - old.get(name, 0)), name) for name in old.keys() | new.keys())
-    return tuple(KernelChange(name, old.get(name), new.get(name)) for change, name in changes[:_KERNELS] if change)
+    largest = {name for change, name in changes[:_KERNELS] if change}
+    kept = largest | (old.keys() ^ new.keys())
+    return tuple(KernelChange(name, old.get(name), new.get(name)) for _, name in changes if name in kept)
 
 
 def _failed(

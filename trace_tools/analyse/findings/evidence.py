@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trace_tools.attribute import NO_LAUNCH
+from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.words import ShortPathNamer, share
 
@@ -80,8 +81,11 @@ class Evidence:
         return tuple(names[0] if len(set(names)) == 1 else star for star, *names in zip(path, *instances, strict=True))
 
     def place_of(self, field: str, preposition: str = "in") -> tuple[Path, str]:
-        """The label that has the most of a figure, as deep as that stays true, and a clause that says so."""
-        totals = self.totals(field)
+        """The label that has the most of a figure, as deep as that stays true, and a clause that says so.
+
+        An inferred block is no place that the user could find in their code.
+        """
+        totals = Counter({path: total for path, total in self.totals(field).items() if proven(path) == path})
         whole = totals.pop(())
         del totals[NO_LAUNCH,]
         largest = max(totals.values(), default=0)

@@ -30,15 +30,18 @@ class Loss(NamedTuple):
 def largest_loss(evidence: Evidence, per_step: Callable[[StepFigures, IdleReasons], int]) -> Iterator[Loss]:
     """Yields one, if there is any."""
     info = evidence.steps
-    timed = [(steps, per_step(steps, steps.idle)) for steps in info.kinds or [info] if steps.idle]
-    totals = [time * steps.count * info.devices for steps, time in timed]
-    if any(totals):
-        steps, time = timed[totals.index(max(totals))]
+    losses = [(steps, per_step(steps, steps.idle)) for steps in info.kinds or [info] if steps.idle]
+    totals = [time * steps.count * info.devices for steps, time in losses]
+    # The only step of a lesser kind may well be a warm-up, and the headline has its idle time anyway.
+    usual = [place for place, (steps, _) in enumerate(losses) if totals[place] and (steps.count > 1 or not place)]
+    if usual:
+        largest = max(usual, key=totals.__getitem__)
+        steps, time = losses[largest]
         assert steps.elapsed
         noun = f"{steps.kind} step" if isinstance(steps, StepKind) else info.unit
         when = "" if info.unit == "trace" else f" {'of the' if steps.count == 1 else 'per'} {noun}"
         amount = f"{duration(time)}{when} ({share(time, steps.elapsed.mean_ns, digits=0)})"
-        yield Loss(steps, max(totals), amount, max(totals) > 0.8 * sum(totals))
+        yield Loss(steps, totals[largest], amount, totals[largest] > 0.8 * sum(totals))
 
 
 def late_eager_launches(evidence: Evidence) -> Iterator[Finding]:
