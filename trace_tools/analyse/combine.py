@@ -17,7 +17,7 @@ from .compare.outliers import odd_one_out
 from .compare.ranks import compare_ranks
 from .elapsed.pooling import step_info
 from .findings import findings
-from .findings.evidence import Evidence
+from .findings.observations import Observations
 from .group_by import GROUPINGS
 from .measure import Measured, UnitSamples
 from .metrics import FIELDS, METRICS, LabelRow
@@ -69,7 +69,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, table, strict=True)]
 
     graphs = _graph_rows(ranked)
-    evidence = Evidence(rows[:1] if inverted else rows, graphs, steps, ranks, whole, files[0].facts, sole_names)
+    seen = Observations(rows[:1] if inverted else rows, graphs, steps, ranks, whole, files[0].facts, sole_names)
     return SummaryData(
         labels=arranged(rows, view, _first_runs(files)),
         graphs=graphs,
@@ -82,7 +82,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         steps=steps,
         categories=whole.categories,
         blocks=block_patterns(whole.blocks),
-        findings=findings(evidence),
+        findings=findings(seen),
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
         _files=tuple(file.file for file in files),

@@ -56,8 +56,7 @@ class UnitSamples:
 @dataclass(frozen=True)
 class Measured:
     file: str
-    #: What the trace says of itself.
-    rank: int | None
+    #: What a trace that no GPU recorded says of itself.
     simulated: str | None
     #: Whether `nn.Module` events were labels.
     modules: bool
@@ -113,7 +112,6 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     }
     return Measured(
         file=labelled.trace.origin,
-        rank=labelled.trace.rank,
         simulated=labelled.trace.note or None,
         modules=bool(labelled.options.modules),
         applied=frozenset(name for name, made_a_difference in applied.items() if made_a_difference),

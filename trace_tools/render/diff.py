@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from ..analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
 from ..model.kernel_names import distinct_short_names
 from ..model.paths import ROOT, Path, join
-from ..util.words import NO_LABEL, ShortPathNamer, counted, duration, durations_alike, share
+from ..model.short_paths import ShortPathNamer
+from ..util.words import NO_LABEL, counted, duration, durations_alike, share
 from .document import Block, Document, Row, Style, Text, TextTable
 from .headline import PART_NAMES, choices, filter_flags
 

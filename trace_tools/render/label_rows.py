@@ -14,7 +14,8 @@ from ..analyse.sort_filter import children
 from ..analyse.summary import SummaryData
 from ..model.blocks import pattern_of, proven
 from ..model.paths import ROOT, Path, join
-from ..util.words import NO_LABEL, ShortPathNamer, duration
+from ..model.short_paths import ShortPathNamer
+from ..util.words import NO_LABEL, duration
 from .document import Row, Style
 from .kernel_names import KernelNames
 from .largest import is_link

@@ -12,7 +12,8 @@ from ..analyse.results import BlockPattern, GraphRow, RankRow
 from ..analyse.summary import SummaryData
 from ..model.blocks import proven
 from ..model.paths import ROOT
-from ..util.words import ShortPathNamer, counted, duration, share
+from ..model.short_paths import ShortPathNamer
+from ..util.words import counted, duration, share
 from .document import Block, Row, Text, TextTable
 from .kernel_names import KernelNames
 from .label_columns import slowest

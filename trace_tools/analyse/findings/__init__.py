@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..results import Finding
 from . import idle, ranks, roofline, work
-from .evidence import Evidence
+from .observations import Observations
 
 MOST = 3
 
@@ -24,15 +24,15 @@ _RULES = (
 )
 
 
-def findings(evidence: Evidence) -> tuple[Finding, ...]:
-    if evidence.overview.captures and not evidence.graphs:
+def findings(seen: Observations) -> tuple[Finding, ...]:
+    if seen.overview.captures and not seen.graphs:
         return ()  # what ran beside a capture is not the work that the user wants to speed up
     # A straggler explains the waiting that other findings see, and whoever passes --roofline has asked for its gain.
-    first, asked_for = list(ranks.straggler(evidence)), list(roofline.largest_gain(evidence))
-    found = [finding for rule in _RULES for finding in rule(evidence) if evidence.matters(finding.time_ns)]
+    first, asked_for = list(ranks.straggler(seen)), list(roofline.largest_gain(seen))
+    found = [finding for rule in _RULES for finding in rule(seen) if seen.matters(finding.time_ns)]
     ranked = _by_time(asked_for + _by_time(found)[: MOST - len(first) - len(asked_for)])
     # Some label is always the largest, so that only fills a free place.
-    return (*first, *ranked, *work.largest_label(evidence))[:MOST]
+    return (*first, *ranked, *work.largest_label(seen))[:MOST]
 
 
 def _by_time(found: list[Finding]) -> list[Finding]:

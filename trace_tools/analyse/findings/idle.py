@@ -9,7 +9,7 @@ from trace_tools.model.paths import Path
 from trace_tools.util.words import duration, share
 
 from ..results import Finding, IdleReasons, StepFigures, StepKind
-from .evidence import Evidence
+from .observations import Observations
 
 
 class Loss(NamedTuple):
@@ -23,13 +23,13 @@ class Loss(NamedTuple):
     #: Whether these steps have nearly all of it, so that what is known of each label can be said of them.
     is_nearly_all: bool
 
-    def place(self, evidence: Evidence, field: str, preposition: str = "in") -> tuple[Path, str]:
-        return evidence.place_of(field, preposition) if self.is_nearly_all else ((), "")
+    def place(self, seen: Observations, field: str, preposition: str = "in") -> tuple[Path, str]:
+        return seen.place_of(field, preposition) if self.is_nearly_all else ((), "")
 
 
-def largest_loss(evidence: Evidence, per_step: Callable[[StepFigures, IdleReasons], int]) -> Iterator[Loss]:
+def largest_loss(seen: Observations, per_step: Callable[[StepFigures, IdleReasons], int]) -> Iterator[Loss]:
     """Yields one, if there is any."""
-    info = evidence.steps
+    info = seen.steps
     losses = [(steps, per_step(steps, steps.idle)) for steps in info.kinds or [info] if steps.idle]
     totals = [time * steps.count * info.devices for steps, time in losses]
     # The only step of a lesser kind may well be a warm-up, and the headline has its idle time anyway.
@@ -44,16 +44,16 @@ def largest_loss(evidence: Evidence, per_step: Callable[[StepFigures, IdleReason
         yield Loss(steps, totals[largest], amount, totals[largest] > 0.8 * sum(totals))
 
 
-def late_eager_launches(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(evidence, lambda steps, idle: steps.graph_saving_ns or 0):
-        path, where = loss.place(evidence, "graph_saving_ns")
+def late_eager_launches(seen: Observations) -> Iterator[Finding]:
+    for loss in largest_loss(seen, lambda steps, idle: steps.graph_saving_ns or 0):
+        path, where = loss.place(seen, "graph_saving_ns")
         if 2 * (loss.steps.long_waits_ns or 0) > (loss.steps.graph_saving_ns or 0):
             text = (
                 f"The GPU waits {loss.amount} for the CPU{where}. That is the most that a CUDA graph could save, but "
                 "most is in pauses of over 1 ms: first see what the CPU does then, such as loading data or warming up."
             )
             yield Finding("cpu_pauses", path, loss.time_ns, text)
-        elif evidence.graphs:
+        elif seen.graphs:
             text = f"The GPU idles between eager launches: capturing these too could save at most {loss.amount}{where}."
             yield Finding("outside_graphs", path, loss.time_ns, text)
         else:
@@ -64,10 +64,8 @@ def late_eager_launches(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("eager_launches", path, loss.time_ns, text)
 
 
-def late_replays(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(
-        evidence, lambda steps, idle: idle.launch_ns + idle.queued_ns - (steps.graph_saving_ns or 0)
-    ):
+def late_replays(seen: Observations) -> Iterator[Finding]:
+    for loss in largest_loss(seen, lambda steps, idle: idle.launch_ns + idle.queued_ns - (steps.graph_saving_ns or 0)):
         text = (
             f"The GPU waits {loss.amount} for the next replay to be launched. Let the CPU run ahead: prepare the "
             "next step while this one runs, or use fewer and larger graphs."
@@ -75,9 +73,9 @@ def late_replays(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("idle_between_replays", (), loss.time_ns, text)
 
 
-def synchronisations(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(evidence, lambda steps, idle: idle.sync_ns):
-        path, where = loss.place(evidence, "idle_sync_ns", "before work in")
+def synchronisations(seen: Observations) -> Iterator[Finding]:
+    for loss in largest_loss(seen, lambda steps, idle: idle.sync_ns):
+        path, where = loss.place(seen, "idle_sync_ns", "before work in")
         text = (
             f"After synchronisations, the GPU waits {loss.amount} for the CPU{where}. Launch the next work before "
             "waiting, or avoid .item(), .cpu() and other blocking calls."
@@ -85,8 +83,8 @@ def synchronisations(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("synchronisation", path, loss.time_ns, text)
 
 
-def blocked_work(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(evidence, lambda steps, idle: idle.blocked_ns):
+def blocked_work(seen: Observations) -> Iterator[Finding]:
+    for loss in largest_loss(seen, lambda steps, idle: idle.blocked_ns):
         text = (
             f"For {loss.amount}, work had been launched and yet nothing ran. Either the trace lacks what ran then, or "
             "the GPU waited for another device or process: check before you trust the elapsed time."
@@ -94,17 +92,17 @@ def blocked_work(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("blocked_work", (), loss.time_ns, text)
 
 
-def gaps_in_replays(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(evidence, lambda steps, idle: idle.replay_ns):
+def gaps_in_replays(seen: Observations) -> Iterator[Finding]:
+    for loss in largest_loss(seen, lambda steps, idle: idle.replay_ns):
         text = f"Short gaps between the kernels of replays add up to {loss.amount}. Fewer kernels would leave fewer."
         yield Finding("gaps_in_replays", (), loss.time_ns, text)
 
 
-def stalls_in_replays(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(evidence, lambda steps, idle: idle.stall_ns):
-        path, where = loss.place(evidence, "stall_ns", "before a kernel of")
-        stalls = "one stall" if evidence.root.stalls == 1 else "stalls"
-        graph = max(evidence.graphs, key=lambda graph: graph.gap_ns)
+def stalls_in_replays(seen: Observations) -> Iterator[Finding]:
+    for loss in largest_loss(seen, lambda steps, idle: idle.stall_ns):
+        path, where = loss.place(seen, "stall_ns", "before a kernel of")
+        stalls = "one stall" if seen.root.stalls == 1 else "stalls"
+        graph = max(seen.graphs, key=lambda graph: graph.gap_ns)
         if graph.launch_cpu_ns > graph.launch_wait_ns + graph.gap_ns:
             advice = "The replay began before its launch call had ended, and may have caught up with it: launch earlier"
         else:

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from trace_tools.util.words import counted, duration
 
 from ..results import Finding
-from .evidence import Evidence
+from .observations import Observations
 
 
-def straggler(evidence: Evidence) -> Iterator[Finding]:
-    if (ranks := evidence.ranks) and (slow := ranks.straggler):
+def straggler(seen: Observations) -> Iterator[Finding]:
+    if (ranks := seen.ranks) and (slow := ranks.straggler):
         amount = f"{duration(slow.excess_ns)} per {ranks.unit}"
         rest = len(ranks.files) - 1
         others = "the other" if rest == 1 else f"the median of the other {counted(rest, 'rank')}"
         if slow.reason == "work":
-            where = f", mostly in {evidence.named(slow.path)}" if slow.path else ""
+            where = f", mostly in {seen.named(slow.path)}" if slow.path else ""
             text = f"computes {amount} longer than {others}{where}. Check its share of the work, and its GPU's clocks"
         else:
             text = (

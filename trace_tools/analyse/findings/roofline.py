@@ -11,7 +11,7 @@ from trace_tools.util.words import duration, share
 
 from ..metrics.roofline import RooflineFacts
 from ..results import Finding
-from .evidence import Evidence
+from .observations import Observations
 
 _TO_TRY = {
     "compute": "Try lower precision, or sizes that are multiples of 128.",
@@ -19,20 +19,20 @@ _TO_TRY = {
 }
 
 
-def largest_gain(evidence: Evidence) -> Iterator[Finding]:
+def largest_gain(seen: Observations) -> Iterator[Finding]:
     """A label with its instances added up or, where most of the gain has no label, an op with its shapes."""
-    facts = evidence.facts.get("roofline")
-    if not isinstance(facts, RooflineFacts) or evidence.root.ideal_ns is None:
+    facts = seen.facts.get("roofline")
+    if not isinstance(facts, RooflineFacts) or seen.root.ideal_ns is None:
         return
-    rated, ideal, by_flops = (evidence.own(field) for field in ("rated_ns", "ideal_ns", "compute_bound_ns"))
+    rated, ideal, by_flops = (seen.own(field) for field in ("rated_ns", "ideal_ns", "compute_bound_ns"))
     gains = Counter({path: time - ideal[path] for path, time in rated.items() if path != (NO_LAUNCH,)})
     path: Path = gains.most_common(1)[0][0] if gains else ()
     shapes = [(row.time_ns - row.ideal_ns, row.shape, row) for row in facts.shapes if row.ideal_ns is not None]
     # A label around a whole model names no place to look.
-    if path and not (shapes and 2 * rated[path] > evidence.root.time_ns and len(shapes) > 1):
+    if path and not (shapes and 2 * rated[path] > seen.root.time_ns and len(shapes) > 1):
         gain, time, limit = gains[path], rated[path], "compute" if 2 * by_flops[path] >= rated[path] else "memory"
-        path = evidence.unfolded(path)
-        name = evidence.named(path)
+        path = seen.unfolded(path)
+        name = seen.named(path)
     elif shapes:
         gain, name, row = max(shapes)
         bandwidth = max(peaks.bandwidth or 0 for peaks in facts.peaks)
@@ -40,7 +40,7 @@ def largest_gain(evidence: Evidence) -> Iterator[Finding]:
         time, path, limit = row.time_ns, (), "memory" if is_by_bytes else "compute"
     else:
         return
-    if evidence.matters(gain):
-        amount = f"{duration(gain)}, or {share(gain, evidence.root.time_ns, digits=0)} of the summed kernel time"
+    if seen.matters(gain):
+        amount = f"{duration(gain)}, or {share(gain, seen.root.time_ns, digits=0)} of the summed kernel time"
         text = f"{name} runs at {share(time - gain, time, digits=0)} of the {limit} limit: up to {amount}, to gain."
-        yield Finding("roofline_gain", path, evidence.on_the_clock(gain), f"{text} {_TO_TRY[limit]}")
+        yield Finding("roofline_gain", path, seen.on_the_clock(gain), f"{text} {_TO_TRY[limit]}")

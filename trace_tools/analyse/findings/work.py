@@ -12,8 +12,8 @@ from trace_tools.util.words import duration, share
 
 from ..fold import fold_name
 from ..results import Finding
-from .evidence import Evidence
 from .idle import largest_loss
+from .observations import Observations
 
 #: The shares of summed kernel time from which a kernel, or failing that a category, dominates.
 _LARGE_KERNEL, _LARGE_CATEGORY = 0.25, 0.35
@@ -34,16 +34,16 @@ _TO_TRY = {
 }
 
 
-def exposed_communication(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(evidence, lambda steps, idle: steps.breakdown.communication_ns if steps.breakdown else 0):
-        path, where = evidence.place_of("exposed_comm_ns")
-        advice = "" if evidence.ranks else ", and pass all ranks' traces to see whether one keeps the others waiting"
+def exposed_communication(seen: Observations) -> Iterator[Finding]:
+    for loss in largest_loss(seen, lambda steps, idle: steps.breakdown.communication_ns if steps.breakdown else 0):
+        path, where = seen.place_of("exposed_comm_ns")
+        advice = "" if seen.ranks else ", and pass all ranks' traces to see whether one keeps the others waiting"
         text = f"Communication that no compute hides takes {loss.amount}{where}. Overlap it with compute{advice}."
         yield Finding("exposed_communication", path, loss.time_ns, text)
 
 
-def exposed_copies(evidence: Evidence) -> Iterator[Finding]:
-    for loss in largest_loss(evidence, lambda steps, idle: steps.breakdown.copy_ns if steps.breakdown else 0):
+def exposed_copies(seen: Observations) -> Iterator[Finding]:
+    for loss in largest_loss(seen, lambda steps, idle: steps.breakdown.copy_ns if steps.breakdown else 0):
         if (
             loss.steps.elapsed
             and loss.steps.breakdown
@@ -56,16 +56,16 @@ def exposed_copies(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("exposed_copies", (), loss.time_ns, text)
 
 
-def largest_kernel(evidence: Evidence) -> Iterator[Finding]:
+def largest_kernel(seen: Observations) -> Iterator[Finding]:
     """Collectives and copies have findings of their own, since their time may be hidden behind other work."""
-    whole = evidence.root.time_ns
+    whole = seen.root.time_ns
     kernels = [
         (time, name, category)
-        for (name, category), time in evidence.overview.kernel_ns.items()
+        for (name, category), time in seen.overview.kernel_ns.items()
         if category != COMMUNICATION and not name.startswith(("Memcpy", "Memset", "(whole graph)"))
     ]
     categories = [
-        (row.time_ns, row.name) for row in evidence.overview.categories if row.name not in (COMMUNICATION, "other")
+        (row.time_ns, row.name) for row in seen.overview.categories if row.name not in (COMMUNICATION, "other")
     ]
     if kernels and max(kernels)[0] >= _LARGE_KERNEL * whole:
         code, (time, name, category) = "largest_kernel", max(kernels)
@@ -77,42 +77,42 @@ def largest_kernel(evidence: Evidence) -> Iterator[Finding]:
         return
     advice = _TO_TRY.get(category, "a faster version of it would gain the most")
     text = f"{subject} {share(time, whole, digits=0)} of the summed kernel time: {advice}."
-    yield Finding(code, (), evidence.on_the_clock(time), text)
+    yield Finding(code, (), seen.on_the_clock(time), text)
 
 
-def tiny_kernels(evidence: Evidence) -> Iterator[Finding]:
+def tiny_kernels(seen: Observations) -> Iterator[Finding]:
     """Over the whole trace, so that it does not depend on how finely labels split them up."""
-    root, steps = evidence.root, evidence.steps
+    root, steps = seen.root, seen.steps
     if root.tiny_events >= _MANY * max(steps.count, 1) * max(steps.devices, 1):
-        path, where = evidence.place_of("tiny_ns")
+        path, where = seen.place_of("tiny_ns")
         count, time = share(root.tiny_events, root.events, digits=0), share(root.tiny_ns, root.time_ns, digits=0)
         text = f"Kernels under 5 µs are {count} of the events and {time} of the summed kernel time{where}: fuse them."
-        yield Finding("tiny_kernels", path, evidence.on_the_clock(root.tiny_ns), text)
+        yield Finding("tiny_kernels", path, seen.on_the_clock(root.tiny_ns), text)
 
 
-def slow_instance(evidence: Evidence) -> Iterator[Finding]:
+def slow_instance(seen: Observations) -> Iterator[Finding]:
     found = []
-    for row in evidence.rows:
+    for row in seen.rows:
         # Waiting for other ranks makes some collective the longest in any case.
         if (odd := row.outlier) and row.instances and 2 * row.comm_ns < row.time_ns:
             times = f"{duration(odd.call_ns)} per call, its siblings {duration(odd.others_ns)}"
             numbered = next(name for name in reversed(odd.path) if fold_name(name) != name)
             shown = f"--match {shlex.quote(numbered)} --kernels"
-            text = f"{evidence.named(odd.path)} takes {times}. To see which kernels, pass {shown}."
+            text = f"{seen.named(odd.path)} takes {times}. To see which kernels, pass {shown}."
             excess = (odd.call_ns - odd.others_ns) * row.calls // row.instances
-            found.append(Finding("slow_instance", odd.path, evidence.on_the_clock(excess), text))
+            found.append(Finding("slow_instance", odd.path, seen.on_the_clock(excess), text))
     yield from sorted(found, key=lambda finding: (-finding.time_ns, -len(finding.path)))[:1]
 
 
-def largest_label(evidence: Evidence) -> Iterator[Finding]:
+def largest_label(seen: Observations) -> Iterator[Finding]:
     """The label with the most time of its own on the replays' critical paths, where labels reach into the graphs."""
-    if not evidence.overview.labelled_in_graph_ns:
+    if not seen.overview.labelled_in_graph_ns:
         return
-    own = evidence.own("critical_ns")
+    own = seen.own("critical_ns")
     for path in [path for path in own if proven(path) != path or path in ((), (NO_LAUNCH,))]:
         del own[path]
     for path, time in own.most_common(1):
-        if evidence.matters(time):
-            name, amount = evidence.unfolded(path), share(time, evidence.root.critical_ns, digits=0)
-            text = f"{evidence.named(name)} is the largest part of the critical path ({amount}): start there."
+        if seen.matters(time):
+            name, amount = seen.unfolded(path), share(time, seen.root.critical_ns, digits=0)
+            text = f"{seen.named(name)} is the largest part of the critical path ({amount}): start there."
             yield Finding("critical_path", name, time, text)

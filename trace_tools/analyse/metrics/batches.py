@@ -12,7 +12,7 @@ from trace_tools.util import arrays
 from trace_tools.util.arrays import Ints, run_starts
 
 
-class Batch(NamedTuple):
+class LaunchBatch(NamedTuple):
     #: Which of the launches that were asked for.
     part: slice
     #: The rows of their events, launch by launch, and where each launch's begin among these and how many it has.
@@ -21,14 +21,16 @@ class Batch(NamedTuple):
     sizes: Ints
 
 
-def batches(launches: Launches, chosen: Ints, windows: int = 1) -> Iterator[Batch]:
+def batches(launches: Launches, chosen: Ints, windows: int = 1) -> Iterator[LaunchBatch]:
     piece = np.cumsum(launches.count[chosen], dtype=np.int64) // (arrays.WINDOW * windows)
     cuts = [*np.flatnonzero(run_starts(piece)).tolist(), len(chosen)]
     del piece
     for part in map(slice, cuts, cuts[1:]):
         count = launches.count[chosen[part]].astype(np.int64)
         first = np.cumsum(count) - count
-        yield Batch(part, np.repeat(launches.first[chosen[part]] - first, count) + np.arange(count.sum()), first, count)
+        yield LaunchBatch(
+            part, np.repeat(launches.first[chosen[part]] - first, count) + np.arange(count.sum()), first, count
+        )
 
 
 def sum_equal(keys: Ints, *values: Ints) -> tuple[Ints, ...]:

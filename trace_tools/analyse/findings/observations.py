@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT, Path
-from trace_tools.util.words import ShortPathNamer, share
+from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.util.words import share
 
 from ..fold import fold_path, unfold_sole
 from ..metrics import LabelRow
@@ -24,7 +25,7 @@ _NOTABLE = 0.2
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Observations:
     #: The root first. Of a tree that is turned over only the root, since its paths are no labels.
     rows: Sequence[LabelRow]
     graphs: Sequence[GraphRow]
