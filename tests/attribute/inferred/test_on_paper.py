@@ -128,10 +128,12 @@ def test_blocks_go_below_a_range_and_never_across_two_entries(path):
     assert sum(row["events"] for row in found["half/A"]) == 6 * 9
 
 
-def test_a_collective_in_a_range_of_its_own_does_not_end_the_search(path):
-    launches = [each for n in range(6) for each in (*eager(layers(LAYER, 1, n)), "nccl", [Kernel("ncclKernel")], "")]
+@pytest.mark.parametrize("others", [1, 6])
+def test_a_range_in_each_layer_does_not_end_the_search(path, others):
+    inside = eager([Kernel("ncclKernel")] * others)
+    launches = [each for n in range(6) for each in (*eager(layers(LAYER, 1, n)), "nccl", *inside, "")]
     assert layer_of_each(blocks(write(path, [launches]))["A"]) == [0, 1, 2, 3, 4, 5]
-    assert rows_by_path(summarize(path, repeats=True))["nccl",]["self_events"] == 6
+    assert rows_by_path(summarize(path, repeats=True))["nccl",]["self_events"] == 6 * others
 
 
 def test_proven_labels_stay_as_they_are(path, tmp_path):
@@ -147,3 +149,11 @@ def test_proven_labels_stay_as_they_are(path, tmp_path):
 
 def test_one_kernel_again_and_again_is_no_block(path):
     assert blocks(write(path, [eager([Kernel("add")] * 100)])) == {}
+
+
+@pytest.mark.parametrize("names", [LAYER, list("qwertyuiop")], ids=["natural start", "none"])
+def test_recordings_that_begin_anywhere_in_a_layer_agree_on_its_positions(path, names):
+    found = [
+        blocks(write(path, [eager(layers(names, 8)[start : start + 5 * len(names) + 4])], None)) for start in (2, 5)
+    ]
+    assert found[0]["A"][1]["positions"] == found[1]["A"][1]["positions"]

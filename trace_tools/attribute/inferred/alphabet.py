@@ -34,6 +34,9 @@ class Alphabet:
     def by_shape(self, signatures: Ints) -> str:
         return from_codes(signatures.astype(np.int32) + 1)
 
+    def name(self, character: str) -> str:
+        return self.signatures[ord(character) - 1].name
+
     def category(self, character: str) -> str:
         if character == TAKEN:
             return ""
@@ -44,8 +47,7 @@ class Alphabet:
         return any(self.category(character) in ("attention", "normalization") for character in set(template))
 
     def is_backward(self, template: str) -> bool:
-        names = (short_name(self.signatures[ord(character) - 1].name) for character in set(template))
-        return any(map(_BACKWARD.search, names))
+        return any(_BACKWARD.search(short_name(self.name(character))) for character in set(template))
 
 
 def codes(text: str) -> Ints:

@@ -34,8 +34,8 @@ class CutRun(NamedTuple):
     position: Ints
 
 
-def natural_start(template: str, run: Run, alphabet: Alphabet) -> int:
-    """The position in `template` at which blocks should begin.
+def natural_start(template: str, run: Run, events: int, alphabet: Alphabet) -> int:
+    """The position in `template` at which blocks should begin, for a run in a sequence of this many `events`.
 
     The ends of the run leave some choice. `N Q A O N U D ... N Q A O N U D N` may be cut before or after the first
     norm `N`, and anywhere else only at the cost of a block. Within that choice, and a little beyond it for a first or
@@ -49,10 +49,13 @@ def natural_start(template: str, run: Run, alphabet: Alphabet) -> int:
         return sum(min((end - start) % period, (start - end) % period) for end in (low, high))
 
     starts = [(low + offset) % period for offset in range(period)]
-    allowed = min(map(misfit, starts)) + max(2, period // 4)
-    categories = [alphabet.category(character) for character in template]
-    natural = [start for start in _natural_starts(categories) if misfit(start) <= allowed]
-    return natural[0] if natural and not alphabet.is_backward(template) else min(starts, key=misfit)
+    best = min(starts, key=misfit)
+    natural = [] if alphabet.is_backward(template) else _natural_starts(list(map(alphabet.category, template)))
+    if run[0].at == 0 and run[-1].at + run[-1].length == events and misfit(best) > 2:
+        # The recording began and ended in the middle of a layer. All ranks must still agree, wherever theirs did.
+        names = list(map(alphabet.name, template))
+        return natural[0] if natural else min(starts, key=lambda start: names[start:] + names[:start])
+    return next((start for start in natural if misfit(start) <= misfit(best) + max(2, period // 4)), best)
 
 
 def _natural_starts(categories: list[str]) -> list[int]:

@@ -16,10 +16,11 @@ from ..timeline.launches import Launches
 
 #: Fewer events than this cannot show a repetition that is more than chance.
 _SHORTEST = 12
-#: A stretch goes on past this many events of other labels, such as a layer's collective in a range of its own,
-_LONGEST_INTERRUPTION = 4
-#: but at least this share of the events that it spans must be its own.
-_LEAST_OWN_SHARE = 2 / 3
+#: A stretch goes on past events of other labels, such as those of FSDP's range before each layer, as long as this
+#: share of the events that it spans are its own. Where they are not, it goes on only past a short interruption.
+_LEAST_OWN_SHARE = 0.55
+_LONG_INTERRUPTION = 128
+_SHORT_INTERRUPTION = 4
 #: A graph this large is no single piece of a layer.
 _LARGEST_PIECE = 64
 
@@ -48,16 +49,24 @@ def find_stretches(
     place = np.argsort(key, kind="stable").astype(np.int32)
     begins = run_starts(key[place])
     del key
-    begins[1:] |= np.diff(place) > _LONGEST_INTERRUPTION + 1
-    first = np.flatnonzero(begins)
-    count = np.diff(first, append=len(place))
-    span = place[first + count - 1] - place[first] + 1
-    kept = np.flatnonzero((count >= _SHORTEST) & (count >= _LEAST_OWN_SHARE * span))
+    interruption = np.diff(place, prepend=place[:1]) - 1
+    first, count, is_mostly_own = _pieces(begins | (interruption > _LONG_INTERRUPTION), place)
+    begins[first] = True
+    begins |= (interruption > _SHORT_INTERRUPTION) & np.repeat(~is_mostly_own, count)
+    first, count, is_mostly_own = _pieces(begins, place)
+    kept = np.flatnonzero((count >= _SHORTEST) & is_mostly_own)
     kept = kept[np.argsort(place[first[kept]])]
     order = order[place]
     step = step_of_launch[np.searchsorted(launches.first, order[first[kept]], "right") - 1]
     for begin, length, row in zip(first[kept].tolist(), count[kept].tolist(), step.tolist(), strict=True):
         yield Stretch(order[begin : begin + length], row)
+
+
+def _pieces(begins: Bools, place: Ints) -> tuple[Ints, Ints, Bools]:
+    """Where each piece begins, its length, and whether enough of the events that it spans are its own."""
+    first = np.flatnonzero(begins)
+    count = np.diff(first, append=len(place))
+    return first, count, count >= _LEAST_OWN_SHARE * (place[first + count - 1] - place[first] + 1)
 
 
 def stream_of_lane(trace: Trace) -> Ints:
@@ -66,9 +75,10 @@ def stream_of_lane(trace: Trace) -> Ints:
 
 
 def _key_of_launch(trace: Trace, launches: Launches, step: Ints, entry: Ints) -> Ints:
-    key: Ints = (step.astype(np.int64) + 1) * (int(entry.max()) + 2) + entry + 1
-    alone = np.flatnonzero(_replays_that_stand_alone(trace, launches, step))
-    key[alone] = -1 - alone
+    alone = _replays_that_stand_alone(trace, launches, step)
+    # Such a replay takes the place of a step, and so does what lies between two of them.
+    section = np.where(step >= 0, step, np.cumsum(alone | np.roll(alone, 1)) + step.max() + 1)
+    key: Ints = section * (int(entry.max()) + 2) + entry + 1
     # A replay that was timed as a whole shows no kernels, so it is in no block.
     is_whole = np.array([signature.kind == "other" for signature in trace.signatures], bool)
     whole = np.flatnonzero(is_whole[trace.gpu.signature[launches.first]])

@@ -38,15 +38,18 @@ class Tiler:
         self._alphabet = alphabet
         self._answers: dict[tuple[str, bool], list[Tiling]] = {}
         self._templates: dict[str, None] = {}
+        #: Launch shapes often follow the data, so every step would be searched anew.
+        self._no_better_by_shape: set[str] = set()
 
     def tile(self, signatures: Ints, streams: Ints, is_one_step: bool) -> list[Tiling]:
         by_name = self._alphabet.by_name(signatures)
         best = self._tile(by_name, is_one_step)
-        if _covered(best, _SHORT_TEMPLATE) < len(by_name) / 2:
-            by_shape = self._alphabet.by_shape(signatures)
-            finer = self._tile(by_shape, is_one_step)
+        if _covered(best, _SHORT_TEMPLATE) < len(by_name) / 2 and by_name not in self._no_better_by_shape:
+            finer = self._tile(self._alphabet.by_shape(signatures), is_one_step)
             if _covered(finer, _SHORT_TEMPLATE) > max(0.8 * _covered(best), _covered(best, _SHORT_TEMPLATE)):
                 best = finer
+            else:
+                self._no_better_by_shape.add(by_name)
         if _covered(best) < 0.75 * len(by_name) and (streams != streams[0]).any():
             # Branches that run side by side for long keep no common beat, but each has its own.
             apart = [
@@ -83,7 +86,7 @@ class Tiler:
         known = (twice.find(each) for each in self._templates if len(each) == len(found.template) and each in twice)
         start = next(known, None)
         if start is None:
-            start = natural_start(found.template, max(found.runs, key=_span), self._alphabet)
+            start = natural_start(found.template, max(found.runs, key=_span), len(text), self._alphabet)
         template = twice[start : start + len(found.template)]
         self._templates[template] = None
         return Repetition(template, [[Agreement(at, p - start, n) for at, p, n in run] for run in found.runs])

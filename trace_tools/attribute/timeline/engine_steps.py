@@ -33,7 +33,7 @@ _SGLANG_KINDS = {
 _DRAFT = "draft"
 
 
-class Batch(NamedTuple):
+class EngineBatch(NamedTuple):
     #: `prefill`, `decode` or `mixed`; or `idle` for a step without requests.
     kind: str
     #: The number of requests.
@@ -44,16 +44,16 @@ class Batch(NamedTuple):
         return f"{self.kind} bs={self.size}" if self.size else self.kind
 
 
-def parse_batch(name: str) -> Batch | None:
+def parse_batch(name: str) -> EngineBatch | None:
     if found := _NEW_AND_CACHED.fullmatch(name) or _CONTEXT_AND_GENERATION.fullmatch(name):
         prefills, decodes = int(found[1]), int(found[2])
         kind = "mixed" if prefills and decodes else "prefill" if prefills else "decode" if decodes else "idle"
-        return Batch(kind, prefills + decodes)
+        return EngineBatch(kind, prefills + decodes)
     if found := _SGLANG.fullmatch(name):
         mode = found[1].upper()
         known = _DRAFT if mode.startswith("DRAFT") else _SGLANG_KINDS.get(mode)
         if known == "idle" or found[2]:
-            return Batch(known or mode.lower(), int(found[2] or 0))
+            return EngineBatch(known or mode.lower(), int(found[2] or 0))
     return None
 
 

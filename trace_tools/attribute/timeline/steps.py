@@ -15,7 +15,7 @@ from trace_tools.read.kineto.roles import STEP
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, take
 from trace_tools.util.errors import InputError
 
-from .engine_steps import Batch, by_start, engine_steps, has_engine_steps, parse_batch
+from .engine_steps import EngineBatch, by_start, engine_steps, has_engine_steps, parse_batch
 from .launches import Launches
 from .nesting import concatenate, innermost
 
@@ -50,7 +50,7 @@ def find_steps(trace: Trace, launches: Launches, label: str | None = None, engin
         events = by_start(trace.cpu[Role.STEP])
         number = ints(int(STEP.findall(trace.names[name])[0]) for name in events.name.tolist())
     names = events.name.tolist()
-    batches = {name: parse_batch(trace.names[name]) or Batch("", 0) for name in set(names)}
+    batches = {name: parse_batch(trace.names[name]) or EngineBatch("", 0) for name in set(names)}
     by_process = dataclasses.replace(events, thread=process[events.thread])
     return Steps(
         number,
