@@ -22,7 +22,7 @@ from .stdout import finish
 def report(traces: tuple[str, ...], output: str, strict: bool, auto: bool | None, **options: Any) -> None:
     """Write one HTML page that works offline.
 
-    It has a flame graph, a sortable and searchable tree, a plot of the replays, the ranks, findings and warnings.
+    It has what `summarize` prints, and a timeline, a flame graph and plots, for a reader who has no graphlabel.
     """
     from trace_tools.api import reporting
 

@@ -1,0 +1,125 @@
+"""The real traces that pages are made from, and ways to read a page as its reader does."""
+
+#: Traces, and the files that lend them labels.
+REAL = {
+    "vllm": (["traces/vllm_nv_a.json.gz"], []),
+    "sglang": (["traces/tl_sglang_decode_replay.json.gz"], ["traces/tl_sglang_decode_capture.json.gz"]),
+    "ranks": (["traces/hta_sampled_rank0.json.gz", "traces/hta_sampled_rank1.json.gz"], []),
+    "shapes": (["traces/leimao_manual_eager.json.gz"], []),
+}
+
+# Which characters of an element's text are inside every box that clips it.
+_VISIBLE_TEXT = """node => {
+  let text = "";
+  const texts = document.createTreeWalker(node, NodeFilter.SHOW_TEXT), range = document.createRange();
+  while (texts.nextNode()) {
+    let left = -Infinity, right = Infinity;
+    for (let box = texts.currentNode.parentElement; box !== document.body; box = box.parentElement) {
+      if (getComputedStyle(box).overflowX === "visible") continue;
+      left = Math.max(left, box.getBoundingClientRect().left);
+      right = Math.min(right, box.getBoundingClientRect().right);
+    }
+    for (let at = 0; at < texts.currentNode.length; at++) {
+      range.setStart(texts.currentNode, at), range.setEnd(texts.currentNode, at + 1);
+      const letter = range.getBoundingClientRect();
+      if (!letter.width || (letter.left >= left - 1 && letter.right <= right + 1)) text += texts.currentNode.data[at];
+    }
+  }
+  return text;
+}"""
+
+# The table draws only the rows in view, so this scrolls through it.
+_WHOLE_TABLE = """() => {
+  const box = document.getElementById("tree"), rows = new Map();
+  const headings = [...document.querySelectorAll("#tree-head button")].slice(1).map((each) => each.textContent);
+  for (let top = 0; top < box.scrollHeight; top += 500) {
+    box.scrollTop = top;
+    box.dispatchEvent(new Event("scroll"));
+    for (const row of document.querySelectorAll("#tree-rows .row")) {
+      const cells = headings.map((heading, at) => [heading, row.children[at + 1].textContent]);
+      rows.set(Number(row.id.slice("row-".length)), Object.fromEntries(cells));
+    }
+  }
+  return [...rows];
+}"""
+
+
+def wait_until_drawn(page):
+    page.wait_for_selector("#flame .frame", state="attached")
+    return page
+
+
+def visible_texts(locator):
+    return locator.evaluate_all(f"nodes => nodes.map({_VISIBLE_TEXT})")
+
+
+def whole_table(page):
+    """The cells of each row by their headings, in the order of the summary's rows."""
+    return [cells for _, cells in sorted(page.evaluate(_WHOLE_TABLE))]
+
+
+def table_in(page, selector):
+    """The rows of a plain table, each as its cells by their headings. The first cell goes by the key "name"."""
+    headings, *rows = page.locator(f"{selector} tr").evaluate_all(
+        "rows => rows.map((row) => [...row.children].map((cell) => (cell.querySelector('code') ?? cell).textContent))"
+    )
+    return [dict(zip(["name", *headings[1:]], cells, strict=True)) for cells in rows]
+
+
+def names(page):
+    return page.locator("#tree-rows .name").all_text_contents()
+
+
+def row(page, name):
+    return page.locator("#tree-rows .row").filter(has=page.get_by_text(name, exact=True))
+
+
+def frame(page, name):
+    return page.locator("#flame").get_by_role("treeitem", name=name, exact=True)
+
+
+def share_of_width(part, whole):
+    return part.bounding_box()["width"] / whole.bounding_box()["width"]
+
+
+def is_in_window(page, locator):
+    box = locator.bounding_box()
+    return box["y"] >= 0 and box["y"] + box["height"] <= page.viewport_size["height"]
+
+
+class Time:
+    """Equals a text such as "8.62 ms" if that is this many nanoseconds, to the digits that it shows."""
+
+    def __init__(self, ns):
+        self.ns = ns or 0
+
+    def __eq__(self, text):
+        if text in ("-", "0", ""):
+            return self.ns == 0
+        digits, unit = text.split()
+        scale = {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9}[unit]
+        return abs(float(digits) * scale - self.ns) <= 0.5001 * scale * 10 ** -len(digits.partition(".")[2])
+
+    def __repr__(self):
+        return f"{self.ns} ns"
+
+
+class Figure:
+    """The same for a text such as "1,204", "3.05" or "12.5%"."""
+
+    def __init__(self, value):
+        self.value = value or 0
+
+    def __eq__(self, text):
+        if text in ("-", ""):
+            return self.value == 0
+        digits = text.removesuffix("%").replace(",", "")
+        value = self.value * (100 if text.endswith("%") else 1)
+        if digits.startswith("<"):
+            return value < float(digits[1:])
+        # Only the whole is called 100%.
+        slack = 1 if digits == "99.9" else 0.5001
+        return abs(float(digits) - value) <= slack * 10 ** -len(digits.partition(".")[2])
+
+    def __repr__(self):
+        return repr(self.value)

@@ -1,0 +1,234 @@
+"""What someone who has never run graphlabel does with a page made from a real trace."""
+
+import re
+import shutil
+
+import pytest
+
+import graphlabel
+from tests.analyse.made_up import eager
+from tests.render.report.pages import (
+    Figure,
+    Time,
+    frame,
+    is_in_window,
+    names,
+    table_in,
+    visible_texts,
+    wait_until_drawn,
+    whole_table,
+)
+from tests.support import shared
+from trace_tools.model.warnings import KINDS, run
+from trace_tools.render.report.caveats import MEANINGS
+
+
+def test_long_names_can_be_told_apart(real, open_page):
+    page = open_page(real("sglang")[0])
+    page.uncheck("#fold")
+    layers = page.locator("#flame [aria-label*=DecoderLayer]")
+    assert len(set(visible_texts(layers))) == layers.count() == 36
+
+    narrow = page.locator("#flame [aria-label*=QKVParallelLinear]").nth(7)
+    narrow.hover()
+    (status,) = visible_texts(page.locator("#flame-status"))
+    assert status.startswith(narrow.get_attribute("aria-label")) and status == page.text_content("#flame-status")
+
+    page.check("#flat")
+    shown = visible_texts(page.locator("#tree-rows .name"))
+    assert len(set(shown)) == len(shown) > 10
+
+    narrow.click()
+    assert visible_texts(page.locator("#trail a")) == page.locator("#trail a").all_text_contents()
+    assert page.locator("#trail a").count() > 4
+
+
+def test_folding_sums_the_layers_and_keeps_the_odd_one_in_sight(show, tmp_path):
+    step = [(f"layers.{number}/mlp", 30 if number == 5 else 10) for number in range(8)]
+    page = show(eager(tmp_path / "t.json", [step] * 3), auto=True)
+    assert names(page) == ["(all)", "layers.*", "mlp"]
+    assert whole_table(page)[1]["Time"] == "300 µs"
+    assert "layers.5" in page.inner_text("#stands-out")
+    page.locator("#row-1").get_by_text("one stands out").click()
+    assert "layers.5 stands out: 30.0 µs per call, the others 10.0 µs" in page.inner_text("#details")
+    page.uncheck("#fold")
+    assert names(page)[1] == "layers.5"
+
+
+@pytest.mark.parametrize("where", ["#frame-1", "#row-1"])
+def test_a_label_with_children_shows_its_kernels_in_view(real, open_page, where):
+    page = open_page(real("sglang")[0])
+    assert page.get_attribute("#row-1", "aria-expanded") == "true"
+    page.click(where)
+    assert len(table_in(page, "#details")) > 3 and is_in_window(page, page.locator("#details td").first)
+
+
+def test_all_shows_every_kernel_and_search_finds_one(real, open_page):
+    file, arguments = real("vllm")
+    kernels = graphlabel.summarize(arguments["trace"], by="kernel", depth=1).labels[1:]
+    page = open_page(file)
+    frame(page, "(all)").click()
+    assert {cells["name"] for cells in table_in(page, "#details")} == {kernel.path[0] for kernel in kernels}
+
+    page.locator("#details summary").first.click()
+    page.locator("#details code").first.click()
+    assert page.evaluate("String(getSelection())") == kernels[0].path[0]
+
+    page.fill("#search", "Marlin")
+    marlin = [kernel for kernel in kernels if "marlin" in kernel.path[0].lower()]
+    found = re.search(r"(\d+) kernels?: (.*) \(", page.inner_text("#found"))
+    assert found.groups() == (str(len(marlin)), Time(sum(kernel.time_ns for kernel in marlin)))
+
+
+def test_the_slowest_replay_is_named(real, open_page):
+    file, arguments = real("vllm")
+    slowest = max((graph.duration for graph in graphlabel.summarize(**arguments).graphs), key=lambda span: span.max_ns)
+    page = open_page(file)
+    assert f"slowest: #{slowest.slowest}," in "".join(page.locator("#replay-plot text").all_text_contents())
+    assert f"#{slowest.slowest}" in [cells["Slowest"] for cells in table_in(page, "#graphs")]
+
+
+def test_the_columns_of_ranks_mean_what_they_do_in_the_terminal(real, open_page):
+    file, arguments = real("ranks")
+    labels = graphlabel.summarize(**arguments).labels
+    page = open_page(file, "#opening=all")
+    cells = whole_table(page)
+    assert list(cells[0]) == ["Mean", "Min", "Max", "Comm", "Straggler"] and "per step" in page.inner_text("#caption")
+    assert cells[0]["Comm"] == Time(labels[0].ranks.comm_ns)
+    stragglers = {each["Straggler"] for each in cells} - {""}
+    assert stragglers and all(re.fullmatch(r"rank [01] \(\+\d+%\)", text) for text in stragglers)
+    page.select_option("#columns", "time")
+    page.check("#flat")
+    assert [each["Share"] for each in whole_table(page)] == [Figure(r.self_ns / labels[0].time_ns) for r in labels[1:]]
+
+
+def test_names_stay_when_the_table_scrolls_sideways(real, open_page):
+    page = open_page(real("shapes")[0])
+    page.set_viewport_size({"width": 700, "height": 900})
+    name, figure = page.locator("#row-1 .name"), page.locator("#row-1 > :last-child")
+    before = name.bounding_box()["x"], figure.bounding_box()["x"]
+    page.evaluate("document.getElementById('tree').scrollLeft = 1e6")
+    assert name.bounding_box()["x"] == before[0] and figure.bounding_box()["x"] < before[1] - 100
+
+
+def test_the_keyboard_alone_is_enough(real, open_page):
+    page = open_page(real("sglang")[0], "#fold=false")
+
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+        return page.evaluate(
+            "[document.activeElement.id, document.activeElement.getAttribute('aria-activedescendant')]"
+        )
+
+    stops = [press("Tab")[0] for _ in range(30)]
+    assert stops.index("flame") < stops.index("tree") < 30
+
+    page.focus("#flame")
+    assert press("ArrowDown") == ["flame", "frame-1"]
+    assert press("ArrowDown", "ArrowUp", "Enter") == ["flame", "frame-1"] and "zoom=1" in page.url
+    while not page.get_attribute(f"#{press('ArrowDown')[1]}", "aria-label").count("DecoderLayer"):
+        pass
+    first = press()
+    assert press("ArrowRight") != first and press("ArrowLeft") == first
+    press("Escape")
+
+    page.focus("#tree")
+    assert press("Home", "ArrowDown", "ArrowLeft") == ["tree", "row-1"]
+    assert page.get_attribute("#row-1", "aria-expanded") == "false"
+    assert press("ArrowRight", "ArrowRight", "Enter") == ["tree", "row-2"]
+    assert page.get_attribute("#row-2", "aria-selected") == "true" and page.is_visible("#details")
+    assert is_in_window(page, page.locator(f"#{press('End')[1]}"))
+
+
+@pytest.mark.parametrize("name", ["vllm", "sglang", "ranks"])
+def test_a_phone_can_read_it(real, open_page, name):
+    page = open_page(real(name)[0])
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.reload()
+    wait_until_drawn(page)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    widths = page.locator("h1, p, li, .bar, .track, td:first-child, .row > :first-child").evaluate_all(
+        "nodes => nodes.filter((node) => node.checkVisibility()).map((node) => node.getBoundingClientRect().width)"
+    )
+    assert min(widths) >= 70 and sorted(widths)[1] >= 140
+
+
+def test_a_warning_says_what_it_means_for_the_figures(show):
+    page = show(shared("traces/leimao_manual_graph.json.gz"), labels=shared("cases/rtx5080/labels.json"))
+    meanings = page.locator("#warnings li > span").all_text_contents()
+    assert any(text.startswith("1 replay of CUDA graphs lost some kernels") and "too low" in text for text in meanings)
+    assert not re.search(r"\b1 \w+s\b|label map|--\w|graphlabel", " ".join(meanings))
+    assert "warm-up" not in page.inner_text("#warnings") and "warm-up" in page.text_content("#warnings")
+
+
+def test_every_warning_that_a_page_can_have_has_a_meaning():
+    assert MEANINGS.keys() == KINDS.keys() - run.KINDS.keys() - {"coarse_times"}
+
+
+def test_a_filter_is_named_at_the_top(show):
+    page = show(shared("traces/vllm_nv_a.json.gz"), replays="10-12")
+    assert "--replays 10-12, not of the whole trace" in page.inner_text("#notices")
+    assert is_in_window(page, page.locator("#notices"))
+
+
+@pytest.mark.parametrize("name", ["vllm", "sglang", "ranks", "shapes"])
+def test_each_finding_leads_to_its_evidence(real, open_page, name):
+    file, arguments = real(name)
+    page = open_page(file)
+    findings = graphlabel.summarize(**arguments, roofline=True).findings
+    for finding, link in zip(findings, page.locator("#findings a").all(), strict=True):
+        link.click()
+        evidence = page.locator("#ranks h2" if finding.code == "straggler" else "#tree [aria-selected=true]")
+        assert is_in_window(page, evidence), finding.code
+        if finding.code in ("largest_kernel", "largest_category"):
+            assert page.input_value("#by") == finding.code.removeprefix("largest_")
+        page.go_back()
+
+
+def test_reload_back_and_a_link_keep_the_view(real, open_page):
+    file = real("vllm")[0]
+    page = open_page(file)
+
+    def state():
+        controls = [page.input_value(control) for control in ("#by", "#columns", "#search")]
+        return controls, page.is_checked("#fold"), names(page), page.inner_text("#trail"), page.is_visible("#details")
+
+    first = state()
+    page.select_option("#by", "category")
+    second = state()
+    page.uncheck("#fold")
+    page.select_option("#columns", "idle")
+    page.fill("#search", "gemm")
+    page.click("#frame-1")
+    last, address = state(), "#" + page.url.partition("#")[2]
+    page.reload()
+    wait_until_drawn(page)
+    assert state() == last
+    for _ in range(4):
+        page.go_back()
+    assert state() == second != first
+    page.go_back()
+    assert state() == first
+    page = open_page(file, address)
+    assert state() == last
+    assert names(open_page(file, "#by=none&row=99999&zoom=-4&columns=x&toggled=a.b")) == first[2]
+
+
+def test_firefox_draws_it(real):
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright: pip install playwright")
+    if not (executable := shutil.which("firefox-esr")):
+        pytest.skip("needs Firefox: apt-get install firefox-esr")
+    offline = {
+        "network.dns.disabled": True,
+        "network.captive-portal-service.enabled": False,
+        "network.connectivity-service.enabled": False,
+    }
+    with playwright.sync_playwright() as driver:
+        browser = driver.firefox.launch(channel="moz-firefox", executable_path=executable, firefox_user_prefs=offline)
+        page = browser.new_page()
+        page.goto(real("sglang")[0].as_uri())
+        wait_until_drawn(page)
+        for drawn in (".bar span", "#steps .frame", "#flame .frame", "#tree-rows .row", "#roofline circle"):
+            assert page.locator(drawn).first.evaluate("node => node.getBoundingClientRect().width") > 0, drawn
+        browser.close()

@@ -1,0 +1,143 @@
+"""The events of a typical step and of the slowest one, thinned to what a picture can show."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_tools.attribute import LabelledTrace
+from trace_tools.model.blocks import proven
+from trace_tools.model.paths import Path
+from trace_tools.util.arrays import Ints, ints
+
+from ..group_by import categories_by_op
+from ..options import MeasureOptions
+from ..select import Selected, select
+from .intervals import device_of_lane
+from .sweep import StepTimes
+
+#: A picture is about this many pixels wide. Nothing narrower than one of them is kept apart.
+_PIXELS = 1500
+#: How many levels of labels it shows, not counting those that all of the step's labels share.
+_LEVELS = 4
+
+
+class LabelStretch(NamedTuple):
+    """Events that ran one after another under one label. Times count from the step's first event."""
+
+    level: int
+    path: Path
+    start: int
+    end: int
+
+
+class KernelStretch(NamedTuple):
+    """One kernel, or several of one category that are too short to draw apart. `name` is the longest one's."""
+
+    category: str
+    name: str
+    events: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class StepTimeline:
+    number: int
+    #: As in "decode bs=32", or "" where no engine says.
+    title: str
+    elapsed: int
+    #: On how many devices the step ran. The stretches are those of the first.
+    devices: int
+    labels: tuple[LabelStretch, ...]
+    kernels: tuple[KernelStretch, ...]
+
+
+def step_timelines(
+    labelled: LabelledTrace, options: MeasureOptions, times: StepTimes
+) -> dict[str, tuple[StepTimeline, StepTimeline]]:
+    """For each kind of step, the one with the median elapsed time and the slowest."""
+    if not times.devices.any():
+        return {}
+    selected = select(labelled, options.filter)
+    category_names, category = categories_by_op(labelled, options)
+
+    def timeline(step: int) -> StepTimeline:
+        rows, elapsed = _events_of(labelled, selected, step), int(times.elapsed[step])
+        gpu = labelled.trace.gpu
+        start = gpu.start[rows].astype(np.int64) - int(gpu.start[rows[0]])
+        end, pixel = start + gpu.duration[rows], elapsed // _PIXELS
+        categories = [category_names[number] for number in category[rows].tolist()]
+        names = [labelled.trace.signatures[number].name for number in gpu.signature[rows].tolist()]
+        # Collectives run beside the other work, and would cut its labels into pieces.
+        in_turn = np.array([name != "communication" for name in categories])
+        labels = _label_stretches(labelled, labelled.path[rows][in_turn], start[in_turn], end[in_turn], pixel)
+        kernels = _kernel_stretches(categories, names, start, end, pixel)
+        number, devices = int(times.number[step]), int(times.devices[step])
+        return StepTimeline(number, times.titles[step], elapsed, devices, labels, kernels)
+
+    found = {}
+    for kind in dict.fromkeys(times.kinds):
+        timed = np.flatnonzero((np.array(times.kinds) == kind) & (times.devices > 0))
+        if len(timed):
+            typical = timed[np.argsort(times.elapsed[timed], kind="stable")[(len(timed) - 1) // 2]]
+            found[kind] = timeline(typical), timeline(timed[times.elapsed[timed].argmax()])
+    return found
+
+
+def _events_of(labelled: LabelledTrace, selected: Selected, step: int) -> Ints:
+    """The step's selected events on its first device, by start."""
+    gpu = labelled.trace.gpu
+    in_step = np.repeat(selected.steps.of_launch == step, labelled.launches.count)
+    rows = np.flatnonzero(in_step if selected.events is None else in_step & selected.events)
+    device = device_of_lane(labelled.trace)[gpu.lane[rows]]
+    rows = rows[device == device.min()]
+    by_start: Ints = rows[np.argsort(gpu.start[rows], kind="stable")]
+    return by_start
+
+
+def _label_stretches(
+    labelled: LabelledTrace, path: Ints, start: Ints, end: Ints, pixel: int
+) -> tuple[LabelStretch, ...]:
+    distinct, of_event = np.unique(path, return_inverse=True)
+    # Below a block come its single kernels, which have a row of their own.
+    paths = [labelled.paths.parts[number] for number in distinct.tolist()]
+    paths = [whole[: len(proven(whole)) + 1] for whole in paths]
+    depths = range(1, max(map(len, paths), default=0) + 1)
+    branching = [depth for depth in depths if len({each[:depth] for each in paths if len(each) >= depth}) > 1]
+    stretches = []
+    for level, depth in enumerate((branching or depths[-1:])[:_LEVELS]):
+        numbers: dict[Path, int] = {}
+        label = ints(numbers.setdefault(each[:depth], len(numbers)) for each in paths)[of_event]
+        first = np.flatnonzero(np.diff(label, prepend=-1))
+        # Where kernels overlap, a stretch gives way to the next.
+        ends = np.minimum(np.maximum.reduceat(end, first), np.append(start[first[1:]], end.max()))
+        for event, until in zip(first.tolist(), ends.tolist(), strict=True):
+            name = paths[of_event[event]][:depth]
+            if len(name) == depth and until - start[event] >= pixel:
+                stretches.append(LabelStretch(level, name, int(start[event]), until))
+    return tuple(stretches)
+
+
+def _kernel_stretches(
+    categories: list[str], names: list[str], start: Ints, end: Ints, pixel: int
+) -> tuple[KernelStretch, ...]:
+    stretches: list[KernelStretch] = []
+    #: For each category, its latest stretch, and the duration of the longest kernel in that.
+    latest: dict[str, tuple[int, int]] = {}
+    for category, name, began, ended in zip(categories, names, start.tolist(), end.tolist(), strict=True):
+        place, longest = latest.get(category, (-1, 0))
+        if place >= 0 and ended - stretches[place].start < pixel:
+            so_far = stretches[place]
+            stretches[place] = so_far._replace(
+                name=name if ended - began > longest else so_far.name,
+                events=so_far.events + 1,
+                end=max(so_far.end, ended),
+            )
+            latest[category] = place, max(longest, ended - began)
+        else:
+            latest[category] = len(stretches), ended - began
+            stretches.append(KernelStretch(category, name, 1, began, ended))
+    return tuple(stretches)

@@ -1,0 +1,82 @@
+"""All that a report shows, from one reading of each file: a summary for each tree, and what its pictures need."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ..attribute import LabelledTrace
+from ..model.paths import Path
+from ..model.recordings import Recordings
+from .choices import By
+from .combine import combine
+from .compare.ranks import work_by_rank
+from .elapsed.timeline import StepTimeline, step_timelines
+from .measure import Measured, ReplayFigures, measure
+from .options import MeasureOptions, ViewOptions
+from .summary import SummaryData
+
+#: A grouping, and whether it is folded.
+TreeKey = tuple[By, bool]
+
+
+@dataclass(frozen=True)
+class MeasuredForReport:
+    #: With the user's own options.
+    asked: Measured
+    trees: dict[TreeKey, Measured]
+    timelines: dict[str, tuple[StepTimeline, StepTimeline]]
+
+
+@dataclass(frozen=True)
+class ReportData:
+    asked: SummaryData
+    trees: dict[TreeKey, SummaryData]
+    #: A typical step and the slowest, of the kind that takes the most time, and the rank that has the slowest.
+    timelines: tuple[StepTimeline, ...]
+    timeline_rank: int | None
+    #: Each recording's, with its rank.
+    replays: list[tuple[int, ReplayFigures]]
+    #: For several ranks: the tree that they are compared in, and each of its paths' work on each rank.
+    compared: TreeKey
+    work: dict[Path, dict[int, int]]
+
+
+def measure_for_report(labelled: LabelledTrace, options: MeasureOptions) -> MeasuredForReport:
+    asked = measure(labelled, options)
+    trees = {key: measure(labelled, own) for key, own in _tree_options(options).items()}
+    return MeasuredForReport(asked, trees, step_timelines(labelled, options, asked.step_times))
+
+
+def combine_for_report(found: Recordings[MeasuredForReport], options: MeasureOptions, view: ViewOptions) -> ReportData:
+    asked = combine(found.map(lambda each: each.asked), options, view)
+    trees = {key: combine(_of_tree(found, key), own, view) for key, own in _tree_options(options).items()}
+
+    kinds = [kind.kind for kind in asked.steps.kinds if kind.elapsed]
+    kind = kinds[0] if kinds and kinds[0] != "unknown" else ""
+    pairs = [(each.result.timelines[kind], each.rank) for each in found.counted if kind in each.result.timelines]
+    timelines, rank = max(pairs, key=lambda pair: pair[0][1].elapsed, default=((), None))
+
+    compared: TreeKey = ("label" if len(trees["label", True].labels) > 1 else "category", True)
+    files = _of_tree(found, compared).counted
+    return ReportData(
+        asked=asked,
+        trees=trees,
+        timelines=tuple(dict.fromkeys(timelines)),
+        timeline_rank=rank if found.several else None,
+        replays=[(each.rank, each.result.asked.replays) for each in found.counted],
+        compared=compared,
+        work=work_by_rank([each.result for each in files], [each.rank for each in files]) if found.several else {},
+    )
+
+
+def _tree_options(options: MeasureOptions) -> dict[TreeKey, MeasureOptions]:
+    groupings: tuple[By, ...] = ("label", "category", "kernel", options.by)
+    return {
+        (by, fold): replace(options, by=by, fold=fold, kernels=True, roofline=True)
+        for by in groupings
+        for fold in (False, True)
+    }
+
+
+def _of_tree(found: Recordings[MeasuredForReport], key: TreeKey) -> Recordings[Measured]:
+    return found.map(lambda each: each.trees[key])

@@ -1,0 +1,68 @@
+"""What each warning means for the figures on a page, in words for a reader who has never used graphlabel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from trace_tools.model.warnings import KINDS, TraceWarning
+from trace_tools.util.words import counted
+
+from .page import Json
+
+_TOO_LOW = "Times here may be too low."
+_NO_INNER_NAMES = "The time counts in full, but is not split by the code inside the graph."
+_COARSER = "The time counts in full, under a broader label than it could have."
+_UNREAD = "{} of a device whose events cannot be read. That work is missing here."
+
+#: `{}` stands for what the warning counts, as in "3 replays".
+MEANINGS = {
+    "truncated": f"{{}} ended early, so the last events are missing. {_TOO_LOW}",
+    "repaired_json": "{} had to be repaired. No time is affected, though a name may be spelt a little differently.",
+    "unreadable_event": f"{{}} could not be read. {_TOO_LOW}",
+    "impossible_event": f"{{}} had an impossible time, and no figure includes that. {_TOO_LOW}",
+    "overlong_event": f"{{}} had an end that cannot be true, and no figure includes that. {_TOO_LOW}",
+    "whole_graph": "{} got one time for the whole graph. Its kernels and the gaps between them count as one event.",
+    "no_cuda_rows": "{} held no GPU work.",
+    "no_gpu_events": "{} held no GPU work.",
+    "ascend_device": _UNREAD,
+    "mtia_device": _UNREAD,
+    "missing_launch": "{} had no recorded launch. The time counts in totals, but may lack its label and its step.",
+    "shared_correlation": "{} could not be tied to one launch. The time counts in totals, with no label.",
+    "unlabelled_graph": f"{{}} of CUDA graphs came with no names for the kernels inside. {_NO_INNER_NAMES}",
+    "map_mismatch": f"{{}} of CUDA graphs did not fit the names that came with the trace. {_NO_INNER_NAMES}",
+    "pickle_mismatch": f"{{}} of CUDA graphs did not fit the names that came with the trace. {_NO_INNER_NAMES}",
+    "borrow_mismatch": f"{{}} of CUDA graphs did not fit the second trace that names come from. {_NO_INNER_NAMES}",
+    "borrow_limit": f"{{}} of CUDA graphs could not be compared with the trace that names come from. {_NO_INNER_NAMES}",
+    "nothing_to_borrow": f"{{}} of CUDA graphs fitted a second trace that had no names to give. {_NO_INNER_NAMES}",
+    "borrow_unconfirmed": "{} got names from a second trace on thin evidence. They may be a neighbouring layer's.",
+    "damaged_lender": "{} that names come from had damaged records. Some labels may be missing; times are right.",
+    "partial_replay": "{} of CUDA graphs lost some kernels while recording. Totals are a little too low, and figures "
+    "per step or per replay leave that out.",
+    "ambiguous_graph": f"{{}} could be of more than one CUDA graph. {_COARSER}",
+    "ambiguous_label": f"{{}} could belong to more than one label. {_COARSER}",
+    "search_limit": f"{{}} had too many look-alike kernels to place exactly. {_COARSER}",
+    "origin_unknown": "{} had no recorded op or source line. That time is in a row of its own.",
+    "no_shapes": "{} had no recorded tensor shapes. Rates and limits leave that time out.",
+    "unknown_peak": "{} ran on a card whose limit is not known. There are rates, but no share of the limit.",
+    "unreadable_file": "{} could not be read. That work is missing here.",
+    "cpu_only_file": "{} had no GPU work, and did not count as a rank.",
+    "duplicate_trace": "{} repeated work that another file holds. That work counts once.",
+    "no_rank": "{} belonged to no rank of this job. That work is missing here.",
+    "rank_taken": "{} had a rank's number that was taken, and got another. Go by the file's name.",
+    "unlike_steps": "{} measured another kind of step than the rest, so figures per step do not compare.",
+    "unlike_batches": "The traces share no kind of step and batch size, so a change may come from the workload.",
+    "unmatched_steps": "{} had no like step in the other trace. The comparison leaves that out.",
+    "outside_steps": "{} ran outside any whole step. That time counts in totals, but not in figures per step.",
+}
+
+
+def caveats(warnings: Iterable[TraceWarning], side: str = "") -> list[Json]:
+    """`advice` is the warning as the terminal gives it, which is for whoever recorded the trace."""
+    return [
+        {
+            "code": warning.code,
+            "meaning": side + MEANINGS[warning.code].format(counted(warning.count, KINDS[warning.code][0])),
+            "advice": warning.message,
+        }
+        for warning in warnings
+    ]

@@ -1,0 +1,69 @@
+"""The page of `graphlabel report`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from trace_tools.analyse.options import ViewOptions
+from trace_tools.analyse.report import ReportData
+from trace_tools.analyse.results import StepInfo, StepKind
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.paths import ROOT
+
+from ..headline import filter_flags, headline
+from ..side_tables import block_tables, graph_table, outlier_table, rank_table
+from . import plots
+from .caveats import caveats
+from .evidence import evidence, view_of
+from .page import Json, blocks, elapsed_bar, filter_notice, html_page
+from .trees import KernelList, label_tree
+
+
+def report_page(report: ReportData) -> str:
+    asked, folded = report.asked, report.trees["label", True]
+    # The figures at the top are those of the tree that the page opens with.
+    summary = report.trees["label", asked._options.fold]
+    every_row = replace(summary, _view=ViewOptions(all_rows=True))
+    kernels = KernelList(row.path[0] for row in report.trees["kernel", False].labels if len(row.path) == 1)
+    _, *paragraphs = headline(summary)
+    files = set(asked._files)
+    return html_page(
+        os.path.basename(asked._files[0]) if len(files) == 1 else f"{len(files)} traces",
+        {
+            "kind": "report",
+            "subtitle": ", ".join(summary.devices),
+            "notices": [*filter(None, [summary.simulated]), *filter_notice(filter_flags(asked._options.filter))],
+            "headline": blocks(paragraphs[0]) if paragraphs else [{"text": "No GPU events.", "style": "bold"}],
+            "bars": list(_bars(summary.steps)),
+            "categories": [
+                {"name": row.name, "time_ns": row.time_ns, "view": view_of((row.name,), "category", report)}
+                for row in summary.categories
+            ],
+            "totals": blocks(text for texts in paragraphs[1:] for text in texts if "By category" not in text.text),
+            "findings": [{"text": each.message, "view": evidence(each, report)} for each in summary.findings],
+            "warnings": caveats(asked.warnings),
+            "start": {"by": asked._options.by, "fold": asked._options.fold, "columns": _first_columns(asked)},
+            "trees": [label_tree(tree, kernels) for tree in report.trees.values()],
+            "can_fold": "fold" in folded.applied,
+            "kernels": kernels.data(),
+            "stands_out": blocks(outlier_table(replace(folded, _view=ViewOptions(auto=True)), folded.labels)),
+            "blocks": [blocks(section) for section in block_tables(every_row)],
+            "timelines": list(plots.timelines(report, kernels)),
+            "replays": plots.replay_series(report) | {"table": blocks(graph_table(every_row))},
+            "roofline": plots.roofline(summary),
+            "ranks": (heat := plots.heat_map(report)) and heat | {"table": blocks(rank_table(every_row))},
+        },
+    )
+
+
+def _bars(info: StepInfo) -> Iterator[Json]:
+    for steps in info.kinds or [info]:
+        if steps.elapsed and steps.breakdown:
+            name = steps.kind if isinstance(steps, StepKind) else "whole trace" if info.unit == "trace" else info.unit
+            yield elapsed_bar(name, steps.elapsed.mean_ns, steps.breakdown)
+
+
+def _first_columns(asked: SummaryData) -> str:
+    return "roofline" if asked.labels[ROOT].modelled_ns else "ranks" if asked.ranks else "time"
