@@ -26,6 +26,7 @@ from .pairs import PairJoiner
 
 #: For `bytes.translate`: turns a string of groups into a mask of one group.
 _SELECTORS = {group: bytes(code == group for code in range(256)) for group in Group if group != Group.IGNORED}
+_OF_A_PROCESS = bytes(code not in (Group.IGNORED, Group.GPU, Group.METADATA) for code in range(256))
 
 
 @dataclass
@@ -113,10 +114,12 @@ class EventSorter:
 
     def _note_new_pids(self, chunk: Chunk[Decoded], groups: bytes, first_position: int) -> None:
         events, hints = chunk.events.events, self._builder.hints
-        new = {event.pid for event in compress(events, groups)} - self._pids
-        texts = msgspec.json.decode(chunk.data, type=list[msgspec.Raw]) if new else []
-        for index, event in enumerate(events) if new else ():
-            if groups[index] not in (Group.IGNORED, Group.METADATA) and event.pid not in self._pids:
+        of_a_process = groups.translate(_OF_A_PROCESS)
+        if self._pids.issuperset([event.pid for event in compress(events, of_a_process)]):
+            return
+        texts = msgspec.json.decode(chunk.data, type=list[msgspec.Raw])
+        for index, event in compress(enumerate(events), of_a_process):
+            if event.pid not in self._pids:
                 self._pids.add(event.pid)
                 hints.first_position.setdefault(track_id(event.pid), first_position + index)
                 with contextlib.suppress(ValueError):

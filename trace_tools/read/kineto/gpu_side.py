@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
+
 from trace_tools.model.trace import Annotation, Collective, Lane, Signature
 from trace_tools.util.arrays import Ints, ints
 
@@ -28,7 +30,7 @@ class GpuSide:
         pending["ts"] += [e.ts for e in events]
         pending["dur"] += [e.dur for e in events]
         if positions is not None:
-            pending["position"] += positions.tolist()
+            pending["positions"].append(positions)
         if len(pending["ts"]) >= BATCH or not regular:
             self.flush(regular)
 
@@ -36,7 +38,8 @@ class GpuSide:
         pending, self._pending = self._pending, defaultdict(list)
         if pending:
             start, duration = nanoseconds(pending.pop("ts"), regular), nanoseconds(pending.pop("dur"), regular)
-            self._builder.add_gpu(_as_columns(pending) | {"start": start, "duration": duration})
+            positions = {"position": np.concatenate(pending.pop("positions"))} if "positions" in pending else {}
+            self._builder.add_gpu(_as_columns(pending) | positions | {"start": start, "duration": duration})
 
     def columns(self, events: list[AnyEvent]) -> Columns:
         return _as_columns(self._values(events))
