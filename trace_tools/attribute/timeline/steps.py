@@ -11,7 +11,7 @@ import numpy as np
 from trace_tools.model import markers
 from trace_tools.model.paths import matcher
 from trace_tools.model.trace import CpuEvents, Role, Trace, TrackId
-from trace_tools.read.kineto.roles import STEP
+from trace_tools.read.roles import STEP
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, take
 from trace_tools.util.errors import InputError
 

@@ -14,7 +14,7 @@ import numpy as np
 from trace_tools.util.arrays import Ints, ints
 
 from ..categories import Category
-from ..tables import NO_TIME as NO_TIME
+from ..tables import NO_TIME
 
 #: Values wait in lists until there are this many, because one numpy call costs as much as dozens of events.
 BATCH = 2048

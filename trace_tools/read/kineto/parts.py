@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from trace_tools.util.files import TraceFile
 from trace_tools.util.fork import can_fork, cores
-from trace_tools.util.fork import in_background as in_background
 
 from .repair import BOUNDARY
 
@@ -44,9 +43,6 @@ class FileSlice(TraceFile):
                 yield block[: cut.start()] + (b"}]" if self.bare_array else b"}]}")
                 return
             yield block
-
-
-Part = FileSlice
 
 
 def split(file: TraceFile) -> list[FileSlice]:

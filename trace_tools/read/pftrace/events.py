@@ -13,8 +13,7 @@ from trace_tools.util.files import TraceFile
 
 from ..kineto.events import format_time
 from ..pieces import Chunk, Decode, Key, T
-from .conventions import FIELDS as FIELDS
-from .conventions import KEY_PREFIX as KEY_PREFIX
+from .conventions import FIELDS
 from .packets import damage_named, packet_blocks
 from .schema import Trace, TrackEvent
 from .state import FileState, WriterState, json_number, parse

@@ -9,7 +9,7 @@ import msgspec
 
 from trace_tools.model.trace import TrackId
 
-from .conventions import Origin as Origin
+from .conventions import Origin
 
 #: Tracks with no number of their own are numbered from here, above any real process, thread or stream.
 _MADE_UP = 1 << 30

@@ -1,3 +1,0 @@
-from ..pieces import Chunk, Key
-
-__all__ = ["Chunk", "Key"]
