@@ -5,6 +5,7 @@ import pytest
 from tests.attribute.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
 from tests.support import launch
 from trace_tools.attribute import load
+from trace_tools.attribute.sources.borrowed import lend
 
 STEP = [*model(), Work("Memset (Device)", "clear"), Work("Memcpy DtoD", "copy")]
 FIRST, LAST = [Work("embed", "embed"), Work("qkv", "embed")], [Work("out", "head"), Work("norm", "head")]
@@ -84,13 +85,13 @@ def test_a_capture_that_forks_does_not_trust_start_order(tmp_path, rocm):
     assert result.paths[1] == paths_of(shown)
 
 
-@pytest.mark.parametrize("lend", [Recording.capture, Recording.eager])
-def test_kernels_that_overlap_on_two_streams_show_a_fork_that_the_lender_does_not(tmp_path, lend):
+@pytest.mark.parametrize("record", [Recording.capture, Recording.eager])
+def test_kernels_that_overlap_on_two_streams_show_a_fork_that_the_lender_does_not(tmp_path, record):
     step = [Work("a", "net/a"), Work("gemm", "net/left"), Work("gemm", "net/right", stream=8), Work("b", "net/b")]
     shown = [step[node] for node in (0, 2, 1, 3)]
     graph = Recording().replay(step).replay(shown)
     graph.events[-3]["dur"] = 15
-    result = borrow(tmp_path, graph, lend(Recording(), [work._replace(stream=7) for work in step]))
+    result = borrow(tmp_path, graph, record(Recording(), [work._replace(stream=7) for work in step]))
     assert result.paths == [paths_of(step), [("net", "a"), ("net",), ("net",), ("net", "b")]]
 
 
@@ -161,3 +162,11 @@ def test_replays_that_agree_are_whole_although_the_capture_has_a_launch_more(tmp
 def test_replays_that_disagree_have_each_lost_a_record(tmp_path):
     result = borrow(tmp_path, replayed([STEP[1:], STEP[:-1]]), Recording().capture(STEP))
     assert result.warnings == {"partial_replay": 2}
+
+
+def test_a_whole_replay_is_aligned_only_with_its_own_of_many_similar_captures(tmp_path, monkeypatch):
+    aligned, align = [], lend.align_in_order
+    monkeypatch.setattr(lend, "align_in_order", lambda *args: aligned.append(1) or align(*args))
+    graphs = [[Work(f"gemm_{size}", f"size {size}"), *STEP] for size in range(20)]
+    assert borrow(tmp_path, replayed(graphs), captured(graphs))[::2] == ([*map(paths_of, graphs)], {})
+    assert len(aligned) == len(graphs)

@@ -25,7 +25,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trace_tools.model.trace import Trace
-from trace_tools.util.arrays import ints
 
 from ...timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules
 from ..contract import Evidence, LabelSource, NeedsDetails, Verdicts
@@ -65,8 +64,7 @@ class BorrowedSource(LabelSource[Trace]):
 
 
 def _borrow(evidence: Evidence, reference: Reference, replays: Sequence[int], verdicts: Verdicts) -> None:
-    capture_ends = ints(capture.end for capture in reference.own_captures)
-    groups = group_replays(evidence, replays, reference.vocabulary, capture_ends)
+    groups = group_replays(evidence, replays, reference.vocabulary, reference.own_capture_ends)
     fits, too_costly = fit_groups(groups, reference, evidence.options, AlignmentBudget())
     verdicts.failures |= {launch: "borrow_limit" for group in too_costly for launch in group.replays}
 

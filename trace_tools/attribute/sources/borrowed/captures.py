@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,25 @@ _KINDS = {"Memcpy": MEMCPY, "Memset": MEMSET, "Launch": KERNEL}
 class RecordedCapture(NamedTuple):
     launches: LaunchSequence
     end: int
+
+
+class CaptureIndex:
+    """Captures in order, and a quick way to those that a whole replay may be of: an engine has hundreds."""
+
+    def __init__(self, captures: Iterable[LaunchSequence]) -> None:
+        self.captures = list(captures)
+        self._by_kernels: dict[bytes | int, list[int]] = defaultdict(list)
+        for number, capture in enumerate(self.captures):
+            self._by_kernels[len(capture) if capture.nameless else _sorted_names(capture.kernels)].append(number)
+
+    def with_kernels(self, kernels: KernelSequence, among_first: int | None) -> list[LaunchSequence]:
+        """Those with just these kernels in any order, and those of this length that name none."""
+        numbers = sorted(self._by_kernels[_sorted_names(kernels)] + self._by_kernels[len(kernels)])
+        return [self.captures[number] for number in numbers if among_first is None or number < among_first]
+
+
+def _sorted_names(kernels: KernelSequence) -> bytes:
+    return np.sort(kernels.name).astype(np.int32).tobytes()
 
 
 def has_capture(trace: Trace) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.trace import Trace
+from trace_tools.util.arrays import ints
 
 from ...options import Options
 from ..storing import EventLabel
 from .alignment import AlignmentBudget, TooCostly
-from .captures import recorded_captures
+from .captures import CaptureIndex, recorded_captures
 from .common_label import LabelMerger
 from .eager import eager_sequences
 from .lend import Aligner
@@ -29,8 +31,11 @@ class Reference:
         self.vocabulary = Vocabulary()
         by_file = [recorded_captures(trace, self.vocabulary, options) for trace in traces]
         by_file.append(recorded_captures(own, self.vocabulary, options) if own else [])
-        self.own_captures = by_file[-1]
-        self.captures = [capture.launches for captures in by_file[:-1] for capture in captures]
+        self.own_captures = CaptureIndex(capture.launches for capture in by_file[-1])
+        self.own_capture_ends = ints(capture.end for capture in by_file[-1])
+        others = [capture.launches for captures in by_file[:-1] for capture in captures]
+        self.named_captures = CaptureIndex(capture for capture in others if not capture.nameless)
+        self.nameless_captures = CaptureIndex(capture for capture in others if capture.nameless)
         #: For each capture, its file and its place among the captures of that file.
         self.capture_numbers = {
             capture.launches: (file, number)
@@ -69,17 +74,22 @@ def fit_groups(
     merger = LabelMerger(options)
     fits, too_costly = [], []
     longer: dict[tuple[object, ...], Fit] = {}
+    longer_by_id: dict[int, list[Fit]] = defaultdict(list)
     for group in sorted(groups, key=lambda group: (-len(group), not group.launched)):
         budget.next_replay()
+        wholes = longer.values() if group.node_id is None else longer_by_id[min(group.graph_ids, default=0)]
         try:
-            fit = _fit(Aligner(group, merger, budget), reference, longer.values())
+            fit = _fit(Aligner(group, merger, budget), reference, wholes)
         except TooCostly:
             too_costly.append(group)
             continue
         if fit:
             fits.append(fit)
-            if fit.locations:
-                longer.setdefault((group.content, frozenset(group.graph_ids), group.captures_before), fit)
+            key = (group.content, frozenset(group.graph_ids), group.captures_before)
+            if fit.locations and key not in longer:
+                longer[key] = fit
+                for graph_id in group.graph_ids:
+                    longer_by_id[graph_id].append(fit)
     return fits, too_costly
 
 
@@ -107,12 +117,11 @@ def _fit(aligner: Aligner, reference: Reference, longer: Iterable[Fit]) -> Fit |
 
 def _as_own_graph(aligner: Aligner, reference: Reference) -> Fit | None:
     """From the best evidence that fits exactly and has labels to give; failing any, from the next best."""
-    earlier = [capture.launches for capture in reference.own_captures[: aligner.group.captures_before]]
     searches: tuple[Callable[[], list[Location]], ...] = (
-        lambda: in_captures(aligner, [capture for capture in reference.captures if not capture.nameless]),
+        lambda: in_captures(aligner, reference.named_captures),
         lambda: in_eager(aligner, reference.eager),
-        lambda: in_captures(aligner, earlier),
-        lambda: in_captures(aligner, [capture for capture in reference.captures if capture.nameless]),
+        lambda: in_captures(aligner, reference.own_captures, among_first=aligner.group.captures_before),
+        lambda: in_captures(aligner, reference.nameless_captures),
     )
     fits = []
     for search in searches:

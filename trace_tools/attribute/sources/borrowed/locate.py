@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from trace_tools.util.arrays import Ints
 from ..launch_labels import shared_names
 from ..storing import EventLabel
 from .alignment import EDIT, StretchFit, nearest_stretches
+from .captures import CaptureIndex
 from .common_label import UNKNOWN
 from .eager import EagerSequences
 from .lend import Aligner
@@ -55,22 +56,24 @@ def labels_at(aligner: Aligner, locations: Sequence[Location]) -> list[EventLabe
     return aligner.merger.common_per_event([loan.labels if loan else [UNKNOWN] * len(aligner.group) for loan in loans])
 
 
-def in_captures(aligner: Aligner, captures: Sequence[LaunchSequence]) -> list[Location]:
+def in_captures(aligner: Aligner, index: CaptureIndex, among_first: int | None = None) -> list[Location]:
     """The captures that the replay shows all of; failing any, those that it shows over half of."""
-    size, allowed = len(aligner.group), aligner.allowed_edits
-    near = [one for one in captures if size - allowed <= len(one) < 2 * size and _has_the_kernels(aligner, one)]
-    for choices in ([capture for capture in near if len(capture) == size], near):
-        found = []
-        for capture in choices:
-            if loan := aligner.loan(capture):
-                lacking = len(capture) - size + loan.unmatched
-                # Lost records can explain any number of launches with no event, but not an event with no launch.
-                if not loan.unmatched or max(loan.unmatched, lacking) <= allowed:
-                    cost = EDIT * (loan.unmatched + lacking)
-                    found.append(Location(capture, 0, len(capture), cost, (0, len(capture)), loan.reshaped))
-        if exact := [location for location in found if not location.cost]:
-            return _best_by_shape(exact)
-    return _best_by_shape(found)
+    alike = index.with_kernels(aligner.group.kernels, among_first)
+    if exact := [location for location in _whole_captures(aligner, alike) if not location.cost]:
+        return _best_by_shape(exact)
+    size = len(aligner.group)
+    near = (one for one in index.captures[:among_first] if size - aligner.allowed_edits <= len(one) < 2 * size)
+    return _best_by_shape(list(_whole_captures(aligner, (one for one in near if _has_the_kernels(aligner, one)))))
+
+
+def _whole_captures(aligner: Aligner, captures: Iterable[LaunchSequence]) -> Iterator[Location]:
+    for capture in captures:
+        if loan := aligner.loan(capture):
+            lacking = len(capture) - len(aligner.group) + loan.unmatched
+            # Lost records can explain any number of launches with no event, but not an event with no launch.
+            if not loan.unmatched or max(loan.unmatched, lacking) <= aligner.allowed_edits:
+                cost = EDIT * (loan.unmatched + lacking)
+                yield Location(capture, 0, len(capture), cost, (0, len(capture)), loan.reshaped)
 
 
 def in_eager(aligner: Aligner, eager: EagerSequences) -> list[Location]:
