@@ -18,10 +18,10 @@ VLLM_CALL_IN_PLACE = (
 VLLM_CACHE_KEY = "vllm.envs:compile_factors"
 VLLM_OPEN_CACHE = "vllm.compilation.backends:CompilerManager.initialize_cache"
 VLLM_DECORATE_MODEL = "vllm.compilation.decorators:_support_torch_compile"
-#: Called with no `Module.__call__` where vLLM runs a model's Hugging Face code, as it does for Llama.
-VLLM_DIRECT_FORWARDS = (
-    "vllm.model_executor.layers.attention.attention:Attention.forward",
-    "vllm.model_executor.layers.attention.mla_attention:MLAAttention.forward",
+#: Layers whose `forward` is called directly where vLLM runs a model's Hugging Face code, as it does for Llama.
+VLLM_CALLED_DIRECTLY = (
+    "vllm.model_executor.layers.attention.attention:Attention",
+    "vllm.model_executor.layers.attention.mla_attention:MLAAttention",
 )
 VLLM_ADD_BREAK = "vllm.compilation.breakable_cudagraph:BreakableCUDAGraphCapture.add_eager"
 SGLANG_SPLIT_GRAPH = "sglang.srt.compilation.backend:split_graph"
@@ -38,7 +38,8 @@ _SGLANG_CAPTURE_METHODS = ("capture_one_shape", "capture_one_batch_size")
 
 
 def is_direct_forward(function: object) -> bool:
-    return f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}" in VLLM_DIRECT_FORWARDS
+    owner, _, method = getattr(function, "__qualname__", "").rpartition(".")
+    return method == "forward" and f"{function.__module__}:{owner}" in VLLM_CALLED_DIRECTLY
 
 
 def sglang_breaks(capture: Any) -> list[Callable[[], Any]]:

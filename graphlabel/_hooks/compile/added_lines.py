@@ -2,10 +2,10 @@
 
     _graphlabel_launch = _graphlabel_op(_graphlabel_firsts, 7, '[[["mlp", ...], ["up", ...]]]')
     extern_kernels.mm(buf0, arg1, out=buf1)
-    _graphlabel_launch = None
+    _graphlabel_launch = _graphlabel_launch and _graphlabel_launch.leave()
 
-The label lasts until its variable is dropped. An exception drops it too, which is why the last line is not a call.
-7 is the launch's position in the code, and the text is its stamp.
+7 is the launch's position in the code, and the text is its stamp. While nothing watches, the variable is None. If an
+exception skips the last line, the label ends when the variable is dropped.
 """
 
 from __future__ import annotations
@@ -29,7 +29,8 @@ HEADER = (
     "_graphlabel_firsts = {}; _graphlabel_generated, _graphlabel_op, _graphlabel_piece = "
     f"getattr(__import__('sys').modules.get({STABLE_NAME!r}), 'FORMAT_{FORMAT}', [lambda *args: None] * 3)"
 )
-LEAVE = "_graphlabel_launch = None"
+VARIABLE = "_graphlabel_launch"
+LEAVE = f"{VARIABLE} = {VARIABLE} and {VARIABLE}.leave()"
 
 
 @functools.cache
@@ -56,4 +57,4 @@ def enter_piece(position: int, table: str) -> str:
 
 
 def _enter(function: str, position: int, text: str, more: str = "") -> str:
-    return f"_graphlabel_launch = _graphlabel_{function}(_graphlabel_firsts, {position}, {text!r}{more})"
+    return f"{VARIABLE} = _graphlabel_{function}(_graphlabel_firsts, {position}, {text!r}{more})"

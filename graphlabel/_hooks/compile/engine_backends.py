@@ -16,7 +16,7 @@ from . import added_lines, dynamo, fx_code, pieces, rewrites
 
 Function = Callable[..., Any]
 
-_ASSIGNMENT = re.compile(r"    (\w+) = ")
+_STATEMENT_OF_NODE = re.compile(r"    (?:(\w+) = |return )")
 
 
 def _split_graph(original: Function) -> Function:
@@ -49,15 +49,15 @@ def _write_function(original: Function) -> Function:
 
 
 def _with_labels(source: str, function: str, nodes: list[torch.fx.Node]) -> str:
-    """The function is the last in the source, and has a line `name = ...` for each node."""
+    """The function is the last in the source. Each node has a line, `name = ...` or `return ...`."""
     before = {nodes[position].name: statements for position, statements in fx_code.lines_before(nodes).items()}
     if not before:
         return source
     start = source.rindex(f"\ndef {function}(")
     lines = source[start:].split("\n")
     for number, line in enumerate(lines):
-        if (assigned := _ASSIGNMENT.match(line)) and assigned[1] in before:
-            lines[number] = fx_code.put_before(before[assigned[1]], line)
+        if (statement := _STATEMENT_OF_NODE.match(line)) and (name := statement[1] or nodes[-1].name) in before:
+            lines[number] = fx_code.put_before(before[name], line)
     header = "" if added_lines.HEADER in source else f"\n{added_lines.HEADER}\n"
     return source[:start] + header + "\n".join(lines)
 

@@ -27,15 +27,15 @@ def lines_before(nodes: Iterable[torch.fx.Node]) -> dict[int, str]:
     """By the node's position, the statements that must run before it. Neighbours with one stamp share one label."""
     lines, current = {}, None
     for position, node in enumerate(nodes):
-        if not _may_launch(node):
+        if not _may_launch(node) and node.op != "output":
             continue
         table = pieces.table_of(node)
-        stamp = table or stamps.text(node)
+        stamp = None if node.op == "output" else table or stamps.text(node)
         if stamp is None and current is not None:
             lines[position] = added_lines.LEAVE
         elif stamp is not None and (table or stamp != current):
             enter = added_lines.enter_piece if table else added_lines.enter_op
-            lines[position] = f"{added_lines.LEAVE}; {enter(position, stamp)}"
+            lines[position] = ("" if current is None else f"{added_lines.LEAVE}; ") + enter(position, stamp)
         current = stamp
     return lines
 
@@ -118,12 +118,13 @@ def _interpret_node(original: Function) -> Function:
         try:
             return original(self, n)
         finally:
-            del launch
+            if launch is not None:
+                launch.leave()
 
     return run_node
 
 
-def _enter_node(node: torch.fx.Node) -> object:
+def _enter_node(node: torch.fx.Node) -> launches.OpenLaunch | None:
     stamp = stamps.text(node)
     if stamp is None or not _may_launch(node) or compiler.is_tracing():  # Compilers interpret graphs too.
         return None

@@ -19,66 +19,71 @@ from .stamps import Step, StepPath
 FirstPositions = dict[object, int]
 
 
-class _PieceCall(NamedTuple):
-    table: str
-    #: Of the caller's code.
-    firsts: FirstPositions
-    position: int
+class OpenPiece:
+    """Supplies a piece's table, even while nothing watches: a capture may begin inside the piece."""
+
+    def __init__(self, firsts: FirstPositions, position: int, table: str) -> None:
+        #: Of the caller's code.
+        self.firsts, self.position = firsts, position
+        self.table = table
+        self._outer, _running.piece = _running.piece, self
+
+    def leave(self) -> None:
+        _running.piece = self._outer
+
+
+class _OuterLaunch(NamedTuple):
+    owner: object
+    steps: StepPath
 
 
 class _Running(threading.local):
-    piece: _PieceCall | None = None
-    #: The steps of the op that is running, if compiled code called it.
-    steps: StepPath = ()
+    piece: OpenPiece | None = None
+    #: The innermost launch that is open. There can be several, since an op may run compiled code.
+    launch: _OuterLaunch | None = None
 
 
 _running = _Running()
 
 
-class _InPiece:
-    """Supplies a piece's table until it is dropped, even while nothing watches: a capture may begin in the piece."""
-
-    def __init__(self, firsts: FirstPositions, position: int, table: str) -> None:
-        self._outer, _running.piece = _running.piece, _PieceCall(table, firsts, position)
-
-    def __del__(self) -> None:
-        _running.piece = self._outer
-
-
-class _InLaunch:
-    """Keeps the launch's label open until it is dropped."""
-
+class OpenLaunch:
     def __init__(self, steps: StepPath, anchor: Anchor | None) -> None:
         self.owner = object()
-        self._thread = local.thread
-        self._outer_steps, _running.steps = _running.steps, steps
+        self._thread: Any = local.thread
+        self._outer_launch, _running.launch = _running.launch, _OuterLaunch(self.owner, steps)
         self._outer_anchor, self._anchor = self._thread.anchor, anchor
         self._thread.anchor = anchor
 
-    def __del__(self) -> None:
-        _running.steps = self._outer_steps
-        if self._thread.anchor is self._anchor:  # Not so if a traceback kept us alive after the model had returned.
-            self._thread.anchor = self._outer_anchor
+    def leave(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread is None:
+            return
+        # After an exception we may come late, when its traceback is dropped. The program has then moved on.
+        if _running.launch is not None and _running.launch.owner is self.owner:
+            _running.launch = self._outer_launch
+        if thread.anchor is self._anchor:
+            thread.anchor = self._outer_anchor
         tracker.leave(self.owner)
 
+    __del__ = leave
 
-def enter_generated(firsts: FirstPositions, position: int, stamp: str, describe: Callable[[], Any]) -> object:
+
+def enter_generated(
+    firsts: FirstPositions, position: int, stamp: str, describe: Callable[[], Any]
+) -> OpenLaunch | None:
     return _enter(firsts, position, stamp, describe) if process.watching else None
 
 
-def enter_op(firsts: FirstPositions, position: int, stamp: str) -> object:
+def enter_op(firsts: FirstPositions, position: int, stamp: str) -> OpenLaunch | None:
     return _enter(firsts, position, stamp, None) if process.watching else None
 
 
-def enter_kernel(stamp: str) -> object:
-    """Called by code in format 1, which graphlabel 0.1 left in compile caches."""
+def enter_kernel(stamp: str) -> OpenLaunch | None:
+    """Called by code in format 1, which the first release left in caches. It ends the label by dropping the result."""
     return enter_op({}, 0, stamp)
 
 
-runtime.never_compile(_InPiece.__init__.__code__)
-runtime.never_compile(_InPiece.__del__.__code__)
-runtime.never_compile(_InLaunch.__del__.__code__)
-FORMAT_2 = (enter_generated, enter_op, _InPiece)
+FORMAT_2 = (enter_generated, enter_op, OpenPiece)
 
 
 class _Origins(NamedTuple):
@@ -99,13 +104,12 @@ class _Placed(NamedTuple):
 
 
 @runtime.untraced
-def _enter(firsts: FirstPositions, position: int, stamp: str, describe: Callable[[], Any] | None) -> _InLaunch | None:
+def _enter(firsts: FirstPositions, position: int, stamp: str, describe: Callable[[], Any] | None) -> OpenLaunch | None:
     try:
         piece = _running.piece
-        origins = _origins(stamp, piece and piece.table, dynamo.MODULES.active)
+        origins = _origins(stamp, None if piece is None else piece.table, dynamo.MODULES.active)
         places = {root.name: roots.place(root) for root in origins.roots}
-        # An op such as `torch.cond` runs a subgraph, whose stamps begin with the steps that are open already.
-        already_open = _shared_depth([_running.steps, *origins.paths]) if _running.steps else 0
+        already_open = _count_open_steps(origins.paths)
         placed = _place([path[already_open:] for path in origins.paths], places)
         resumed = _count_resumed(placed.steps, firsts, position, piece if origins.from_table else None)
         call = buffers.op_call(describe) if describe is not None and process.notes_ops else None
@@ -116,7 +120,7 @@ def _enter(firsts: FirstPositions, position: int, stamp: str, describe: Callable
     except Exception as error:
         warn_fault("a compiled kernel has only the labels around it", error, "compiled_launch")
         return None
-    launch = _InLaunch(steps, anchor)
+    launch = OpenLaunch(steps, anchor)
     if placed.parts or placed.fused or call:
         frame = tracker.new_frame("kernel", launch.owner, placed.parts)
         frame.fused, frame.resumed = placed.fused, resumed
@@ -134,6 +138,14 @@ def _origins(stamp: str, table: str | None, with_modules: bool) -> _Origins:
     paths = [[step for step in path if with_modules or step.kind == "label"] for path in paths]
     root_steps = {step.name: step for path in paths for step in path if step.kind == "root"}
     return _Origins(paths, list(root_steps.values()), from_table)
+
+
+def _count_open_steps(paths: list[StepPath]) -> int:
+    """An op such as `torch.cond` runs a subgraph, whose stamps begin with the steps of that op."""
+    outer = _running.launch
+    if outer is None or not any(frame.owner is outer.owner for frame in local.thread.frames()):
+        return 0
+    return _shared_depth([outer.steps, *paths])
 
 
 def _place(paths: list[StepPath], places: dict[str, roots.RootPlace]) -> _Placed:
@@ -157,7 +169,7 @@ def _common_length(sequences: Sequence[Sequence[object]]) -> int:
     return next((depth for depth, items in enumerate(levels) if len(set(items)) > 1), len(levels))
 
 
-def _count_resumed(steps: list[Step], firsts: FirstPositions, position: int, piece: _PieceCall | None) -> int:
+def _count_resumed(steps: list[Step], firsts: FirstPositions, position: int, piece: OpenPiece | None) -> int:
     """How many of the steps, from the outermost, continue a call that has launched something before.
 
     A call of `mlp` with kernels at positions 4, 5 and 7 is entered three times, and must count once: the first position

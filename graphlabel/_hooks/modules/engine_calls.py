@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.nn import Module
 
 from ..._capture import tracker
@@ -29,6 +30,21 @@ def _decorate_model(original: Function) -> Function:
         return model_class
 
     return decorate
+
+
+def _follow_forward(layer_class: Any) -> Any:
+    """Dynamo traces through this wrapper. Hiding it would break the guards on the method's default arguments."""
+    forward = layer_class.forward
+    as_module_call = _as_module_call(forward)
+
+    @functools.wraps(forward)
+    def labelled_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return forward(self, *args, **kwargs)
+        return as_module_call(self, *args, **kwargs)
+
+    layer_class.forward = labelled_forward
+    return layer_class
 
 
 def _as_module_call(vllms_call: Function) -> Function:
@@ -112,7 +128,7 @@ PATCHES = Patches(
     "an engine's models",
     {
         engines.VLLM_DECORATE_MODEL: _decorate_model,
-        **dict.fromkeys(engines.VLLM_DIRECT_FORWARDS, _as_module_call),
+        **dict.fromkeys(engines.VLLM_CALLED_DIRECTLY, _follow_forward),
         engines.VLLM_ADD_BREAK: _add_break_in_vllm,
         engines.SGLANG_BEGIN_SEGMENT: _begin_segment_in_sglang,
     },
