@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from trace_tools.render.formats import OUTPUT_FORMATS
+from trace_tools.util.text import printable
 
 from .options import CommandWithHeadings, format_option, options_of, show, strict_option
 from .stderr import progress_bar
@@ -17,6 +18,8 @@ from .stderr import progress_bar
 @click.argument("after")
 @options_of("diff")
 @format_option("diff")
+@click.option("-o", "--output", metavar="OUT.html", help="Also write one HTML page that works offline.")
+@click.option("--force", is_flag=True, help="Replace it if it exists.")
 @strict_option
 def diff(before: str, after: str, format_: str, strict: bool, auto: bool | None, **options: Any) -> None:
     """Show what got slower or faster: a step, and each label in it.
@@ -30,6 +33,8 @@ def diff(before: str, after: str, format_: str, strict: bool, auto: bool | None,
         auto = OUTPUT_FORMATS[format_].for_people and options["fail_above"] is None
     with progress_bar("Reading") as progress:
         result = diffing.diff(before, after, auto=auto, progress=progress, **options)
+    if options["output"] is not None:
+        click.echo(f"Wrote {printable(options['output'])}", err=True)
     show(result, format_, strict, options, [result.before.simulated, result.after.simulated])
     if result.failed:
         raise click.exceptions.Exit(1)

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..attribute import LabelledTrace
 from ..attribute.timeline.engine_steps import has_engine_steps
@@ -32,8 +33,7 @@ from .tree import Tree
 InstanceKey = tuple[Path, Path]
 
 
-@dataclass(frozen=True)
-class ReplayFigures:
+class ReplayFigures(Struct, frozen=True):
     """A row per selected replay."""
 
     names: tuple[str, ...]
@@ -45,8 +45,7 @@ class ReplayFigures:
     sums: dict[str, Ints]
 
 
-@dataclass(frozen=True)
-class UnitSamples:
+class UnitSamples(Struct, frozen=True):
     """The time of each label, and of each kernel if that was asked for, in every step or in every replay."""
 
     labels: dict[Path, Samples]

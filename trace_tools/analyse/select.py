@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..attribute import LabelledTrace
 from ..attribute.timeline.steps import Numbers, find_steps
@@ -16,8 +16,7 @@ from .options import EventFilter
 from .results import Unit
 
 
-@dataclass(frozen=True)
-class Units:
+class Units(Struct, frozen=True):
     """The steps or the replays that count in statistics."""
 
     #: As users number them.
@@ -43,8 +42,7 @@ class Units:
         return found[:-1]
 
 
-@dataclass(frozen=True)
-class Selected:
+class Selected(Struct, frozen=True):
     #: A row per launch: whether any of its events is selected.
     launches: Bools
     #: A row per event. None where all are selected.

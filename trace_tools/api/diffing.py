@@ -12,9 +12,11 @@ from ..analyse.measure import Measured
 from ..attribute.options import Backward
 from ..model.recordings import Recordings
 from ..read import open_trace
+from ..render.report import diff_page
 from ..util.errors import InputError
 from ..util.files import StrPath, TraceFile
 from .measuring import measure_traces
+from .reporting import check_output, write_page
 from .request import Request
 from .results import Diff
 
@@ -49,12 +51,15 @@ def diff(
     top: int | None = None,
     match: str | Sequence[str] = (),
     all_rows: bool = False,
+    output: StrPath | None = None,
+    force: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Diff:
     """What got slower or faster: a step, and each label in it. The result prints as a table.
 
     Each keyword is the option of `graphlabel diff` with that name (`all_rows` is `--all`), and applies to both traces.
     `threshold` and `fail_above` are percentages such as `"5%"`; the labels that fail are the result's `failed`.
+    With `output`, it also writes one HTML page that works offline, and replaces an existing one only with `force`.
 
     Raises `InputError` for a file or an option that cannot be used.
     """
@@ -63,6 +68,10 @@ def diff(
     least = THRESHOLD if threshold is None else _percent(threshold, "--threshold")
     if gate != "time" and limit is None:
         raise InputError("--gate", "it chooses what --fail-above judges", "Add --fail-above, as in --fail-above 5%")
+    if output is not None:
+        check_output(output, force)
+    elif force:
+        raise InputError("--force", "it lets --output replace a file", "Add --output, as in -o diff.html")
     whole_steps = replace(request.measure.filter, whole_steps=True)
     options = replace(request.measure, filter=whole_steps, kernels=True, per_step=True)
     # Each trace's blocks are inferred by themselves, so block A of one need not be block A of the other.
@@ -80,7 +89,10 @@ def diff(
         if _shows_modules(old) and not _shows_modules(new):
             new = measured(new_file, True)
     limits = Limits(least if limit is None else min(least, limit), limit, gate)
-    return Diff(**vars(compare((old, new), limits, options, request.view)))
+    result = Diff(**vars(compare((old, new), limits, options, request.view)))
+    if output is not None:
+        write_page(output, diff_page(result))
+    return result
 
 
 def _shows_modules(found: Recordings[Measured]) -> bool:

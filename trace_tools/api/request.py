@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from ..analyse.group_by import GROUPINGS
 from ..analyse.metrics import wanted_metrics
@@ -20,8 +22,7 @@ from .options import BY_KEYWORD, Option
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     labelling: Labelling
     measure: MeasureOptions
     view: ViewOptions

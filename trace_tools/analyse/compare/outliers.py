@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Mapping, Sequence
 
 from trace_tools.model.paths import Path
@@ -22,9 +21,14 @@ def stands_out(values: Sequence[int], margin: float) -> tuple[int, int] | None:
         return None
     index = values.index(max(values))
     others = [*values[:index], *values[index + 1 :]]
-    usual = statistics.median(others)
-    scatter = statistics.median(abs(value - usual) for value in others)
+    usual = _median(others)
+    scatter = _median([abs(value - usual) for value in others])
     return (index, round(usual)) if values[index] - usual > max(margin * abs(usual), _FAR * scatter) else None
+
+
+def _median(values: Sequence[float]) -> float:
+    ordered = sorted(values)
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
 
 
 def odd_one_out(instances: Mapping[Path, tuple[int, int]]) -> Outlier | None:

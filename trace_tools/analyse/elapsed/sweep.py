@@ -6,19 +6,18 @@ counts, whichever step launched it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from trace_tools.attribute import LabelledTrace
 from trace_tools.util.arrays import Bools, Ints
 
 from ..categories import is_kernel
-from .intervals import DeviceEvents, covered_before, on_each_device
 from ..results import Breakdown, IdleReasons
 from ..select import Selected
 from . import waits
+from .intervals import DeviceEvents, covered_before, on_each_device
 from .waits import Waits
 
 #: The columns of `StepTimes.parts`.
@@ -29,8 +28,7 @@ _SAVING, _LONG_WAITS = len(PARTS) - 2, len(PARTS) - 1
 CHARGES = ("idle_ns", "idle_launch_ns", "idle_sync_ns", "graph_saving_ns", "stalls", "stall_ns")
 
 
-@dataclass(frozen=True)
-class StepTimes:
+class StepTimes(Struct, frozen=True):
     """A row for each step that counts in statistics."""
 
     number: Ints
@@ -51,7 +49,9 @@ class StepTimes:
 class StepSweep:
     """`path` is each event's, in a tree of `path_count` paths. `computes` has a row per signature."""
 
-    def __init__(self, labelled: LabelledTrace, selected: Selected, computes: Bools, path: Ints, path_count: int) -> None:
+    def __init__(
+        self, labelled: LabelledTrace, selected: Selected, computes: Bools, path: Ints, path_count: int
+    ) -> None:
         self._labelled, self._selected, self._path = labelled, selected, path
         self._computes, self._is_kernel = computes, is_kernel(labelled.trace)
         self._waits = Waits(labelled)
@@ -107,7 +107,9 @@ class StepSweep:
             computing = np.diff(covered_before(start[computes], end[computes], near))
             parts[low:high, _COMPUTE] += computing
             same = (computes == is_kernel).all()
-            in_kernels[low:high] += computing if same else np.diff(covered_before(start[is_kernel], end[is_kernel], near))
+            in_kernels[low:high] += (
+                computing if same else np.diff(covered_before(start[is_kernel], end[is_kernel], near))
+            )
 
             since = np.append(start[0] if busy_until is None else busy_until, reach[:-1])
             gaps = np.flatnonzero(start > since)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints, groups
@@ -53,8 +53,7 @@ class Communication(Metric):
             yield time_column("critical", "Unhidden", "exposed_comm_ns", meaning, adds_up=False)
 
 
-@dataclass(frozen=True)
-class Overlap:
+class Overlap(Struct, frozen=True):
     #: A row per path.
     busy: Ints
     exposed: Ints

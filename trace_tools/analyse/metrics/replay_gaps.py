@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from trace_tools.util.arrays import Ints
 
@@ -26,8 +26,7 @@ class ReplayGaps(Metric):
         yield time_column("idle", "Gaps", "gap_ns", "Gaps: inside replays.")
 
 
-@dataclass(frozen=True)
-class ReplaySpans:
+class ReplaySpans(Struct, frozen=True):
     """A row per replay. `events`, `time` and `gap` count only the selected events."""
 
     start: Ints

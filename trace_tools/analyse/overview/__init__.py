@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.attribute.sources.match import Source
@@ -25,8 +26,7 @@ from .blocks import PatternSums, pattern_sums, pooled_patterns
 _LONGEST = 200
 
 
-@dataclass(frozen=True)
-class Overview:
+class Overview(Struct, frozen=True):
     #: The names of the GPUs that ran the events, where the trace gives them.
     devices: tuple[str, ...]
     #: The libraries' NVTX domains whose ranges were not taken as labels.
