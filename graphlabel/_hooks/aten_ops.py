@@ -17,15 +17,23 @@ from .._torch_private import op_observer, runtime
 
 def observing() -> contextlib.ExitStack:
     """Follows the ops of this thread and of its backward passes, until the result is closed."""
+    stack = contextlib.ExitStack()
+    stack.callback(_leave_ops)
     try:
-        return op_observer.start(_started, _ended)
+        stack.enter_context(op_observer.start(_started, _ended))
     except op_observer.CannotBuild as error:
         warn_once(
             "no_ops",
             f"graphs get labels but no ops or shapes: {error}. Install a C++ compiler such as g++, or name one in CXX. "
             "Or profile an eager run of the same step with record_shapes=True, and pass that trace as --labels",
         )
-        return contextlib.ExitStack()
+    return stack
+
+
+def _leave_ops() -> None:
+    """A Ctrl-C may have kept us from seeing one end, and it must not become the op of a later capture."""
+    while (top := local.thread.top) is not None and top.kind == "op":
+        tracker.leave(top.owner)
 
 
 @runtime.untraced

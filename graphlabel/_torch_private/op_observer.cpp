@@ -9,15 +9,14 @@
 extern "C" {
 struct Object;
 extern Object _Py_NoneStruct;
-extern Object* PyExc_KeyboardInterrupt;
+extern Object* PyExc_Exception;
 int Py_IsInitialized();
 int PyGILState_Ensure();
 void PyGILState_Release(int);
 void PyErr_Fetch(Object**, Object**, Object**);
 void PyErr_Restore(Object*, Object*, Object*);
 int PyErr_ExceptionMatches(Object*);
-void PyErr_Clear();
-void PyErr_SetInterrupt();
+int Py_AddPendingCall(int (*)(void*), void*);
 void PyErr_WriteUnraisable(Object*);
 Object* PyObject_CallFunction(Object*, const char*, ...);
 void Py_IncRef(Object*);
@@ -87,29 +86,44 @@ std::string describe(const c10::IValue* values, size_t count) {
   return json.str();
 }
 
+struct Raised {
+  Object *type, *value, *traceback;
+
+  static Raised take() {
+    Raised raised;
+    PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);
+    return raised;
+  }
+  void put_back() { PyErr_Restore(type, value, traceback); }
+};
+
+int raise_again(void* raised) {
+  std::unique_ptr<Raised>(static_cast<Raised*>(raised))->put_back();
+  return -1;
+}
+
 // Holds the GIL, and sets aside the exception that is on its way to the user's code if the op is ending by one.
 class InPython {
  public:
-  InPython() : gil_(PyGILState_Ensure()) { PyErr_Fetch(&type_, &value_, &traceback_); }
+  InPython() : gil_(PyGILState_Ensure()), pending_(Raised::take()) {}
   ~InPython() {
-    PyErr_Restore(type_, value_, traceback_);
+    pending_.put_back();
     PyGILState_Release(gil_);
   }
 
-  // An observer cannot raise, so a Ctrl-C that lands in one is sent again.
+  // An observer cannot raise, so a Ctrl-C or a signal handler's exit that lands in one is raised again later.
   Object* checked(Object* result) {
-    if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
-      PyErr_Clear();
-      PyErr_SetInterrupt();
-    } else if (!result) {
+    if (!result && PyErr_ExceptionMatches(PyExc_Exception)) {
       PyErr_WriteUnraisable(nullptr);
+    } else if (!result) {
+      Py_AddPendingCall(raise_again, new Raised(Raised::take()));
     }
     return result;
   }
 
  private:
   int gil_;
-  Object *type_, *value_, *traceback_;
+  Raised pending_;
 };
 
 struct Call : at::ObserverContext {

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import graphlabel
 from graphlabel import capture, label
+from graphlabel._hooks import aten_ops
 from tests import null_device
 from tests.labelling.support import graphs_in, in_fresh_process, paths, read_trace, saved, saved_graphs, warm_up
 from tests.null_device.gpu import launch
@@ -211,6 +212,21 @@ def test_an_error_inside_an_op_reaches_the_user():
             x + x.new_empty(3)
         launch("after")
     assert [(node.name, node.op) for node in saved("g").nodes] == [("before", "Failing"), ("after", None)]
+
+
+def test_an_exit_that_lands_in_the_observer_still_ends_the_program(monkeypatch):
+    """As that of a signal handler, which runs in whatever Python code comes next."""
+    exits = [SystemExit(7)]
+
+    def interrupted(*_):
+        if exits:
+            raise exits.pop()
+
+    x = ones(2)
+    monkeypatch.setattr(aten_ops, "_source", interrupted)
+    with pytest.raises(SystemExit, match="7"), capture(ops=True):
+        for _ in range(1000):
+            x.neg()
 
 
 def test_a_capture_may_end_and_the_next_begin_inside_an_op():
