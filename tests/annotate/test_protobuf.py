@@ -1,5 +1,6 @@
 """Reading protobuf traces that others wrote, and what ours hold besides slices."""
 
+import os
 import random
 import zlib
 
@@ -89,7 +90,7 @@ def test_any_mutation_gives_a_result_or_an_input_error(tmp_path):
     source = write_trace(tmp_path / "source.json", EVERYTHING)
     originals = [foreign(True), *(path.read_bytes() for path in annotated(source, tmp_path))]
     outcomes = set()
-    for _ in range(300):
+    for _ in range(int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 300))):
         data = bytearray(chance.choice(originals))
         for _ in range(chance.randrange(1, 4)):
             data[chance.randrange(len(data))] = chance.choice([chance.randrange(256), *b'0-"x'])
