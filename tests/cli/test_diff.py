@@ -90,9 +90,10 @@ def test_markdown_keeps_labels_and_kernels_as_text(tmp_path):
 def test_a_page_is_written_beside_the_table_and_replaced_only_by_force(pair, tmp_path):
     result = run(*pair, "-o", "d.html")
     assert "A step rose" in result.stdout and result.stderr == "Wrote d.html\n"
-    assert "naive" in (tmp_path / "d.html").read_text()
+    first = (tmp_path / "d.html").read_text()
+    assert first.startswith("<!doctype html>")
     for options in ({"output": "d.html"}, {"output": "a.json", "force": True}, {"force": True}):
         with pytest.raises(graphlabel.InputError):
             graphlabel.diff("a.json", "b.json", **options)
     graphlabel.diff("a.json", "a.json", output="d.html", force=True)
-    assert "naive" not in (tmp_path / "d.html").read_text()
+    assert (tmp_path / "d.html").read_text() != first

@@ -64,7 +64,7 @@ def _moved(change: ElapsedChange | DiffRow, threshold: float) -> str:
 
 
 def _cause(change: ElapsedChange) -> str:
-    if change.verdict == "same":
+    if change.verdict == "same" or not change.change_ns:
         return ""
     times = {
         name: (getattr(change.before_breakdown, f), getattr(change.after_breakdown, f)) for f, name in _CAUSES.items()

@@ -49,7 +49,8 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
 
     longest = sorted(pattern.kernels, key=lambda kernel: -kernel.mean_ns)
     longest = longest if every or len(longest) <= _POSITIONS else longest[: _POSITIONS // 2]
-    shown = [kernel for kernel in pattern.kernels if kernel in longest]
+    kept = {kernel.position for kernel in longest}
+    shown = [kernel for kernel in pattern.kernels if kernel.position in kept]
     has_shapes = any(kernel.grid or kernel.block for kernel in shown)
     headings = ("Kernel, in running order", "Category", "Mean", "Grid", "Block")[: 5 if has_shapes else 3]
     names = KernelNames(kernel.name for kernel in shown)

@@ -23,7 +23,7 @@ def step_info(unit: Unit, ranked: RankedSteps) -> StepInfo:
     """The kinds of step come in the order of their elapsed time in all."""
     names = Counter(kind for _, steps in ranked for kind in steps.kinds)
     kinds = [_of_kind(ranked, name) for name in names] if any(names) else []
-    kinds.sort(key=lambda kind: -kind.elapsed.mean_ns * kind.count if kind.elapsed else 0)
+    kinds.sort(key=lambda kind: -kind.elapsed.mean_ns * kind.count if kind.elapsed else 1)
     everything = _figures(ranked, [np.ones(len(steps.number), bool) for _, steps in ranked])
     devices = max(int(steps.devices.max(initial=0)) for _, steps in ranked)
     return StepInfo(unit=unit, devices=devices, kinds=tuple(kinds), **everything)
