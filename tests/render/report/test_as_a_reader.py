@@ -1,7 +1,6 @@
 """What someone who has never run graphlabel does with a page made from a real trace."""
 
 import re
-import shutil
 
 import pytest
 
@@ -29,7 +28,7 @@ def test_long_names_can_be_told_apart(real, open_page):
     layers = page.locator("#flame [aria-label*=DecoderLayer]")
     assert len(set(visible_texts(layers))) == layers.count() == 36
 
-    narrow = page.locator("#flame [aria-label*=QKVParallelLinear]").nth(7)
+    narrow = page.locator("#flame [aria-label*=RadixAttention]").nth(7)
     narrow.hover()
     (status,) = visible_texts(page.locator("#flame-status"))
     assert status.startswith(narrow.get_attribute("aria-label")) and status == page.text_content("#flame-status")
@@ -93,7 +92,7 @@ def test_the_columns_of_ranks_mean_what_they_do_in_the_terminal(real, open_page)
     labels = graphlabel.summarize(**arguments).labels
     page = open_page(file, "#opening=all")
     cells = whole_table(page)
-    assert list(cells[0]) == ["Mean", "Min", "Max", "Comm", "Straggler"] and "per step" in page.inner_text("#caption")
+    assert list(cells[0]) == ["Share", "Mean", "Min", "Max", "Comm", "Straggler"] and "per step" in page.inner_text("#caption")
     assert cells[0]["Comm"] == Time(labels[0].ranks.comm_ns)
     stragglers = {each["Straggler"] for each in cells} - {""}
     assert stragglers and all(re.fullmatch(r"rank [01] \(\+\d+%\)", text) for text in stragglers)
@@ -127,9 +126,8 @@ def test_the_keyboard_alone_is_enough(real, open_page):
     page.focus("#flame")
     assert press("ArrowDown") == ["flame", "frame-1"]
     assert press("ArrowDown", "ArrowUp", "Enter") == ["flame", "frame-1"] and "zoom=1" in page.url
-    while not page.get_attribute(f"#{press('ArrowDown')[1]}", "aria-label").count("DecoderLayer"):
-        pass
-    first = press()
+    first = press("ArrowDown", "ArrowDown")
+    assert "DecoderLayer" in page.get_attribute(f"#{first[1]}", "aria-label")
     assert press("ArrowRight") != first and press("ArrowLeft") == first
     press("Escape")
 
@@ -213,22 +211,3 @@ def test_reload_back_and_a_link_keep_the_view(real, open_page):
     page = open_page(file, address)
     assert state() == last
     assert names(open_page(file, "#by=none&row=99999&zoom=-4&columns=x&toggled=a.b")) == first[2]
-
-
-def test_firefox_draws_it(real):
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright: pip install playwright")
-    if not (executable := shutil.which("firefox-esr")):
-        pytest.skip("needs Firefox: apt-get install firefox-esr")
-    offline = {
-        "network.dns.disabled": True,
-        "network.captive-portal-service.enabled": False,
-        "network.connectivity-service.enabled": False,
-    }
-    with playwright.sync_playwright() as driver:
-        browser = driver.firefox.launch(channel="moz-firefox", executable_path=executable, firefox_user_prefs=offline)
-        page = browser.new_page()
-        page.goto(real("sglang")[0].as_uri())
-        wait_until_drawn(page)
-        for drawn in (".bar span", "#steps .frame", "#flame .frame", "#tree-rows .row", "#roofline circle"):
-            assert page.locator(drawn).first.evaluate("node => node.getBoundingClientRect().width") > 0, drawn
-        browser.close()

@@ -201,11 +201,13 @@ def test_the_roofline(real, open_page):
 def test_the_heat_map_and_the_ranks(real, open_page):
     file, arguments = real("ranks")
     page, summary = open_page(file), json_of(arguments)
-    over_ranks = {"/".join(label["path"]) or "(all)": label["ranks"] for label in summary["labels"]}
+    links = [link.get_attribute("href") for link in page.locator("#heat-map a").all()]
+    labels = [summary["labels"][int(re.search(r"row=(\d+)", link)[1])] for link in links]
     rows = table_in(page, "#heat-map")
     assert len(rows) > 3
-    for cells in rows:
-        extremes = [Time(over_ranks[cells["name"]][field]) for field in ("min_ns", "max_ns")]
+    for cells, label in zip(rows, labels, strict=True):
+        assert cells["name"].endswith((label["path"] or ["(all)"])[-1])
+        extremes = [Time(label["ranks"][field]) for field in ("min_ns", "max_ns")]
         assert [cells["Rank 0"], cells["Rank 1"]] in (extremes, extremes[::-1])
     ranks = summary["ranks"]["files"]
     assert [rows[0]["Rank 0"], rows[0]["Rank 1"]] == [Time(rank["work_ns"]) for rank in ranks]

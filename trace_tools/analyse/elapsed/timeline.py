@@ -51,6 +51,9 @@ class StepTimeline:
     elapsed: int
     #: On how many devices the step ran. The stretches are those of the first.
     devices: int
+    #: A gap that is most of the step is taken out, so that the rest can be seen. This is its length, or 0.
+    gap: int
+    gap_start: int
     labels: tuple[LabelStretch, ...]
     kernels: tuple[KernelStretch, ...]
 
@@ -68,7 +71,9 @@ def step_timelines(
         rows, elapsed = _events_of(labelled, selected, step), int(times.elapsed[step])
         gpu = labelled.trace.gpu
         start = gpu.start[rows].astype(np.int64) - int(gpu.start[rows[0]])
-        end, pixel = start + gpu.duration[rows], elapsed // _PIXELS
+        gap_start, gap = _overlong_gap(start, start + gpu.duration[rows], elapsed)
+        start -= gap * (start > gap_start)
+        end, pixel = start + gpu.duration[rows], (elapsed - gap) // _PIXELS
         categories = [category_names[number] for number in category[rows].tolist()]
         names = [labelled.trace.signatures[number].name for number in gpu.signature[rows].tolist()]
         # Collectives run beside the other work, and would cut its labels into pieces.
@@ -76,7 +81,7 @@ def step_timelines(
         labels = _label_stretches(labelled, labelled.path[rows][in_turn], start[in_turn], end[in_turn], pixel)
         kernels = _kernel_stretches(categories, names, start, end, pixel)
         number, devices = int(times.number[step]), int(times.devices[step])
-        return StepTimeline(number, times.titles[step], elapsed, devices, labels, kernels)
+        return StepTimeline(number, times.titles[step], elapsed, devices, gap, gap_start, labels, kernels)
 
     found = {}
     for kind in dict.fromkeys(times.kinds):
@@ -96,6 +101,14 @@ def _events_of(labelled: LabelledTrace, selected: Selected, step: int) -> Ints:
     rows = rows[device == device.min()]
     by_start: Ints = rows[np.argsort(gpu.start[rows], kind="stable")]
     return by_start
+
+
+def _overlong_gap(start: Ints, end: Ints, elapsed: int) -> tuple[int, int]:
+    """When the longest gap between the events begins, and its length if that is over two thirds of the step."""
+    busy_until = np.maximum.accumulate(end)
+    gaps = np.append(start[1:] - busy_until[:-1], 0)
+    longest = int(gaps.max())
+    return int(busy_until[gaps.argmax()]), longest if 2 * elapsed < 3 * longest < 3 * elapsed else 0
 
 
 def _label_stretches(

@@ -10,6 +10,7 @@ from trace_tools.analyse.metrics.roofline import RooflineFacts
 from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import join
+from trace_tools.model.short_paths import ShortPathNamer
 from trace_tools.util.arrays import Ints, groups
 from trace_tools.util.words import duration
 
@@ -29,9 +30,10 @@ def timelines(report: ReportData, kernels: KernelList) -> Iterator[Json]:
         which = "The whole trace" if unit == "trace" else f"{role}, #{step.number}"
         title = f" ({step.title})" if step.title else ""
         devices = f", the mean of {step.devices} devices, of which the first is drawn" if step.devices > 1 else ""
+        gap = f". An idle gap of {duration(step.gap)} is cut out at {duration(step.gap_start)}" if step.gap else ""
         yield {
-            "caption": f"{which}{title}{rank}: {duration(step.elapsed)}{devices}",
-            "elapsed_ns": step.elapsed,
+            "caption": f"{which}{title}{rank}: {duration(step.elapsed)}{devices}{gap}",
+            "length_ns": step.elapsed - step.gap,
             "labels": [(each.level, each.path[-1], join(each.path), each.start, each.end) for each in step.labels],
             "kernels": [each._replace(name=kernels.short[each.name]) for each in step.kernels],
         }
@@ -75,13 +77,14 @@ def heat_map(report: ReportData) -> Json | None:
     same_as_a_child = {path[:-1] for path in work if len(path) > 1 and work[path] == work[path[:-1]]}
     candidates = [(row, label.path) for row, label in enumerate(summary.labels) if label.path not in same_as_a_child]
     largest = sorted(candidates, key=lambda candidate: -max(work[candidate[1]].values()))[:_HEAT_MAP_ROWS]
+    named = ShortPathNamer(path for _, path in largest)
     return {
         "by": report.compared[0],
         "unit": summary.ranks.unit,
         "ranks": numbers,
         "straggler": summary.ranks.straggler and summary.ranks.straggler.rank,
         "rows": [
-            {"row": row, "name": join(path) or "(all)", "work_ns": [work[path].get(rank, 0) for rank in numbers]}
+            {"row": row, "name": named(path) or "(all)", "work_ns": [work[path].get(rank, 0) for rank in numbers]}
             for row, path in sorted(largest)
             if any(work[path].values())
         ],

@@ -19,6 +19,8 @@ from .page import Json
 
 #: A kernel's name is kept whole up to this length.
 _LONGEST_NAME = 20_000
+#: An instance that stands out is marked if it adds this share to all kernel time.
+_LEAST_EXCESS = 0.005
 
 
 class KernelList:
@@ -53,14 +55,15 @@ def label_tree(summary: SummaryData, kernels: KernelList) -> Json:
         "time_ns": [row.time_ns for row in rows],
         "self_ns": [row.self_ns for row in rows],
         "instances": [row.instances or 0 for row in rows],
-        "remark": list(map(_stands_out, rows)),
+        "remark": [_stands_out(row, rows[ROOT].time_ns) for row in rows],
         "kernels": [[(kernels.number[k.name], k.events, k.time_ns) for k in row.kernels or ()] for row in rows],
         "column_sets": dict(_column_sets(summary)),
     }
 
 
-def _stands_out(row: LabelRow) -> str:
-    if not (odd := row.outlier):
+def _stands_out(row: LabelRow, whole_ns: int) -> str:
+    odd = row.outlier
+    if not odd or (odd.call_ns - odd.others_ns) * row.calls / (row.instances or 1) < _LEAST_EXCESS * whole_ns:
         return ""
     odd_name = "/".join(part for part, folded in zip(odd.path, row.path, strict=True) if part != folded)
     return f"{odd_name} stands out: {duration(odd.call_ns)} per call, the others {duration(odd.others_ns)}"

@@ -46,7 +46,7 @@ function reveal(id, hasContent) {
   return byId(id).lastElementChild;
 }
 
-// When room is short, "DecoderLayer_17" becomes "Deco…_17", and then just "17".
+// When room is short, "DecoderLayer_17" becomes "Deco…_17".
 function cutInTheMiddle(name, attributes = {}) {
   const [, head, tail] = name.match(/^(.*?)(\d{1,6}\)?)?$/s);
   const classes = `cut-middle ${attributes.class ?? ""}`;

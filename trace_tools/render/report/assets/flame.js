@@ -9,7 +9,10 @@ const flame = { drawn: new Set(), active: 0 };
 function frameElement(name, { level, left, width, pixels, colour }, attributes) {
   const place = `top:${level * FRAME_HEIGHT}px;left:${100 * left}%;width:${100 * width}%`;
   const style = colour ? `${place};--colour:${colour}` : place;
-  return element("div", { class: "frame", ...attributes, style }, width * pixels > 18 ? cutInTheMiddle(name) : "");
+  const room = width * pixels;
+  // In a narrow frame, an instance goes by its number alone.
+  const number = room < 48 && name.match(/(\d{1,6})\)?$/)?.[1];
+  return element("div", { class: "frame", ...attributes, style }, room < 18 ? "" : cutInTheMiddle(number || name));
 }
 
 function colourOfRow(row) {
@@ -85,6 +88,14 @@ function drawFlame() {
   const chain = ancestry(view.zoom);
   for (const row of chain.slice(0, -1)) addLabel(row, 0, whole);
   descend(view.zoom, 0);
+  const unlabelled = view.zoom === 0 && tree.self_ns?.[0];
+  if (unlabelled >= least) {
+    add("(no label)", 1, whole - unlabelled, unlabelled, null, {
+      class: found.active && !found.match[0] ? "frame faded" : "frame",
+      onclick: () => zoomTo(0),
+      onmouseenter: () => showFlameStatus(`Kernels with no label: ${duration(unlabelled)} (${share(unlabelled, whole)})`),
+    });
+  }
   replaceAll(byId("flame"), frames).style.height = `${(deepest + 1) * FRAME_HEIGHT}px`;
   const crumb = (row) => linkTo({ ...view, zoom: row, row: -1, at: "" }, tree.name[row]);
   replaceAll(byId("trail"), view.zoom ? chain.map(crumb) : []);

@@ -34,7 +34,8 @@ function drawReplayPlot() {
       number.map((each, at) => ({ rank, graph, number: each, span: spans[at], partial: partial[at] })),
     );
   const plot = byId("replay-plot");
-  if (!points.length) return plot.replaceChildren();
+  plot.toggleAttribute("hidden", points.length < 2);
+  if (points.length < 2) return;
   const area = plotArea(plot);
   const [first, last] = [smallest, largest].map((extreme) => extreme(points.map((point) => point.number)));
   const levels = ticks(largest(points.map((point) => point.span)), 4);

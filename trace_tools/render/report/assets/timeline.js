@@ -10,7 +10,7 @@ function drawTimelines() {
   const status = reveal("timeline", data.timelines.length);
   status.textContent = TIMELINE_HINT;
   byId("steps").onmouseleave = () => (status.textContent = TIMELINE_HINT);
-  const lengths = data.timelines.map((step) => step.elapsed_ns || 1);
+  const lengths = data.timelines.map((step) => step.length_ns || 1);
   const isShared = largest(lengths) <= LARGEST_SHARED_RATIO * smallest(lengths);
   const steps = data.timelines.map((step, index) => stepElement(step, isShared ? largest(lengths) : lengths[index], status));
   replaceAll(byId("steps"), steps);
