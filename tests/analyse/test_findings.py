@@ -84,6 +84,11 @@ def test_a_trifle_is_no_finding(tmp_path):
     assert found(back_to_back(tmp_path / "t", kernels)) == {}
 
 
+def test_a_trifle_of_a_mostly_idle_step_is_no_finding(tmp_path):
+    trace = eager(tmp_path / "t", [[("x", 0.5)] * 20 + [("x", 2, "ncclKernel")]] * 3)
+    assert "exposed_communication" not in found(trace)
+
+
 def test_the_largest_gain_of_a_real_decode_step():
     trace, capture = (shared(f"traces/tl_sglang_decode_{part}.json.gz") for part in ("replay", "capture"))
     options = {"labels": capture, "auto": True}

@@ -67,8 +67,8 @@ Findings
   larger graphs.
 - The GPU idles between eager launches: capturing these too could save at most
   51.5 µs per step (9%), all of it in opt.
-- gemm is 57% of the summed kernel time: try lower precision or a larger batch,
-  and see --roofline for what is left to gain.
+- gemm is 57% of the summed kernel time: try lower precision or a larger batch;
+  --roofline says what is left to gain.
 
 Label            Time  Share      Fwd      Bwd     Busy  Per call  Calls
 (all)          178 µs   100%   169 µs  9.00 µs   138 µs

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from ..model.paths import Path
 from ..model.warnings import TraceWarning
 
 #: The names are rich's.

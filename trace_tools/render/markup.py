@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from html import escape
 
-from ..model.paths import join
 from ..util.text import printable
 from .document import Document, Text, TextTable
 

@@ -30,6 +30,8 @@ def block_tables(summary: SummaryData) -> Iterator[list[Block]]:
         is_asked_for = summary._options.by in ("label", "step", "graph") and not view.match
         least = _LARGE_PATTERN * summary.labels[ROOT].time_ns
         shown = tuple(pattern for pattern in shown[:1] if is_asked_for and pattern.time_ns >= least)
+        # Inside labelled code, a pair of like calls is no news.
+        shown = tuple(pattern for pattern in shown if pattern.repetitions > 2 or not summary.labelled_ns)
     for pattern in shown if view.all_rows else shown[:_PATTERNS]:
         yield _block(pattern, view.all_rows)
 

@@ -20,13 +20,17 @@ RankedSteps = Sequence[tuple[int | None, StepTimes]]
 
 
 def step_info(unit: Unit, ranked: RankedSteps) -> StepInfo:
-    """The kinds of step come in the order of their elapsed time in all."""
     names = Counter(kind for _, steps in ranked for kind in steps.kinds)
     kinds = [_of_kind(ranked, name) for name in names] if any(names) else []
-    kinds.sort(key=lambda kind: -kind.elapsed.mean_ns * kind.count if kind.elapsed else 1)
+    kinds.sort(key=_prominence, reverse=True)
     everything = _figures(ranked, [np.ones(len(steps.number), bool) for _, steps in ranked])
     devices = max(int(steps.devices.max(initial=0)) for _, steps in ranked)
     return StepInfo(unit=unit, devices=devices, kinds=tuple(kinds), **everything)
+
+
+def _prominence(kind: StepKind) -> tuple[int, int]:
+    """By elapsed time in all. But a kind with one step, which may be a warm-up, comes after those with several."""
+    return (min(kind.count, 2), kind.elapsed.mean_ns * kind.count) if kind.elapsed else (0, 0)
 
 
 def _of_kind(ranked: RankedSteps, kind: str) -> StepKind:

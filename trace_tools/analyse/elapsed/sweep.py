@@ -62,6 +62,7 @@ class StepSweep:
         self.charged = {name: np.zeros(path_count, np.int64) for name in CHARGES}
         for device in on_each_device(labelled.trace):
             self._sweep(device)
+        del self._step, self._waits  # they have a row per event, and only the results are needed from here on
 
     def step_times(self, time: Ints) -> StepTimes:
         steps, counted = self._selected.steps, self._selected.counted_steps

@@ -39,7 +39,9 @@ class Waits:
         is_copy = np.array([signature.kind == "memcpy" for signature in trace.signatures], bool)
         copies = np.flatnonzero(is_copy[trace.gpu.signature[launches.first]] & (launches.call >= 0))
         call, row = launches.call[copies], launches.first[copies]
-        call = call[_end(trace.calls.start, trace.calls.duration, call) >= _end(trace.gpu.start, trace.gpu.duration, row)]
+        call = call[
+            _end(trace.calls.start, trace.calls.duration, call) >= _end(trace.gpu.start, trace.gpu.duration, row)
+        ]
         syncs = trace.cpu[Role.SYNC]
         start, duration, thread = (
             np.concatenate((getattr(syncs, name), getattr(trace.calls, name)[call]), dtype=np.int64)

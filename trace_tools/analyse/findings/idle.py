@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from trace_tools.model.blocks import is_block
 from trace_tools.model.paths import Path
 from trace_tools.util.words import duration, share
 
 from ..results import Finding, IdleReasons, StepFigures, StepKind
-from .observations import Observations
+from .observations import LEAST_SHARE, Observations
 
 
 class Loss(NamedTuple):
@@ -28,7 +29,7 @@ class Loss(NamedTuple):
 
 
 def largest_loss(seen: Observations, per_step: Callable[[StepFigures, IdleReasons], int]) -> Iterator[Loss]:
-    """Yields one, if there is any."""
+    """Yields one, unless it is a trifle in its step. The longest gap is left out of that, so that it hides nothing."""
     info = seen.steps
     losses = [(steps, per_step(steps, steps.idle)) for steps in info.kinds or [info] if steps.idle]
     totals = [time * steps.count * info.devices for steps, time in losses]
@@ -38,6 +39,8 @@ def largest_loss(seen: Observations, per_step: Callable[[StepFigures, IdleReason
         largest = max(usual, key=totals.__getitem__)
         steps, time = losses[largest]
         assert steps.elapsed
+        if time < LEAST_SHARE * (steps.elapsed.mean_ns - (steps.longest_gap_ns or 0) / steps.elapsed.count):
+            return
         noun = f"{steps.kind} step" if isinstance(steps, StepKind) else info.unit
         when = "" if info.unit == "trace" else f" {'of the' if steps.count == 1 else 'per'} {noun}"
         amount = f"{duration(time)}{when} ({share(time, steps.elapsed.mean_ns, digits=0)})"
@@ -47,6 +50,9 @@ def largest_loss(seen: Observations, per_step: Callable[[StepFigures, IdleReason
 def late_eager_launches(seen: Observations) -> Iterator[Finding]:
     for loss in largest_loss(seen, lambda steps, idle: steps.graph_saving_ns or 0):
         path, where = loss.place(seen, "graph_saving_ns")
+        in_blocks = sum(row.graph_saving_ns for row in seen.rows if row.path and is_block(row.path[-1]))
+        if not where and loss.is_nearly_all and 2 * in_blocks > seen.root.graph_saving_ns:
+            where = f", {share(in_blocks, seen.root.graph_saving_ns, digits=0)} of it in the repeated blocks"
         if 2 * (loss.steps.long_waits_ns or 0) > (loss.steps.graph_saving_ns or 0):
             text = (
                 f"The GPU waits {loss.amount} for the CPU{where}. That is the most that a CUDA graph could save, but "

@@ -19,7 +19,7 @@ from ..overview import Overview
 from ..results import GraphRow, Ranks, Record, StepInfo
 
 #: Less than this share of the busy time is a trifle. Idle time is left out, so that one long pause hides nothing else.
-_LEAST = 0.02
+LEAST_SHARE = 0.02
 #: A label with less than this share of a figure is not worth naming as its place.
 _NOTABLE = 0.2
 
@@ -42,7 +42,7 @@ class Observations:
         return self.rows[ROOT]
 
     def matters(self, time: int) -> bool:
-        return time >= _LEAST * self.root.busy_ns > 0
+        return time >= LEAST_SHARE * self.root.busy_ns > 0
 
     def on_the_clock(self, summed: int) -> int:
         """About how much elapsed time some summed kernel time stands for, where kernels overlap."""

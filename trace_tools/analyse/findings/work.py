@@ -22,7 +22,7 @@ _MANY = 4
 
 _FEWER_PASSES = "fuse it with its neighbours, as torch.compile does"
 _TO_TRY = {
-    "gemm": "try lower precision or a larger batch, and see --roofline for what is left to gain",
+    "gemm": "try lower precision or a larger batch",
     "moe": "try another MoE backend, a configuration tuned for this GPU, or a larger batch",
     "attention": "try another attention backend, or a smaller dtype for keys and values",
     "convolution": "try channels_last, mixed precision and cudnn.benchmark",
@@ -76,6 +76,8 @@ def largest_kernel(seen: Observations) -> Iterator[Finding]:
     else:
         return
     advice = _TO_TRY.get(category, "a faster version of it would gain the most")
+    if category in ("gemm", "convolution") and "roofline" not in seen.facts:
+        advice += "; --roofline says what is left to gain"
     text = f"{subject} {share(time, whole, digits=0)} of the summed kernel time: {advice}."
     yield Finding(code, (), seen.on_the_clock(time), text)
 
