@@ -34,7 +34,9 @@ def test_it_fits_and_begins_with_elapsed_time(row):
 def test_a_bare_vllm_trace():
     shown = first_screen(shared("traces/vllm_nv_a.json.gz"))
     assert "A decode step (batch size 2-4) takes 12.4 ms" in shown and "1 prefill of 42.3 ms" in prose(shown)
-    each, moe = map(int, re.search(r"24 blocks of 17 kernels in a decode step, (\d+) µs each: moe (\d+)%", prose(shown)).groups())
+    each, moe = map(
+        int, re.search(r"24 blocks of 17 kernels in a decode step, (\d+) µs each: moe (\d+)%", prose(shown)).groups()
+    )
     assert 360 <= each <= 375 and 60 <= moe <= 70
     assert re.findall(r"^#\d+ Marlin +moe +(\S+) µs", shown, re.MULTILINE) == ["143", "78.0"]
     assert "Marlin (moe) is 50%" in shown and "Labelled: nothing" in shown and "execute_" not in shown
@@ -78,7 +80,9 @@ def test_names_break_only_between_words(tmp_path):
 
 
 def test_different_kernels_never_share_a_name(tmp_path):
-    names = [f"void ns::a_long_name_that_goes_on_and_on_for_more_than_any_column_holds<{n}, float>(int)" for n in range(6)]
+    names = [
+        f"void ns::a_long_name_that_goes_on_and_on_for_more_than_any_column_holds<{n}, float>(int)" for n in range(6)
+    ]
     trace = eager(tmp_path / "t", [[("x", 20 + n, name) for n, name in enumerate(names)]])
     for options in ({"by": "kernel", "depth": 1}, {"kernels": True}):
         assert len(set(re.findall(r"a_long_name.*?\]", first_screen(trace, **options)))) == 6

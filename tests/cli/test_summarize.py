@@ -17,8 +17,7 @@ from markdown_it import MarkdownIt
 
 import graphlabel
 from tests.analyse.made_up import HOSTILE, SPELT, eager, paper
-from tests.support import COMMAND, ROOT, run, shared
-from trace_tools.model.kernel_names import short_name
+from tests.support import COMMAND, run, shared
 
 FORMATS = ["table", "json", "csv", "markdown", "folded"]
 

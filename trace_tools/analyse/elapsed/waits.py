@@ -4,9 +4,9 @@
     GPU        [A.....................]            [B..........] [C...]          [D...]
                                        |-- SYNC ---|           QUEUED  |- LAUNCH -|
 
-B was launched late, and the CPU was waiting for the GPU when A ended. C had been launched before B ended, so its gap
-is the device's own. D was simply launched late. Had C's gap been long, the device would have been BLOCKED by something that the trace
-does not show. Inside a replay nothing is launched: a short gap is REPLAY and a long one a STALL.
+B was launched late, and the CPU was waiting for the GPU when A ended. D was simply launched late. C had been launched
+before B ended, so its gap is the device's own; had it been long, the device would have been BLOCKED by something that
+the trace does not show. Inside a replay nothing is launched: a short gap is REPLAY and a long one a STALL.
 """
 
 from __future__ import annotations
