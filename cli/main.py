@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
+import gc
 import signal
 import sys
 import threading
@@ -70,6 +72,9 @@ def main(ctx: click.Context) -> None:
     """Give every kernel in a CUDA graph replay the name of the code that it came from."""
     if ctx.invoked_subcommand != "run":  # which passes signals on to its program
         _unwind_on_termination(ctx)
+        # Searching imports and traces for cycles, also at exit, takes a third of a short run and frees nearly nothing.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
 
 
 main.add_command(summarize)

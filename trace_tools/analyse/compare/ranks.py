@@ -50,9 +50,12 @@ def compare_ranks(
         first, *more = dict.fromkeys(file.file for file in own)
         ranks.append(RankRow(number, first, _count(own, unit), *means[ROOT], tuple(more)))
 
+    late = _last_to_arrive(ranks)
     least = _LEAST_WORK * statistics.median(rank.work_ns + rank.comm_ns for rank in ranks)
+    if late and late.rank == max(ranks, key=lambda rank: rank.work_ns).rank:
+        least /= 2  # that the others wait for it is a second piece of evidence
     labels = [_over_ranks(ranks, work[n], comm[n], least if n == ROOT else 0) for n in range(len(paths))]
-    return Ranks(unit, tuple(ranks), _straggler(ranks, labels[ROOT], paths, work)), labels
+    return Ranks(unit, tuple(ranks), _straggler(ranks, labels[ROOT], late, paths, work)), labels
 
 
 def work_by_rank(files: Sequence[Measured], numbers: Sequence[int]) -> dict[Path, dict[int, int]]:
@@ -113,10 +116,9 @@ def _over_ranks(ranks: Sequence[RankRow], work: _ByRank, comm: int, least: float
 
 
 def _straggler(
-    ranks: Sequence[RankRow], total: OverRanks, paths: Sequence[Path], work: Sequence[_ByRank]
+    ranks: Sequence[RankRow], total: OverRanks, late: Straggler | None, paths: Sequence[Path], work: Sequence[_ByRank]
 ) -> Straggler | None:
     """The rank with the most work or the one that arrives last, whichever keeps the others waiting longer."""
-    late = _last_to_arrive(ranks)
     if total.straggler is None:
         return late
     # A rank with more work also arrives late, and then its work says more.
