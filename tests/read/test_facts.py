@@ -36,6 +36,7 @@ def test_the_calls_that_wait_for_the_gpu(tmp_path):
     waits = ["cudaStreamSynchronize", "hipDeviceSynchronize", "cuCtxSynchronize", "cudaMemcpy", "hipMemcpyWithStream"]
     waits += ["cudaFree", "cuMemcpyDtoH_v2"]
     others = ["cudaMemcpyAsync", "cudaStreamWaitEvent", "cudaEventQuery", "cudaFreeAsync", "cudaGraphAddMemcpyNode"]
+    others += ["urEnqueueUSMMemcpy"]
     events = [launch(n, 10 * n, name) for n, name in enumerate(waits + others, 1)]
     (trace,) = traces(write_trace(tmp_path / "t.json", events))
     assert [trace.names[name] for name in trace.cpu[Role.SYNC].name] == waits

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import random
 import sqlite3
 
 import pytest
@@ -11,7 +12,9 @@ from tests.read.nsight_exports import Rows
 from tests.read.test_nsight_real import own_figures, traces
 from tests.support import cpu, gpu, graph, launch, rows_by_path, warning_counts, write_map, write_trace
 from trace_tools.model import labelmap, markers
+from trace_tools.model.trace import Role
 
+ROUNDS = int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 60))
 MANGLED = "_Z4fillILi4EfEvPT0_"
 BY_NSIGHT, BY_PYTORCH = "void fill<(int)4, float>(T2 *)", "void fill<4, float>(float*)"
 
@@ -183,8 +186,11 @@ def test_a_row_without_an_end_is_left_out_but_an_open_range_lasts(path):
     assert warning_counts(graphlabel.summarize(path)) == {"unreadable_event": 1}
 
 
-def test_the_content_decides_and_nothing_is_written(tmp_path):
-    odd = one_kernel(tmp_path / "t.sqlite").rename(tmp_path / "what? 50%#.json")
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_the_content_decides_and_nothing_is_written(tmp_path, journal):
+    with Rows(one_kernel(tmp_path / "t.sqlite")) as rows:
+        rows.db.execute(f"pragma journal_mode = {journal}")
+    odd = (tmp_path / "t.sqlite").rename(tmp_path / "what? 50%#.json")
     (tmp_path / "packed").write_bytes(gzip.compress(odd.read_bytes()))
     before = {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in tmp_path.iterdir()}
     assert times(odd) == times(tmp_path / "packed") == {"a": 7}
@@ -224,3 +230,64 @@ def test_a_report_without_nsys_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     (tmp_path / "run.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 1.\n\0")
     assert f"nsys export --type sqlite {tmp_path}/run.nsys-rep" in refusal(tmp_path / "run.nsys-rep")
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "op"),
+    [
+        ("aten::mm, seq = 3, op_id = 9, sizes = [[2, 4], [4, 3]], input_op_ids = [(1,0), (0,-1)]", "", "aten::mm"),
+        ("aten::mm, seq = 3, sizes = [[2, 4], [4, 3]]", "", "aten::mm"),
+        ("aten::mm, sizes = [[2, 4], [4, 3]]", "", "aten::mm"),
+        ("_C::rms_norm, op_id = 9", "", "_C::rms_norm"),
+        ("MyFunction, seq = 3, op_id = 9", "", "MyFunction"),
+        ("mine, op_id = 9, sizes = [[]], input_op_ids = [(0,-1)]", "mine", None),
+        ("FSDP::all_gather, op_id = 9", "FSDP::all_gather", None),
+        ("nccl:all_reduce, op_id = 9, sizes = [[8]], input_op_ids = [(1,0)]", "nccl:all_reduce", None),
+        ("Solver::step", "Solver::step", None),
+        ("prefill, seq = 3 of 8", "prefill, seq = 3 of 8", None),
+    ],
+)
+def test_which_names_are_emit_nvtxs_ops(path, text, label, op):
+    with Rows(path) as rows:
+        rows.range(text, 0, 10)
+        rows.launched("k", 1, 2, 7)
+    assert times(path) == {label: 7}
+    (trace,) = traces(path, details=True)
+    assert [trace.names[name] for name in trace.cpu[Role.OP].name] == ([op] if op else [])
+
+
+def every_table(path):
+    with Rows(path) as rows:
+        for rows.pid in (100, 200):
+            rows.domain(1, "graphlabel")
+            rows.mark("graphlabel.map:a:0/2:AAAA", 1, domain=1)
+            rows.range("own", 1, 300, domain=1, registered=True)
+            rows.range("aten::mm, seq = 1, op_id = 2, sizes = [[2]]", 2, 50)
+            rows.name_thread("pt_autograd_0")
+            rows.node((1, 0), 10)
+            rows.node((2, 0), 60, original=(1, 0))
+            replay(rows, 1, 110)
+            rows.gpu("MEMCPY", 2, 200, 5, bytes=8, copyKind=1, srcKind=0, dstKind=2)
+            rows.gpu("GRAPH_TRACE", 3, 300, 5, graphId=3, graphExecId=4)
+
+
+def test_any_odd_value_or_byte_gives_a_result_or_an_input_error(path):
+    every_table(path)
+    original, outcomes = path.read_bytes(), set()
+    for seed in range(ROUNDS):
+        rng = random.Random(seed)
+        path.write_bytes(original)
+        with Rows(path) as rows:
+            table = rng.choice(rows.db.execute("select name from sqlite_master").fetchall())[0]
+            column = rng.choice([row[1] for row in rows.db.execute(f"pragma table_info({table})") if not row[5]])
+            value = rng.choice([None, "x", "1,2", b"\xff", 1.5, -1, 0, (1 << 63) - 1, -(1 << 63), 1 << 32])
+            rows.db.execute(f"update {table} set {column} = ? where rowid % ? = 0", [value, rng.choice([1, 2])])
+        if seed % 3 == 0:
+            data = bytearray(path.read_bytes())
+            data[rng.choice([at for at in range(16, len(data)) if data[at]])] = rng.randrange(256)
+            path.write_bytes(data)
+        try:
+            outcomes.add(type(graphlabel.summarize(path, by="op" if seed % 2 else "label")).__name__)
+        except graphlabel.InputError:
+            outcomes.add("refused")
+    assert outcomes == {"Summary", "refused"}

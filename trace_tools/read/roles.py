@@ -52,7 +52,7 @@ def call_forks(name: str) -> bool:
 
 def call_waits(name: str) -> bool:
     """Whether the call returns only when the GPU has done some work."""
-    return bool(_WAITS.search(name))
+    return bool(_WAITS.search(name)) and "Enqueue" not in name
 
 
 def role_of_op(name: str) -> Role:

@@ -21,11 +21,13 @@ class CpuSide:
         self._details = builder.options.details
         self._pending: dict[int, list[AnyEvent]] = defaultdict(list)
         self._thread: LazyDict[int] = LazyDict(lambda pair: builder.threads[Thread(*map(track_id, pair))])
-        self._call_is_kept: LazyDict[bool] = LazyDict(lambda name: roles.call_matters(name) or roles.call_waits(name))
+        self._call_is_kept: LazyDict[bool] = LazyDict(
+            lambda name: roles.call_matters(name) or roles.call_waits(name) or self._details and roles.call_forks(name)
+        )
         self._op_has_role: LazyDict[bool] = LazyDict(lambda name: roles.role_of_op(name) is not Role.OP)
 
     def add(self, group: int, events: Iterable[AnyEvent], regular: bool) -> None:
-        self._pending[group] += events if self._details else self._without_details(group, events)
+        self._pending[group] += self._worth_converting(group, events)
         if len(self._pending[group]) >= BATCH or not regular:
             self._convert(group, regular)
 
@@ -33,15 +35,15 @@ class CpuSide:
         for group in self._pending:
             self._convert(group, regular)
 
-    def _without_details(self, group: int, events: Iterable[AnyEvent]) -> Iterable[AnyEvent]:
+    def _worth_converting(self, group: int, events: Iterable[AnyEvent]) -> Iterable[AnyEvent]:
         """Most events say nothing about labels. The builder would drop them too, but only after time is spent."""
         if group == Group.CALL:
             is_kept = self._call_is_kept
             return [e for e in events if is_kept[e.name]]
-        if group == Group.FRAME:
+        if group == Group.FRAME and not self._details:
             prefix = roles.MODULE_PREFIX
             return [e for e in events if prefix in e.name]
-        if group == Group.OP:
+        if group == Group.OP and not self._details:
             has_role = self._op_has_role
             return [e for e in events if e.args.sequence >= 0 or has_role[e.name]]
         return events

@@ -6,7 +6,8 @@ from collections import defaultdict
 
 import msgspec
 
-from .events import NO_TIME, AnyEvent, format_time, parse_time
+from ..tables import NO_TIME
+from .events import AnyEvent, format_time, parse_time
 
 
 class PairJoiner:

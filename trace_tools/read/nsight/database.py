@@ -91,9 +91,11 @@ def _integers(text: str | None, count: int) -> Ints:
 @contextlib.contextmanager
 def open_export(file: TraceFile) -> Iterator[Export]:
     """Inside the block, any failure of the database becomes an `InputError`."""
+    address = _address(file)
     try:
         with contextlib.ExitStack() as stack:
-            export = Export(*(stack.enter_context(_connect(file.path)) for _ in range(1 + min(cores(), _MOST_THREADS))))
+            count = 1 + min(cores(), _MOST_THREADS)
+            export = Export(*(stack.enter_context(_connect(address)) for _ in range(count)))
             if not any(name.startswith(("StringIds", "CUPTI_ACTIVITY_KIND_", "NVTX_EVENTS")) for name in export.tables):
                 raise InputError(file.name, "this SQLite database is no export of Nsight Systems", RECORD)
             yield export
@@ -104,9 +106,15 @@ def open_export(file: TraceFile) -> Iterator[Export]:
         raise InputError(file.name, f"this SQLite database is damaged or incomplete ({error})", _EXPORT_AGAIN) from None
 
 
+def _address(file: TraceFile) -> str:
+    path = Path(os.path.realpath(file.path))
+    # A database viewer may have switched it to write-ahead logging, where even a reader creates files beside it.
+    at_rest = file.head()[18:19] == b"\2" and not os.path.exists(f"{path}-wal")
+    return f"{path.as_uri()}?mode=ro{'&immutable=1' if at_rest else ''}"
+
+
 @contextlib.contextmanager
-def _connect(path: str) -> Iterator[sqlite3.Connection]:
-    address = f"{Path(os.path.realpath(path)).as_uri()}?mode=ro"
+def _connect(address: str) -> Iterator[sqlite3.Connection]:
     connection = sqlite3.connect(address, timeout=_LOCK_WAIT_SECONDS, uri=True, check_same_thread=False)
     with contextlib.closing(connection):
         connection.text_factory = lambda text: text.decode(errors="replace")

@@ -5,45 +5,49 @@ It wraps every op, autograd node and `record_function` alike, so only the name t
 
 from __future__ import annotations
 
-import functools
 import re
 from typing import NamedTuple
 
 _FIELDS = re.compile(
-    r", (?:(?:stashed )?seq = (?P<seq>-?\d{1,18})(?:, op_id = \d+)?|op_id = \d+|(?=sizes = \[))"
-    r"(?:(?:, )?sizes = (?P<sizes>\[[][\d, -]*\]))?(?:, input_op_ids = .*)?$"
+    rb", (?:(?:stashed )?seq = (\d{1,18})(?:, op_id = \d+)?|op_id = \d+|(?=sizes = \[))"
+    rb"(?:(?:, )?sizes = (\[[][\d, -]*\]))?(?:, input_op_ids = |$)"
 )
 _NODE = re.compile(r"(?!autograd::engine).*(?:Backward\d*|CopySlices|CopyBackwards)|torch::autograd::.*")
 _OP = re.compile(
-    r"(?!FSDP::)\w+::[\w.]+|autograd::engine::.*|triton_\w+|detach_?|record_param_comms"
+    r"(?!FSDP::)\w+::[\w.]+|(?:autograd::engine|torch::autograd)::.*|triton_\w+|detach_?|record_param_comms"
     r"|TorchDynamo Cache Lookup|Torch-Compiled Region.*"
 )
 #: Ranges that torch.distributed opens with the tensors as inputs.
 _COLLECTIVE = re.compile(r"(?:nccl|gloo|xccl|ucc|mpi):\w")
 
+#: What repeats of a range's text: its name, its sizes or None, and whether it has a sequence number. The text of a
+#: range that is not from `emit_nvtx` stays whole.
+Stem = tuple[bytes, bytes | None, bool] | bytes
 
-class NvtxName(NamedTuple):
+
+class RangeKind(NamedTuple):
     name: str
     is_op: bool = False
+    #: An autograd node, which has the sequence number of its forward op.
     is_node: bool = False
-    #: Autograd's sequence number, which a backward node shares with its forward op.
-    sequence_number: int = -1
     #: The dims of the op's inputs, as JSON.
-    sizes: str = "null"
+    sizes: bytes = b"null"
 
 
-def parse(text: str) -> NvtxName:
-    """Any other range's name is returned whole."""
-    if not (fields := _FIELDS.search(text)):
-        return NvtxName(text)
-    name, sequence, sizes = text[: fields.start()], int(fields["seq"] or -1), fields["sizes"] or "null"
-    is_op, is_node, may_be_op = _kind(name)
-    has_tensors = bool(sizes.strip("[], nul"))
-    is_op = is_op or sequence >= 0 or may_be_op and has_tensors
-    return NvtxName(name, is_op, is_op and is_node, sequence, sizes)
+def split(texts: list[bytes]) -> tuple[list[Stem], list[int]]:
+    """The stem of each text, and its sequence number or -1. There are millions of texts, and few stems."""
+    found = list(map(_FIELDS.search, texts))
+    stems: list[Stem] = [
+        (text[: fields.start()], fields[2], fields[1] is not None) if fields else text
+        for text, fields in zip(texts, found, strict=True)
+    ]
+    return stems, [int(fields[1] or -1) if fields else -1 for fields in found]
 
 
-@functools.lru_cache(1 << 12)
-def _kind(name: str) -> tuple[bool, bool, bool]:
-    is_op = bool(_OP.fullmatch(name)) or name.startswith("torch::autograd::")
-    return is_op, bool(_NODE.fullmatch(name)), not _COLLECTIVE.match(name)
+def kind_of(stem: Stem) -> RangeKind:
+    if isinstance(stem, bytes):
+        return RangeKind(stem.decode(errors="replace"))
+    name, sizes, is_numbered = stem[0].decode(errors="replace"), stem[1] or b"null", stem[2]
+    has_tensors = re.search(rb"\d", sizes) and not _COLLECTIVE.match(name)
+    is_op = bool(is_numbered or has_tensors or _OP.fullmatch(name))
+    return RangeKind(name, is_op, is_op and bool(_NODE.fullmatch(name)), sizes)

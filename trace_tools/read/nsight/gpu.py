@@ -43,7 +43,7 @@ class GpuRows:
         self._table("MEMCPY", _copy, ("bytes",), ("copyKind",), ("srcKind",), ("dstKind",))
         self._table("MEMSET", _memset, ("bytes",), ("memKind",))
         self._builder.warnings["whole_graph"] += self._table("GRAPH_TRACE", _whole_graph, ("graphExecId",))
-        processes = RecordedProcesses(dict.fromkeys(process for _, process in sorted(self.devices())))
+        processes = RecordedProcesses(dict.fromkeys(process for _, process in sorted(self.devices()) if process))
         for process, device, stream in self._streams:
             self._builder.lanes[Lane(device, stream, processes.gpu_pid(process, device), stream)]
         return processes

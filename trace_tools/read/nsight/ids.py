@@ -26,10 +26,10 @@ class RecordedProcesses:
         return f"globalTid >> 24 in ({', '.join(map(str, self.all))})" if self.all else "globalTid is not null"
 
     def pid(self, process: int) -> TrackId:
-        return f"{self._tags[process]} {process & _LOW}" if self._tags else process & _LOW
+        return f"{self._tags[process]} {process & _LOW}" if process in self._tags else process & _LOW
 
     def gpu_pid(self, process: int, device: int) -> TrackId:
-        return f"{self._tags[process]} GPU {device}" if self._tags else device
+        return f"{self._tags[process]} GPU {device}" if process in self._tags else device
 
     def thread(self, global_tid: int) -> Thread:
         return Thread(self.pid(global_tid >> 24), global_tid & _LOW)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
 from trace_tools.model import markers
 from trace_tools.model.trace import OpInputs
-from trace_tools.util.arrays import Ints, ints
+from trace_tools.util.arrays import Ints, K, ints
 
 from ..builder import TraceBuilder
 from ..roles import Group
@@ -16,6 +17,7 @@ from ..tables import NO_TIME, Columns, LazyDict, per_distinct
 from . import emit_nvtx
 from .database import Export
 from .domains import MARK, RANGES, TABLE, Domains
+from .emit_nvtx import RangeKind
 from .ids import RecordedProcesses
 
 _MARKER = "graphlabel."
@@ -29,7 +31,7 @@ class NvtxRows:
         self.domains = Domains(export, processes, builder.options.nvtx_domains)
         self._text = export.column(TABLE, "text", default="''")
         self._text_id = export.column(TABLE, "textId", default=-1)
-        self._inputs: LazyDict[int] = LazyDict(lambda sizes: builder.op_inputs[OpInputs(sizes.encode())])
+        self._registered: LazyDict[bytes] = LazyDict(lambda number: export.strings[number].encode())
         #: When the first range began.
         self.first_start: int | None = None
         #: The `globalTid` of each thread on which `emit_nvtx` shows autograd's nodes.
@@ -48,44 +50,46 @@ class NvtxRows:
         columns |= {"text_id": self._text_id, "row": "rowid"}
         where = f"{self.domains.type_sql} in {RANGES} and {domains} and {self._processes.sql()}"
         for batch in self._export.batches(TABLE, columns, where):
-            texts = self._texts(batch.pop("row"), batch.pop("text_id"), where)
-            distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
-            self._add(batch, [self._name(text, own) for text in distinct], ints(map(distinct.__getitem__, texts)))
+            texts, of_row = _distinct(self._texts(batch.pop("row"), batch.pop("text_id"), where))
+            stems, sequence_numbers = (texts, [-1] * len(texts)) if own else emit_nvtx.split(texts)
+            distinct_stems, of_text = _distinct(stems)
+            batch["sequence_number"] = ints(sequence_numbers)[of_row]
+            self._add(batch, [self._kind(stem, own) for stem in distinct_stems], of_text[of_row])
 
-    def _texts(self, row: Ints, text_id: Ints, where: str) -> list[bytes | int]:
-        """Each row's text, or the id of the string that was registered for it."""
-        texts: list[bytes | int] = text_id.tolist()
+    def _texts(self, row: Ints, text_id: Ints, where: str) -> list[bytes]:
+        """Each row's own text, or the string that was registered for it."""
+        texts = list(map(self._registered.__getitem__, text_id.tolist()))
         if len(plain := np.flatnonzero(text_id < 0)):
             where = f"rowid between {row[0]} and {row[-1]} and {self._text_id} < 0 and {where} order by rowid"
-            # Bytes, because decoding each text in a function of ours would be slow. Most texts repeat.
+            # Bytes, because decoding each text in a function of ours would be slow.
             found = self._export.rows(TABLE, f"cast({self._text} as blob)", where=where)
             for index, (text,) in zip(plain.tolist(), found, strict=True):
                 texts[index] = text or b""
         return texts
 
-    def _name(self, text: bytes | int, own: bool) -> emit_nvtx.NvtxName:
-        name = text.decode(errors="replace") if isinstance(text, bytes) else self._export.strings[text]
+    def _kind(self, stem: emit_nvtx.Stem, own: bool) -> RangeKind:
+        kind = emit_nvtx.kind_of(stem)
+        is_marker = kind.name.startswith(_MARKER)
         if own:
-            return emit_nvtx.NvtxName(name if name.startswith(_MARKER) else markers.label_marker(name))
-        parsed = emit_nvtx.parse(name)
+            return kind if is_marker else RangeKind(markers.label_marker(kind.name))
         # Under `emit_nvtx`, graphlabel's events for the PyTorch profiler repeat those in its own domain.
-        return emit_nvtx.NvtxName("") if self.domains.own and parsed.name.startswith(_MARKER) else parsed
+        return RangeKind("") if is_marker and self.domains.own else kind
 
-    def _add(self, batch: Columns, names: list[emit_nvtx.NvtxName], which: Ints) -> None:
-        """Each row's name is `names[which]`. A range without a name is left out."""
+    def _add(self, batch: Columns, kinds: list[RangeKind], which: Ints) -> None:
+        """Each row is of the kind `kinds[which]`. A range without a name is left out."""
         builder, global_tid = self._builder, batch["thread"]
-        texts, is_op, is_node, sequence_number, sizes = zip(*names, strict=True)
+        names, is_op, is_node, sizes = zip(*kinds, strict=True)
         batch["thread"] = per_distinct(lambda tid: builder.threads[self._processes.thread(tid)], global_tid)
-        batch["name"] = builder.names.numbers(texts)[which]
-        ops, ranges = np.array(is_op)[which], (np.array(list(map(bool, texts))) & ~np.array(is_op))[which]
-        if ranges.any():
+        batch["name"] = builder.names.numbers(names)[which]
+        ops = np.array(is_op)[which]
+        if (ranges := np.array(list(map(bool, names)))[which] & ~ops).any():
             builder.add_cpu(Group.RANGE, {name: column[ranges] for name, column in batch.items()})
             first = int(batch["start"][ranges].min())
             self.first_start = first if self.first_start is None else min(first, self.first_start)
         if ops.any():
-            batch["sequence_number"], batch["forward_thread"] = ints(sequence_number)[which], ints(is_node)[which]
+            batch["forward_thread"] = ints(is_node)[which]
             if builder.options.details:
-                batch["inputs"] = ints(map(self._inputs.__getitem__, sizes))[which]
+                batch["inputs"] = builder.op_inputs.numbers(map(OpInputs, sizes))[which]
             builder.add_cpu(Group.OP, {name: column[ops] for name, column in batch.items()})
             self.with_nodes.update(global_tid[batch["forward_thread"] > 0].tolist())
 
@@ -97,3 +101,9 @@ class NvtxRows:
             marks[process].append(str(text) or self._export.strings[int(text_id)])
         for process, texts in marks.items():
             self._builder.maps += [(str(self._processes.pid(process)), packed) for packed in markers.parse_maps(texts)]
+
+
+def _distinct(values: Sequence[K]) -> tuple[list[K], Ints]:
+    """The distinct values, and the index of each value among them."""
+    index = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return list(index), ints(map(index.__getitem__, values))
