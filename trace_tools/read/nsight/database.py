@@ -73,8 +73,9 @@ class Export:
             yield found[0]
             least = found[0] + BATCH
 
-    def _string(self, number: int) -> str:
-        return next((str(text) for (text,) in self.rows("StringIds", "value", where=f"id = {number}")), "")
+    def _string(self, number: object) -> str:
+        found = self.rows("StringIds", "value", where=f"id = {number}") if isinstance(number, int) else ()
+        return next((str(text) for (text,) in found), "")
 
 
 def _fetch(connection: sqlite3.Connection, query: str, first_rowid: int) -> Any:

@@ -60,13 +60,13 @@ class Domains:
         names = {}
         found = export.rows(TABLE, columns, where=f"{self.id_sql} > 0 and {processes.sql()}").fetchall()
         for process, number, naming in sorted(found, key=lambda row: not row[2]):
-            if (process, number) in names:
+            if (process, number) in names or not isinstance(number, int):
                 continue
             kind = is_naming if naming else f"{self.type_sql} in {RANGES}"
-            where = f"{self.id_sql} = {int(number)} and globalTid >> 24 = {process} and {kind} limit 1"
+            where = f"{self.id_sql} = {number} and globalTid >> 24 = {process} and {kind} limit 1"
             for plain, registered in export.rows(TABLE, text, text_id, where=where):
-                name = str(plain) or export.strings[int(registered)]
-                names[process, int(number)] = name if naming else _library_of(name)
+                name = str(plain) or export.strings[registered]
+                names[process, number] = name if naming else _library_of(name)
         return names
 
 

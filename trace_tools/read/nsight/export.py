@@ -93,7 +93,7 @@ def _mark_autograd_threads(
 ) -> None:
     """Without `emit_nvtx` only its name says that a thread runs backward passes. All its work counts as one node."""
     names = export.rows("ThreadNames", "distinct globalTid", export.column("ThreadNames", "nameId", default=-1))
-    named = {tid for tid, name in names if tid in activity and export.strings[int(name)].startswith("pt_autograd")}
+    named = {tid for tid, name in names if tid in activity and export.strings[name].startswith("pt_autograd")}
     if threads := sorted(named - with_nodes):
         start, end = (ints(activity[tid][side] for tid in threads) for side in (0, 1))
         batch = {"start": start, "duration": end - start, "name": np.full(len(threads), builder.names[AUTOGRAD_THREAD])}

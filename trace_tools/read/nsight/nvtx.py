@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -62,7 +63,9 @@ class NvtxRows:
         if len(plain := np.flatnonzero(text_id < 0)):
             where = f"rowid between {row[0]} and {row[-1]} and {self._text_id} < 0 and {where} order by rowid"
             # Bytes, because decoding each text in a function of ours would be slow.
-            found = self._export.rows(TABLE, f"cast({self._text} as blob)", where=where)
+            found = self._export.rows(TABLE, f"cast({self._text} as blob)", where=where).fetchall()
+            if len(found) != len(plain):
+                raise sqlite3.DatabaseError("its rows are out of order")
             for index, (text,) in zip(plain.tolist(), found, strict=True):
                 texts[index] = text or b""
         return texts
@@ -98,7 +101,7 @@ class NvtxRows:
         marks: dict[int, list[str]] = defaultdict(list)
         columns = f"distinct globalTid >> 24, {self._text}, {self._text_id}"
         for process, text, text_id in self._export.rows(TABLE, columns, where=where):
-            marks[process].append(str(text) or self._export.strings[int(text_id)])
+            marks[process].append(str(text) or self._export.strings[text_id])
         for process, texts in marks.items():
             self._builder.maps += [(str(self._processes.pid(process)), packed) for packed in markers.parse_maps(texts)]
 
