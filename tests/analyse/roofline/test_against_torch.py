@@ -7,6 +7,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+import graphlabel
 from tests import null_device
 from tests.support import rows_by_path
 from trace_tools.analyse.roofline.formulas.attention import SCHEMAS
@@ -77,3 +78,25 @@ def test_every_aten_op_with_a_formula_exists():
     """In-place forms are registered whether torch has them or not. `_cat` is in older traces."""
     names = [op[6:] for op in FORMULAS if op.startswith("aten::") and not op.endswith("_")]
     assert [name for name in names if not hasattr(torch.ops.aten, name)] == ["_cat"]
+
+
+def test_a_capture_gives_its_replays_what_the_eager_code_has(tmp_path):
+    layer, x = torch.nn.Conv2d(8, 16, 3).to(**BF16), torch.empty(2, 8, 9, 9, **BF16)
+
+    def step():
+        with graphlabel.label("conv"):
+            y = layer(x)
+        with graphlabel.label("custom", flops=1234, bytes=56):
+            return y @ y
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with graphlabel.capture(graph, ops=True):
+        step()
+    with graphlabel.profile(tmp_path / "trace.json", record_shapes=True):
+        step()
+        graph.replay()
+        graph.replay()
+    rows = rows_by_path(summarize(tmp_path / "trace.json", roofline=True))
+    assert rows["conv",]["flops"] == 3 * 2 * (2 * 16 * 7 * 7) * (8 * 3 * 3)
+    assert (rows["custom",]["flops"], rows["custom",]["bytes"]) == (3 * 1234, 3 * 56)

@@ -20,6 +20,8 @@ from .alphabet import TAKEN
 _AGREEING = 3
 #: The most events that may be passed over to get there.
 _LONGEST_SKIP = 48
+#: Where those events occur at many places of the template, only the nearest are tried.
+_PLACES_TRIED = 3
 
 
 class Agreement(NamedTuple):
@@ -115,7 +117,9 @@ def _skip_difference(ahead: str, ring: str, phase: int) -> tuple[int, int] | Non
         # Any number of records may be lost, so with no extra event the search goes all the way round.
         end = phase + (reach if events else period - 1) + width
         found = ring.find(word, phase, end)
-        while found >= 0:
+        for _ in range(_PLACES_TRIED):
+            if found < 0:
+                break
             # Records get lost far more often than kernels get added.
             cost = 2 * events + max(found - phase - events, 0) / 2
             worth = _agreeing_length(ahead, events, ring, found % period, period) - cost
