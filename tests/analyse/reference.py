@@ -173,6 +173,12 @@ def step_windows(events, partial):
                 yield number, on_device, begin, max(event.end for event in steps[number])
 
 
+def first_of(together):
+    """Of events that start together, one of the earliest launch; of a replay's, the shortest, as in `gaps`."""
+    first = together[0]
+    return first if first.replay is None else min(grouped(together, "replay")[first.replay], key=lambda e: e.time)
+
+
 def elapsed_figures(events, partial):
     """The spread of elapsed time, the exact means of its parts, and the idle time that each path's events end."""
     windows, idle, known = defaultdict(list), Counter(), {}
@@ -189,7 +195,7 @@ def elapsed_figures(events, partial):
                 else:
                     parts["communication_ns" if kernels else "copy_ns" if running else "idle_ns"] += then - now
                 if not running:
-                    idle.update(dict.fromkeys(starting[then][0].above, then - now))
+                    idle.update(dict.fromkeys(first_of(starting[then]).above, then - now))
         assert parts.total() == end - begin
         windows[number].append(parts)
     if not windows:
