@@ -94,3 +94,10 @@ def per_distinct(compute: Callable[..., int], *columns: Ints) -> Ints:
     values = np.empty(len(first), np.int64)
     values[order] = list(map(compute, *(column[first[order]].tolist() for column in columns)))
     return values[inverse]
+
+
+def renumbered(numbers: Ints) -> tuple[list[int], Ints]:
+    """The distinct numbers in order, and the index of each number among them. They must lie close together."""
+    lowest = numbers.min() if len(numbers) else 0
+    present = np.bincount(numbers - lowest) > 0
+    return (np.flatnonzero(present) + lowest).tolist(), (np.cumsum(present) - 1)[numbers - lowest]

@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
 from trace_tools.model.trace import Trace
-from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints
+from trace_tools.util.arrays import Interner, Ints, groups, ints
 from trace_tools.util.files import TraceFile
 
 from ..builder import TraceBuilder
-from ..categories import Category
 from ..contract import ReadOptions
 from ..kineto.collect import EventSorter
 from ..kineto.events import AnyEvent, decode
 from ..roles import MISSED_IF_LOST, Group
-from ..tables import Columns
+from ..tables import Columns, renumbered
 from .descriptions import ABSENT, SERIAL_ARGS, ArgScanner
 from .events import Translator, as_chunk, untimed_slice
 from .packets import PacketBlock, damage_named, packet_blocks
-from .schema import TracePacket, TrackEvent
+from .schema import TracePacket
 from .slices import SlicePairer
 from .state import FileState, WriterState, parse
-from .wire import FoundFields, Hashes, Spans, mix
+from .track_events import TrackEvents
+from .wire import Hashes
 
 #: A packet with any of these changes what later events mean.
 _STATE = ("interned_data", "trace_packet_defaults", "track_descriptor", "chrome_events", "incremental_state_cleared")
-_BEGIN, _END = TrackEvent.TYPE_SLICE_BEGIN, TrackEvent.TYPE_SLICE_END
 #: The description of a slice that a `Trace` does not keep.
 _IGNORED = -1
 
@@ -68,40 +66,23 @@ class _ColumnReader:
 
     def add(self, block: PacketBlock) -> None:
         writer_of_packet = self._note_state(block)
-        if not len((spans := block.fields.spans("track_event")).rows):
+        if not block.fields.has("track_event").any():
             return
         self._has_events = True
-        used, writer = _renumbered(writer_of_packet[spans.rows])
-        writers = list(map(list(self._writers).__getitem__, used))
-        clock = block.fields.numbers("timestamp_clock_id")[spans.rows]
-        self._state.check_clock(int(np.where(clock, clock, ints(w.clock for w in writers)[writer]).max()))
-
-        events = FoundFields(block.buffer, "TrackEvent", spans.start, spans.end)
-        kind, is_complete = _kinds(events)
-        track = events.numbers("track_uuid")
-        track = np.where(track, track, np.array([w.track for w in writers], np.uint64).view(np.int64)[writer])
-        time = block.fields.numbers("timestamp")[spans.rows]
-        category = mix(events.hashes("category_iids", "categories") + ints(used).view(np.uint64)[writer])
-        begins, ends = kind == _BEGIN, kind == _END
-        kept = _is_kept(block, spans, category, ~ends, writers, writer)
-        args, serials, has_fields = self._args.scan(events, kept | ends, writers, writer)
-        if args[ends].any():
+        events = TrackEvents(block, list(self._writers), writer_of_packet)
+        self._state.check_clock(int(events.clock.max()))
+        kept = events.of_kept_categories()
+        args, serials, has_fields = self._args.scan(events, kept | events.ends)
+        if args[events.ends].any():
             raise _ArgsOnEnd
 
-        alike = mix(mix(category + events.hashes("name_iid", "name")) + args) + track.view(np.uint64)
-        description = np.full(events.count, _IGNORED)
-        rows = np.flatnonzero(kept & begins)
-        description[rows] = self._describe(block, spans, rows, alike[rows], track, writers, writer)
-        edges = {"track": track, "time": time, "begins": begins.view(np.int8), "description": description} | serials
-        rows = np.flatnonzero(begins | ends)
+        description = self._describe(events, np.flatnonzero(kept & events.begins), events.likeness(args))
+        edges = {"track": events.track, "time": events.time, "begins": events.begins.view(np.int8)}
+        edges |= {"description": description, **serials}
+        rows = np.flatnonzero(events.begins | events.ends)
         self._add_slices(self._pairer.add({name: column[rows] for name, column in edges.items()}))
-
         # An instant with `FIELDS` may stand for a slice that protobuf cannot hold, such as one with a negative time.
-        texts: list[bytes] = []
-        for row in np.flatnonzero(kept & ~begins & (is_complete | has_fields)).tolist():
-            event = parse(TrackEvent, block.buffer.data[spans.start[row] : spans.end[row]])
-            self._translator.add_event(event, int(time[row]) % (1 << 64), writers[writer[row]], texts)
-        self._sorter.add(as_chunk(texts, self._decode), 0)
+        self._add_one_by_one(events, np.flatnonzero(kept & ~events.begins & (events.is_whole_slice | has_fields)))
 
     def finish(self) -> None:
         if self._has_events:
@@ -133,31 +114,31 @@ class _ColumnReader:
             self._builder.add_key(*key)
         return writer
 
-    def _describe(
-        self,
-        block: PacketBlock,
-        spans: Spans,
-        rows: Ints,
-        alike: Hashes,
-        track: Ints,
-        writers: Sequence[WriterState],
-        writer: Ints,
-    ) -> Ints:
-        """The number of the description of each of `rows`. Decodes the first slice with each new hash."""
-        distinct, first, inverse = np.unique(alike, return_index=True, return_inverse=True)
+    def _describe(self, events: TrackEvents, rows: Ints, likeness: Hashes) -> Ints:
+        """The number of each event's description, for those in `rows`. Decodes the first slice with each new hash."""
+        distinct, first, inverse = np.unique(likeness[rows], return_index=True, return_inverse=True)
         known, hashes, texts = self._description_of, distinct.tolist(), []
         for index in np.argsort(first).tolist():
             if hashes[index] not in known:
                 known[hashes[index]], row = len(known), rows[first[index]]
-                event = parse(TrackEvent, block.buffer.data[spans.start[row] : spans.end[row]])
-                place = self._state.tracks[int(track[row]) % (1 << 64)].place
-                texts.append(untimed_slice(event, writers[writer[row]], place))
+                place = self._state.tracks[int(events.track[row]) % (1 << 64)].place
+                texts.append(untimed_slice(*events.decoded(row), place))
         self._descriptions += as_chunk(texts, self._decode).events.events
-        return ints(map(known.__getitem__, hashes))[inverse]
+        description = np.full(len(likeness), _IGNORED)
+        description[rows] = ints(map(known.__getitem__, hashes))[inverse]
+        return description
+
+    def _add_one_by_one(self, events: TrackEvents, rows: Ints) -> None:
+        texts: list[bytes] = []
+        for row in rows.tolist():
+            event, writer = events.decoded(row)
+            self._translator.add_event(event, int(events.time[row]) % (1 << 64), writer, texts)
+        self._sorter.add(as_chunk(texts, self._decode), 0)
 
     def _add_slices(self, slices: Columns) -> None:
+        """Each slice gets the columns of its description, but its own times and serial numbers."""
         kept = np.flatnonzero(slices["description"] != _IGNORED)
-        used, which = _renumbered(slices["description"][kept])
+        used, which = renumbered(slices["description"][kept])
         events = [self._descriptions[number] for number in used]
         group_of_event = ints(event.cat.group for event in events)
         for group, members in groups(group_of_event):
@@ -170,33 +151,3 @@ class _ColumnReader:
                     serial = slices[name][rows]
                     batch[name] = np.where(serial == ABSENT, batch[name], serial)
                 self._builder.add(group, batch | {"start": slices["time"][rows], "duration": slices["duration"][rows]})
-
-
-def _kinds(events: FoundFields) -> tuple[Ints, Bools]:
-    """Each event's type, and whether it is a whole slice. Older writers give a phase of Chrome's in place of a type."""
-    kind, phase = events.numbers("type"), np.zeros(events.count, np.int64)
-    legacy = events.spans("legacy_event")
-    legacy = legacy.where(kind[legacy.rows] == 0)
-    phase[legacy.rows] = FoundFields(events.buffer, "LegacyEvent", legacy.start, legacy.end).numbers("phase") & 0x7F
-    kind[phase == ord("B")], kind[phase == ord("E")] = _BEGIN, _END
-    return kind, phase == ord("X")
-
-
-def _is_kept(
-    block: PacketBlock, spans: Spans, category: Hashes, asked: Bools, writers: Sequence[WriterState], writer: Ints
-) -> Bools:
-    """For the events `asked` about: whether a `Trace` keeps those of their category."""
-    rows = np.flatnonzero(asked)
-    _, first, inverse = np.unique(category[rows], return_index=True, return_inverse=True)
-    examples = [(parse(TrackEvent, block.buffer.data[spans.start[row] : spans.end[row]]), row) for row in rows[first]]
-    groups_ = ints(Category(writers[writer[row]].category(event)).group for event, row in examples)
-    kept = np.zeros(len(asked), bool)
-    kept[rows] = groups_[inverse] != Group.IGNORED
-    return kept
-
-
-def _renumbered(numbers: Ints) -> tuple[list[int], Ints]:
-    """The distinct numbers in order, and the index of each number among them."""
-    lowest = numbers.min() if len(numbers) else 0
-    present = np.bincount(numbers - lowest) > 0
-    return (np.flatnonzero(present) + lowest).tolist(), (np.cumsum(present) - 1)[numbers - lowest]

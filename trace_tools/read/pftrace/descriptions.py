@@ -20,6 +20,7 @@ from ..tables import Columns, per_distinct
 from .conventions import FIELDS
 from .schema import DebugAnnotation
 from .state import WriterState, parse
+from .track_events import TrackEvents
 from .wire import Buffer, FoundFields, Hashes, Spans, mix
 
 #: The column for each arg that differs between events that are otherwise alike.
@@ -48,17 +49,16 @@ class ArgScanner:
         uses |= {key: _Use.SERIAL + number for number, key in enumerate(SERIAL_ARGS)}
         self._uses = {msgspec.json.encode(key): use for key, use in uses.items()}
 
-    def scan(
-        self, events: FoundFields, wanted: Bools, writers: Sequence[WriterState], writer: Ints
-    ) -> tuple[Hashes, Columns, Bools]:
+    def scan(self, block: TrackEvents, wanted: Bools) -> tuple[Hashes, Columns, Bools]:
         """For the `wanted` events: a hash of their args, their serial args, and which have the annotation `FIELDS`.
 
-        `writers[writer]` is the state of each event's writer. The hash is 0 for an event with no arg that matters.
+        The hash is 0 for an event with no arg that matters. Of a serial arg it holds only that it is there.
         """
+        events, writers, writer = block.fields, block.writers, block.writer
         buffer = events.buffer
         hashes, has_fields = np.zeros(events.count, np.uint64), np.zeros(events.count, bool)
         serials = {column: np.full(events.count, ABSENT) for column in SERIAL_ARGS.values()}
-        by_iid = self._uses_by_iid(writers[writer[0]]) if (writer == writer[0]).all() else None
+        by_iid = self._uses_by_iid(writers[0]) if len(writers) == 1 else None
         for spans in events.each("debug_annotations"):
             if not len((spans := spans.where(wanted[spans.rows])).rows):
                 continue
