@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from trace_tools.util.arrays import Ints, sum_by
 from trace_tools.util.words import duration, share
 
 from ..results import Record
-from ..roofline.events import EventWork, event_work
-from ..roofline.shapes import NO_SHAPE, event_shapes
 from .base import GroupedEvents, Metric, TableColumn
+
+if TYPE_CHECKING:
+    from ..roofline.events import EventWork
 
 #: The facts list this many shapes, those with the most time.
 SHAPES_LISTED = 200
@@ -50,6 +51,8 @@ class RooflineFacts(Record, frozen=True):
 
 
 def _work(events: GroupedEvents) -> EventWork:
+    from ..roofline.events import event_work  # the formulas load only for those who ask for them
+
     return event_work(events.labelled, events.options.peak_flops, events.options.peak_bandwidth)
 
 
@@ -131,6 +134,8 @@ class Roofline(Metric):
 
 
 def _shape_rows(events: GroupedEvents) -> tuple[ShapeRow, ...]:
+    from ..roofline.shapes import NO_SHAPE, event_shapes
+
     work = events.once(_work)
     names, of_event, begins_call = event_shapes(events.labelled, work.calls)
     key = np.where(events.path == events.tree.outside, len(names), of_event)

@@ -90,7 +90,7 @@ def _replays_that_stand_alone(trace: Trace, launches: Launches, step_of_launch: 
     """A replay in no step stands for one, unless it may be one of the pieces that an engine runs between attentions."""
     alone: Bools = launches.is_replay & (step_of_launch < 0)
     if alone.any():
-        eager = np.unique(trace.gpu.signature[launches.first[~launches.is_replay]]).tolist()
+        eager = np.flatnonzero(np.bincount(trace.gpu.signature[launches.first[~launches.is_replay]])).tolist()
         if any(event_category(*trace.signatures[signature][:2]) == "attention" for signature in eager):
             alone &= launches.count > _LARGEST_PIECE
     return alone

@@ -108,7 +108,7 @@ class Tiler:
 def _repetitions(events: CutRun, blocks: int, is_one_step: bool) -> Ints:
     """Blocks count on past an interruption, unless interruptions come so regularly that they part passes."""
     after_gap = np.flatnonzero(np.diff(events.at) > BETWEEN_PASSES) + 1
-    counts = np.diff([0, *np.unique(events.block[after_gap]), blocks]).tolist()
+    counts = np.diff([0, *sorted(set(events.block[after_gap].tolist())), blocks]).tolist()
     usual, times = Counter(counts).most_common(1)[0]
     is_regular = 2 * times >= len(counts) and (usual > 3 and times > 2 if is_one_step else usual > 1 and times > 1)
     return np.concatenate([np.arange(count) for count in (counts if is_regular else [blocks])])

@@ -62,7 +62,7 @@ def is_engine_range(name: str) -> bool:
 
 
 def has_engine_steps(trace: Trace) -> bool:
-    return any(is_engine_range(trace.names[name]) for name in np.unique(trace.cpu[Role.RANGE].name).tolist())
+    return any(is_engine_range(trace.names[name]) for name in set(trace.cpu[Role.RANGE].name.tolist()))
 
 
 def engine_steps(trace: Trace, process: Ints) -> CpuEvents:
@@ -71,7 +71,7 @@ def engine_steps(trace: Trace, process: Ints) -> CpuEvents:
     The engines close the range before they sample. The last step ends when its process last launched something.
     """
     ranges, calls = trace.cpu[Role.RANGE], trace.calls
-    batches = {name: batch for name in np.unique(ranges.name).tolist() if (batch := parse_batch(trace.names[name]))}
+    batches = {name: batch for name in set(ranges.name.tolist()) if (batch := parse_batch(trace.names[name]))}
     # A draft model's ranges begin no step, unless there is nothing else.
     beginning = [name for name, batch in batches.items() if batch.kind != _DRAFT] or list(batches)
     ranges = by_start(ranges, np.isin(ranges.name, beginning))
