@@ -85,11 +85,16 @@ def track_id(value: TrackId) -> TrackId:
 
 def per_distinct(compute: Callable[..., int], *columns: Ints) -> Ints:
     """`compute(*row)` for each row of the columns. It is called once per distinct row, in the order of the rows."""
+    varying = [column for column in columns if (column != column[0]).any()]
+    if not varying:
+        return np.full(len(columns[0]), compute(*(int(column[0]) for column in columns)))
     key = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:  # a 64-bit hash, which two of a batch's rows share about once in 10**10 batches
+    for column in varying:  # a 64-bit hash, which two of a batch's rows share about once in 10**10 batches
         key = (key ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
         key ^= key >> np.uint64(29)
-    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    distinct, inverse = np.unique(key, return_inverse=True)  # asking it for the first rows would sort far more slowly
+    first = np.full(len(distinct), len(key))
+    np.minimum.at(first, inverse, np.arange(len(key)))
     order = np.argsort(first)
     values = np.empty(len(first), np.int64)
     values[order] = list(map(compute, *(column[first[order]].tolist() for column in columns)))

@@ -30,6 +30,7 @@ class Domains:
     def __init__(self, export: Export, processes: RecordedProcesses, asked_for: Sequence[str]) -> None:
         self.id_sql = export.column(TABLE, "domainId")
         self.type_sql = export.column(TABLE, "eventType", default=RANGES[0])
+        self._one_process = len(processes.all) == 1
         names = self._names(export, processes)
         #: Those of graphlabel itself, with the labels and markers of a program that it was in.
         self.own = {domain for domain, name in names.items() if name == markers.NVTX_DOMAIN}
@@ -48,6 +49,8 @@ class Domains:
         return f"not {self._any_of(self.own | self._left_out)}"
 
     def _any_of(self, domains: set[Domain]) -> str:
+        if self._one_process:  # which is far quicker to test
+            return f"{self.id_sql} in ({', '.join(str(number) for _, number in sorted(domains))})"
         # A process takes 40 bits at most, which leaves 23 for the domain.
         keys = ", ".join(str(process << 23 | number) for process, number in sorted(domains))
         return f"(globalTid >> 24 << 23 | {self.id_sql}) in ({keys})"

@@ -39,7 +39,7 @@ _DEVICE_KEYS = {
 #: The environment variables in which torchrun, Open MPI and Slurm give a process its rank, the most telling first.
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 
-#: By `globalTid`: when the thread's first call began, and its last ended.
+#: By a thread's number: when the thread's first call began, and its last ended.
 _Activity = dict[int, tuple[int, int]]
 
 
@@ -76,13 +76,13 @@ def _read_calls(export: Export, builder: TraceBuilder, processes: RecordedProces
     }
     activity: _Activity = {}
     for batch in export.batches(_CALLS, columns, processes.sql()):
-        global_tid, timed = batch["thread"], batch["duration"] >= 0
-        for number in np.unique(global_tid[timed]).tolist():
-            rows = timed & (global_tid == number)
-            first, last = int(batch["start"][rows].min()), int((batch["start"] + batch["duration"])[rows].max())
+        batch["thread"] = per_distinct(lambda number: builder.threads[processes.thread(number)], batch["thread"])
+        timed = batch["duration"] >= 0
+        thread, start, end = batch["thread"][timed], batch["start"][timed], (batch["start"] + batch["duration"])[timed]
+        for number in np.flatnonzero(np.bincount(thread)).tolist():
+            first, last = int(start[thread == number].min()), int(end[thread == number].max())
             before = activity.get(number, (first, last))
             activity[number] = min(first, before[0]), max(last, before[1])
-        batch["thread"] = per_distinct(lambda number: builder.threads[processes.thread(number)], global_tid)
         batch["name"] = per_distinct(lambda n: builder.names[_API_VERSION.sub("", export.strings[n])], batch["name"])
         builder.add_calls(batch, every_call=builder.options.details)
     return activity
@@ -93,11 +93,12 @@ def _mark_autograd_threads(
 ) -> None:
     """Without `emit_nvtx` only its name says that a thread runs backward passes. All its work counts as one node."""
     names = export.rows("ThreadNames", "distinct globalTid", export.column("ThreadNames", "nameId", default=-1))
-    named = {tid for tid, name in names if tid in activity and export.strings[name].startswith("pt_autograd")}
-    if threads := sorted(named - with_nodes):
-        start, end = (ints(activity[tid][side] for tid in threads) for side in (0, 1))
-        batch = {"start": start, "duration": end - start, "name": np.full(len(threads), builder.names[AUTOGRAD_THREAD])}
-        builder.add_cpu(Group.OP, batch | {"thread": builder.threads.numbers(map(processes.thread, threads))})
+    named = {tid for tid, name in names if isinstance(tid, int) and export.strings[name].startswith("pt_autograd")}
+    numbers = (builder.threads.get(processes.thread(tid), -1) for tid in sorted(named - with_nodes))
+    if threads := [number for number in numbers if number in activity]:
+        start, end = (ints(activity[number][side] for number in threads) for side in (0, 1))
+        name = np.full(len(threads), builder.names[AUTOGRAD_THREAD])
+        builder.add_cpu(Group.OP, {"start": start, "duration": end - start, "thread": ints(threads), "name": name})
 
 
 def _devices(export: Export, used: set[tuple[int, int]]) -> list[dict[str, Any]]:

@@ -49,7 +49,7 @@ class NvtxRows:
         duration = f"coalesce(end - start, max({last_time} - start, 0), {NO_TIME})"
         columns = {"start": f"coalesce(start, {NO_TIME})", "duration": duration, "thread": "globalTid"}
         columns |= {"text_id": self._text_id, "row": "rowid"}
-        where = f"{self.domains.type_sql} in {RANGES} and {domains} and {self._processes.sql()}"
+        where = f"{domains} and {self.domains.type_sql} in {RANGES} and {self._processes.sql()}"
         for batch in self._export.batches(TABLE, columns, where):
             texts, of_row = _distinct(self._texts(batch.pop("row"), batch.pop("text_id"), where))
             stems, sequence_numbers = (texts, [-1] * len(texts)) if own else emit_nvtx.split(texts)
