@@ -145,6 +145,7 @@ def test_a_profile_with_no_cpu_activity_has_no_markers(tmp_path):
 def test_lost_doubled_and_extra_events(ids):
     """A graph that draws random numbers has two fill kernels launched before each replay."""
     settings.ids, settings.copies, settings.lost = ids, "two events", (2, -1)
+    settings.hide_rng_fills = False
     x = torch.ones(8, device="cuda")
     with capture() as graph:
         for name in ("first", "copy", "middle", "last"):

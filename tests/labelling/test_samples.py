@@ -22,7 +22,7 @@ def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     code = "import runpy, sys; [runpy.run_path(sample, run_name='__main__') for sample in sys.argv[1:]]"
     command = [sys.executable, "-c", code, *sorted(SAMPLES.glob("*.py"))]
-    environment = null_device.environment(ids="none", driver=12030)
+    environment = null_device.environment(ids="none", driver=12030, hide_rng_fills=True)
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "graphlabel:" not in done.stderr, done.stderr
     return folder

@@ -43,9 +43,14 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def well_behaved_device():
     """Undoes the settings that a test has changed, and fails the test if it made an illegal call to the driver."""
+    import torch
+
     from . import gpu
 
     before = settings.snapshot()
+    if torch.__version__ < "2.14":
+        # An older torch launches them even for a graph that draws no random number, which would spoil every count.
+        settings.hide_rng_fills = True
     gpu.take_illegal_calls()
     yield
     settings.restore(before)

@@ -20,6 +20,7 @@ NAMES = {
     "demangle_limit",  # Kineto's own. Names longer than this stay mangled.
     "lost",  # (). Positions, among a trace's GPU events, of those that are lost. Negative ones count from the end.
     "lost_launches",  # 0. How many of a trace's first launches have no launch event.
+    "hide_rng_fills",  # 0. With 1, a trace lacks the two kernels that set the random generator before a replay.
     # For whoever works on the null device.
     "log",  # None. A file, which gets a line for each stub that is called, each spoilt capture and each illegal call.
 }

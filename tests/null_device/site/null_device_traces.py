@@ -57,12 +57,13 @@ def _marked(data):
     ids = os.environ.get("NULL_DEVICE_IDS", "full")
     lost = [int(position) for position in os.environ.get("NULL_DEVICE_LOST", "").split()]
     lost_launches = int(os.environ.get("NULL_DEVICE_LOST_LAUNCHES", "0"))
-    if ids != "full" or lost or lost_launches:
-        data = _damaged(data, ids, lost, lost_launches)
+    hide_rng_fills = os.environ.get("NULL_DEVICE_HIDE_RNG_FILLS", "0") == "1"
+    if ids != "full" or lost or lost_launches or hide_rng_fills:
+        data = _damaged(data, ids, lost, lost_launches, hide_rng_fills)
     return data.replace(b"{", b'{\n  "simulated": "%s",' % SIMULATED.encode(), 1)
 
 
-def _damaged(data, ids, lost, lost_launches):
+def _damaged(data, ids, lost, lost_launches, hide_rng_fills):
     import decimal
 
     import msgspec
@@ -70,9 +71,11 @@ def _damaged(data, ids, lost, lost_launches):
     trace = msgspec.json.Decoder(float_hook=decimal.Decimal).decode(data)
     in_order = sorted((event for event in trace["traceEvents"] if event["ph"] == "X"), key=lambda event: event["ts"])
     gpu_events = [event for event in in_order if event.get("cat") in _GPU_CATEGORIES]
-    correlations = {event["args"]["correlation"] for event in gpu_events}
-    calls = [event for event in in_order if event.get("cat") in ("cuda_runtime", "cuda_driver")]
-    launches = [call for call in calls if call["args"]["correlation"] in correlations]
+    calls = {_correlation(event): event for event in in_order if event.get("cat") in ("cuda_runtime", "cuda_driver")}
+    fills = [event for event in gpu_events if hide_rng_fills and _is_rng_fill(event, calls.get(_correlation(event)))]
+    gpu_events = [event for event in gpu_events if event not in fills]
+    correlations = set(map(_correlation, gpu_events))
+    launches = [call for correlation, call in calls.items() if correlation in correlations]
 
     for args in (event["args"] for event in gpu_events if "graph node id" in event["args"]):
         if ids == "none":
@@ -80,5 +83,15 @@ def _damaged(data, ids, lost, lost_launches):
         elif ids == "low":
             args["graph node id"] &= 0xFFFFFFFF
     dropped = {id(event) for event in [*launches[:lost_launches], *(gpu_events[position] for position in lost)]}
+    dropped |= {id(event) for fill in fills for event in (fill, calls[_correlation(fill)])}
     trace["traceEvents"] = [event for event in trace["traceEvents"] if id(event) not in dropped]
     return msgspec.json.Encoder(decimal_format="number").encode(trace)
+
+
+def _correlation(event):
+    return event["args"]["correlation"]
+
+
+def _is_rng_fill(event, launch):
+    """torch sets the random generator's seed and offset by filling two int64 tensors, outside the graph."""
+    return "FillFunctor<long>" in event["name"] and launch is not None and launch["name"] != "cudaGraphLaunch"
