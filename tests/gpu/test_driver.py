@@ -70,6 +70,12 @@ def test_a_capture_that_fails_inside_a_label():
     assert in_fresh_process(fail_a_capture) == []
 
 
+def without_rng_fills(counts, replays):
+    """An older torch launches two kernels for the random generator before each replay, under no label."""
+    assert counts.get("", 0) <= 2 * replays
+    return {path: count for path, count in counts.items() if path}
+
+
 def cublas():
     x = torch.randn(256, 256).cuda()
     return lambda: x @ x
@@ -96,7 +102,7 @@ def assert_names_match(step, trace):
     kernels = [node for node in saved("g").nodes if node.kind == "kernel"]
     assert kernels
     assert [node.name for node in kernels if not {node.name, node.raw_name} & shown] == []
-    assert set(column(graphlabel.summarize(trace).to_dict())) == {"a"}
+    assert set(without_rng_fills(column(graphlabel.summarize(trace).to_dict()), 3)) == {"a"}
 
 
 @pytest.mark.parametrize("library", [cublas, cudnn, triton])
@@ -141,8 +147,7 @@ def copies_and_memsets(profile_first):
 
 @pytest.mark.parametrize("profile_first", [False, True])
 def test_copies_and_memsets_in_whatever_form_they_show(profile_first):
-    counts = in_fresh_process(copies_and_memsets, profile_first)
+    counts = without_rng_fills(in_fresh_process(copies_and_memsets, profile_first), 5)
     assert set(counts) == {f"{name} {size}" for name in ("copy", "zero") for size in SIZES}
-    assert all(
-        4 <= count <= 10 for count in counts.values()
-    )  # A trace may lose its first record, or show a copy twice.
+    # A trace may lose its first record, or show a copy twice.
+    assert all(4 <= count <= 10 for count in counts.values())

@@ -14,6 +14,7 @@ CYCLES = 1_000_000
 def assert_times(summary, weights):
     """Every kernel here has the same name and shape, so only its time shows whether its label is right."""
     times = column(summary, "self_ns")
+    times.pop("", None)  # An older torch sets the random generator before each replay.
     assert set(times) == set(weights)
     unit = sum(times.values()) / sum(weights.values())
     assert {path: time / unit for path, time in times.items()} == pytest.approx(weights, rel=0.25)
