@@ -81,7 +81,7 @@ def test_a_trace_that_cannot_be_written_does_not_stop_the_program(tmp_path):
     program = "open('out', 'w').close(); replay(capture(), 3); print('ran on')"
     done = simulated(tmp_path, program, "-o", "out/t.json", "--replays", 2)
     assert (done.stdout, codes(done)) == ("ran on\n", ["trace_unwritable"])
-    assert "has no trace, because of" in done.stderr
+    assert "has no trace: " in done.stderr
 
 
 OWN_PROFILER = """
