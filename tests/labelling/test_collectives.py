@@ -20,6 +20,9 @@ from tests.labelling.support import about, in_fresh_process
 pytestmark = null_device.required()
 
 RANKS = 2
+CAPTURES_FSDP = torch.__version__ >= "2.6"
+needs_fsdp = pytest.mark.skipif(not CAPTURES_FSDP, reason="torch 2.5 cannot capture FSDP's backward")
+both_wrappers = pytest.mark.parametrize("wrapper", ["ddp", pytest.param("fsdp", marks=needs_fsdp)])
 
 
 def model():
@@ -82,7 +85,7 @@ def one_rank(rank, store):
     torch.cuda.set_device(rank)
     dist.init_process_group("nccl", store=dist.FileStore(store, RANKS), rank=rank, world_size=RANKS)
     graphlabel.install()
-    found = {"ddp": eager_and_replayed(with_ddp), "fsdp": eager_and_replayed(with_fsdp)}
+    found = {"ddp": eager_and_replayed(with_ddp), "fsdp": CAPTURES_FSDP and eager_and_replayed(with_fsdp)}
     dist.destroy_process_group()
     return found
 
@@ -110,6 +113,7 @@ def test_ddps_all_reduce_is_under_the_backward_call(ranks):
         assert collectives(rank["ddp"]["replayed"]) == [("backward", "backward", "AllReduce")]
 
 
+@needs_fsdp
 def test_each_of_fsdps_collectives_is_under_the_range_that_names_its_module(ranks):
     """FSDP gathers a module's weights before its forward and before its backward, and then scatters its gradients."""
     expected = [
@@ -127,7 +131,7 @@ def test_each_of_fsdps_collectives_is_under_the_range_that_names_its_module(rank
         assert [path.split("/")[1] for path, phase, _ in found if phase == "forward"] == ["first", "second"]
 
 
-@pytest.mark.parametrize("wrapper", ["ddp", "fsdp"])
+@both_wrappers
 def test_every_replayed_kernel_has_the_label_of_the_eager_one(ranks, wrapper):
     def rows(run):
         return sorted((without_c10ds_range(path), phase, name) for path, phase, name in run["kernels"])
@@ -141,6 +145,6 @@ def test_every_replayed_kernel_has_the_label_of_the_eager_one(ranks, wrapper):
 
 
 @pytest.mark.xfail(strict=True, reason="a capture does not see the ranges that torch opens in C++")
-@pytest.mark.parametrize("wrapper", ["ddp", "fsdp"])
+@both_wrappers
 def test_a_replayed_collective_has_c10ds_range_too(ranks, wrapper):
     assert ranks[0][wrapper]["replayed"]["kernels"] == ranks[0][wrapper]["eager"]["kernels"]
