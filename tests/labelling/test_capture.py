@@ -293,9 +293,14 @@ def invalidate_a_capture():
         with pytest.raises(RuntimeError, match="previous error"):
             graph.capture_end()
     assert saved_graphs() == ()
-    with capture(name="next", stream=stream) as _graph, label("fine"):
-        launch()
-    return paths(saved("next")), gpu.take_illegal_calls()
+    following = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):  # On torch 2.5, `torch.cuda.graph` cannot be entered after a failed capture.
+        following.capture_begin()
+        with label("fine"):
+            launch()
+        following.capture_end()
+    (labelled,) = saved_graphs()
+    return paths(labelled), gpu.take_illegal_calls()
 
 
 def test_an_invalidated_capture_is_not_touched_again():

@@ -94,7 +94,9 @@ def one_rank(rank, store):
 def ranks(tmp_path_factory):
     store = str(tmp_path_factory.mktemp("ranks") / "store")
     with concurrent.futures.ThreadPoolExecutor(RANKS) as pool:
-        start = functools.partial(in_fresh_process, one_rank, **null_device.variables(devices=RANKS, hide_rng_fills=True))
+        start = functools.partial(
+            in_fresh_process, one_rank, **null_device.variables(devices=RANKS, hide_rng_fills=True)
+        )
         return list(pool.map(start, range(RANKS), [store] * RANKS))
 
 

@@ -188,7 +188,7 @@ class Model(nn.Module):
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointed_modules(reentrant):
     graphlabel.install()
-    model, x = Model(lambda layer, x: checkpoint(layer, x, use_reentrant=reentrant)), leaf()
+    model, x = Model(lambda layer, x: checkpoint(layer, x, use_reentrant=reentrant, preserve_rng_state=False)), leaf()
     rows = ours(same_both_ways(lambda: model(x).backward()))
     assert len(rows) == 12
     assert all(path == f"layers.{name[-1]}/{name.removeprefix('d ')[:-1]}" for name, path, _ in rows)
