@@ -72,7 +72,7 @@ def _damaged(data, ids, lost, lost_launches, hide_rng_fills):
     in_order = sorted((event for event in trace["traceEvents"] if event["ph"] == "X"), key=lambda event: event["ts"])
     gpu_events = [event for event in in_order if event.get("cat") in _GPU_CATEGORIES]
     calls = {_correlation(event): event for event in in_order if event.get("cat") in ("cuda_runtime", "cuda_driver")}
-    fills = [event for event in gpu_events if hide_rng_fills and _is_rng_fill(event, calls.get(_correlation(event)))]
+    fills = _rng_fills(gpu_events, calls) if hide_rng_fills else []
     gpu_events = [event for event in gpu_events if event not in fills]
     correlations = set(map(_correlation, gpu_events))
     launches = [call for correlation, call in calls.items() if correlation in correlations]
@@ -92,6 +92,14 @@ def _correlation(event):
     return event["args"]["correlation"]
 
 
-def _is_rng_fill(event, launch):
-    """torch sets the random generator's seed and offset by filling two int64 tensors, outside the graph."""
-    return "FillFunctor<long>" in event["name"] and launch is not None and launch["name"] != "cudaGraphLaunch"
+def _rng_fills(gpu_events, calls):
+    """torch sets the generator's seed and offset by filling two int64 tensors, just before a capture or a replay."""
+    fills = {_correlation(event): event for event in gpu_events if "FillFunctor<long>" in event["name"]}
+    found, latest = [], []
+    for correlation, call in calls.items():
+        if call["name"] in ("cudaGraphLaunch", "cudaStreamBeginCapture"):
+            found += latest[-2:]
+            latest = []
+        else:
+            latest = [*latest, fills[correlation]] if correlation in fills else []
+    return found
