@@ -13,6 +13,8 @@ from .._core.frames import Frame, ObservedOp, around_ops
 from .._core.state import local, process
 from .._core.warnings import warn_fault, warn_once
 from .._torch_private import op_observer, runtime
+from .._torch_private.op_mode import OpMode
+from . import ops_without_compiler
 
 
 def observing() -> contextlib.ExitStack:
@@ -23,10 +25,11 @@ def observing() -> contextlib.ExitStack:
         stack.enter_context(op_observer.start(_started, _ended))
     except op_observer.CannotBuild as error:
         warn_once(
-            "no_ops",
-            f"graphs get labels but no ops or shapes: {error}. Install a C++ compiler such as g++, or name one in CXX. "
-            "Or profile an eager run of the same step with record_shapes=True, and pass that trace as --labels",
+            "no_compiler",
+            f"ops are watched through a dispatch mode, under which a few of them run other kernels: {error}. "
+            "For the same graph as without ops=True, install a C++ compiler such as g++, or name one in CXX",
         )
+        stack.enter_context(ops_without_compiler.watching(OpMode(_started, _ended)))
     return stack
 
 

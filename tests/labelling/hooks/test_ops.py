@@ -259,15 +259,18 @@ def test_a_capture_may_end_and_the_next_begin_inside_an_op():
 def capture_with_no_compiler():
     import warnings
 
-    x = ones(2)
+    x = ones(2, 3)
     with warnings.catch_warnings(record=True) as caught, capture(name="g", ops=True) as _graph, label("a"):
-        x.neg()
-    return [str(warning.message) for warning in caught], paths(saved("g")), saved("g").nodes[0].op
+        x.add(x)
+    graph = saved("g")
+    (node,), (call,) = graph.nodes, graph.calls
+    described = [node.op, node.shapes, node.dtypes, node.source.startswith(__file__), call.inputs[2].value]
+    return [str(warning.message) for warning in caught], paths(graph), described
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", f"{sys.executable} -c exit(3)"], ids=["absent", "failing"])
-def test_with_no_compiler_there_are_labels_and_one_warning(tmp_path, compiler):
+def test_with_no_compiler_there_are_still_ops_and_one_warning(tmp_path, compiler):
     (warning,), found, op = in_fresh_process(capture_with_no_compiler, CXX=compiler, XDG_CACHE_HOME=str(tmp_path))
-    assert warning.endswith("[no_ops]") and ("no-such-compiler" in warning or "exit status 3" in warning)
-    assert (found, op) == (["a"], None)
+    assert warning.endswith("[no_compiler]") and ("no-such-compiler" in warning or "exit status 3" in warning)
+    assert (found, op) == (["a"], ["aten::add", [[2, 3], [2, 3]], ["float32", "float32"], True, "1"])
     assert list((tmp_path / "graphlabel").iterdir()) == []

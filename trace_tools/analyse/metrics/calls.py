@@ -38,7 +38,7 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
     - One that resumes a call: compiled code interleaves modules, and an engine cuts a layer into several graphs.
     """
     ranges, replays = labelled.launch_ranges, labelled.replays
-    entries = _EntryTree(ints(ranges.entries.parent), ints(ranges.entries.path), _resumed(ranges.entries.range))
+    entries = _NestedCalls(ints(ranges.entries.parent), ints(ranges.entries.path), _resumed(ranges.entries.range))
     prefixes = take(entries.path, ranges.entry[replays.launch], ROOT).tolist()
     in_group: dict[int, Counter[tuple[Match, int]]] = {}
     facts = zip(replays.match, prefixes, group[replays.launch].tolist(), chosen[replays.launch].tolist(), strict=True)
@@ -47,10 +47,10 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
             in_group.setdefault(number, Counter())[match, prefix] = times
 
     @functools.cache
-    def scopes_under(scopes: Scopes, prefix: int) -> _EntryTree:
+    def scopes_under(scopes: Scopes, prefix: int) -> _NestedCalls:
         path, parent = scope_paths(scopes, prefix, labelled.paths), ints(scopes.parent)
         # A hidden scope has its parent's path, and is no call of that.
-        return _EntryTree(parent, np.where(path[:-1] != path[parent], path[:-1], -1), _resumed(scopes.graph.scopes))
+        return _NestedCalls(parent, np.where(path[:-1] != path[parent], path[:-1], -1), _resumed(scopes.graph.scopes))
 
     in_blocks = _calls_in_blocks(labelled, chosen, group) if labelled.blocks else {}
     for number, launches in groups(np.where(chosen, group, -1)) if group.any() else [(0, chosen)]:
@@ -65,7 +65,7 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
         yield number, calls + in_blocks[number] if number in in_blocks else calls
 
 
-class _EntryTree(NamedTuple):
+class _NestedCalls(NamedTuple):
     """A tree of entries into labels: the ranges of a trace, or the scopes of a graph."""
 
     parent: Ints
