@@ -68,7 +68,7 @@ def test_each_rank_under_torchrun_has_its_own_trace(tmp_path):
     assert traces_in(tmp_path) == ["trace.rank0.json.gz", "trace.rank1.json.gz"]
     assert events(tmp_path / "trace.rank0.json.gz") == {"rank0_layer0": 4}
     assert events(tmp_path / "trace.rank1.json.gz") == {"rank1_layer0": 3, "rank1_layer1": 3}
-    assert "rank0_layer0" in done.stdout and "rank1_layer1" in done.stdout
+    assert "rank0_layer0" in done.stdout and "rank1_layer* ×2" in done.stdout
 
 
 def test_doctor_passes_its_self_test():

@@ -35,7 +35,6 @@ def _node(name, type=KERNEL, grid=(1, 1, 1), block=(128, 1, 1), bytes=0, ns=2000
 def _library():
     library = ctypes.CDLL(None)
     library.null_device_chain.restype = ctypes.c_void_p
-    library.null_device_captured_names.restype = ctypes.c_char_p
     return library
 
 
@@ -56,11 +55,6 @@ def body(*names):
     """A chain of kernels, to be the `body` of a child graph or a conditional node."""
     nodes = (_ChosenNode * len(names))(*map(_node, names))
     return _library().null_device_chain(nodes, ctypes.c_size_t(len(names)))
-
-
-def captured_names():
-    """The mangled names of what the current stream's capture holds so far. A node that is no kernel has ""."""
-    return _library().null_device_captured_names(_stream()).decode().splitlines()
 
 
 def _integer(name):

@@ -53,7 +53,7 @@ def _marking(export):
 
 
 def _marked(data):
-    data = data.replace(b"still mangled: ", b"")  # See name_for_kineto in cupti.cpp.
+    data = data.replace(b"still mangled: ", b"")  # See name_for_kineto in cupti/gpu_work.cpp.
     ids = os.environ.get("NULL_DEVICE_IDS", "full")
     lost = [int(position) for position in os.environ.get("NULL_DEVICE_LOST", "").split()]
     lost_launches = int(os.environ.get("NULL_DEVICE_LOST_LAUNCHES", "0"))

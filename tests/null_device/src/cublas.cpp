@@ -139,8 +139,8 @@ Status cublasLtMatmulAlgoGetHeuristic(Handle *, Unused, Unused, Unused, Unused, 
     return SUCCESS;
 }
 
-Status cublasLtMatmul(Handle *, Unused, Unused, Unused, const MatrixLayout *left, Unused, Unused, Unused, Unused, Unused,
-                      Unused, const MatrixLayout *result, Unused, Unused, size_t, cudaStream_t stream) {
+Status cublasLtMatmul(Handle *, Unused, Unused, Unused, const MatrixLayout *left, Unused, Unused, Unused, Unused,
+                      Unused, Unused, const MatrixLayout *result, Unused, Unused, size_t, cudaStream_t stream) {
     const uint64_t k = left->rows * left->columns / result->rows;  // Whether it is transposed or not.
     return multiply(stream, left->type, result->rows, result->columns, k, result->batch);
 }

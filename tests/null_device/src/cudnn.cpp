@@ -12,7 +12,8 @@ struct Handle {
 
 static Status launch(const Handle *handle, const char *name) {
     ApiCall call(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000);
-    return submit(call, kernel(function_named(name), dim3(1024), dim3(256)), handle->stream) ? EXECUTION_FAILED : SUCCESS;
+    const Work work = kernel(function_named(name), dim3(1024), dim3(256));
+    return submit(call, work, handle->stream) ? EXECUTION_FAILED : SUCCESS;
 }
 
 static Status create_descriptor(Unused *descriptor) {

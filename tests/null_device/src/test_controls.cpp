@@ -49,17 +49,6 @@ Graph *null_device_chain(const ChosenNode *nodes, size_t count) {
     return graph;
 }
 
-// The names of the nodes in the stream's capture so far, a line each. It is no query: it cannot fail, and is not counted.
-const char *null_device_captured_names(cudaStream_t handle) {
-    Lock lock;
-    static auto &names = *new std::string;
-    names.clear();
-    if (const Capture *capture = stream_of(handle)->capture) {
-        for (const Node *node : capture->graph->nodes) names += std::string(node->function ? node->function->name : "") + "\n";
-    }
-    return names.c_str();
-}
-
 }  // extern "C"
 
 namespace null_device {

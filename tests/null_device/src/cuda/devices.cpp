@@ -4,7 +4,10 @@
 static char contexts[MAX_DEVICES];  // Only their addresses matter.
 
 static CUcontext context_of(int device) { return CUcontext(&contexts[device]); }
-static int device_of(CUcontext context) { return context ? reinterpret_cast<char *>(context) - contexts : current_device; }
+
+static int device_of(CUcontext context) {
+    return context ? reinterpret_cast<char *>(context) - contexts : current_device;
+}
 
 #undef cuCtxGetDevice
 

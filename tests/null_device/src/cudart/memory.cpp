@@ -18,7 +18,10 @@ cudaError_t cudaMalloc(void **pointer, size_t size) {
     return remember(allocate(pointer, size, cudaMemoryTypeDevice));
 }
 
-cudaError_t cudaMallocHost(void **pointer, size_t size) { return remember(allocate(pointer, size, cudaMemoryTypeHost)); }
+cudaError_t cudaMallocHost(void **pointer, size_t size) {
+    return remember(allocate(pointer, size, cudaMemoryTypeHost));
+}
+
 cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned) { return cudaMallocHost(pointer, size); }
 cudaError_t cudaFree(void *pointer) { return remember(release(pointer)); }
 cudaError_t cudaFreeHost(void *pointer) { return remember(release(pointer)); }

@@ -163,7 +163,7 @@ uint64_t transfer_ns(size_t bytes);
 uint64_t matmul_ns(double m, double n, double k, double batch, int element_size);
 uint64_t collective_ns(size_t bytes);
 
-// cupti.cpp
+// cupti/
 
 // Lives for one call of the runtime or the driver, which then shows in the profile.
 class ApiCall {

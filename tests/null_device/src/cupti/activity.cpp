@@ -5,18 +5,7 @@
 #include <atomic>
 #include <cmath>
 
-#include "device/device.h"
-
-// All our records have one size. Newer versions of CUPTI's structures only add fields at the end, which stay 0.
-union Record {
-    char padding[256];
-    CUpti_Activity any;
-    CUpti_ActivityKernel9 kernel;
-    CUpti_ActivityMemcpy5 copy;
-    CUpti_ActivityMemset4 fill;
-    CUpti_ActivityAPI call;
-    CUpti_ActivityExternalCorrelation link;
-};
+#include "records.h"
 
 struct Buffer {
     uint8_t *start = nullptr;
@@ -84,14 +73,14 @@ static Buffer new_buffer() {
     return buffer;
 }
 
-static Record &add_record(CUpti_ActivityKind kind) {
+Record &add_record(CUpti_ActivityKind kind) {
     if (!held_buffer.start) held_buffer = new_buffer();  // Kineto flushes only if it has lent a buffer.
     records.push_back({});
     records.back().any.kind = kind;
     return records.back();
 }
 
-static bool is_enabled(CUpti_ActivityKind kind) { return request_buffer && enabled_kinds.count(kind); }
+bool is_enabled(CUpti_ActivityKind kind) { return request_buffer && enabled_kinds.count(kind); }
 
 static std::atomic<unsigned> last_correlation;
 
@@ -121,100 +110,6 @@ ApiCall::~ApiCall() {
     call.processId = getpid();
     call.threadId = uint32_t(pthread_self());
     call.correlationId = correlation;
-}
-
-// The fields that kernels, copies and memsets share.
-template <class Activity>
-static void describe(Activity &activity, const Work &work, const Execution &execution) {
-    activity.start = execution.start;
-    activity.end = execution.start + work.duration_ns;
-    activity.deviceId = execution.device;
-    activity.contextId = execution.device + 1;
-    activity.streamId = execution.stream;
-    activity.correlationId = execution.correlation;
-    activity.graphId = execution.graph_id;
-    activity.graphNodeId = uint64_t(execution.graph_id) << 32 | execution.node_id;
-}
-
-// To play an older Kineto, which left long names mangled, we spoil the name. null_device_traces.py restores it.
-static const char *name_for_kineto(const Function &function) {
-    const size_t limit = setting("NULL_DEVICE_DEMANGLE_LIMIT", 0);
-    const bool stays_mangled = limit && strlen(function.name) > limit;
-    return stays_mangled ? function_named(std::string("still mangled: ") + function.name)->name : function.name;
-}
-
-static void record_kernel(const Work &work, const Execution &execution) {
-    auto &kernel = add_record(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL).kernel;
-    describe(kernel, work, execution);
-    kernel.name = name_for_kineto(*work.function);
-    kernel.gridX = work.grid.x, kernel.gridY = work.grid.y, kernel.gridZ = work.grid.z;
-    kernel.blockX = work.block.x, kernel.blockY = work.block.y, kernel.blockZ = work.block.z;
-    kernel.dynamicSharedMemory = work.shared_memory;
-    kernel.registersPerThread = REGISTERS_PER_THREAD;
-}
-
-// A driver may run a graph's copy or memset as a kernel of its own.
-static void record_as_kernel(const char *name, Work work, const Execution &execution) {
-    work.function = function_named(name);
-    work.block = dim3(256);
-    record_kernel(work, execution);
-}
-
-static CUpti_ActivityMemoryKind memory_kind(const void *pointer) {
-    if (!pointer) return CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;  // A copy that moves nothing.
-    switch (allocation_at(pointer).type) {
-        case cudaMemoryTypeDevice: return CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
-        case cudaMemoryTypeHost: return CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
-        default: return CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
-    }
-}
-
-static CUpti_ActivityMemcpyKind direction(const Work &copy) {
-    const bool to_device = memory_kind(copy.target) == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
-    if (memory_kind(copy.source) == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE) {
-        return to_device ? CUPTI_ACTIVITY_MEMCPY_KIND_DTOD : CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;
-    }
-    return to_device ? CUPTI_ACTIVITY_MEMCPY_KIND_HTOD : CUPTI_ACTIVITY_MEMCPY_KIND_HTOH;
-}
-
-static void record_copy(const Work &work, const Execution &execution) {
-    auto &copy = add_record(CUPTI_ACTIVITY_KIND_MEMCPY).copy;
-    describe(copy, work, execution);
-    copy.bytes = work.bytes;
-    copy.copyKind = direction(work);
-    copy.srcKind = memory_kind(work.source);
-    copy.dstKind = memory_kind(work.target);
-}
-
-static void record_memset(const Work &work, const Execution &execution) {
-    auto &fill = add_record(CUPTI_ACTIVITY_KIND_MEMSET).fill;
-    describe(fill, work, execution);
-    fill.bytes = work.bytes;
-    // As in real traces, where a graph's memsets are called "Memset (Unknown)".
-    fill.memoryKind = execution.graph_id ? CUPTI_ACTIVITY_MEMORY_KIND_UNKNOWN : CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
-}
-
-uint64_t null_device::record_work(const Work &work, const Execution &execution) {
-    const uint64_t end = execution.start + work.duration_ns;
-    if (!is_enabled(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) return end;
-
-    if (work.type == CU_GRAPH_NODE_TYPE_KERNEL) {
-        record_kernel(work, execution);
-    } else if (work.type == CU_GRAPH_NODE_TYPE_MEMSET) {
-        const bool as_kernel = execution.graph_id && setting("NULL_DEVICE_MEMSETS", "event") == "kernel";
-        as_kernel ? record_as_kernel("memset32", work, execution) : record_memset(work, execution);
-    } else {
-        const bool may_change = execution.graph_id && direction(work) == CUPTI_ACTIVITY_MEMCPY_KIND_DTOD;
-        const std::string form = may_change ? setting("NULL_DEVICE_COPIES", "event") : "event";
-        form == "kernel" ? record_as_kernel("memcpy32_post", work, execution) : record_copy(work, execution);
-        if (form == "two events") {
-            Execution second = execution;
-            second.start = end + GAP_NS;
-            record_copy(work, second);
-            return second.start + work.duration_ns;
-        }
-    }
-    return end;
 }
 
 extern "C" {
