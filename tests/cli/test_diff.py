@@ -97,3 +97,10 @@ def test_a_page_is_written_beside_the_table_and_replaced_only_by_force(pair, tmp
             graphlabel.diff("a.json", "b.json", **options)
     graphlabel.diff("a.json", "a.json", output="d.html", force=True)
     assert (tmp_path / "d.html").read_text() != first
+
+
+def test_a_range_around_one_trace_only_is_pointed_out(tmp_path):
+    before = eager(tmp_path / "a.json", [[("attn", 50)]] * 3)
+    after = eager(tmp_path / "b.json", [[("my replay/attn", 50)]] * 3)
+    assert "--hide 'my replay'" in " ".join(run("diff", before, after).stdout.split())
+    assert "--hide" not in run("diff", before, after, "--hide", "my replay").stdout

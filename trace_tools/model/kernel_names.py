@@ -139,5 +139,6 @@ def _features(names: Sequence[str]) -> Iterator[list[str]]:
     """Each name's dtype, how it walks through memory, and then its words from first to last."""
     yield [next((short for short, spelt in _DTYPES.items() if re.search(spelt, name)), "") for name in names]
     yield [next(iter(re.findall("vectorized|unrolled", parse_name(name).function)), "") for name in names]
-    words = [re.findall(r"[^\W_]{1,20}", name) for name in names]
+    # A mangled name has no words, but its template's numbers can be read: `Li256E` is 256.
+    words = [re.findall(r"L[ijlmb](\d+)E" if name.startswith("_Z") else r"[^\W_]{1,20}", name) for name in names]
     yield from map(list, itertools.zip_longest(*words, fillvalue=""))

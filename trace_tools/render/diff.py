@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
+from shlex import quote
 
 from ..analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
 from ..model.kernel_names import distinct_short_names
@@ -43,6 +45,17 @@ def conclusion(diff: DiffData) -> Iterator[str]:
     if not diff.elapsed:
         yield "A trace has no step with an elapsed time, so only kernel time is compared."
     yield f"Summed kernel time {_moved(diff.labels[ROOT], diff.threshold_percent)}"
+    if diff.by == "label":
+        yield from islice(_wrappers(diff), 1)
+
+
+def _wrappers(diff: DiffData) -> Iterator[str]:
+    """A range that only one trace has around its work makes all of that work seem to have come, or gone."""
+    top = {row.path[0]: row.verdict for row in diff.labels if len(row.path) == 1}
+    opposite = {"added": "removed", "removed": "added"}
+    below = (row.path for row in diff.labels if len(row.path) == 2 and top.get(row.path[0]) in opposite)
+    for outer in dict.fromkeys(outer for outer, inner in below if top.get(inner) == opposite[top[outer]]):
+        yield f"Only one trace has {outer} around its labels, so they differ. To compare them: --hide {quote(outer)}"
 
 
 def elapsed_changes(diff: DiffData) -> list[ElapsedChange]:

@@ -92,7 +92,9 @@ def test_the_columns_of_ranks_mean_what_they_do_in_the_terminal(real, open_page)
     labels = graphlabel.summarize(**arguments).labels
     page = open_page(file, "#opening=all")
     cells = whole_table(page)
-    assert list(cells[0]) == ["Share", "Mean", "Min", "Max", "Comm", "Straggler"] and "per step" in page.inner_text("#caption")
+    assert list(cells[0]) == ["Share", "Mean", "Min", "Max", "Comm", "Straggler"] and "per step" in page.inner_text(
+        "#caption"
+    )
     assert cells[0]["Comm"] == Time(labels[0].ranks.comm_ns)
     stragglers = {each["Straggler"] for each in cells} - {""}
     assert stragglers and all(re.fullmatch(r"rank [01] \(\+\d+%\)", text) for text in stragglers)

@@ -20,7 +20,7 @@ _LARGE_KERNEL, _LARGE_CATEGORY = 0.25, 0.35
 #: Fusion pays from about this many tiny kernels per step.
 _MANY = 4
 
-_FEWER_PASSES = "fuse it with its neighbours, as torch.compile does"
+_FEWER_PASSES = "try fusing neighbouring kernels, as torch.compile does"
 _TO_TRY = {
     "gemm": "try lower precision or a larger batch",
     "moe": "try another MoE backend, a configuration tuned for this GPU, or a larger batch",

@@ -18,6 +18,7 @@ function frameElement(name, { level, left, width, pixels, colour }, attributes) 
 function colourOfRow(row) {
   if (!tree.verdict) return row ? frameColour(tree.name[row]) : null;
   const [before, after] = [tree.before_ns[row], tree.after_ns[row]];
+  if (before === null || after === null) return "hsl(45 80% var(--frame))";
   return tree.verdict[row] === "same" ? null : changeColour(before ? (after - before) / before : 1);
 }
 
@@ -31,7 +32,7 @@ function describeRow(row) {
 
 function showFlameStatus(text) {
   const hint = tree.verdict
-    ? `Width is kernel time ${tree.by}. Red is slower or new, blue is faster or gone, and grey is the same.`
+    ? `Width is kernel time ${tree.by}. Red is slower, blue is faster, grey is the same, and yellow is in one trace only.`
     : `Width is kernel time, summed over ${data.ranks ? "all steps and ranks" : "the whole trace"}.`;
   byId("flame-status").textContent = text ?? `${hint} Click a frame to zoom in and see its kernels.`;
 }

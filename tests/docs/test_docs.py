@@ -1,0 +1,60 @@
+"""The docs name what the product has."""
+
+import re
+
+import pytest
+
+from tests.docs import generated
+from tests.support import ROOT, run, shared
+from trace_tools.model import labelmap
+from trace_tools.model.warnings import KINDS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+@pytest.mark.parametrize("name", generated.PAGES)
+def test_output_and_warnings_are_those_of_the_product(name):
+    text = (ROOT / name).read_text()
+    assert generated.PAGES[name](text) == text, "run python -m tests.docs.generated"
+
+
+def test_the_list_of_warnings_lacks_none():
+    text = (ROOT / "docs/reference/warnings.md").read_text()
+    assert [code for code in KINDS if f"| `{code}` |" not in text] == []
+
+
+def test_every_field_of_the_label_map_is_defined():
+    text = (ROOT / "docs/reference/label-map.md").read_text()
+    public = [value for name, value in vars(labelmap).items() if not name.startswith("_")]
+    structs = [value for value in public if hasattr(value, "__struct_fields__")]
+    assert [field for struct in structs for field in struct.__struct_fields__ if f"`{field}`" not in text] == []
+    assert (
+        labelmap.loads(re.search(r"```json\n(.*?)```", text, re.DOTALL)[1].encode(), "the example")[0].name == "decode"
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_page_can_be_reached_from_the_readme():
+    reached, waiting = set(), [ROOT / "README.md"]
+    while waiting:
+        if (page := waiting.pop().resolve()) not in reached:
+            reached.add(page)
+            waiting += [page.parent / link for link in re.findall(r"\]\((?!http)([^)#]+\.md)", page.read_text())]
+    assert set(PAGES) - reached == set()
+
+
+def test_the_files_that_the_recipes_name_exist():
+    recipes = (ROOT / "docs/development.md").read_text().partition("## Recipes")[2].partition("\n## ")[0]
+    paths = re.findall(r"`(\w+/[\w/.]*)`", recipes)
+    assert paths and [path for path in paths if not (ROOT / "trace_tools" / path).exists()] == ["trace_tools/"]
+
+
+def test_the_readme_quotes_the_real_trace_truly():
+    quoted = re.search(r"summarize vllm_nv_a.json.gz\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    output = run("summarize", shared("traces/vllm_nv_a.json.gz"), env={"COLUMNS": "100"}).stdout
+    assert [passage for passage in quoted.split("…\n") if passage not in output] == []
