@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections import deque
+from collections.abc import Container, Iterator
+from types import FrameType
 
 import torch
 from torch.nn import Module
@@ -62,6 +65,18 @@ def module_named(holder: Module, part: str) -> Module | None:
     for name in part.split("."):
         module = None if module is None else runtime.children(_unwrapped(module)).get(name)
     return module
+
+
+def modules_on_the_stack(methods: Container[str]) -> Iterator[tuple[Module, str]]:
+    """Each module that is running one of these methods, and the method. Innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        if code.co_name in methods and code.co_varnames[:1] == ("self",):
+            module = frame.f_locals.get("self")
+            if isinstance(module, Module):
+                yield module, code.co_name
+        frame = frame.f_back
 
 
 def stranger_part(module: Module) -> NameAndMeta:

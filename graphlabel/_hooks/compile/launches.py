@@ -83,6 +83,7 @@ def enter_kernel(stamp: str) -> OpenLaunch | None:
     return enter_op({}, 0, stamp)
 
 
+#: What `added_lines.HEADER` looks up.
 FORMAT_2 = (enter_generated, enter_op, OpenPiece)
 
 

@@ -11,9 +11,7 @@ its root. What that step becomes is settled each time the code runs:
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Sequence
-from types import FrameType
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch.nn import Module
@@ -21,9 +19,11 @@ from torch.nn import Module
 from ..._core.frames import Anchor, NameAndMeta
 from ..._core.state import local
 from ..._torch_private import runtime
-from ..module_names import class_name, is_generated, module_named, parts_below
+from ..module_names import class_name, is_generated, module_named, modules_on_the_stack, parts_below
 from .stamps import Step
 
+_RUNS_A_ROOT = runtime.MODULE_METHODS | {"__call__"}
+_USUAL_CALL = Module.__call__.__code__.co_name
 #: In place of a module that we cannot find. It holds nothing, so the modules that it calls get their class names.
 _UNKNOWN_MODULE = Module()
 
@@ -80,23 +80,14 @@ def _as_stranger(root: Step) -> list[NameAndMeta]:
 def _look_up_the_stack(root: Step) -> tuple[Module | None, Module | None]:
     """The root's instance if one of its methods is running, and the innermost module that was called the usual way."""
     instance = None
-    for module, method in _running_methods():
+    for module, method in modules_on_the_stack(_RUNS_A_ROOT):
+        if is_generated(module):
+            continue
         if instance is None and class_name(module) == root.name:
             instance = module
-        if method == Module.__call__.__code__.co_name:
+        if method == _USUAL_CALL:
             return instance, module
     return instance, None
-
-
-def _running_methods() -> Iterator[tuple[Module, str]]:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        code = frame.f_code
-        if (code.co_name in runtime.MODULE_METHODS or code.co_name == "__call__") and code.co_varnames[:1] == ("self",):
-            module = frame.f_locals.get("self")
-            if isinstance(module, Module) and not is_generated(module):
-                yield module, code.co_name
-        frame = frame.f_back
 
 
 def anchor_at(path: Sequence[Step], root_modules: dict[str, Module | None]) -> Anchor | None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from torch.nn import Module
 
-from ..._core.frames import Anchor
 from ..._core.state import ENABLED, process
 from ..._torch_private import compiler
 from .. import compile as compiled_code
@@ -17,7 +16,7 @@ from ..patches import Patches
 from . import engine_calls
 from .calls import PATCHES, tracking
 
-__all__ = ["PATCHES", "Anchor", "ModuleLabels", "label_modules", "labelling_all"]
+__all__ = ["PATCHES", "ModuleLabels", "label_modules", "labelling_all"]
 
 
 class ModuleLabels:

@@ -7,10 +7,8 @@ A module is named from its anchor, the module that is running when it is called.
 from __future__ import annotations
 
 import functools
-import sys
 import weakref
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 from torch.nn import Module
@@ -20,7 +18,7 @@ from ..._core.frames import Anchor, NameAndMeta
 from ..._core.state import local
 from ..._core.warnings import warn_fault, warn_once
 from ..._torch_private import compiler, engines, runtime
-from ..module_names import is_generated, only_holds, parts_below, stranger_part
+from ..module_names import is_generated, modules_on_the_stack, only_holds, parts_below, stranger_part
 from ..patches import Patches
 
 _RUNS_A_MODULE = runtime.MODULE_METHODS | engines.MODEL_METHODS
@@ -147,15 +145,7 @@ def _first_anchor(module: Module, task: int) -> tuple[Module | None, bool]:
 
 def _calling_module(module: Module) -> Module | None:
     """A module that was entered before we watched, or whose `forward` was called directly."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        code = frame.f_code
-        if code.co_name in _RUNS_A_MODULE and code.co_varnames[:1] == ("self",):
-            caller = frame.f_locals.get("self")
-            if isinstance(caller, Module) and _may_name(caller, module):
-                return caller
-        frame = frame.f_back
-    return None
+    return next((caller for caller, _ in modules_on_the_stack(_RUNS_A_MODULE) if _may_name(caller, module)), None)
 
 
 def _may_name(caller: Module, module: Module) -> bool:

@@ -1,0 +1,131 @@
+"""Runs the commands of docs/guide/engines.md on the null device, and reads what they leave."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import graphlabel
+from tests import null_device
+from tests.labelling.support import read_trace
+from tests.support import ROOT
+
+GUIDE = ROOT / "docs/guide/engines.md"
+
+# Besides the null device's variables, a network of its own keeps an engine on loopback: some of its sockets would
+# listen on every interface. It also frees the guide's ports. With process ids of its own, nothing outlives the recipe.
+_ISOLATED = [
+    *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
+    *(sys.executable, Path(__file__).with_name("loopback.py")),
+]
+
+_SCRIPT = """
+set -e
+{serve} > server.log 2>&1 &
+until grep -q '{ready}' server.log; do kill -0 $!; sleep 1; done
+{profile}
+"""
+
+
+class Engine(NamedTuple):
+    #: The heading of its recipe, and the variable that names its environment.
+    heading: str
+    variable: str
+    #: What follows the guide's MODEL: a tiny model needs no tokenizer, and few graphs.
+    flags: str
+    #: In its log, once it serves.
+    ready: str
+    request: str
+    settings: dict
+
+    @property
+    def environment(self):
+        return (ROOT / os.environ.get(self.variable, f".venv-{self.heading.lower()}")).absolute()
+
+
+def commands_under(heading):
+    section = GUIDE.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    return [block.strip() for block in re.findall(r"```sh\n(.*?)```", section, re.DOTALL)]
+
+
+def serve(engine, home, name, model, *, flags="", labels=True, then="", **settings):
+    """Starts the server, and profiles a request. Runs with the same `home` share their caches."""
+    folder = home / name
+    folder.mkdir()
+    model_folder = home / model["model_type"]
+    model_folder.mkdir(exist_ok=True)
+    (model_folder / "config.json").write_text(json.dumps(model))
+
+    start, profile = commands_under(engine.heading)
+    start = start.replace("MODEL", f"{model_folder} {engine.flags} {flags}")
+    script = _SCRIPT.format(
+        serve=start if labels else start.removeprefix("GRAPHLABEL=1 "),
+        ready=engine.ready,
+        profile=profile.replace("# Send some requests.", engine.request) + "\n" + then,
+    )
+    environment = null_device.environment(engine.environment / "bin/python") | engine.settings | settings
+    environment |= {
+        "PATH": f"{engine.environment / 'bin'}{os.pathsep}{environment['PATH']}",
+        # An environment that is reused may have another checkout installed.
+        "PYTHONPATH": f"{environment['PYTHONPATH']}{os.pathsep}{ROOT}",
+        "HOME": str(home),
+        "TORCHINDUCTOR_CACHE_DIR": str(home / "inductor"),
+        "TRITON_CACHE_DIR": str(home / "triton"),
+        "COLUMNS": "160",
+        "no_proxy": "*",
+    }
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # With it, each start would take minutes more.
+    command = [*_ISOLATED, "bash", "-c", script.replace("/tmp/traces", str(folder / "traces"))]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=900)
+    log = (folder / "server.log").read_text()
+    (folder / "output.txt").write_text(done.stdout)
+    assert done.returncode == 0, f"{log[-3000:]}\n{done.stderr}"
+    return Served(folder, log, done.stdout)
+
+
+class Kernel(NamedTuple):
+    name: str
+    path: str
+    replayed: bool
+
+
+class Served:
+    def __init__(self, folder, log, output):
+        self.log, self.output = log, output
+        (self.trace,) = [*folder.glob("traces/*rank*.json.gz")] or folder.glob("traces/*.trace.json.gz")
+        self.summary = graphlabel.summarize(self.trace).to_dict()
+        self.rows = {"/".join(row["path"]): row for row in self.summary["labels"]}
+        graphlabel.annotate(self.trace, annotated := folder / "annotated.json")
+        events = [event for event in read_trace(annotated)["traceEvents"] if event.get("cat") == "kernel"]
+        events.sort(key=lambda event: event["ts"])
+        self.kernels = [
+            Kernel(event["name"], _below_step(event["args"].get("label", "")), bool(event["args"].get("graph id")))
+            for event in events
+        ]
+
+    def paths_of(self, pattern):
+        """In running order, the paths of the kernels whose names match."""
+        return [kernel.path for kernel in self.kernels if re.search(pattern, kernel.name)]
+
+    def calls(self):
+        """By module path, over all steps."""
+        total = defaultdict(int)
+        for path, row in self.rows.items():
+            total[_below_step(path)] += row["calls"]
+        return total
+
+
+def _below_step(path):
+    """The engines put a range around each step, and SGLang several."""
+    found = re.search(r"(^|/)((model|logits_processor)(/.*)?)$", path)
+    return found[2] if found else ""
+
+
+def assert_repeats(paths, one_step):
+    """The paths are those of one step after another. The profile may end in the middle of one."""
+    assert len(paths) >= 2 * len(one_step)
+    assert paths == (one_step * len(paths))[: len(paths)]
