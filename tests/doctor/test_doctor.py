@@ -12,12 +12,13 @@ from graphlabel._doctor import diagnosis, spins
 from graphlabel._doctor.facts import Bindings, Driver, Facts, Torch
 from tests import null_device
 from tests.doctor.support import doctor, passed_self_test
+from tests.null_device.gpu import bindings_have_ids
 from tests.run.support import script
 from tests.support import run
 
 pytestmark = null_device.required()
 
-HAS_IDS = torch.__version__ >= "2.12"
+HAS_IDS = torch.__version__ >= "2.12" and bindings_have_ids()
 
 
 def with_startup(folder, code):
@@ -27,7 +28,9 @@ def with_startup(folder, code):
 
 
 def codes(report):
-    return [problem["code"] for problem in report["problems"] if problem["code"] != "torch_without_ids" or HAS_IDS]
+    """Less those that an old torch or old bindings in this environment would always give."""
+    expected = () if HAS_IDS else ("torch_without_ids", "bindings_without_ids")
+    return [problem["code"] for problem in report["problems"] if problem["code"] not in expected]
 
 
 def allowed(report):

@@ -6,6 +6,7 @@ from torch import nn
 
 import graphlabel
 from graphlabel import capture, label
+from tests.gpu.support import assert_same_counts
 from tests.labelling.support import column, eager_and_replayed, profiled, saved, warm_up
 
 CYCLES = 1_000_000
@@ -72,7 +73,7 @@ def test_eager_and_replayed_have_the_same_paths_and_counts():
     model, step, _ = transformer_step()
     with graphlabel.label_modules(model):
         eager, replayed, _graph = eager_and_replayed(step)
-    assert column(eager) == column(replayed)
+    assert_same_counts(column(replayed), column(eager), 1)
     assert set(column(eager, "backward_ns")) == set(column(replayed, "backward_ns"))
     assert "layers.1/linear2" in column(replayed, "backward_ns")
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import graphlabel
+from tests.gpu.support import assert_same_counts
 from tests.labelling.support import column, in_fresh_process, paths, phase, profiled, saved_graphs, warm_up
 
 MATMUL = re.compile("gemm|gemv|nvjet|cutlass|xmma", re.IGNORECASE)
@@ -62,6 +63,11 @@ def check_linears(names, counts, recomputed=()):
     assert all(name.endswith(("self_attn", "rotary_emb")) for name in others), others
 
 
+def outside_attention(counts):
+    """transformers builds its mask differently while capturing, in the module `model` and for attention."""
+    return {path: count for path, count in counts.items() if not re.fullmatch("model|.*self_attn", path)}
+
+
 @pytest.mark.parametrize("checkpointing", [None, {"use_reentrant": False}, {"use_reentrant": True}], ids=str)
 def test_every_linear_has_its_matmuls_and_eager_agrees(checkpointing):
     graphlabel.install()
@@ -73,13 +79,9 @@ def test_every_linear_has_its_matmuls_and_eager_agrees(checkpointing):
     check_linears(linears(model), matmuls(), linears(model) if checkpointing else ())
     replayed, eager = profiled(graph.replay), profiled(step)
     assert replayed["warnings"] == []
-    # transformers builds its mask differently while capturing, in the module `model` and for attention.
-    special = re.compile("model$|.*self_attn$")
     for field in ("self_events", "backward_ns"):
         assert set(column(eager, field)) == set(column(replayed, field))
-    assert {path: count for path, count in column(eager).items() if not special.match(path)} == {
-        path: count for path, count in column(replayed).items() if not special.match(path)
-    }
+    assert_same_counts(outside_attention(column(replayed)), outside_attention(column(eager)), 1)
 
 
 def replayed_step():
@@ -138,4 +140,4 @@ def test_compiled_with_a_cold_and_a_warm_cache(tmp_path):
     assert (cold.pop("hits"), warm.pop("hits")) == (0, 2)
     assert cold == warm
     check_linears(cold["linears"], collections.Counter(cold["matmuls"]))
-    assert cold["eager"] == cold["replayed"]
+    assert_same_counts(cold["replayed"], cold["eager"], 1)

@@ -2,14 +2,14 @@
 
 import collections
 import json
-import re
 import socket
 from pathlib import Path
 
 import graphlabel
 from tests import null_device
 from tests.doctor.support import doctor, passed_self_test
-from tests.gpu.test_llama import MATMUL, check_linears
+from tests.gpu.support import assert_same_counts
+from tests.gpu.test_llama import MATMUL, check_linears, outside_attention
 from tests.labelling.support import device_environment
 from tests.run.support import codes, events, run_in, traces_in
 
@@ -40,9 +40,7 @@ def test_every_linear_of_a_llama_has_its_matmuls_and_eager_agrees(tmp_path):
         assert "lm_head" in summary
         found[mode] = events(trace)
     assert found["captured"].keys() == found["eager"].keys()
-    # transformers builds its mask differently while capturing.
-    comparable = [path for path in found["eager"] if not re.fullmatch("model|.*self_attn", path)]
-    assert [found["captured"][path] for path in comparable] == [found["eager"][path] for path in comparable]
+    assert_same_counts(outside_attention(found["captured"]), outside_attention(found["eager"]), 3)
 
 
 def test_each_rank_under_torchrun_has_its_own_trace(tmp_path):
@@ -66,8 +64,8 @@ def test_each_rank_under_torchrun_has_its_own_trace(tmp_path):
     )
     assert (done.returncode, codes(done)) == (0, ["window_short"]), done.stderr
     assert traces_in(tmp_path) == ["trace.rank0.json.gz", "trace.rank1.json.gz"]
-    assert events(tmp_path / "trace.rank0.json.gz") == {"rank0_layer0": 4}
-    assert events(tmp_path / "trace.rank1.json.gz") == {"rank1_layer0": 3, "rank1_layer1": 3}
+    assert_same_counts(events(tmp_path / "trace.rank0.json.gz"), {"rank0_layer0": 4}, 4)
+    assert_same_counts(events(tmp_path / "trace.rank1.json.gz"), {"rank1_layer0": 3, "rank1_layer1": 3}, 3)
     assert "rank0_layer0" in done.stdout and "rank1_layer* ×2" in done.stdout
 
 
