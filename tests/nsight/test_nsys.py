@@ -11,6 +11,7 @@ import tempfile
 import pytest
 
 import graphlabel
+from tests.read.test_nsight_real import EXPORTS
 from tests.support import shared, warning_counts
 from trace_tools.model.trace import Role
 from trace_tools.read import open_trace, read_traces
@@ -52,17 +53,7 @@ def test_a_damaged_report_gives_what_nsys_says(report, tmp_path):
         graphlabel.summarize(tmp_path / "cut.nsys-rep")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "torch_graph_nodes",
-        "derived_capture_ranges",
-        "derived_late_start",
-        "graph_level_mixed",
-        "torch_2proc_emit_nvtx",
-        "tensorrt_start_end",
-    ],
-)
+@pytest.mark.parametrize("name", EXPORTS)
 def test_nsys_stats_agrees_on_kernel_totals(nsys, tmp_path, name):
     path = shutil.copyfile(shared(f"cases/nsight/{name}.sqlite"), tmp_path / "t.sqlite")
     command = [nsys, "stats", "--quiet", "--report", "cuda_gpu_kern_sum", "--format", "csv", path]
