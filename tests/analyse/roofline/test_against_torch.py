@@ -74,6 +74,7 @@ def test_attentions_arguments_are_where_torch_has_them(op):
         assert position is None or word in names[position]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="an older torch lacks some of the ops")
 def test_every_aten_op_with_a_formula_exists():
     """In-place forms are registered whether torch has them or not. `_cat` is in older traces."""
     names = [op[6:] for op in FORMULAS if op.startswith("aten::") and not op.endswith("_")]
