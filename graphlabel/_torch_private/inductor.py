@@ -82,6 +82,26 @@ def template_call(scheduled: Sequence[Any]) -> tuple[str, list[object]] | None:
     return _op_name(calls[0]), arguments
 
 
+def product_as_reduction(scheduled: Sequence[Any], reads: Sequence[TouchedBuffer]) -> tuple[list[Any], Any] | None:
+    """M, K, N and the dtype, if the kernel is one product that Inductor wrote as `(a[:, :, None] * b).sum(1)`.
+
+    It does that for a single row under `coordinate_descent_tuning`. A long sum takes two kernels with the same
+    origins, so we take the one that reads the whole of `b`.
+    """
+    sums = {
+        node
+        for node in origins(scheduled)
+        if _op_name(node) == "aten::sum" and str(node.meta.get("original_aten")) == "aten.mm.default"
+    }
+    if len(sums) != 1:
+        return None
+    terms: Any = sums.pop().args[0]
+    sizes = list(terms.meta["val"].shape)
+    weight = size_expression(sizes[1] * sizes[2])
+    read = next((read for read in reads if size_expression(math.prod(read.sizes)) == weight), None)
+    return None if read is None or read.elements is not None else (sizes, read.dtype)
+
+
 def has_template(scheduled: Sequence[Any]) -> bool:
     return any(part.is_template() for part in _parts(scheduled))
 
@@ -107,7 +127,11 @@ def touched_buffers(scheduled: Sequence[Any]) -> tuple[list[TouchedBuffer], list
     writes = [access for part in parts for access in part.read_writes.writes]
     computed_here = {access.name for access in writes}
     reads = [access for part in parts for access in part.read_writes.reads if access.name not in computed_here]
-    return _touched(reads), _touched(access for access in writes if access.name not in V.graph.removed_buffers)
+    names, stays_in_registers = (
+        {part.get_name() for part in parts},
+        V.graph.scheduler.can_buffer_be_removed_through_fusion,
+    )
+    return _touched(reads), _touched(access for access in writes if not stays_in_registers(access.name, names))
 
 
 def _touched(accesses: Iterable[Any]) -> list[TouchedBuffer]:
@@ -122,7 +146,8 @@ def _touched(accesses: Iterable[Any]) -> list[TouchedBuffer]:
             counts.setdefault(access.name, {})[access.index] = count
     touched = []
     for name, count_per_index in counts.items():
-        sizes = V.graph.get_buffer(name).get_size()
+        # After a write in place, a buffer goes by a new name, which has no sizes.
+        sizes = V.graph.get_buffer(V.graph.scheduler.mutation_real_name.get(name, name)).get_size()
         touched.append(TouchedBuffer(sizes, V.graph.get_dtype(name), _if_fewer(sum(count_per_index.values()), sizes)))
     return touched
 

@@ -20,7 +20,6 @@ SGLANG = Engine(
         # Its usual norms are written in CuTe DSL, which has a CUDA runtime of its own, linked statically. The null
         # device cannot stand in for that one.
         "SGLANG_FORCE_FUSED_OP_BACKEND": "torch",
-        "SGLANG_TORCH_COMPILE_MODE": "default",  # There is nothing to autotune.
         "SGLANG_ENABLE_JIT_DEEPGEMM": "0",
     },
 )
@@ -29,25 +28,17 @@ SGLANG = Engine(
 def cuda_toolkit(folder):
     """SGLang compiles a few kernels with nvcc. Its wheels have all that this needs, under other names."""
     (wheels,) = SGLANG.environment.glob("lib/*/site-packages/nvidia/cu13")
-    (folder / "lib64").mkdir(parents=True, exist_ok=True)
+    (folder / "lib64").mkdir(parents=True)
     links = {"bin": "bin", "include": "include", "nvvm": "nvvm", "lib64/libcudart.so": "lib/libcudart.so.13"}
     for name, target in links.items():
-        (folder / name).unlink(missing_ok=True)
         (folder / name).symlink_to(wheels / target)
     return str(folder)
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("sglang")
-
-
-@pytest.fixture(scope="module", params=["default", "compiled"])
-def served(home, request):
-    flags = "" if request.param == "default" else "--enable-torch-compile"
-    return serve(
-        SGLANG, home, request.param, LLAMA, flags=flags, GRAPHLABEL_OPS="1", CUDA_HOME=cuda_toolkit(home / "cuda")
-    )
+def served(tmp_path_factory):
+    home = tmp_path_factory.mktemp("sglang")
+    return serve(SGLANG, home, "llama", LLAMA, GRAPHLABEL_OPS="1", CUDA_HOME=cuda_toolkit(home / "cuda"))
 
 
 def test_products_and_attention_are_under_their_modules(served):

@@ -141,6 +141,9 @@ def test_a_mixture_of_experts(experts):
 
 
 def test_an_nvtx_tool_gets_module_paths_and_replays(home, experts):
-    pushed = re.findall(r"^push graphlabel (.*)$", (home / "nvtx.log").read_text(), re.MULTILINE)
-    assert "model/layers.2/self_attn/attn" in "/".join(pushed)
-    assert any(name.startswith("graphlabel.replay:") for name in pushed)
+    open_ranges, paths = [], set()
+    for action, name in re.findall(r"^(push|pop) graphlabel ?(.*)$", (home / "nvtx.log").read_text(), re.MULTILINE):
+        open_ranges = [*open_ranges, name] if action == "push" else open_ranges[:-1]
+        paths.add("/".join(open_ranges))
+    assert {"model/layers.2/self_attn/attn", "model/layers.2/mlp/experts/gate"} <= paths
+    assert any(path.startswith("model/graphlabel.replay:") for path in paths)

@@ -1,4 +1,4 @@
-"""The engines' entry points, loaded as vLLM 0.35 and SGLang 1.0 load them. No engine is installed here."""
+"""The engines' entry points, loaded as the engines load them. tests/engines has the real engines."""
 
 import subprocess
 import sys
@@ -50,3 +50,8 @@ def test_it_keeps_the_options_of_graphlabel_run(tmp_path):
     program = LOAD.format(group=GROUPS[0]) + "replay(capture(), 1)"
     simulated(tmp_path, program, "--no-modules", "-o", "t.json", GRAPHLABEL="1")
     assert events(tmp_path / "t.json") == {"": 2}
+
+
+def test_a_second_variable_turns_shapes_on(tmp_path):
+    check = "from graphlabel._capture.registry import registry; assert registry.default.ops"
+    worker(tmp_path, [LOAD.format(group=GROUPS[0]), check], {"GRAPHLABEL": "1", "GRAPHLABEL_OPS": "1"})

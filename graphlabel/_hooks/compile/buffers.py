@@ -16,6 +16,7 @@ import torch
 from trace_tools.model.labelmap import Argument, OpCall
 from trace_tools.model.op_info import dtype_name
 
+from ..._core.warnings import warn_fault
 from ..._torch_private import inductor
 
 #: The op of a kernel that computes several elementwise ops and reductions.
@@ -23,7 +24,14 @@ FUSED_OP = "inductor::fused"
 
 
 def describe(scheduled: Sequence[Any]) -> str:
-    """The expression for the kernel that computes these scheduler nodes."""
+    """The expression for the kernel that computes these scheduler nodes, or for the reason why there is none."""
+    try:
+        return _describe(scheduled)
+    except Exception as error:
+        return repr(f"{type(error).__name__}: {error}")  # Only someone who asks for shapes need hear of it.
+
+
+def _describe(scheduled: Sequence[Any]) -> str:
     if (call := inductor.template_call(scheduled)) is not None:
         # A matrix product or a convolution that Inductor wrote itself. It is described as the library's would be.
         op, arguments = call
@@ -31,6 +39,10 @@ def describe(scheduled: Sequence[Any]) -> str:
     if inductor.has_template(scheduled):  # Such as flex attention, whose work its buffers do not tell.
         return "None"
     reads, writes = inductor.touched_buffers(scheduled)
+    if (product := inductor.product_as_reduction(scheduled, reads)) is not None:
+        rows, inner, columns = map(inductor.size_expression, product[0])
+        factors = [_tensor([rows, inner], product[1]), _tensor([inner, columns], product[1])]
+        return f"('aten::mm', {_list(factors)}, None)"
     return f"({FUSED_OP!r}, {_list(map(_buffer, reads))}, {_list(map(_buffer, writes))})"
 
 
@@ -61,9 +73,11 @@ def _tensor(sizes: list[str], dtype: torch.dtype) -> str:
 def op_call(evaluate: Callable[[], Any]) -> OpCall | None:
     try:
         description = evaluate()
-    except NameError:  # A size that this part of the generated code has no variable for.
-        return None
-    if description is None:
+    except NameError as error:  # A size that this part of the generated code has no variable for.
+        description = str(error)
+    if isinstance(description, str):
+        warn_fault("a compiled kernel has no shapes", RuntimeError(description), "compiled_shapes")
+    if not isinstance(description, tuple):
         return None
     op, inputs, outputs = description
     return OpCall(op, tuple(map(_evaluated, inputs)), None if outputs is None else tuple(map(_evaluated, outputs)))

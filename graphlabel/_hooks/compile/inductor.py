@@ -50,20 +50,12 @@ def _write_entry(scheduled: list[Any], generated: bool) -> Any:
         return None
     position = next(inductor.notes_on_graph().setdefault("graphlabel_positions", itertools.count()))
     if generated:
-        line = added_lines.enter_generated(position, paths, _description(scheduled))
+        line = added_lines.enter_generated(position, paths, buffers.describe(scheduled))
     else:
         line = added_lines.enter_op(position, json.dumps(paths))
     inductor.write_header(wrapper, added_lines.HEADER)
     inductor.write_line(wrapper, line)
     return wrapper
-
-
-def _description(scheduled: list[Any]) -> str:
-    try:
-        return buffers.describe(scheduled)
-    except Exception as error:
-        warn_fault("a compiled kernel has no shapes", error, "compiled_shapes")
-        return "None"
 
 
 def _write_library_call(original: Function) -> Function:

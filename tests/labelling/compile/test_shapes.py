@@ -7,7 +7,7 @@ from torch import nn
 
 import graphlabel
 from tests import null_device
-from tests.labelling.compile.models import in_order
+from tests.labelling.compile.models import Attention, activations, in_order
 from tests.labelling.support import saved, scope_path, warm_up
 
 pytestmark = null_device.required()
@@ -45,6 +45,29 @@ def test_a_product_that_inductor_wrote_itself_is_a_product():
     assert captured_calls(lambda: model(x)) == [
         ("project", "aten::mm", [((32, 64), "float16"), ((64, 128), "float16")], [])
     ]
+
+
+@torch.no_grad()
+def test_so_is_one_that_it_wrote_as_a_sum():
+    options = {"coordinate_descent_tuning": True}
+    model = torch.compile(in_order(project=nn.Linear(64, 128, bias=False)).half(), options=options)
+    x = torch.zeros(1, 64, dtype=torch.half, device="cuda")
+    assert captured_calls(lambda: model(x)) == [
+        ("project", "aten::mm", [((1, 64), "float16"), ((64, 128), "float16")], [])
+    ]
+
+
+@torch.no_grad()
+def test_a_kernel_that_reads_a_buffer_which_an_op_has_written():
+    model = torch.compile(in_order(attn=Attention(), act=nn.Tanh()))
+    x = activations()
+    assert captured_calls(lambda: model(x))[-1] == ("act", "inductor::fused", [((8, 64), "float32")], [(8, 64)])
+
+
+@torch.no_grad()
+def test_what_stays_inside_a_kernel_is_not_written():
+    model, x = torch.compile(in_order(norm=nn.LayerNorm(64, elementwise_affine=False))), activations()
+    assert captured_calls(lambda: model(x)) == [("norm", "inductor::fused", [((8, 64), "float32")], [(8, 64)])]
 
 
 @pytest.mark.parametrize("way", ["eager", "captured", "compiled"])
