@@ -68,6 +68,7 @@ def checkpointed():
 
 def compiled():
     model, x = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 8)).cuda(), ones(2, 8)
+    torch.compiler.reset()  # What other tests compiled would make install() come too late.
     graphlabel.install()
     fast = torch.compile(model)
     return training(model, lambda: fast(x))

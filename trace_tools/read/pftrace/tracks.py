@@ -14,6 +14,8 @@ from .conventions import Origin
 #: Tracks with no number of their own are numbered from here, above any real process, thread or stream.
 _MADE_UP = 1 << 30
 _NUMBERED = re.compile(r"(?:thread|stream) (\d{1,9})\b")
+#: `annotate` writes a GPU's process as a plain group, with its labels and its name in one text.
+_GPU_GROUP = re.compile(r"(?P<labels>GPU \d[^(]*) \((?P<name>.*)\)", re.DOTALL)
 
 
 class TrackPlace(NamedTuple):
@@ -75,6 +77,9 @@ class TrackPlaces(dict[int, TrackPlace]):
                 is_process = is_root or descriptor.HasField("process")
             kind = "process" if is_process else "thread"
             place = (origin.pid if origin else self._pid(uuid), 0) if is_process else self[uuid][:2]
+            if origin and is_process and (gpu := _GPU_GROUP.fullmatch(name)):
+                name = gpu["name"]
+                found.setdefault(("process_labels", *place), {"labels": gpu["labels"]})
             if name:
                 found.setdefault((f"{kind}_name", *place), {"name": name})
             if process.process_labels:
