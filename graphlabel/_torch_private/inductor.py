@@ -127,10 +127,8 @@ def touched_buffers(scheduled: Sequence[Any]) -> tuple[list[TouchedBuffer], list
     writes = [access for part in parts for access in part.read_writes.writes]
     computed_here = {access.name for access in writes}
     reads = [access for part in parts for access in part.read_writes.reads if access.name not in computed_here]
-    names, stays_in_registers = (
-        {part.get_name() for part in parts},
-        V.graph.scheduler.can_buffer_be_removed_through_fusion,
-    )
+    names: Any = {part.get_name() for part in parts}
+    stays_in_registers = V.graph.scheduler.can_buffer_be_removed_through_fusion
     return _touched(reads), _touched(access for access in writes if not stays_in_registers(access.name, names))
 
 

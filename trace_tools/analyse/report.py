@@ -31,9 +31,8 @@ class MeasuredForReport:
 class ReportData:
     asked: SummaryData
     trees: dict[TreeKey, SummaryData]
-    #: A typical step and the slowest, of the kind that takes the most time, and the rank that has the slowest.
-    timelines: tuple[StepTimeline, ...]
-    timeline_rank: int | None
+    #: A typical step and the slowest, of the kind that takes the most time, each with its rank.
+    timelines: list[tuple[int, StepTimeline]]
     #: Each recording's, with its rank.
     replays: list[tuple[int, ReplayFigures]]
     #: For several ranks: the tree that they are compared in, and each of its paths' work on each rank.
@@ -51,22 +50,28 @@ def combine_for_report(found: Recordings[MeasuredForReport], options: MeasureOpt
     asked = combine(found.map(lambda each: each.asked), options, view)
     trees = {key: combine(_of_tree(found, key), own, view) for key, own in _tree_options(options).items()}
 
-    kinds = [kind.kind for kind in asked.steps.kinds if kind.elapsed]
-    kind = kinds[0] if kinds and kinds[0] != "unknown" else ""
-    pairs = [(each.result.timelines[kind], each.rank) for each in found.counted if kind in each.result.timelines]
-    timelines, rank = max(pairs, key=lambda pair: pair[0][1].elapsed, default=((), None))
-
     compared: TreeKey = ("label" if len(trees["label", True].labels) > 1 else "category", True)
     files = _of_tree(found, compared).counted
     return ReportData(
         asked=asked,
         trees=trees,
-        timelines=tuple(dict.fromkeys(timelines)),
-        timeline_rank=rank if found.several else None,
+        timelines=_typical_and_slowest(found, asked),
         replays=[(each.rank, each.result.asked.replays) for each in found.counted],
         compared=compared,
         work=work_by_rank([each.result for each in files], [each.rank for each in files]) if found.several else {},
     )
+
+
+def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryData) -> list[tuple[int, StepTimeline]]:
+    """Of several recordings, the median of their typical steps."""
+    kinds = [kind.kind for kind in summary.steps.kinds if kind.elapsed]
+    kind = kinds[0] if kinds and kinds[0] != "unknown" else ""
+    pairs = [(each.rank, each.result.timelines[kind]) for each in found.counted if kind in each.result.timelines]
+    if not pairs:
+        return []
+    typical = sorted(((rank, step) for rank, (step, _) in pairs), key=lambda each: each[1].elapsed)
+    slowest = max(((rank, step) for rank, (_, step) in pairs), key=lambda each: each[1].elapsed)
+    return list(dict.fromkeys([typical[(len(typical) - 1) // 2], slowest]))
 
 
 def _tree_options(options: MeasureOptions) -> dict[TreeKey, MeasureOptions]:

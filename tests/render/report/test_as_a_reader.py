@@ -177,7 +177,7 @@ def test_each_finding_leads_to_its_evidence(real, open_page, name):
     file, arguments = real(name)
     page = open_page(file)
     findings = graphlabel.summarize(**arguments, roofline=True).findings
-    for finding, link in zip(findings, page.locator("#findings a").all(), strict=True):
+    for finding, link in zip(findings, page.locator("#findings a").all()[: len(findings)], strict=True):
         link.click()
         evidence = page.locator("#ranks h2" if finding.code == "straggler" else "#tree [aria-selected=true]")
         assert is_in_window(page, evidence), finding.code
@@ -213,3 +213,13 @@ def test_reload_back_and_a_link_keep_the_view(real, open_page):
     page = open_page(file, address)
     assert state() == last
     assert names(open_page(file, "#by=none&row=99999&zoom=-4&columns=x&toggled=a.b")) == first[2]
+
+
+def test_ranks_with_one_step_each_and_blocks_of_their_own(show):
+    folder = shared("cases/dlrm_ranks")
+    page = show(folder, auto=True, jobs=1)
+    assert len(set(re.findall(r"on rank (\d)", page.inner_text("#steps")))) == 2
+    assert "Communication that no compute hides" in page.inner_text("#findings")
+    assert "(block" in page.inner_text("#tree") and "(block" not in page.inner_text("#heat-map")
+    inferred = [row for row in graphlabel.summarize(folder, auto=True, jobs=1).labels if "(block" in str(row.path)]
+    assert inferred and {row.ranks.straggler for row in inferred} == {None}

@@ -97,7 +97,7 @@ def test_every_cell_of_the_table(case, open_page, by, fold):
 
 
 def test_the_top_of_the_page(case, open_page):
-    file, _, summary = case
+    file, arguments, summary = case
     page, steps = open_page(file), summary["steps"]
     kinds = [kind for kind in steps["kinds"] or [steps] if kind["elapsed"]]
     assert page.inner_text("#subtitle") == ", ".join(summary["devices"])
@@ -117,7 +117,10 @@ def test_the_top_of_the_page(case, open_page):
     totals = re.search(rf"({TIME}) in ([\d,]+) event", page.inner_text("#totals"))
     assert (Time(root["time_ns"]), Figure(root["events"])) == totals.groups()
     findings = [text.removesuffix(" Show me") for text in page.locator("#findings li").all_text_contents()]
-    assert findings == [finding["message"] for finding in summary["findings"]]
+    expected = [finding["message"] for finding in summary["findings"]]
+    assert findings[: len(expected)] == expected
+    without_roofline = json_of(arguments, roofline=False)["findings"]
+    assert set(findings[len(expected) :]) <= {finding["message"] for finding in without_roofline}
 
 
 def test_frames_and_their_kernels(case, open_page):

@@ -10,6 +10,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
+from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.arrays import Ints
 
@@ -55,7 +58,13 @@ def compare_ranks(
     if late and late.rank == max(ranks, key=lambda rank: rank.work_ns).rank:
         least /= 2  # that the others wait for it is a second piece of evidence
     labels = [_over_ranks(ranks, work[n], comm[n], least if n == ROOT else 0) for n in range(len(paths))]
-    return Ranks(unit, tuple(ranks), _straggler(ranks, labels[ROOT], late, paths, work)), labels
+    unlike = _unlike_blocks(files)
+    labels = [
+        replace(label, straggler=None, excess_ns=0) if path in unlike else label
+        for path, label in zip(paths, labels, strict=True)
+    ]
+    comparable = [{} if path in unlike else times for path, times in zip(paths, work, strict=True)]
+    return Ranks(unit, tuple(ranks), _straggler(ranks, labels[ROOT], late, paths, comparable)), labels
 
 
 def work_by_rank(files: Sequence[Measured], numbers: Sequence[int]) -> dict[Path, dict[int, int]]:
@@ -66,7 +75,17 @@ def work_by_rank(files: Sequence[Measured], numbers: Sequence[int]) -> dict[Path
         own = [files[index] for index in indexes]
         for path, (worked, _) in _means(own, [file.paths for file in own], unit).items():
             work[path][number] = worked
-    return dict(work)
+    unlike = _unlike_blocks(files)
+    return {path: times for path, times in work.items() if path not in unlike}
+
+
+def _unlike_blocks(files: Sequence[Measured]) -> set[Path]:
+    """The paths of inferred blocks, unless every file has the same ones.
+
+    Each file's blocks are inferred by themselves. If they differ, one rank's block A need not be another's.
+    """
+    inferred = {frozenset(path for path in file.paths if proven(path) != path) for file in files}
+    return set().union(*inferred) if len(inferred) > 1 else set()
 
 
 def _files_of_ranks(numbers: Sequence[int]) -> dict[int, list[int]]:

@@ -4,7 +4,7 @@ KINDS = {
     "missing_launch": (
         "GPU event",
         "launched before the trace began, or with no CPU side recorded, so the ranges around the launch are unknown. "
-        "Synchronize before the profiler starts, and profile with ProfilerActivity.CPU too.",
+        "Synchronize before the profiler starts. With PyTorch's, profile with ProfilerActivity.CPU too.",
     ),
     "shared_correlation": (
         "GPU event",

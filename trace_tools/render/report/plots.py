@@ -25,9 +25,9 @@ _HEAT_MAP_ROWS = 24
 def timelines(report: ReportData, kernels: KernelList) -> Iterator[Json]:
     unit = report.asked.steps.unit
     roles = (f"A typical {unit}", f"The slowest {unit}") if len(report.timelines) > 1 else (f"One {unit}",)
-    for role, step in zip(roles, report.timelines, strict=False):
-        rank = "" if report.timeline_rank is None else f" on rank {report.timeline_rank}"
-        which = "The whole trace" if unit == "trace" else f"{role}, #{step.number}"
+    for role, (number, step) in zip(roles, report.timelines, strict=False):
+        rank = f" on rank {number}" if report.asked.ranks else ""
+        which = f"{role}, #{step.number}" if unit != "trace" else role if rank else "The whole trace"
         title = f" ({step.title})" if step.title else ""
         devices = f", the mean of {step.devices} devices, of which the first is drawn" if step.devices > 1 else ""
         gap = f". An idle gap of {duration(step.gap)} is cut out at {duration(step.gap_start)}" if step.gap else ""
@@ -75,7 +75,8 @@ def heat_map(report: ReportData) -> Json | None:
         return None
     work, numbers = report.work, [rank.rank for rank in summary.ranks.files]
     same_as_a_child = {path[:-1] for path in work if len(path) > 1 and work[path] == work[path[:-1]]}
-    candidates = [(row, label.path) for row, label in enumerate(summary.labels) if label.path not in same_as_a_child]
+    shown = work.keys() - same_as_a_child
+    candidates = [(row, label.path) for row, label in enumerate(summary.labels) if label.path in shown]
     largest = sorted(candidates, key=lambda candidate: -max(work[candidate[1]].values()))[:_HEAT_MAP_ROWS]
     named = ShortPathNamer(path for _, path in largest)
     return {

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from trace_tools.analyse.options import ViewOptions
 from trace_tools.analyse.report import ReportData
-from trace_tools.analyse.results import StepInfo, StepKind
+from trace_tools.analyse.results import Finding, StepInfo, StepKind
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import ROOT
 
@@ -42,7 +42,7 @@ def report_page(report: ReportData) -> str:
                 for row in summary.categories
             ],
             "totals": blocks(text for texts in paragraphs[1:] for text in texts if "By category" not in text.text),
-            "findings": [{"text": each.message, "view": evidence(each, report)} for each in summary.findings],
+            "findings": [{"text": each.message, "view": evidence(each, report)} for each in _findings(summary, asked)],
             "warnings": caveats(asked.warnings),
             "start": {"by": asked._options.by, "fold": asked._options.fold, "columns": _first_columns(asked)},
             "trees": [label_tree(tree, kernels) for tree in report.trees.values()],
@@ -56,6 +56,13 @@ def report_page(report: ReportData) -> str:
             "ranks": (heat := plots.heat_map(report)) and heat | {"table": blocks(rank_table(every_row))},
         },
     )
+
+
+def _findings(with_roofline: SummaryData, asked: SummaryData) -> list[Finding]:
+    """The roofline's finding always has a place among the three. The one that it pushed out follows them here."""
+    codes = {finding.code for finding in with_roofline.findings}
+    pushed_out = [each for each in asked.findings if "roofline_gain" in codes and each.code not in codes]
+    return [*with_roofline.findings, *pushed_out]
 
 
 def _bars(info: StepInfo) -> Iterator[Json]:

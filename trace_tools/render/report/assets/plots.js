@@ -102,13 +102,15 @@ function drawRoofline() {
   const title = plotText(0, 11, "start", "TFLOP/s");
   replaceAll(byId("roofline-plot"), [...axes(area, y.marks, x.marks, "FLOPs per byte"), title, ...roofs.flatMap(roof), ...shapes.map(dot)]);
 
+  const rate = (value) => (value < 0.01 ? "<0.01" : threeDigits(value));
+  const percent = (value) => (value < 1 ? "<1%" : `${rounded(value, 0)}%`);
   const cells = (shape) => [
     element("span", {}, colourKey(colour(shape)), shape.shape),
     duration(shape.time_ns),
     duration(shape.time_ns / Math.max(shape.calls, 1)),
-    threeDigits(teraflops(shape)),
-    threeDigits(shape.bytes / shape.time_ns),
-    shape.ideal_ns === null ? "-" : `${rounded((100 * shape.ideal_ns) / shape.time_ns, 0)}%`,
+    rate(teraflops(shape)),
+    rate(shape.bytes / shape.time_ns),
+    shape.ideal_ns === null ? "-" : percent((100 * shape.ideal_ns) / shape.time_ns),
   ];
   content.replaceChildren(table(["Op and shapes", "Time", "Per call", "TFLOP/s", "GB/s", "Of limit"], shapes.map(cells)));
   byId("roofline").querySelector("p").textContent =
