@@ -44,7 +44,9 @@ class KernelName(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _parse(name: str) -> KernelName:
-    identifiers, rest = _split_mangled(name) if name.startswith("_Z") else _split_plain(name)
+    # A SYCL kernel, as on Intel's GPUs, goes by the name of a type.
+    symbol = re.sub(r"^_ZTS", "_Z", name).removeprefix("typeinfo name for ")
+    identifiers, rest = _split_mangled(symbol) if symbol.startswith("_Z") else _split_plain(symbol)
     if not identifiers or not identifiers[-1]:
         return KernelName((), name, "")
     *scopes, function = identifiers
@@ -56,7 +58,7 @@ def parse_name(name: str) -> KernelName:
 
 
 def _split_plain(name: str) -> tuple[list[str], str]:
-    text = name.replace("(anonymous namespace)::", "")
+    text = name.replace("(anonymous namespace)::", "").replace("<unnamed>::", "")  # the second is Nsight's spelling
     if not re.search(r"::|<|\w\(|^void ", text):
         return [name], ""
     # A return type may have template arguments of its own.

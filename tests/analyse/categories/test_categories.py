@@ -11,9 +11,9 @@ from trace_tools.model.categories.rules import ATEN_RULES, KERNEL_RULES
 from trace_tools.util.errors import InputError
 
 
-def listed_kernels():
+def listed_kernels(file):
     kernels = {}
-    for line in Path(__file__).with_name("kernels.txt").read_text().splitlines():
+    for line in Path(__file__).with_name(file).read_text().splitlines():
         if line.startswith("["):
             names = kernels[line.strip("[]")] = []
         elif line and not line.startswith("#"):
@@ -21,7 +21,12 @@ def listed_kernels():
     return kernels
 
 
-KERNELS = listed_kernels()
+KERNELS, REPORTED = listed_kernels("kernels.txt"), listed_kernels("reported.txt")
+#: Kernels of a mixture of experts whose names do not show that.
+TOO_PLAIN = {
+    "gemm2_a4w4_port_hmax8192_imax8192_bm32_bn128_bk128_atomic_a8_g2ks2_bhoist_apf": "gemm",
+    "_permute_kernel.kd": "indexing",
+}
 
 
 def test_the_rules_and_the_examples_cover_exactly_the_public_categories():
@@ -32,6 +37,11 @@ def test_the_rules_and_the_examples_cover_exactly_the_public_categories():
 @pytest.mark.parametrize("expected", KERNELS)
 def test_by_name(expected):
     assert {name: found for name in KERNELS[expected] if (found := category(name)) != expected} == {}
+
+
+def test_names_from_other_peoples_profiles():
+    wrong = {name: category(name) for kind, names in REPORTED.items() for name in names if category(name) != kind}
+    assert wrong == TOO_PLAIN
 
 
 @pytest.mark.parametrize(

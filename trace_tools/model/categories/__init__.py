@@ -27,6 +27,8 @@ COPY_KINDS = ("memcpy", "memset")
 _OPERATOR = re.compile(r"(\w+)::(\w+)(?:\.\w+)?")
 #: In the name of a library's own op, as in `apply_fp8_linear`, such a word may describe only a part of the work.
 _MAY_BE_A_DETAIL = ("elementwise", "copy", "reduction")
+#: DeepGEMM has one kernel for dense products and for the experts'. Its `GemmType` is 0 or 4 for the dense ones.
+_GROUPED_BY_EXPERT = re.compile(r"(?:deep_gemm|dpsk::gemm)(?:::GemmType\)|.{0,2000}8GemmTypeE)[12356]")
 
 
 class UserRule(NamedTuple):
@@ -79,6 +81,8 @@ def by_user(kernel: str, user_rules: Sequence[UserRule]) -> str | None:
 
 
 def _by_name(kernel: str) -> str | None:
+    if "GemmType" in kernel and _GROUPED_BY_EXPERT.search(kernel[:4096]):
+        return "moe"
     scopes, function, arguments = parse_name(kernel)
     words = dict.fromkeys(re.findall(r"[A-Za-z]\w*", arguments))
     return first_fit(KERNEL_RULES + LAST_RULES, spell([*scopes, function, *words]))

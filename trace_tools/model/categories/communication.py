@@ -10,7 +10,7 @@ from .words import Phrases, spell
 
 _BY_LIBRARY = {
     "NCCL, RCCL, MSCCL, oneCCL": "^nccl* ^rccl* ^msccl* ^oneccl* ^one_rank_reduce",
-    "vLLM's, SGLang's and AITER's own": "cross_device direct_dcp multimem ^quickreduce quick_reduce",
+    "vLLM's, SGLang's and AITER's own": "cross_device direct_dcp wait_lse multimem ^quickreduce quick_reduce",
     "DeepEP and its forks": "^deep_ep ^dpsk::ep ^hybrid_ep ^nixl_ep ^uccl ^intranode ^internode ^mooncake",
     "MoRI": "^mori ^ep_dispatch_intra* ^ep_dispatch_inter* ^ep_dispatch_low_latency ^ep_combine_intra* ^ep_combine_all"
     " ^ep_combine_inter* ^ep_combine_low_latency",

@@ -44,6 +44,7 @@ KERNEL_RULES = (
     Rule("moe", "topk_gating* topk_softmax* topksoftmax* topk_sigmoid grouped_topk group_topk routing* router*"),
     Rule("moe", "matmul_ogs finalize_matmul bitmatrix ^topk_forward ^topk_backward"),  # Triton's own
     Rule("moe", "dyn_batch dyn_b expand_input_rows shuffle_input_rows do_activation_kernel"),  # TensorRT-LLM's
+    Rule("moe", "unpermute sort_chunks row_id_map shuffle_mul_sum shuffle_rows"),  # Transformer Engine's, SGLang's
     Rule("moe", "^bmm_e2m1 ^bmm_e4m3 ^bmm_mx ^bmm_bfloat16"),
     Rule("moe", "compute_problem_sizes compute_arg_sorts group_gemm_starts strides_tma_warp_specialized"),
     # Attention, with the upkeep of its cache, and the recurrent layers that stand in for it
@@ -51,10 +52,11 @@ KERNEL_RULES = (
     Rule("attention", "batch_prefill batch_decode single_prefill single_decode merge_state* paged_kv"),  # FlashInfer
     Rule("attention", "kvcache kv_cache kv_indices kv_buffer kv_splits and_cache gather_cache slot_mapping*"),
     Rule("attention", "^reduce_segments ^pa ^fwd_kernel ^fwd_grouped_kernel ^bwd_kernel ^bwd_preprocess"),  # Triton's
+    Rule("attention", "dkdv dk_dv split_kv *mla_decode* *mla_prefill*"),  # CuTe's DSL joins words with no break
     Rule("attention", "dot_do_o convert_dq qkv_tma_setup transform_bias_rescale_qkv"),  # cuDNN, ATen
     Rule("attention", "selective_scan selective_state chunk_scan chunk_state chunk_cumsum state_passing bmm_chunk"),
     Rule("attention", "*mamba* ssm ssd delta_rule gdn kda fused_recurrent chunk_fwd chunk_bwd chunk_gla recompute_w_u"),
-    Rule("attention", "chunk_local_cumsum chunk_scaled_dot solve_tril inverse_kernel indexer"),
+    Rule("attention", "chunk_local_cumsum chunk_scaled_dot solve_tril inverse_kernel indexer causal_conv1d"),
     # The norms of cuDNN and MIOpen, before the rest of those libraries is taken for convolutions
     Rule("normalization", "bn_fw bn_bw bn_fwd bn_bwd"),
     Rule("normalization", f"{_NORMS} ln_fwd ln_bwd", given="*cudnn* ^mi_open ^miopen*"),
@@ -66,7 +68,8 @@ KERNEL_RULES = (
     Rule("convolution", "im2col* col2im* vol2col vol2im fft2d* flip_filter pointwise_mult_and_sum_complex"),
     Rule("convolution", "^igemm_fwd ^igemm_bwd ^igemm_wrw ^miopen* ^mi_open ^batched_transpose ^sub_tensor_op"),
     Rule("convolution", "nhwc_tonchw nchw_tonhwc ^compute_offsets_kernel"),  # TensorRT
-    Rule("convolution", "^im2d2* ^col2* ^transpose_nchw* ^transpose_cnhw* xdlops_bwd_weight xdlops_bwd_data"),
+    Rule("convolution", "^im2d2* ^col2* ^transpose_nchw* ^transpose_cnhw* ^transpose_packed"),
+    Rule("convolution", "xdlops_bwd_weight xdlops_bwd_data"),
     # DeepGEMM's and Marlin's kernels that only prepare weights or scales serve the products too.
     Rule("gemm", "*gemm* *gemv* *matmul* *flatmm* mm bmm addmm spmm *xmma* ^nvjet ^cijk ^cublas* ^rocblas* ^hipblas*"),
     Rule("gemm", "split_kreduce splitk* split_k ^epilogue::impl ^dot_kernel reduce_1block ^scal_kernel post_gsu*"),
