@@ -33,7 +33,7 @@ KINDS = {
     ),
     "borrow_unconfirmed": (
         "replay",
-        "seen only once, and so short or monotonous that it may be what is left of a longer graph that lost records. "
+        "seen only once, and so short or repetitive that it may be what is left of a longer graph that lost records. "
         "If so, its borrowed labels may be a neighbouring layer's. Profile two or more steps.",
     ),
     "nothing_to_borrow": (

@@ -302,10 +302,18 @@ def test_a_slight_replay_is_trusted_once_a_second_one_agrees(tmp_path):
     assert cut_off.paths == [[("model", "embed"), ("model",), ("model",)]]
 
 
-@pytest.mark.xfail(strict=True, reason="a varied replay that equals a stretch of the step is taken to be that stretch")
-def test_lost_records_that_leave_exactly_another_stretch_of_the_step(tmp_path):
+def test_a_varied_replay_that_stops_among_equal_layers_is_unconfirmed(tmp_path):
     step = model(2, "abcdefgh")
-    shown = [*step[:7], step[15]]
+    shown, eager = [*step[:7], step[15]], Recording().eager(step)
+    assert borrow(tmp_path, Recording().replay(shown), eager).warnings == {"borrow_unconfirmed": 1}
+    assert_never_wrong(borrow(tmp_path, Recording().replay(shown, launched=False), eager), 0, shown)
+    assert borrow(tmp_path, Recording().replay(shown).replay(shown), eager).warnings == {}
+
+
+@pytest.mark.xfail(strict=True, reason="it looks just like a graph of the forward, whose last kernel comes again later")
+def test_lost_records_that_leave_exactly_another_stretch_of_the_step(tmp_path):
+    step = [Work(name, f"part {index}") for index, name in enumerate("abcdefghxyh")]
+    shown = [*step[:7], step[-1]]
     result = borrow(tmp_path, Recording().replay(shown), Recording().eager(step))
     if not result.warnings:
         assert_never_wrong(result, 0, shown)

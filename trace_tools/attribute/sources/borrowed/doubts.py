@@ -74,8 +74,9 @@ def other_readings(fits: Sequence[Fit]) -> dict[int, list[EventLabel]]:
     """By index into `fits`: where the evidence is thin, the labels that hold even if the replay lost many records.
 
     A replay that equals a stretch of an eager step is taken to be that stretch. But `embed B C` is also what is left of
-    `embed B C B C` after losing the first `C` and the second `B`. That is a real risk only if the replay is short or
-    monotonous, no second replay agrees with it, and no other graph accounts for the rest of the step.
+    `embed B C B C` after losing the first `C` and the second `B`. That is a real risk only if no second replay
+    agrees with it, no other graph accounts for the rest of the step, and either it is short or monotonous, or it
+    fits in one place while most of its events could be other launches too, as when it stops among equal layers.
     """
     seen: Counter[bytes] = Counter()
     # For each sequence: the earliest that any location in it stops, and the latest that any starts.
@@ -95,9 +96,10 @@ def other_readings(fits: Sequence[Fit]) -> dict[int, list[EventLabel]]:
     for index, fit in enumerate(fits):
         is_slight = len(fit.group) < _FEW_EVENTS or len(fit.group.name_counts) < _FEW_NAMES
         steps = dict.fromkeys(one.sequence for one in fit.locations if not one.sequence.captured)
-        if is_slight and steps and seen[fit.group.content] == 1 and shared.isdisjoint(steps):
+        is_unconfirmed = steps and seen[fit.group.content] == 1 and shared.isdisjoint(steps)
+        if is_unconfirmed and (is_slight or len(fit.locations) == 1):
             labels = _anywhere_in(fit, list(steps))
-            if any(map(_says_less, labels, fit.labels)):
+            if sum(map(_says_less, labels, fit.labels)) > (0 if is_slight else len(labels) // 2):
                 found[index] = labels
     return found
 
