@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import re
 import shutil
 
 import pytest
@@ -138,6 +140,97 @@ def test_the_cycles_of_a_rank_are_one_rank(tmp_path, name, stated):
     assert counted(tmp_path) == (each_with(6), {})
     ranks = graphlabel.summarize(tmp_path, jobs=1).ranks
     assert ranks.straggler.rank == 2 and len(ranks.files[0].more_files) == 2
+
+
+def edited(original, path, keep=lambda event: True, header=True):
+    trace = json.loads(original.read_text())
+    path.write_text(json.dumps((trace if header else {}) | {"traceEvents": list(filter(keep, trace["traceEvents"]))}))
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize(
+    "keep",
+    [lambda e: True, lambda e: e["ts"] < 2000, lambda e: e["ts"] >= 2000, lambda e: e["cat"] == "kernel"],
+    ids=["all", "first step", "last step", "kernels"],
+)
+def test_a_copy_that_was_cut_down_for_a_viewer_is_left_out(tmp_path, keep, header):
+    stated = {"distributedInfo": {"rank": 0}, "baseTimeNanoseconds": 17 * 10**17}
+    original = write_trace(tmp_path / "server.json", events_of(500, 100), **stated)
+    edited(original, tmp_path / "a.json", keep, header)
+    summary = graphlabel.summarize(tmp_path, jobs=1)
+    assert summary.labels == graphlabel.summarize(original).labels
+    assert warning_counts(summary) == {"duplicate_trace": 1}
+
+
+def test_a_merged_trace_that_cannot_be_taken_apart_is_still_left_out(tmp_path):
+    events = [event for file in job(tmp_path) for event in json.loads(file.read_text())["traceEvents"]]
+    write_trace(tmp_path / "all.json", sorted(events, key=lambda event: event["ts"]), distributedInfo={"rank": 0})
+    assert counted(tmp_path) == (each_with(2), {"duplicate_trace": 1})
+
+
+def test_processes_that_were_merged_in_any_order_count_in_the_order_of_their_gpus(tmp_path):
+    events = [event for number in (2, 0, 3, 1) for event in events_of(500 + number, WORK[number], device=number)]
+    assert counted(write_trace(tmp_path / "all.json", events)) == (each_with(2), {})
+
+
+def test_what_an_earlier_job_of_another_size_left_is_no_part_of_a_rank(tmp_path):
+    def record_job(name, size, ranks, start):
+        for number in ranks:
+            events = events_of(start + number, WORK[number] * size // 4, start, number)
+            write_trace(tmp_path / f"{name}{number}.json", events, distributedInfo={"rank": number, "world_size": size})
+
+    record_job("new", 4, range(4), 9000)
+    record_job("alone", 1, [0], 19000)
+    record_job("old", 8, range(4), 1000)
+    assert counted(tmp_path) == (each_with(2), {"other_job": 5})
+    assert "alone0.json has world size 1, not 4" in graphlabel.summarize(tmp_path, jobs=1).warnings[0].message
+
+
+def test_a_name_does_not_join_a_stray_trace_to_a_stated_rank(tmp_path):
+    job(tmp_path)
+    record(tmp_path / "nsight_rank0.json", 0, work=700, start=9000, pid=77, stated=False)
+    assert counted(tmp_path) == (each_with(2), {"no_rank": 1})
+
+
+def test_a_rank_whose_only_file_is_cut_off_is_named(tmp_path):
+    files = job(tmp_path)
+    files[1].write_bytes(files[1].read_bytes()[:-60])
+    files[3].write_bytes(files[3].read_bytes().partition(b'"kernel"')[0])
+    messages = {warning.code: warning.message for warning in graphlabel.summarize(tmp_path, jobs=1).warnings}
+    assert f"{files[1]} (rank 1)" in messages["incomplete_rank"]
+    assert f"{files[3]} (rank 3), which was cut off" in messages["cpu_only_file"]
+
+
+def test_only_an_unreadable_file_that_is_named_like_the_ranks_takes_a_number(tmp_path):
+    files = [record(tmp_path / f"worker{number}.json", number, stated=False) for number in range(4)]
+    (tmp_path / "args.json").write_text('{"lr": 0.1}')
+    files[1].write_text("")
+    assert counted(tmp_path)[0] == {0: (2, 100), 2: (2, 300), 3: (2, 102)}
+
+
+@pytest.mark.parametrize("name", ["lora_rank16_rank{}.json", "rank{}/step_10/trace.json", "node0/rank{}.json"])
+def test_where_a_path_says_its_rank(tmp_path, name):
+    for number in (3, 7):
+        record(tmp_path / name.format(number), number, work=100, stated=False)
+    assert counted(tmp_path) == ({3: (2, 100), 7: (2, 100)}, {})
+
+
+def test_pipes_and_links_that_lie_about(tmp_path):
+    files = job(tmp_path)
+    os.mkfifo(tmp_path / "pipe.json")
+    (tmp_path / "latest.json").symlink_to(files[0])
+    (tmp_path / "broken.json").symlink_to("gone.json")
+    (tmp_path / "step_1").symlink_to(".")
+    assert counted(tmp_path) == (each_with(2), {"unreadable_file": 1})
+    assert [row.file for row in graphlabel.summarize(tmp_path, jobs=1).ranks.files] == list(map(str, files))
+
+
+def test_a_pattern_for_folders(tmp_path):
+    for number in range(4):
+        record(tmp_path / f"host-{'abcd'[number]}/trace.json", number)
+    with pytest.raises(graphlabel.InputError, match=re.escape(f"Pass '{tmp_path}/*' if")):
+        graphlabel.summarize(tmp_path)
+    assert counted(f"{tmp_path}/*") == (each_with(2), {})
 
 
 def test_a_job_that_was_run_again_keeps_its_ranks(tmp_path):

@@ -11,7 +11,7 @@ from typing import Any
 from ..model.trace import Trace
 from ..read import ENDINGS, foreign, is_trace, open_trace, read_traces
 from ..util.errors import InputError
-from ..util.files import StrPath, TraceFile
+from ..util.files import StrPath, TraceFile, unchanged
 from .sources import SOURCES
 from .timeline.implicit import ImplicitLabels
 
@@ -32,7 +32,7 @@ def load_label_files(paths: Sequence[StrPath], nvtx_domains: tuple[str, ...] = (
     loaded: list[list[Any]] = [[] for _ in SOURCES]
     for path in paths:
         for member in _files_in(path) if os.path.isdir(path) else [path]:
-            with open_trace(member) as file:
+            with open_trace(member) as file, unchanged(file):
                 _offer(file, loaded, nvtx_domains)
     implicit = max(source.implicit_labels(own) for source, own in zip(SOURCES, loaded, strict=True))
     return LabelFiles(tuple(map(tuple, loaded)), implicit)

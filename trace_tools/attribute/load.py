@@ -58,8 +58,10 @@ def label_processes(
 ) -> Iterator[LabelledTrace]:
     """Each process in the file, labelled when it is asked for.
 
-    Ops and Python frames are most of a trace and seldom needed, so they are skipped unless `details` is set. Where the
-    trace then turns out to need them, as one that holds its own capture does, it is read once more.
+    Ops and Python frames are most of a trace and seldom needed, so they are skipped unless `details` is set. Two kinds
+    of trace turn out to need them: one that holds its own capture, and an annotated copy in which ops stand in for
+    modules. Those are read once more, as keeping the details just in case would cost every other trace time and memory.
+    A pipe has been copied to a file by then. Call this inside `unchanged`, in case the file is replaced meanwhile.
     """
     read = functools.partial(read_traces, file, positions=positions, nvtx_domains=options.nvtx_domains)
     traces = read(details=details or label_files.implicit is ImplicitLabels.OPS)

@@ -21,6 +21,15 @@ def rank(header: Header) -> int | None:
     return _integer(_value(header, "distributedInfo", dict).get("rank"))
 
 
+def world_size(header: Header) -> int | None:
+    return _integer(_value(header, "distributedInfo", dict).get("world_size"))
+
+
+def base_time(header: Header) -> int:
+    """The machine's clock at the trace's time 0, or 0."""
+    return _integer(_value(header, "baseTimeNanoseconds", int)) or 0
+
+
 def note(header: Header) -> str:
     return str(_value(header, "simulated", str))
 

@@ -81,7 +81,7 @@ def opened(path: StrPath, progress: Progress | None = None) -> Iterator[TraceFil
 
 @contextlib.contextmanager
 def unchanged(file: TraceFile) -> Iterator[None]:
-    """For work that reads a file twice. If it was replaced or rewritten meanwhile, that is the error to report."""
+    """For work that opens a file more than once. If it changed meanwhile, that is the error to report."""
 
     def version() -> tuple[int, ...]:
         with _named_errors(file.name):

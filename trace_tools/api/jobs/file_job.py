@@ -13,7 +13,7 @@ from trace_tools.attribute.load import label_processes
 from trace_tools.attribute.options import Options
 from trace_tools.read import open_trace
 from trace_tools.util.errors import InputError
-from trace_tools.util.files import Progress, TraceFile
+from trace_tools.util.files import Progress, TraceFile, unchanged
 
 from .identity import Identity
 
@@ -33,7 +33,7 @@ class FileJob(Generic[Result]):
 
     def __call__(self, trace: str | TraceFile, progress: Progress | None = None) -> FileResults[Result]:
         try:
-            with _open(trace, progress) as file:
+            with _open(trace, progress) as file, unchanged(file):
                 processes = label_processes(file, self.label_files, self.options, details=self.details)
                 return [(Identity.of(labelled.trace, file.name), self.work(labelled)) for labelled in processes]
         except InputError as error:

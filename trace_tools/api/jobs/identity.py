@@ -9,6 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trace_tools.model.trace import Trace
+from trace_tools.read import header
+
+from .find import FOLDER_DEPTH
 
 # As in torchtitan's rank3_trace.json, vLLM's dp0_pp0_tp3_rank3.<time>.pt.trace.json.gz and our trace.rank3.json.gz.
 _RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,7})(?!\d)", re.IGNORECASE)
@@ -22,16 +25,23 @@ class Identity:
     #: As the trace states it or, failing that, the name of its file.
     rank: int | None
     states_rank: bool
+    #: The number of ranks in its job, where the trace states it.
+    world_size: int | None
     #: The machine, where the trace names it, and the process id.
     process: tuple[bytes, str]
+    #: Every process id that launched work. There are several in a merged file that could not be taken apart.
+    launchers: frozenset[str]
     devices: frozenset[str]
     #: The profiler's random number for the recording, or empty.
     trace_id: bytes
-    #: From the first GPU event's start to the last one's end, on the machine's clock.
+    #: The machine's clock at the trace's time 0, or 0 if the trace does not say.
+    base_time: int
+    #: From the first GPU event's start to the last one's end, in the trace's time.
     start: int
     end: int
     events: int
     time: int
+    cpu_events: int
     #: Whether the file holds other processes too.
     merged: bool
     annotated: bool
@@ -40,19 +50,22 @@ class Identity:
     @staticmethod
     def of(trace: Trace, file: str) -> Identity:
         gpu = trace.gpu
-        base = trace.header.get("baseTimeNanoseconds", b"").strip()
-        offset = int(base) if base.isdigit() and len(base) < 20 else 0
+        threads = np.flatnonzero(np.bincount(trace.calls.thread)).tolist()
         return Identity(
             file=file,
             rank=_named_rank(file) if trace.rank is None and not trace.merged else trace.rank,
             states_rank=trace.rank is not None,
+            world_size=header.world_size(trace.header),
             process=(trace.header.get("host_name", b""), _without_prefix(trace.process)),
+            launchers=frozenset(_without_prefix(str(trace.threads[thread].pid)) for thread in threads),
             devices=frozenset(str(lane.device) for lane in trace.lanes),
             trace_id=trace.header.get("trace_id", b""),
-            start=offset + int(gpu.start.min()) if len(gpu) else 0,
-            end=offset + int((gpu.start + gpu.duration).max()) if len(gpu) else 0,
+            base_time=header.base_time(trace.header),
+            start=int(gpu.start.min()) if len(gpu) else 0,
+            end=int((gpu.start + gpu.duration).max()) if len(gpu) else 0,
             events=len(gpu),
             time=int(gpu.duration.sum(dtype=np.int64)),
+            cpu_events=len(trace.calls.start) + sum(map(len, trace.cpu.values())),
             merged=trace.merged,
             annotated=trace.annotated is not None,
             truncated=bool(trace.warnings["truncated"]),
@@ -71,14 +84,26 @@ class Identity:
     def name(self) -> str:
         return f"process {self.pid} of {self.file}" if self.merged else self.file
 
+    def span_on_clock_of(self, other: Identity) -> tuple[int, int]:
+        """Tools that rewrite a trace often drop its base time and keep the times, so without it those are compared."""
+        shift = self.base_time - other.base_time if self.base_time and other.base_time else 0
+        return self.start + shift, self.end + shift
+
     def overlaps(self, other: Identity) -> bool:
-        return self.start < other.end and other.start < self.end
+        start, end = self.span_on_clock_of(other)
+        return start < other.end and other.start < end
+
+    def lies_within(self, other: Identity) -> bool:
+        start, end = self.span_on_clock_of(other)
+        return other.start <= start and end <= other.end and self.devices <= other.devices
 
 
 def _named_rank(file: str) -> int | None:
-    folder, name = os.path.split(file)
-    found = _RANK_IN_NAME.search(name) or _RANK_IN_NAME.fullmatch(os.path.basename(folder))
-    return int(found[1]) if found else None
+    """The last one in the name, as in `lora_rank16_rank3.json`; else that of a folder, as in `rank3/step_10/`."""
+    *folders, name = os.path.normpath(file).split(os.sep)
+    of_folders = [found[1] for folder in folders[-FOLDER_DEPTH:] if (found := _RANK_IN_NAME.fullmatch(folder))]
+    numbers = _RANK_IN_NAME.findall(name) or of_folders
+    return int(numbers[-1]) if numbers else None
 
 
 def _without_prefix(pid: str) -> str:

@@ -12,6 +12,8 @@ For example, a folder of SGLang's with a frontend's trace in it:
 from __future__ import annotations
 
 import itertools
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +22,7 @@ from typing import TypeVar
 from trace_tools.model.recordings import Recording, Recordings
 from trace_tools.model.warnings import TraceWarning, notices
 from trace_tools.util.errors import InputError
+from trace_tools.util.text import natural
 
 from .copies import find_copies
 from .identity import Identity
@@ -38,31 +41,67 @@ def number_ranks(found: Sequence[tuple[Identity, Result] | InputError]) -> Recor
     traces = {place: identity for place, (identity, _) in read.items()}
     notes: dict[str, list[str]] = defaultdict(list)
 
-    def leave_out(place: int, code: str, reason: str = "") -> None:
-        notes[code].append(traces.pop(place).name + reason)
+    def leave_out(code: str, reasons: dict[int, str]) -> None:
+        notes[code] += [traces.pop(place).name + reason for place, reason in sorted(reasons.items())]
 
     if any(trace.events for trace in traces.values()):
-        for place, trace in list(traces.items()):
-            if not trace.events:
-                leave_out(place, "cpu_only_file", "" if trace.rank is None else f" (rank {trace.rank})")
-        places, identities = list(traces), list(traces.values())
-        for copy, original in sorted(find_copies(identities).items()):
-            leave_out(places[copy], "duplicate_trace", f" repeats {identities[original].name}")
+        leave_out("cpu_only_file", _without_gpu_work(traces))
+        leave_out("duplicate_trace", _copies(traces))
+    leave_out("other_job", _of_other_jobs(traces))
+    leave_out("no_rank", _beside_the_ranks(traces))
 
     ranks = _stated_ranks(traces, notes["rank_taken"])
     if len({rank for place, rank in ranks.items() if traces[place].states_rank}) > 1:
-        for place in [place for place in traces if place not in ranks]:
-            leave_out(place, "no_rank")
+        leave_out("no_rank", {place: "" for place in traces if place not in ranks})
     else:
-        # A file that could not be read may well be a rank, so it keeps its place in the count.
-        order = [place for place in range(len(found)) if place in traces or place not in read]
-        _number_the_rest(order, traces, ranks)
+        _number_the_rest(_counting_order(found, traces), traces, ranks)
 
-    in_order = sorted(traces, key=lambda place: (ranks[place], traces[place].start))
+    in_order = sorted(traces, key=lambda place: (ranks[place], traces[place].base_time + traces[place].start))
+    if len(traces) > 1:
+        notes["incomplete_rank"] = [f"{traces[p].name} (rank {ranks[p]})" for p in in_order if traces[p].truncated]
     warnings = [_warning("unreadable_file", 1, str(error)) for error in errors]
     warnings += [_warning(code, len(texts), _listed(texts)) for code, texts in notes.items() if texts]
     counted = [Recording(ranks[place], traces[place].file, read[place][1]) for place in in_order]
     return Recordings(counted, tuple(warnings), several=len(counted) + len(errors) > 1)
+
+
+# Each of the next four gives the traces to leave out, with what the warning adds to the name of each.
+
+
+def _without_gpu_work(traces: dict[int, Identity]) -> dict[int, str]:
+    def remark(trace: Identity) -> str:
+        rank = "" if trace.rank is None else f" (rank {trace.rank})"
+        return rank + (", which was cut off" if trace.truncated else "")
+
+    return {place: remark(trace) for place, trace in traces.items() if not trace.events}
+
+
+def _copies(traces: dict[int, Identity]) -> dict[int, str]:
+    places, identities = list(traces), list(traces.values())
+    return {places[copy]: f" repeats {identities[original].name}" for copy, original in find_copies(identities).items()}
+
+
+def _of_other_jobs(traces: dict[int, Identity]) -> dict[int, str]:
+    """The job is the one of which most ranks are here, or the latest of those. It takes two ranks to tell."""
+    jobs: dict[int, list[Identity]] = defaultdict(list)
+    for trace in traces.values():
+        if trace.world_size and trace.states_rank:
+            jobs[trace.world_size].append(trace)
+    ranks = {size: len({trace.rank for trace in own}) for size, own in jobs.items()}
+    if max(ranks.values(), default=0) < 2:
+        return {}
+    size = max(jobs, key=lambda size: (ranks[size], max(trace.base_time + trace.end for trace in jobs[size])))
+    others = {place: trace.world_size for place, trace in traces.items() if trace.world_size not in (None, 0, size)}
+    return {place: f" has world size {other}, not {size}" for place, other in others.items()}
+
+
+def _beside_the_ranks(traces: dict[int, Identity]) -> dict[int, str]:
+    """Those that only their name gives a rank which another process states, such as a Nsight recording of rank 0."""
+    stated = {(trace.rank, trace.pid) for trace in traces.values() if trace.states_rank}
+    taken = {rank for rank, _ in stated}
+    if len(taken) < 2:
+        return {}
+    return {p: "" for p, trace in traces.items() if trace.rank in taken and (trace.rank, trace.pid) not in stated}
 
 
 def _stated_ranks(traces: dict[int, Identity], renumbered: list[str]) -> dict[int, int]:
@@ -95,6 +134,30 @@ def _stated_ranks(traces: dict[int, Identity], renumbered: list[str]) -> dict[in
         if len({ranks[other] for other in known}) == 1 and not any(trace.overlaps(traces[other]) for other in known):
             ranks[place] = ranks[known[0]]
     return ranks
+
+
+def _counting_order(found: Sequence[tuple[Identity, object] | InputError], traces: dict[int, Identity]) -> list[int]:
+    """The places of the traces in the order of their files, with those of the ranks whose file could not be read.
+
+    Such a file is named as the others are, but for its numbers: `worker1.json` beside `worker0.json`, not `args.json`.
+    """
+
+    def without_numbers(file: str) -> str:
+        return re.sub(r"\d+", "", os.path.basename(file))
+
+    usual = {without_numbers(trace.file) for trace in traces.values()}
+    files = {place: entry.subject for place, entry in enumerate(found) if isinstance(entry, InputError)}
+    lost = [place for place, file in files.items() if without_numbers(file) in usual]
+    files |= {place: trace.file for place, trace in traces.items()}
+    order = []
+    for _, same_file in itertools.groupby(sorted([*traces, *lost]), key=files.__getitem__):
+        places = list(same_file)
+        # A tool merges files in whatever order it finds them, but on one machine the ranks take the GPUs in turn.
+        devices = {place: min(traces[place].devices, default="") for place in places if place in traces}
+        if len(set(devices.values())) == len(places):
+            places.sort(key=lambda place: natural(devices[place]))
+        order += places
+    return order
 
 
 def _number_the_rest(order: list[int], traces: dict[int, Identity], ranks: dict[int, int]) -> None:
