@@ -85,7 +85,19 @@ def stranger_part(module: Module) -> NameAndMeta:
 
 
 def class_name(module: Module) -> str:
-    return type(_unwrapped(module)).__name__
+    module = _unwrapped(module)
+    return _wrapped_function(module) or type(module).__name__
+
+
+def _wrapped_function(module: Module) -> str | None:
+    """Hugging Face turns functions into modules, each of a new class called `Func`. This name tells them apart."""
+    module_class = type(module)
+    return getattr(module_class, "kernel_layer_name", None) if module_class.__name__ == "Func" else None
+
+
+def is_copy_of_function(module: Module, caller: Module) -> bool:
+    """Outside compiled code, a `Func` hands its call on to the model's own copy of it. The two are one call."""
+    return type(module) is type(caller) and _wrapped_function(module) is not None
 
 
 def is_generated(module: Module) -> bool:

@@ -38,6 +38,7 @@ def cache_tag() -> str:
     """Part of every cache key, so that cached code has the labels which this version of graphlabel would write."""
     here = Path(__file__).parent
     sources = sorted([*here.glob("*.py"), *(here.parent.parent / "_torch_private").glob("*.py")])
+    sources.append(here.parent / "module_names.py")
     return "graphlabel-" + hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:10]
 
 

@@ -18,7 +18,14 @@ from ..._core.frames import Anchor, NameAndMeta
 from ..._core.state import local
 from ..._core.warnings import warn_fault, warn_once
 from ..._torch_private import compiler, engines, runtime
-from ..module_names import is_generated, modules_on_the_stack, only_holds, parts_below, stranger_part
+from ..module_names import (
+    is_copy_of_function,
+    is_generated,
+    modules_on_the_stack,
+    only_holds,
+    parts_below,
+    stranger_part,
+)
 from ..patches import Patches
 
 _RUNS_A_MODULE = runtime.MODULE_METHODS | engines.MODEL_METHODS
@@ -127,7 +134,7 @@ def _name(module: Module, anchor: Anchor) -> list[NameAndMeta] | None:
         if parts := parts_below(outer.module, module):  # Held further out and passed in.
             return [(".".join(name for name, _ in parts), parts[-1][1])]
         outer = outer.outer
-    return None if is_generated(module) else [stranger_part(module)]
+    return None if is_generated(module) or is_copy_of_function(module, anchor.module) else [stranger_part(module)]
 
 
 def _first_anchor(module: Module, task: int) -> tuple[Module | None, bool]:
