@@ -39,12 +39,12 @@ def doctor(format_: str, strict: bool, timeout: int) -> None:
     from graphlabel._doctor.probe import gather
 
     found = report(gather(timeout), os.environ)
-    click.echo(json.dumps(found, indent=2) if format_ == "json" else "\n".join(_lines(found)))
+    click.echo(json.dumps(found, indent=2) if format_ == "json" else "\n".join(table_lines(found)))
     if found["self_test"]["status"] == "failed" or (strict and found["problems"]):
         raise SystemExit(1)
 
 
-def _lines(found: dict[str, Any]) -> Iterator[str]:
+def table_lines(found: dict[str, Any]) -> Iterator[str]:
     for name, value in _versions(found):
         yield _wrapped(f"{name:<15}", value)
 

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import torch
 
+from cli.doctor import table_lines
 from graphlabel._doctor import diagnosis, spins
 from graphlabel._doctor.facts import Bindings, Driver, Facts, Torch
 from tests import null_device
@@ -37,9 +38,15 @@ def allowed(report):
     return [source for source, available in report["sources"].items() if available]
 
 
-def test_a_new_driver(tmp_path):
-    script(tmp_path, "raise SystemExit('not the installed torch')", name="torch.py")
-    report = doctor(null_device.environment(driver=13010, copies="two events"), cwd=tmp_path)
+@pytest.fixture(scope="module")
+def new_driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("doctor")
+    script(folder, "raise SystemExit('not the installed torch')", name="torch.py")
+    return doctor(null_device.environment(driver=13010, copies="two events"), cwd=folder)
+
+
+def test_a_new_driver(new_driver):
+    report = new_driver
     passed_self_test(report)
     assert (report["format"], report["version"], report["driver"]["cuda"]) == ("graphlabel.doctor", 1, "13.1")
     assert report["torch"]["version"] == torch.__version__
@@ -80,8 +87,8 @@ def test_a_laptop_in_words(tmp_path):
         assert words in " ".join(done.stdout.split())
 
 
-def test_the_table_says_that_it_is_simulated():
-    text = " ".join(run("doctor", env=null_device.environment()).stdout.split())
+def test_the_table_says_that_it_is_simulated(new_driver):
+    text = " ".join(" ".join(table_lines(new_driver)).split())
     assert "Self-test passed" in text and "no GPU ran" in text
     assert re.search(r"outer/inner 100,000 20 (99.9|100.0|100.1) ok", text)
 

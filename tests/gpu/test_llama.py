@@ -125,8 +125,8 @@ def compiled_run():
     """Runs in a process of its own, so that only the cache on disk can be warm."""
     graphlabel.install()
     model, tokens = llama()
-    one_version_of_each_kernel = {"triton.autotune_pointwise": False}  # It compiles much faster.
-    step = training_step(torch.compile(model, fullgraph=True, options=one_version_of_each_kernel), tokens)
+    quickly = {"triton.autotune_pointwise": False, "compile_threads": 1}  # One version of each kernel, and no workers.
+    step = training_step(torch.compile(model, fullgraph=True, options=quickly), tokens)
     graph, _ = captured(step)
     report = {"linears": linears(model), "matmuls": matmuls(), "replayed": column(profiled(graph.replay))}
     report["eager"] = column(profiled(step))

@@ -2,7 +2,6 @@
 
 import collections
 import json
-import socket
 from pathlib import Path
 
 import graphlabel
@@ -44,20 +43,8 @@ def test_every_linear_of_a_llama_has_its_matmuls_and_eager_agrees(tmp_path):
 
 
 def test_each_rank_under_torchrun_has_its_own_trace(tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        2,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        port,
-    ]
-    launcher += ["--local-addr", "127.0.0.1"]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--local-addr", "127.0.0.1"]
+    launcher += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]  # The system picks a free port.
     window = ["-o", "trace.json.gz", "--skip", 1, "--replays", 4]
     done = run_in(
         tmp_path, *window, *launcher, PROGRAMS / "ranks.py", env=device_environment() | {"GLOO_SOCKET_IFNAME": "lo"}

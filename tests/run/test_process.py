@@ -120,6 +120,9 @@ def counting_signals(folder, options, **kwargs):
     with subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **pipes, **kwargs) as process:
         try:
             assert int(process.stdout.readline())
+            # The program may be quicker to start than the command. Once it has passed a signal on, that is ready too.
+            process.send_signal(signal.SIGUSR1)
+            assert process.stdout.readline() == "SIGUSR1\n"
             yield process
         finally:
             process.kill()

@@ -42,9 +42,10 @@ def test_the_window_has_exactly_its_replays_each_with_the_ranges_around_it(tmp_p
 @pytest.mark.parametrize(
     "ending, status", [("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT), ("os._exit(5)", 5)]
 )
-def test_a_program_that_ends_inside_the_window_gives_what_it_has(tmp_path, ending, status):
-    done = simulated(tmp_path, f"replay(capture(), 3)\n{ending}", "-o", "t.json", status=status)
-    assert events(tmp_path / "t.json") == {"0": 3, "1": 3}
+def test_a_program_that_ends_inside_the_window_gives_what_it_has_over_the_old_file(tmp_path, ending, status):
+    (tmp_path / "t.json").write_text("old")
+    done = simulated(tmp_path, f"replay(capture(), 3)\n{ending}", "-o", "t.json", "--force", status=status)
+    assert traces_in(tmp_path) == ["t.json"] and events(tmp_path / "t.json") == {"0": 3, "1": 3}
     assert codes(done) == ["window_short"] and done.stdout
 
 
@@ -61,12 +62,6 @@ def test_with_no_trace_it_says_why_and_leaves_the_old_file(tmp_path, program, st
     done = simulated(tmp_path, program, "-o", "t.json", "--force", "--skip", 2, status=status)
     assert (codes(done), done.stdout) == ([code], "")
     assert traces_in(tmp_path) == ["t.json"] and (tmp_path / "t.json").read_text() == "old"
-
-
-def test_force_replaces_a_file(tmp_path):
-    (tmp_path / "t.json").write_text("old")
-    simulated(tmp_path, "replay(capture(), 1)", "-o", "t.json", "--force")
-    assert traces_in(tmp_path) == ["t.json"] and events(tmp_path / "t.json") == {"0": 1, "1": 1}
 
 
 def test_a_file_that_appears_during_the_run_is_kept(tmp_path):
@@ -160,7 +155,7 @@ def test_a_worker_forked_inside_the_window_writes_nothing_and_can_exit(tmp_path)
     assert [graph.replays for graph in graphlabel.summarize(tmp_path / "t.json").graphs] == [3]
 
 
-def test_eager_steps_are_calls_of_the_model_and_not_of_its_loss(tmp_path):
+def test_eager_steps_are_calls_of_the_model_and_not_of_its_loss_and_ops_gives_them_shapes(tmp_path):
     program = """
     model, loss = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()).cuda(), torch.nn.MSELoss()
     x = torch.ones(2, 4).cuda()
@@ -168,11 +163,14 @@ def test_eager_steps_are_calls_of_the_model_and_not_of_its_loss(tmp_path):
         with torch.profiler.record_function(f"step{step}"):
             loss(model(x), x).backward()
     """
-    done = simulated(tmp_path, program, "-o", "t.json", "--eager", "--skip", 1, "--replays", 2)
+    done = simulated(tmp_path, program, "-o", "t.json", "--eager", "--skip", 1, "--replays", 2, "--ops")
     rows = {row.path: row for row in graphlabel.summarize(tmp_path / "t.json").labels}
     assert {path[0] for path in rows if path} == {"step1", "step2"}
     assert rows["step1", "0"].events == rows["step2", "0"].events and rows["step2", "0"].backward_ns
     assert "(2 model calls)" in done.stderr
+    trace = json.loads((tmp_path / "t.json").read_text())
+    products = [event["args"] for event in trace["traceEvents"] if event["name"] == "aten::addmm"]
+    assert [product["Input Dims"][:3] for product in products] == 2 * [[[4], [2, 4], [4, 4]]]
 
 
 @pytest.mark.parametrize("options", [[], ["--eager"]], ids=["replays", "eager"])
@@ -240,14 +238,3 @@ def test_a_full_disk_is_named_as_the_cause(tmp_path, disk):
     done = simulated(tmp_path, textwrap.dedent(program) + "replay(graph, 20)", "-o", "t.json")
     assert codes(done) == ["trace_unwritable"] and cause in done.stderr and "--replays" not in done.stderr
     assert traces_in(tmp_path) == []
-
-
-def test_ops_gives_eager_kernels_their_shapes(tmp_path):
-    program = """
-    model = torch.nn.Linear(4, 8).cuda()
-    for _ in range(2):
-        model(torch.ones(2, 4, device="cuda"))
-    """
-    simulated(tmp_path, program, "-o", "t.json", "--eager", "--replays", 1, "--ops")
-    ops = [event for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"] if "addmm" in event["name"]]
-    assert [op["args"]["Input Dims"][:3] for op in ops] == [[[8], [2, 4], [4, 8]]]

@@ -1,5 +1,7 @@
 """Python imports this as it starts, in every process that has `null_device.environment()`."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -7,6 +9,11 @@ import sys
 import null_device_traces
 
 null_device_traces.mark_traces_once_torch_is_imported()
+
+# Importing torch makes hundreds of thousands of objects that never die. Looking for garbage among them, again and again
+# and then at exit, would take a third of a short program's time.
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
 
 # Hand over to the sitecustomize that this one hides. If there is none, Python ignores the ImportError.
 sys.path.remove(os.path.dirname(__file__))
