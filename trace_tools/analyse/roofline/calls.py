@@ -12,6 +12,7 @@ from trace_tools.model.labelmap import OpCall
 from trace_tools.util.arrays import Bools, Ints, ints, sum_by, take
 
 from .formulas import MOST, Work, work_of
+from .older_traces import completed
 
 
 class CountedCalls(NamedTuple):
@@ -31,7 +32,7 @@ class Declarations(NamedTuple):
 
 def counted_calls(labelled: LabelledTrace) -> CountedCalls:
     """A convolution is four nested ops and up to seven kernels. All of them count for the outermost."""
-    tree = op_calls(labelled)
+    tree = completed(op_calls(labelled))
     works = list(map(work_of, tree.descriptions))
     has_formula = np.array([work is not None for work in works], bool)[tree.description]
     return CountedCalls(tree, works, take(_outermost(tree.parent, has_formula), tree.of_event))

@@ -62,7 +62,9 @@ def attention(call: OpCall) -> Work:
     if schema.offsets and optional_tensor(call, schema.offsets):
         raise NotRecorded
     length, heads = (2, 1) if schema.heads_first else (1, 2)
-    is_causal = flag(call, schema.causal)
+    # Being causal changes the count only of a square, so an older trace that lacks the flag gives the others.
+    needs_flag = q.shape[length] == k.shape[length] or schema.window or optional_numbers(call, schema.causal)
+    is_causal = bool(needs_flag) and flag(call, schema.causal)
     window = optional_numbers(call, schema.window) if schema.window else None
     twice_the_pairs = _twice_the_pairs(q.shape[length], k.shape[length], is_causal, window[0] if window else -1)
     key_size, value_size = q.shape[3], v.shape[3]

@@ -6,7 +6,24 @@ import math
 
 from trace_tools.model.labelmap import OpCall
 
-from .tensors import NotRecorded, Tensor, Work, flag, formula, numbers, optional_tensor, short_dtype, size, tensor
+from .tensors import (
+    NotRecorded,
+    Tensor,
+    Work,
+    flag,
+    formula,
+    numbers,
+    optional_tensor,
+    short_dtype,
+    size,
+    tensor,
+    tensors_in,
+)
+
+#: Until torch 1.11, each gradient had an op of its own.
+ONE_GRADIENT = [
+    f"aten::{maker}_convolution_backward_{of}" for maker in ("cudnn", "miopen") for of in ("input", "weight")
+]
 
 
 def _flops(slid_over: Tensor, weight: Tensor) -> int:
@@ -22,11 +39,14 @@ def _per_axis(call: OpCall, position: int, axes: int) -> list[int]:
 def _forward(call: OpCall, bias: Tensor | None, stride: int, padding: int, dilation: int) -> Work:
     """The last three are positions of arguments."""
     image, weight = tensor(call, 0), tensor(call, 1)
-    axes = len(weight.shape) - 2
-    settings = (_per_axis(call, position, axes) for position in (stride, padding, dilation))
-    sides = zip(image.shape[-axes:], weight.shape[2:], *settings, strict=True)
-    lengths = ((length + 2 * pad - gap * (taps - 1) - 1) // step + 1 for length, taps, step, pad, gap in sides)
-    out = Tensor((*image.shape[: -axes - 1], weight.shape[0], *lengths), image.dtype)
+    if outputs := tensors_in(call.outputs or ()):
+        out = outputs[0]
+    else:
+        axes = len(weight.shape) - 2
+        settings = (_per_axis(call, position, axes) for position in (stride, padding, dilation))
+        sides = zip(image.shape[-axes:], weight.shape[2:], *settings, strict=True)
+        lengths = ((length + 2 * pad - gap * (taps - 1) - 1) // step + 1 for length, taps, step, pad, gap in sides)
+        out = Tensor((*image.shape[: -axes - 1], weight.shape[0], *lengths), image.dtype)
     return Work(_flops(out, weight), size(image, weight, bias, out), short_dtype(image.dtype), f"{image} * {weight}")
 
 
@@ -70,3 +90,11 @@ def convolution_backward(call: OpCall) -> Work:
     moved = size(gradient, Tensor(gradient.shape[1:2], gradient.dtype) if of_bias else None)
     moved += (of_image + of_weight) * size(image, weight)
     return Work(flops, moved, short_dtype(image.dtype), f"{image} * {weight}")
+
+
+@formula(" ".join(ONE_GRADIENT))
+def one_gradient(call: OpCall) -> Work:
+    """With the tensors of the call around it, which `older_traces` has put in the place of its own."""
+    image, gradient, weight = tensor(call, 0), tensor(call, 1), tensor(call, 2)
+    moved = size(gradient, image, weight)
+    return Work(_flops(gradient, weight), moved, short_dtype(image.dtype), f"{image} * {weight}")
