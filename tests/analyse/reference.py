@@ -24,6 +24,15 @@ FIELDS = [
     "tiny_ns",
 ]
 PARTS = ["compute_ns", "communication_ns", "copy_ns", "idle_ns"]
+REASONS = ["launch_ns", "sync_ns", "replay_ns", "stall_ns", "queued_ns", "blocked_ns", "unknown_ns"]
+MICROSECOND, MILLISECOND = 1000, 1_000_000
+
+
+@dataclass(eq=False)
+class Call:
+    start: int
+    end: int
+    thread: int
 
 
 @dataclass(eq=False)
@@ -42,6 +51,8 @@ class Event:
     deps: list | None = None
     selected: bool = True
     stream: object = 7
+    #: The call that launched it, where idle time is to be explained and the call was recorded.
+    launch: Call | None = None
 
     @property
     def time(self):
@@ -207,6 +218,57 @@ def elapsed_figures(events, partial):
     elapsed = {number: floor(mean(step, *PARTS) + Fraction(1, 2)) for number, step in windows.items()}
     breakdown = {name: sum(mean(step, name) for step in windows.values()) / len(windows) for name in PARTS}
     return spread(elapsed), breakdown, idle
+
+
+def why_idle(event, since, events, waits):
+    """The parts of the gap from `since` to the start of `event`. `waits` are the calls that wait for the GPU."""
+    length, call = event.start - since, event.launch
+    if event.replay is not None and any(e.replay == event.replay and e.start < event.start for e in events):
+        return Counter({"replay_ns" if length <= 50 * MICROSECOND else "stall_ns": length})
+    if call is None:
+        return Counter(unknown_ns=length)
+    if call.end <= since:
+        return Counter({"queued_ns" if length <= MILLISECOND else "blocked_ns": length})
+    waited = any(w.thread == call.thread and w.start < since <= w.end + 5 * MICROSECOND for w in waits)
+    blocked = event.start - call.end if event.start - call.end > MILLISECOND else 0
+    return Counter({"sync_ns" if waited else "launch_ns": length - blocked, "blocked_ns": blocked})
+
+
+def idle_figures(events, waits):
+    """The exact mean per step of each reason and of what a graph could save; the longest gap; each path's share."""
+    windows, charged, longest = defaultdict(list), defaultdict(Counter), 0
+    for number, on_device, begin, end in step_windows(events, ()):
+        parts = Counter()
+        for now, then, running in moments(on_device):
+            if begin <= now and then <= end and not running:
+                event = first_of([event for event in on_device if event.start == then])
+                gap = why_idle(event, now, events, waits)
+                gap["graph_saving_ns"] = (gap["launch_ns"] + gap["queued_ns"]) * (event.replay is None)
+                gap["long_waits_ns"] = gap["graph_saving_ns"] * (gap["graph_saving_ns"] > MILLISECOND)
+                gap["stalls"] = int(gap["stall_ns"] > 0)
+                parts.update(gap)
+                longest = max(longest, then - now)
+                for path in event.above:
+                    charged[path].update(gap)
+        windows[number].append(parts)
+    means = Counter()
+    for step in windows.values():
+        for parts in step:
+            means.update({name: Fraction(time, len(step) * len(windows)) for name, time in parts.items()})
+    return means, longest, charged
+
+
+def check_idle(summary, events, waits):
+    """For a trace whose replays are all whole."""
+    means, longest, charged = idle_figures(events, waits)
+    steps = summary["steps"]
+    found = steps["idle"] | {name: steps[name] for name in ("graph_saving_ns", "long_waits_ns")}
+    assert {name: (time, float(means[name])) for name, time in found.items() if abs(time - means[name]) > 0.501} == {}
+    assert steps["longest_gap_ns"] == longest
+    for row in summary["labels"]:
+        fields = ("idle_launch_ns", "idle_sync_ns", "graph_saving_ns", "stalls", "stall_ns")
+        expected = charged[tuple(row["path"])]
+        assert {name: row[name] for name in fields} == {name: expected[name.removeprefix("idle_")] for name in fields}
 
 
 def check_elapsed(summary, events, partial):
