@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -9,7 +10,7 @@ import click
 from trace_tools.render.formats import OUTPUT_FORMATS
 from trace_tools.util.text import printable
 
-from .options import CommandWithHeadings, format_option, options_of, show, strict_option
+from .options import CommandWithHeadings, format_option, options_of, show, strict_option, without_place
 from .stderr import progress_bar
 
 
@@ -35,6 +36,16 @@ def diff(before: str, after: str, format_: str, strict: bool, auto: bool | None,
         result = diffing.diff(before, after, auto=auto, progress=progress, **options)
     if options["output"] is not None:
         click.echo(f"Wrote {printable(options['output'])}", err=True)
-    show(result, format_, strict, options, [result.before.simulated, result.after.simulated])
+    in_vain = _in_vain(format_, options, result.threshold_percent)
+    show(result, format_, strict, [result.before.simulated, result.after.simulated], in_vain)
     if result.failed:
         raise click.exceptions.Exit(1)
+
+
+def _in_vain(format_: str, options: Mapping[str, Any], threshold: float) -> Iterator[str]:
+    """What to say of options that did less than they seem to. `threshold` is the one that applied."""
+    yield from without_place(format_, OUTPUT_FORMATS[format_].cannot_compare, options)
+    if options["threshold"] and threshold < float(options["threshold"].removesuffix("%")):
+        yield f"--fail-above has lowered --threshold to {threshold:g}%."
+    if options["category"] and options["by"] != "category":
+        yield "Without --by category, --category decides only what counts as communication."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -73,9 +73,9 @@ strict_option = click.option("--strict", is_flag=True, help="Exit with status 1 
 
 
 def show(
-    result: Summary | Diff, format_: str, strict: bool, options: Mapping[str, Any], notes: Sequence[str | None]
+    result: Summary | Diff, format_: str, strict: bool, notes: Sequence[str | None], in_vain: Iterable[str]
 ) -> None:
-    """Prints the result, and on standard error whatever the format has no place for."""
+    """Prints the result. Standard error gets the `notes` that the format has no place for, and what is `in_vain`."""
     output = OUTPUT_FORMATS[format_]
     written = output.write(result)
     if isinstance(written, str):
@@ -83,6 +83,15 @@ def show(
     else:
         show_table(written)
     asides = [] if output.holds_notes else [note for note in dict.fromkeys(notes) if note]
-    if unshown := [f"--{keyword.replace('_', '-')}" for keyword in output.cannot_show if options.get(keyword)]:
-        asides.append(f"--format {format_} has no place for the figures of {', '.join(unshown)}: use json or csv.")
-    finish(result._warnings_to_show(), strict, " ".join(asides))
+    finish(result._warnings_to_show(), strict, " ".join([*asides, *in_vain]))
+
+
+def without_place(format_: str, keywords: Sequence[str], options: Mapping[str, Any]) -> Iterator[str]:
+    """Says which of the options `keywords` were given, though the format cannot show their figures."""
+    if flags := [f"--{keyword.replace('_', '-')}" for keyword in keywords if options[keyword]]:
+        yield f"--format {format_} has no place for the figures of {', '.join(flags)}: use json."
+
+
+def jobs_in_vain(options: Mapping[str, Any]) -> Iterator[str]:
+    if options["jobs"] and options["scheduler"]:
+        yield "--jobs has no effect beside --scheduler, whose cluster decides how many files are read at once."

@@ -19,6 +19,8 @@ class OutputFormat(NamedTuple):
     commands: tuple[str, ...] = ("summarize", "diff")
     #: The keywords of the options whose figures it has no place for.
     cannot_show: tuple[str, ...] = ()
+    #: The same for a diff.
+    cannot_compare: tuple[str, ...] = ()
 
 
 def _json(result: Any) -> str:
@@ -47,15 +49,17 @@ def _folded(result: Any) -> str:
     return folded_text(result)
 
 
+_ROOFLINE = ("roofline", "peak_flops", "peak_bandwidth")
+
 OUTPUT_FORMATS = {
     "table": OutputFormat(lambda result: result._document(), for_people=True),
     "json": OutputFormat(_json),
-    "csv": OutputFormat(_csv, holds_notes=False),
+    "csv": OutputFormat(_csv, holds_notes=False, cannot_compare=(*_ROOFLINE, "fail_above")),
     "markdown": OutputFormat(_markdown, for_people=True),
     "folded": OutputFormat(
         _folded,
         holds_notes=False,
         commands=("summarize",),
-        cannot_show=("per_step", "per_replay", "idle", "critical", "roofline", "peak_flops", "peak_bandwidth"),
+        cannot_show=("per_step", "per_replay", "idle", "critical", *_ROOFLINE),
     ),
 }

@@ -1,0 +1,77 @@
+"""Each flag of `diff` and `report` changes the output, alone and beside any other, or the command says why not."""
+
+import itertools
+
+import pytest
+from click.testing import CliRunner
+from graphlabel_cli.main import main
+
+from tests.analyse.roofline.calls import H100, T, op
+from tests.support import cpu, gpu, launch, write_trace
+
+MEASURES = ["--hide=layers.0", "--steps=1-", "--fold", "--by=category", "--category=mine=gemm"]
+MEASURES += ["--roofline", "--peak-bandwidth=1e9"]
+ROWS = ["--depth=1", "--top=1", "--match=norm"]
+VERDICTS = ["--threshold=50%", "--fail-above=5%"]
+
+
+def model(path, mlp_us):
+    events, now = [], 1000
+    for step in range(3):
+        began = now
+        for layer, (part, kernel, lasts) in itertools.product(
+            range(2), [("mlp", "gemm", mlp_us), ("mlp", "add", 30), ("norm", "rms_norm", 20)]
+        ):
+            names = (f"layers.{layer}", part)
+            events += [cpu(name, now + depth + 1, 20 - 2 * depth) for depth, name in enumerate(names)]
+            events += [op("mm", T(8, mlp_us), T(mlp_us, 8), at=now + 5, lasts=5), launch(now, now + 6)]
+            events.append(gpu(kernel, now, now + 10, lasts + step))
+            now += 200
+        events += [cpu("loss", now + 1, 9), launch(now, now + 2), gpu("gemm", now, now + 10, 5)]
+        now += 100
+        events.append(cpu(f"ProfilerStep#{step}", began, now - began - 1))
+    return write_trace(path, events, deviceProperties=[{"id": 0, "name": H100}])
+
+
+def printed(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code in (0, 1), result.output
+    return result.stdout + result.stderr
+
+
+def ignored(output, flags):
+    """Each flag that changes nothing, with the one that it was beside."""
+    sets = [chosen for size in range(3) for chosen in itertools.combinations(flags, size)]
+    outputs = {frozenset(chosen): output(chosen) for chosen in sets}
+    return {
+        (flag, *(chosen - {flag}))
+        for chosen in outputs
+        for flag in chosen
+        if outputs[chosen] == outputs[chosen - {flag}]
+    }
+
+
+#: The second implies the first.
+IMPLIED = {("--roofline", "--peak-bandwidth=1e9")}
+
+
+@pytest.mark.parametrize("format_", ["table", "csv"])  # JSON has every option, and Markdown is the table
+def test_diff(tmp_path, format_):
+    command = ("diff", model(tmp_path / "a", 100), model(tmp_path / "b", 130), "--no-auto", "--format", format_)
+    assert ignored(lambda flags: printed(*command, *flags), MEASURES + ROWS + VERDICTS) <= IMPLIED
+
+
+def test_report(tmp_path):
+    trace, page = model(tmp_path / "a", 100), tmp_path / "page.html"
+
+    def output(flags):
+        return printed("report", trace, "--no-auto", "-o", page, "--force", *flags) + page.read_text()
+
+    assert ignored(output, MEASURES) <= IMPLIED
+
+
+@pytest.mark.parametrize("command", [["summarize"], ["report", "-o", "page.html"]])
+def test_jobs_beside_a_scheduler(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("trace_tools.api.jobs.cluster.on_cluster", lambda job, files, *_: [job(files[0], None)])
+    assert "--jobs has no effect" in printed(*command, model(tmp_path / "a", 100), "--jobs=2", "--scheduler=unused")
