@@ -10,12 +10,13 @@ from .words import Phrases, spell
 
 _BY_LIBRARY = {
     "NCCL, RCCL, MSCCL, oneCCL": "^nccl* ^rccl* ^msccl* ^oneccl* ^one_rank_reduce",
-    "vLLM's, SGLang's and AITER's own": "cross_device direct_dcp wait_lse multimem ^quickreduce quick_reduce",
+    "vLLM's, SGLang's and AITER's own": "cross_device direct_dcp wait_lse multimem ^quickreduce quick_reduce"
+    " ^beam_ar parallel_qknorm",
     "DeepEP and its forks": "^deep_ep ^dpsk::ep ^hybrid_ep ^nixl_ep ^uccl ^intranode ^internode ^mooncake",
     "MoRI": "^mori ^ep_dispatch_intra* ^ep_dispatch_inter* ^ep_dispatch_low_latency ^ep_combine_intra* ^ep_combine_all"
     " ^ep_combine_inter* ^ep_combine_low_latency",
     "FlashInfer and TensorRT-LLM": "*lamport* *mnnvl* ^moe_comm ^ar_fusion ^mixed_comm pcie_ipc ipc_rsag ipc_topo"
-    " ulysses_pcie",
+    " ulysses_pcie ^flashinfer::comm 2shot",
     "torch's symmetric memory": "^symmetric_memory ^intra_node_comm ^barrier_kernel ^put_signal_kernel"
     " ^wait_signal_kernel ^kernel_barrier",
     "NVSHMEM and rocSHMEM": "^nvshmem* ^rocshmem* on_stream_kernel",
