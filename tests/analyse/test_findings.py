@@ -63,6 +63,34 @@ def test_a_kernel_that_dominates_counts_all_its_variants(tmp_path):
     assert found(back_to_back(tmp_path / "t", kernels))["largest_kernel"].message.startswith("Marlin (moe) is 50%")
 
 
+def test_a_larger_category_outweighs_a_large_kernel(tmp_path):
+    kernels = [("sgemm", 30), *((f"add_{n}", 10) for n in range(7))]
+    message = found(back_to_back(tmp_path / "t", kernels))["largest_category"].message
+    assert message.startswith("elementwise kernels are 70%")
+
+
+@pytest.mark.parametrize(("us", "waits"), [(6, True), (60, False)])
+def test_a_faster_kernel_helps_only_once_the_gpu_no_longer_waits(tmp_path, us, waits):
+    message = found(eager(tmp_path / "t", [[("x", us, "sgemm")] * 3] * 3))["largest_kernel"].message
+    assert ("once the GPU no longer waits" in message) == waits
+
+
+def test_a_range_around_nearly_everything_is_no_place_to_look(tmp_path):
+    trace = back_to_back(tmp_path / "t", [(f"k{n}", 2) for n in range(20)], lambda n: "step" if n else "copy")
+    assert found(trace)["tiny_kernels"].message.endswith("of the summed kernel time: fuse them.")
+
+
+def test_calls_that_the_start_of_the_trace_cut_short_do_not_stand_out():
+    graph, lender = (shared(f"traces/leimao_manual_{name}.json.gz") for name in ("graph", "eager"))
+    findings = graphlabel.summarize(graph, labels=lender, auto=True).findings
+    assert [finding.path for finding in findings if "(launch not recorded)" in finding.path] == []
+
+
+def test_communication_beside_a_straggler_is_partly_waiting():
+    message = found(shared("cases/faults/ranks_fused_allreduce"), jobs=1)["exposed_communication"].message
+    assert "includes waiting for rank 2" in message
+
+
 @pytest.mark.parametrize("label", [lambda n: None, lambda n: "all", lambda n: f"module{n}"])
 def test_tiny_kernels_are_found_however_finely_they_are_labelled(tmp_path, label):
     trace = back_to_back(tmp_path / "t", [(f"k{n}", 2 if n % 2 else 18) for n in range(20)], label)

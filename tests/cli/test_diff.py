@@ -104,3 +104,25 @@ def test_a_range_around_one_trace_only_is_pointed_out(tmp_path):
     after = eager(tmp_path / "b.json", [[("my replay/attn", 50)]] * 3)
     assert "--hide 'my replay'" in " ".join(run("diff", before, after).stdout.split())
     assert "--hide" not in run("diff", before, after, "--hide", "my replay").stdout
+
+
+def said(before, after):
+    return " ".join(str(graphlabel.diff(before, after)).split())
+
+
+def test_a_kernel_that_only_got_a_finer_label_did_not_go(tmp_path):
+    before = eager(tmp_path / "a", [[("m", 50, "stays"), ("m", 5, "Memset (Device)"), ("m", 9, "old")]] * 2)
+    after = eager(tmp_path / "b", [[("m/attn", 50, "stays"), ("m", 5, "Memset (Unknown)")]] * 2)
+    assert said(before, after).partition("Kernels that came and went ")[2] == "m └ old went"
+
+
+def test_a_large_change_within_the_noise_is_not_shown_as_no_change(tmp_path):
+    before, after = (eager(tmp_path / f"{most}", [[("x", us)] for us in (10, most)]) for most in (11, 400))
+    assert graphlabel.diff(before, after).labels[1].verdict == "same"
+    assert "unclear" in said(before, after) and "With one step on each side" not in said(before, after)
+
+
+def test_a_whole_trace_is_not_passed_off_as_a_step(tmp_path):
+    steps = [[("x", 10)]] * 3
+    shown = said(eager(tmp_path / "a", steps, profiler_steps=False), eager(tmp_path / "b", steps))
+    assert "A step" not in shown and "But that sets the whole trace against a step" in shown

@@ -6,7 +6,7 @@ import pytest
 
 import graphlabel
 from tests.analyse.made_up import eager
-from tests.support import real_traces, shared
+from tests.support import cpu, gpu, launch, real_traces, shared, write_trace
 from trace_tools.render.terminal import lay_out, plain
 
 
@@ -95,3 +95,21 @@ def test_every_view_has_a_cap_on_rows(tmp_path, options):
     step = [(f"a{n % 20}x/b{n % 31}x", 9, f"k{n}") for n in range(1500)]
     shown = screen(graphlabel.summarize(eager(tmp_path / "t", [step]), **options))
     assert len(shown.splitlines()) < 300 and "--all shows every row" in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "category", "advice"),
+    [
+        ("nn.Module: Linear_0", "python_function", "--modules takes them as labels."),
+        ("Optimizer.step#SGD.step", "user_annotation", "run the program with `graphlabel run`."),
+    ],
+)
+def test_the_advice_on_labels_is_what_would_help_this_trace(tmp_path, name, category, advice):
+    events = [cpu(name, 99, 5, category), launch(1, 100), gpu("k", 1, 110, 5), launch(2, 120), gpu("k", 2, 130, 95)]
+    shown = prose(first_screen(write_trace(tmp_path / "t", events)))
+    assert shown.endswith(advice) and "--labels" not in shown
+
+
+def test_a_trifle_names_no_straggler(tmp_path):
+    files = [eager(tmp_path / f"rank{us}", [[("big", 1000), ("small", us)]] * 2) for us in (4, 5)]
+    assert "(+25%)" not in first_screen(files, jobs=1) and "(+25%)" in screen(graphlabel.summarize(files, jobs=1))

@@ -66,8 +66,8 @@ Findings
   larger graphs.
 - The GPU idles between eager launches: capturing these too could save at most
   51.5 µs per step (9%), all of it in opt.
-- gemm is 57% of the summed kernel time: try lower precision or a larger batch;
-  --roofline says what is left to gain.
+- gemm is 57% of the summed kernel time. That matters once the GPU no longer
+  waits for the CPU: then try lower precision or a larger batch.
 
 Label            Time  Share      Fwd      Bwd     Busy  Per call  Calls
 (all)          178 µs   100%   169 µs  9.00 µs   138 µs
@@ -78,7 +78,7 @@ Label            Time  Share      Fwd      Bwd     Busy  Per call  Calls
 │ │ └ out     9.00 µs   5.1%        -  9.00 µs  9.00 µs   3.00 µs      3
 │ └ comm      50.0 µs  28.1%  50.0 µs        -  50.0 µs   25.0 µs      2
 ├ opt         16.0 µs   9.0%  16.0 µs        -  16.0 µs   8.00 µs      2
-└ (no label)  1.00 µs   0.6%                 -
+└ (no label)  1.00 µs   0.6%  1.00 µs        -
 
 Graph        Replays    Time  Median span  Max span  Slowest
 g      3 (1 partial)  161 µs      53.5 µs   58.0 µs       #1

@@ -13,6 +13,7 @@ from ..model.paths import ROOT, Path
 from ..model.recordings import Recordings
 from ..model.warnings import notices
 from ..util.arrays import Interner, Ints, groups
+from .compare.block_letters import with_common_letters
 from .compare.outliers import odd_one_out
 from .compare.ranks import compare_ranks
 from .elapsed.pooling import step_info
@@ -39,7 +40,7 @@ _Extras = dict[Any, dict[str, Any]]
 def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOptions | None = None) -> SummaryData:
     view = view or ViewOptions()
     numbers = [each.rank for each in found.counted]
-    files = [replace(each.result, file=each.file) for each in found.counted]
+    files = with_common_letters([replace(each.result, file=each.file) for each in found.counted])
     ranked = [(rank if found.several else None, file) for rank, file in zip(numbers, files, strict=True)]
     whole = pooled([file.overview for file in files])
     warnings: Counter[str] = Counter()
@@ -68,8 +69,8 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     table = zip(*_combined_fields(files, places_of, len(paths)), strict=True)
     rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, table, strict=True)]
 
-    graphs = _graph_rows(ranked)
-    seen = Observations(rows[:1] if inverted else rows, graphs, steps, ranks, whole, files[0].facts, sole_names)
+    graphs, blocks = _graph_rows(ranked), block_patterns(whole.blocks)
+    seen = Observations(rows[:1] if inverted else rows, graphs, steps, blocks, ranks, whole, files[0].facts, sole_names)
     return SummaryData(
         labels=arranged(rows, view, _first_runs(files)),
         graphs=graphs,
@@ -81,15 +82,14 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         applied=tuple(sorted(frozenset().union(*(file.applied for file in files)))),
         steps=steps,
         categories=whole.categories,
-        blocks=block_patterns(whole.blocks),
+        blocks=blocks,
         findings=findings(seen),
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
         _files=tuple(file.file for file in files),
         _facts=files[0].facts,
         _sole_names=sole_names,
-        _left_out_domains=whole.left_out_domains,
-        _captures=whole.captures,
+        _overview=whole,
         _options=options,
         _view=view,
     )

@@ -130,6 +130,7 @@ class BlockKernel(Record, frozen=True):
     category: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
+    varies: bool
     events: int
     mean_ns: int
 
@@ -145,6 +146,11 @@ class BlockPattern(Record, frozen=True):
     mean_ns: int
     outlier: Outlier | None
     kernels: tuple[BlockKernel, ...]
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether its blocks differ in their work, as the stages of a ResNet do, so that a slow one is no news."""
+        return 10 * sum(kernel.mean_ns * kernel.events for kernel in self.kernels if kernel.varies) > self.time_ns
 
 
 class RankRow(Record, frozen=True):

@@ -8,6 +8,7 @@ from ..model.paths import Path
 from ..model.warnings import TraceWarning
 from .metrics import LabelRow
 from .options import MeasureOptions, ViewOptions
+from .overview import Overview
 from .results import BlockPattern, CategoryRow, Finding, GraphRow, Ranks, Record, StepInfo
 
 
@@ -37,7 +38,10 @@ class SummaryData:
     _facts: dict[str, Record]
     #: For a folded path whose instances all end in one name, that name.
     _sole_names: dict[Path, str]
-    _left_out_domains: tuple[str, ...]
-    _captures: int
+    _overview: Overview
     _options: MeasureOptions
     _view: ViewOptions
+
+    @property
+    def _captures(self) -> int:
+        return self._overview.captures

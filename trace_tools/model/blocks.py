@@ -18,6 +18,8 @@ class Position(NamedTuple):
     category: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
+    #: Whether some blocks of one step run another kernel here, or launch it with another shape.
+    varies: bool
 
 
 def pattern_letter(number: int) -> str:
@@ -34,6 +36,11 @@ def pattern_of(part: str) -> str | None:
     """`A` for `(block A.3)` and for the folded `(block A.*)`."""
     found = _BLOCK.fullmatch(part)
     return found[1] if found else None
+
+
+def with_letter(part: str, pattern: str) -> str:
+    """`(block C.3)` for `(block A.3)` and `C`."""
+    return f"(block {pattern}.{part.rpartition('.')[2]}"
 
 
 def is_block(part: str) -> bool:

@@ -7,6 +7,7 @@ from itertools import islice
 from shlex import quote
 
 from ..analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
+from ..analyse.compare.moves import without_moves
 from ..model.kernel_names import distinct_short_names
 from ..model.paths import ROOT, Path, join
 from ..model.short_paths import ShortPathNamer
@@ -17,6 +18,7 @@ from .headline import PART_NAMES, choices, filter_flags
 _ROWS, _ASKED_FOR, _KERNEL_ROWS, _KERNEL_CHANGES, _FAILURES = 50, 200, 20, 8, 5
 _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}
 _CAUSES = {"compute_ns": "Compute", "communication_ns": "Communication", "copy_ns": "Copying", "idle_ns": "Idle time"}
+_UNITS = {"step": "a step", "replay": "a replay", "trace": "the whole trace"}
 
 
 def diff_document(diff: DiffData) -> Document:
@@ -40,13 +42,25 @@ def diff_document(diff: DiffData) -> Document:
 def conclusion(diff: DiffData) -> Iterator[str]:
     """What became of each kind of step and why, then of the summed kernel time."""
     for change in elapsed_changes(diff):
-        noun = "The whole trace" if diff.after.unit == "trace" else f"A {change.kind or ''} {diff.after.unit}"
-        yield f"{' '.join(noun.split())} {_moved(change, diff.threshold_percent)}{_cause(change)}"
+        yield f"{_subject(diff, change)} {_moved(change, diff.threshold_percent)}{_cause(change)}"
     if not diff.elapsed:
         yield "A trace has no step with an elapsed time, so only kernel time is compared."
-    yield f"Summed kernel time {_moved(diff.labels[ROOT], diff.threshold_percent)}"
+    in_replays = diff.before.unit == diff.after.unit == "replay"
+    summed = "Summed kernel time" + " of a replay, without any eager work between replays," * in_replays
+    yield f"{summed} {_moved(diff.labels[ROOT], diff.threshold_percent)}"
+    if diff.before.unit != diff.after.unit:
+        before, after = (_UNITS[side.unit] for side in (diff.before, diff.after))
+        yield f"But that sets {before} against {after}: check that the two hold the same work."
     if diff.by == "label":
         yield from islice(_wrappers(diff), 1)
+
+
+def _subject(diff: DiffData, change: ElapsedChange) -> str:
+    if diff.before.unit != diff.after.unit:
+        return "The elapsed time"
+    if diff.after.unit == "replay":
+        return "The time from one replay to the next"
+    return f"A {change.kind} step" if change.kind else _UNITS[diff.after.unit].capitalize()
 
 
 def _wrappers(diff: DiffData) -> Iterator[str]:
@@ -88,7 +102,9 @@ def _cause(change: ElapsedChange) -> str:
 
 
 def _side(name: str, side: Side) -> Text:
-    extent = "the whole trace" if side.unit == "trace" else f"mean of {counted(side.steps, side.unit)}"
+    extent = (
+        "the whole trace" if side.unit == "trace" else "mean of " * (side.steps > 1) + counted(side.steps, side.unit)
+    )
     return Text(f"{name}: {side.file} ({extent})")
 
 
@@ -105,11 +121,18 @@ def change_cells(change: ElapsedChange | DiffRow) -> tuple[str, ...]:
     return *_times(change.before_ns, change.after_ns), noise, change.verdict
 
 
+def _row_cells(change: ElapsedChange | DiffRow) -> tuple[str, ...]:
+    """A large change that noise could explain has the verdict `same`, which people would read as "no change"."""
+    *figures, verdict = change_cells(change)
+    is_unclear = verdict == "same" and (change.before_ns or 0) / 10 < abs(change.change_ns) <= (change.noise_ns or 0)
+    return *figures, "unclear" if is_unclear else verdict
+
+
 def _elapsed_table(diff: DiffData) -> list[Block]:
     rows = []
     for change in elapsed_changes(diff):
         name = change.kind or f"(whole {diff.after.unit})"
-        rows.append(Row(name, change_cells(change), style=_STYLES[change.verdict]))
+        rows.append(Row(name, _row_cells(change), style=_STYLES[change.verdict]))
         for field, part in PART_NAMES.items():
             before, after = getattr(change.before_breakdown, field), getattr(change.after_breakdown, field)
             if max(before, after) >= 0.005 * max(change.before_ns, change.after_ns):
@@ -124,7 +147,7 @@ def _label_table(diff: DiffData) -> list[Block]:
     rows = []
     for row in shown:
         path = (short.get(row.path[0], row.path[0]), *row.path[1:]) if row.path else ("(all)",)
-        rows.append(Row(path[-1], change_cells(row), len(row.path), _STYLES[row.verdict], join(path)))
+        rows.append(Row(path[-1], _row_cells(row), len(row.path), _STYLES[row.verdict], join(path)))
     first = "Label" if diff.by == "label" else f"{diff.by.capitalize()}, then label"
     blocks: list[Block] = [
         Text(f"Summed kernel time per {diff.after.unit}", "dim"),
@@ -134,8 +157,11 @@ def _label_table(diff: DiffData) -> list[Block]:
         blocks.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
     if any(row.verdict == "added" for row in shown) and any(w.code == "unlabelled_graph" for w in diff.warnings):
         blocks.append(Text("To compare label by label with a graph, pass the eager trace to --labels.", "dim"))
-    if diff.labels[ROOT].noise_ns is None or any(change.noise_ns is None for change in elapsed_changes(diff)):
+    if diff.labels[ROOT].noise_ns is None:
         blocks.append(Text("With one step on each side, noise is unknown: only --threshold decides.", "dim"))
+    elif any(change.noise_ns is None for change in elapsed_changes(diff)):
+        text = "Too few steps have an elapsed time to know its noise: there, only --threshold decides."
+        blocks.append(Text(text, "dim"))
     return blocks
 
 
@@ -173,7 +199,7 @@ def _largest_kernel_changes(diff: DiffData) -> list[Block]:
 
 def _came_and_went(diff: DiffData) -> list[Block]:
     """Under a label that came or went as a whole, its kernels are no news."""
-    kept = (row for row in diff.labels if row.verdict not in ("added", "removed"))
+    kept = (row for row in without_moves(diff.labels) if row.verdict not in ("added", "removed"))
     changed = [row for row in kept if row.kernels_added or row.kernels_removed]
     most = None if diff._view.all_rows else _KERNEL_ROWS
     named = ShortPathNamer((row.path for row in diff.labels), 70)

@@ -11,6 +11,7 @@ from ..analyse.results import Spread
 from ..analyse.summary import SummaryData
 from ..model.paths import ROOT
 from ..util.words import counted, duration, share
+from .largest import TRIFLE
 
 
 class View(NamedTuple):
@@ -119,18 +120,22 @@ def _ranks(summary: SummaryData) -> View:
         return TableColumn("", heading, lambda row: duration(value) if (value := getattr(row.ranks, field)) else "-")
 
     def straggler(row: LabelRow) -> str:
-        if not row.ranks or row.ranks.straggler is None:
+        if not row.ranks or row.ranks.straggler is None or row.ranks.excess_ns < least_excess:
             return ""
         return f"rank {row.ranks.straggler} (+{row.ranks.excess_ns / (row.ranks.max_ns - row.ranks.excess_ns):.0%})"
 
-    assert summary.ranks
+    whole = summary.labels[ROOT].ranks
+    assert summary.ranks and whole
+    # A microsecond more in a step of milliseconds names no rank on the first screen.
+    least_excess = TRIFLE * (whole.mean_ns + whole.comm_ns) if summary._view.auto else 0
     columns = [
         _share(summary.labels[ROOT], of_self=False),
         time("Mean", "mean_ns"),
         time("Min", "min_ns"),
         time("Max", "max_ns"),
     ]
-    caption = f"Summed kernel time per {summary.ranks.unit} over {counted(len(summary.ranks.files), 'rank')}"
+    per = "" if summary.ranks.unit == "trace" else f" per {summary.ranks.unit}"
+    caption = f"Summed kernel time{per}, over {counted(len(summary.ranks.files), 'rank')}"
     if summary.labels[ROOT].comm_ns:
         columns.append(time("Comm", "comm_ns"))
         caption += ". Communication, which includes waiting, is only in Share and Comm."

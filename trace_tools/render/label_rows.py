@@ -98,7 +98,7 @@ class LabelLines:
 
         def cell(column: TableColumn) -> str:
             if column.additive and root.self_events + sum(row.events for row in top) == root.events:
-                own = getattr(root, column.additive) - sum(getattr(row, column.additive) for row in top)
+                own = column.additive(root) - sum(map(column.additive, top))
                 return duration(own) if own else "-"
             return column.of_part(KernelRow(NO_LABEL, 0, root.self_ns))
 

@@ -21,7 +21,7 @@ _SIBLINGS = 12
 #: Of numbered siblings a cut tree shows so many, and only the first one's children.
 _INSTANCES = 4
 #: The first screen leaves out rows with less than this share of the time, once it has to leave out any.
-_TRIFLE = 0.005
+TRIFLE = 0.005
 
 
 def largest_rows(summary: SummaryData) -> Sequence[LabelRow]:
@@ -37,7 +37,7 @@ def largest_rows(summary: SummaryData) -> Sequence[LabelRow]:
     most = _FIRST_SCREEN if view.auto else _ROWS
     if len(rows) <= most or view.flat:
         return rows[:most]
-    return _grown(summary, rows, most, _SIBLINGS, _TRIFLE * rows[ROOT].time_ns if view.auto else 0)
+    return _grown(summary, rows, most, _SIBLINGS, TRIFLE * rows[ROOT].time_ns if view.auto else 0)
 
 
 def is_link(summary: SummaryData, row: LabelRow, below: Sequence[LabelRow]) -> bool:

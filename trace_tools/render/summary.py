@@ -17,10 +17,8 @@ from .label_rows import LabelLines
 from .largest import largest_rows
 from .side_tables import block_tables, graph_table, outlier_table, rank_table
 
-HOW_TO_LABEL = (
-    "To see your own names here, run the program with `graphlabel run` (or vLLM and SGLang with GRAPHLABEL=1). For "
-    "this trace, pass --labels with a label map or a trace of the same step run eagerly, or try --modules."
-)
+#: With less than this share of the time labelled, as by an optimizer's own range alone, a trace is as good as bare.
+_BARE = 0.25
 
 
 def summary_document(summary: SummaryData) -> Document:
@@ -37,16 +35,23 @@ def summary_document(summary: SummaryData) -> Document:
         document.append([Text(view.caption, "dim"), table] if view.caption else [table])
     document[-1] += _notes(summary, rows)
     document += [*block_tables(summary), outlier_table(summary, rows), graph_table(summary), rank_table(summary)]
-    if not summary.labelled_ns:
-        document.append([Text(how_to_label(summary), "dim")])
+    if advice := " ".join(_how_to_label(summary)):
+        document.append([Text(advice, "dim")])
     return document
 
 
-def how_to_label(summary: SummaryData) -> str:
-    if not (domains := summary._left_out_domains):
-        return HOW_TO_LABEL
-    where = f"Its NVTX ranges are in the {'domain' if len(domains) == 1 else 'domains'} {listed(domains[:5])}"
-    return f"{HOW_TO_LABEL} {where}: take them as labels with --nvtx-domain {shlex.quote(domains[0])}."
+def _how_to_label(summary: SummaryData) -> Iterator[str]:
+    """Only what would help with this trace. For replays, the warning `unlabelled_graph` says more."""
+    root, overview = summary.labels[ROOT], summary._overview
+    if overview.unused_modules and 2 * root.outside_graph_ns > root.time_ns:
+        yield "This trace has the profiler's nn.Module events: --modules takes them as labels."
+    elif summary.labelled_ns < _BARE * root.time_ns:
+        program = "vLLM or SGLang with GRAPHLABEL=1" if summary.steps.kinds else "the program with `graphlabel run`"
+        yield f"To see your own names here, run {program}."
+        if domains := overview.left_out_domains:
+            where = f"{'domain' if len(domains) == 1 else 'domains'} {listed(domains[:5])}"
+            flag = f"--nvtx-domain {shlex.quote(domains[0])}"
+            yield f"This trace has NVTX ranges in the {where}: {flag} takes them as labels."
 
 
 def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Text]:

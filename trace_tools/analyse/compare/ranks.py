@@ -82,7 +82,7 @@ def work_by_rank(files: Sequence[Measured], numbers: Sequence[int]) -> dict[Path
 def _unlike_blocks(files: Sequence[Measured]) -> set[Path]:
     """The paths of inferred blocks, unless every file has the same ones.
 
-    Each file's blocks are inferred by themselves. If they differ, one rank's block A need not be another's.
+    Each file's blocks are inferred by themselves. If they differ, one rank's third block need not be another's.
     """
     inferred = {frozenset(path for path in file.paths if proven(path) != path) for file in files}
     return set().union(*inferred) if len(inferred) > 1 else set()

@@ -55,8 +55,8 @@ def late_eager_launches(seen: Observations) -> Iterator[Finding]:
             where = f", {share(in_blocks, seen.root.graph_saving_ns, digits=0)} of it in the repeated blocks"
         if 2 * (loss.steps.long_waits_ns or 0) > (loss.steps.graph_saving_ns or 0):
             text = (
-                f"The GPU waits {loss.amount} for the CPU{where}. That is the most that a CUDA graph could save, but "
-                "most is in pauses of over 1 ms: first see what the CPU does then, such as loading data or warming up."
+                f"The GPU idles {loss.amount} between launches{where}. A CUDA graph could save that at most, but most "
+                "is in pauses of over 1 ms: first see what the CPU does then, such as loading data or warming up."
             )
             yield Finding("cpu_pauses", path, loss.time_ns, text)
         elif seen.graphs:

@@ -16,12 +16,14 @@ from trace_tools.util.words import share
 from ..fold import fold_path, unfold_sole
 from ..metrics import LabelRow
 from ..overview import Overview
-from ..results import GraphRow, Ranks, Record, StepInfo
+from ..results import BlockPattern, GraphRow, Ranks, Record, StepInfo
 
 #: Less than this share of the busy time is a trifle. Idle time is left out, so that one long pause hides nothing else.
 LEAST_SHARE = 0.02
 #: A label with less than this share of a figure is not worth naming as its place.
 _NOTABLE = 0.2
+#: Nor is one with this share of the events.
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Observations:
     rows: Sequence[LabelRow]
     graphs: Sequence[GraphRow]
     steps: StepInfo
+    blocks: Sequence[BlockPattern]
     ranks: Ranks | None
     overview: Overview
     #: What each metric says of the whole trace, by its option.
@@ -43,6 +46,14 @@ class Observations:
 
     def matters(self, time: int) -> bool:
         return time >= LEAST_SHARE * self.root.busy_ns > 0
+
+    @property
+    def mostly_waits_for_cpu(self) -> bool:
+        """Then faster kernels would hardly shorten a step."""
+        steps = (self.steps.kinds or [self.steps])[0]
+        return bool(
+            steps.idle and steps.elapsed and 2 * (steps.idle.launch_ns + steps.idle.sync_ns) > steps.elapsed.mean_ns
+        )
 
     def on_the_clock(self, summed: int) -> int:
         """About how much elapsed time some summed kernel time stands for, where kernels overlap."""
@@ -94,8 +105,9 @@ class Observations:
             return (), ""
         least = whole / 2 if 2 * largest > whole else max(largest / 2, _NOTABLE * whole)
         path = max((path for path, total in totals.items() if total >= least), key=lambda p: (len(p), totals[p]))
-        # A range around everything, such as one around each replay, says nothing.
-        if self.totals("events")[path] == self.root.events and len(self.instances) > 1 and totals[path] == whole:
+        # A range around nearly everything, such as one around each replay, says nothing.
+        events = self.totals("events")
+        if events[path] >= _NEARLY_ALL * (events[()] - events[NO_LAUNCH,]):
             return self.unfolded(path), ""
         name, amount = self.unfolded(path), share(totals[path], whole, digits=0)
         return name, f", {'all' if totals[path] == whole else amount} of it {preposition} {self.named(name)}"

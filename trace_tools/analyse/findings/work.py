@@ -6,11 +6,12 @@ import shlex
 from collections.abc import Iterator
 
 from trace_tools.attribute import NO_LAUNCH
-from trace_tools.model.blocks import proven
+from trace_tools.model.blocks import pattern_of, proven
 from trace_tools.model.categories import COMMUNICATION
 from trace_tools.util.words import duration, share
 
 from ..fold import fold_name
+from ..metrics import LabelRow
 from ..results import Finding
 from .idle import largest_loss
 from .observations import Observations
@@ -24,8 +25,8 @@ _FEWER_PASSES = "try fusing neighbouring kernels, as torch.compile does"
 _TO_TRY = {
     "gemm": "try lower precision or a larger batch",
     "moe": "try another MoE backend, a configuration tuned for this GPU, or a larger batch",
-    "attention": "try another attention backend, or a smaller dtype for keys and values",
-    "convolution": "try channels_last, mixed precision and cudnn.benchmark",
+    "attention": "try another attention backend",
+    "convolution": "check that they run channels-last, in 16 bits, and with the fastest algorithm (cudnn.benchmark)",
     "normalization": _FEWER_PASSES,
     "elementwise": _FEWER_PASSES,
     "reduction": _FEWER_PASSES,
@@ -37,8 +38,13 @@ _TO_TRY = {
 def exposed_communication(seen: Observations) -> Iterator[Finding]:
     for loss in largest_loss(seen, lambda steps, idle: steps.breakdown.communication_ns if steps.breakdown else 0):
         path, where = seen.place_of("exposed_comm_ns")
-        advice = "" if seen.ranks else ", and pass all ranks' traces to see whether one keeps the others waiting"
-        text = f"Communication that no compute hides takes {loss.amount}{where}. Overlap it with compute{advice}."
+        if not seen.ranks:
+            advice = "Overlap it with compute, and pass all ranks' traces to see whether one keeps the others waiting"
+        elif seen.ranks.straggler:
+            advice = f"That includes waiting for rank {seen.ranks.straggler.rank}. Overlap the rest with compute"
+        else:
+            advice = "Overlap it with compute"
+        text = f"Communication that no compute hides takes {loss.amount}{where}. {advice}."
         yield Finding("exposed_communication", path, loss.time_ns, text)
 
 
@@ -67,19 +73,31 @@ def largest_kernel(seen: Observations) -> Iterator[Finding]:
     categories = [
         (row.time_ns, row.name) for row in seen.overview.categories if row.name not in (COMMUNICATION, "other")
     ]
-    if kernels and max(kernels)[0] >= _LARGE_KERNEL * whole:
-        code, (time, name, category) = "largest_kernel", max(kernels)
+    time, name, category = max(kernels, default=(0, "", ""))
+    category_time, largest_category = max(categories, default=(0, ""))
+    category_dominates = category_time >= _LARGE_CATEGORY * whole
+    is_outweighed = category_dominates and largest_category != category and category_time > time
+    if time >= _LARGE_KERNEL * whole and not is_outweighed:
+        code = "largest_kernel"
         subject = f"{name} is" if category in name or category == "other" else f"{name} ({category}) is"
-    elif categories and max(categories)[0] >= _LARGE_CATEGORY * whole:
-        code, (time, category) = "largest_category", max(categories)
+    elif category_dominates:
+        code, time, category = "largest_category", category_time, largest_category
         subject = f"{category} kernels are"
     else:
         return
-    advice = _TO_TRY.get(category, "a faster version of it would gain the most")
-    if category in ("gemm", "convolution") and "roofline" not in seen.facts:
-        advice += "; --roofline says what is left to gain"
-    text = f"{subject} {share(time, whole, digits=0)} of the summed kernel time: {advice}."
+    text = f"{subject} {share(time, whole, digits=0)} of the summed kernel time{_advice_for(category, seen)}."
     yield Finding(code, (), seen.on_the_clock(time), text)
+
+
+def _advice_for(category: str, seen: Observations) -> str:
+    advice = _TO_TRY.get(category, "a faster version would gain the most")
+    if category == "attention" and seen.steps.kinds:
+        advice += ", or a smaller dtype for the KV cache"
+    if seen.mostly_waits_for_cpu:
+        return f". That matters once the GPU no longer waits for the CPU: then {advice}"
+    if category in ("gemm", "convolution") and "roofline" not in seen.facts:
+        advice += ". With recorded shapes, --roofline says what is left to gain"
+    return f": {advice}"
 
 
 def tiny_kernels(seen: Observations) -> Iterator[Finding]:
@@ -95,8 +113,7 @@ def tiny_kernels(seen: Observations) -> Iterator[Finding]:
 def slow_instance(seen: Observations) -> Iterator[Finding]:
     found = []
     for row in seen.rows:
-        # Waiting for other ranks makes some collective the longest in any case.
-        if (odd := row.outlier) and row.instances and 2 * row.comm_ns < row.time_ns:
+        if (odd := row.outlier) and row.instances and _instances_are_alike(row, seen):
             times = f"{duration(odd.call_ns)} per call, its siblings {duration(odd.others_ns)}"
             numbered = next(name for name in reversed(odd.path) if fold_name(name) != name)
             shown = f"--match {shlex.quote(numbered)} --kernels"
@@ -104,6 +121,17 @@ def slow_instance(seen: Observations) -> Iterator[Finding]:
             excess = (odd.call_ns - odd.others_ns) * row.calls // row.instances
             found.append(Finding("slow_instance", odd.path, seen.on_the_clock(excess), text))
     yield from sorted(found, key=lambda finding: (-finding.time_ns, -len(finding.path)))[:1]
+
+
+def _instances_are_alike(row: LabelRow, seen: Observations) -> bool:
+    """Whether they should take the same time, so that a slow one is worth a look."""
+    # Waiting for other ranks makes some collective the longest, and the start of a trace cuts calls short.
+    if 2 * row.comm_ns >= row.time_ns or row.path[0] == NO_LAUNCH:
+        return False
+    if proven(row.path) == row.path:
+        return True
+    # A position is only a kernel, and its block is named instead.
+    return any(each.pattern == pattern_of(row.path[-1]) and not each.is_uneven for each in seen.blocks)
 
 
 def largest_label(seen: Observations) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -72,15 +73,15 @@ class TableColumn(NamedTuple):
     meaning: str = ""
     #: The cell of a row that has only a count and a time: a kernel, or what is left over.
     of_part: Callable[[KernelRow], str] = lambda part: ""
-    #: The time field that it shows, if a label's is the sum of its own and its children's.
-    additive: str | None = None
+    #: Gives the time that it shows, if a label's is the sum of its own and its children's.
+    additive: Callable[[Any], int] | None = None
 
 
 def time_column(view: str, heading: str, name: str, meaning: str = "", adds_up: bool = True) -> TableColumn:
     def cell(row: Any) -> str:
         return duration(time) if (time := getattr(row, name)) else "-"
 
-    return TableColumn(view, heading, cell, meaning, additive=name if adds_up else None)
+    return TableColumn(view, heading, cell, meaning, additive=operator.attrgetter(name) if adds_up else None)
 
 
 class Metric:

@@ -35,8 +35,11 @@ class SummedTime(Metric):
 
     @staticmethod
     def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        def forward(row: Any) -> int:
+            return int(row.time_ns - row.backward_ns)
+
         if rows[ROOT].backward_ns:
-            yield TableColumn("", "Fwd", lambda row: duration(ns) if (ns := row.time_ns - row.backward_ns) else "-")
+            yield TableColumn("", "Fwd", lambda row: duration(ns) if (ns := forward(row)) else "-", additive=forward)
             yield time_column("", "Bwd", "backward_ns")
 
 

@@ -13,6 +13,7 @@ from trace_tools.attribute import NO_LAUNCH
 from trace_tools.attribute.sources.match import Source
 from trace_tools.model.blocks import proven
 from trace_tools.model.kernel_names import brief_name
+from trace_tools.model.trace import Role
 from trace_tools.util.arrays import Bools, Ints, sum_by, windows
 
 from ..categories import signature_categories
@@ -30,6 +31,8 @@ class Overview(Struct, frozen=True):
     devices: tuple[str, ...]
     #: The libraries' NVTX domains whose ranges were not taken as labels.
     left_out_domains: tuple[str, ...]
+    #: Whether it has `nn.Module` events that were not taken as labels.
+    unused_modules: bool
     #: How many captures of a graph began in the trace.
     captures: int
     #: The time with any proven label, and the replayed time with one from inside its graph.
@@ -71,6 +74,7 @@ def overview(events: GroupedEvents) -> Overview:
     return Overview(
         devices=tuple(dict.fromkeys(device.name for device in trace.devices if device.id in used and device.name)),
         left_out_domains=tuple(trace.left_out_domains),
+        unused_modules=len(trace.cpu[Role.MODULE]) > 0 and not labelled.options.modules,
         captures=int(np.isin(trace.calls.name, begin_capture).sum()) if begin_capture else 0,
         labelled_ns=_time(events, where=has_label[labelled.path]),
         labelled_in_graph_ns=_time(events, where=labelled.from_graph),
@@ -92,6 +96,7 @@ def pooled(files: Sequence[Overview]) -> Overview:
     return Overview(
         devices=tuple(dict.fromkeys(name for file in files for name in file.devices)),
         left_out_domains=tuple(dict.fromkeys(name for file in files for name in file.left_out_domains)),
+        unused_modules=any(file.unused_modules for file in files),
         captures=sum(file.captures for file in files),
         labelled_ns=sum(file.labelled_ns for file in files),
         labelled_in_graph_ns=sum(file.labelled_in_graph_ns for file in files),

@@ -64,7 +64,7 @@ def pattern_sums(events: GroupedEvents, count: Ints, time: Ints) -> dict[str, Pa
 
 
 def pooled_patterns(files: Sequence[dict[str, PatternSums]]) -> dict[str, PatternSums]:
-    """Files are added up by the patterns' letters, as their paths are."""
+    """Files are added up by the patterns' letters, which `with_common_letters` has made agree."""
     pooled: dict[str, PatternSums] = {}
     for letter, sums in (item for file in files for item in file.items()):
         total = pooled.setdefault(letter, PatternSums(sums.step_kind))

@@ -20,8 +20,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_tools.model.blocks import Position, block_part
+from trace_tools.model.categories import event_category
 from trace_tools.model.paths import Paths
-from trace_tools.model.trace import Signature, Trace
+from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Ints, groups, ints
 
 from ..replays import Replays
@@ -148,7 +149,7 @@ def _name_patterns(by_stretch: list[list[_Found]], trace: Trace) -> dict[tuple[s
         for found in stretches[len(stretches) // 2]:
             if found.key not in named:
                 beside = {named[key][0].letter for key in keys if key in named}
-                named[found.key] = patterns.add(_usual_signatures(found, trace), found.step_kind, beside)
+                named[found.key] = patterns.add(_usual_positions(found, trace), found.step_kind, beside)
     return named
 
 
@@ -156,13 +157,18 @@ def _events_in_blocks(stretch: list[_Found]) -> int:
     return sum(len(found.tiling.events.at) for found in stretch)
 
 
-def _usual_signatures(found: _Found, trace: Trace) -> list[Signature]:
+def _usual_positions(found: _Found, trace: Trace) -> list[Position]:
+    def described(signature: int, varies: bool) -> Position:
+        kind, name, grid, block, _ = trace.signatures[signature]
+        return Position(name, event_category(kind, name), grid, block, varies)
+
     signature = trace.gpu.signature[found.rows]
-    usual = [ord(character) - 1 for character in found.tiling.template]
+    usual = [(ord(character) - 1, False) for character in found.tiling.template]
     for position, rows in groups(found.tiling.events.position):
         if position != EXTRA:
-            usual[position] = int(np.bincount(signature[rows]).argmax())
-    return [trace.signatures[number] for number in usual]
+            counts = np.bincount(signature[rows])
+            usual[position] = int(counts.argmax()), bool(counts.max() < len(rows))
+    return [described(*each) for each in usual]
 
 
 def _path_table(paths: Paths, prefix: int, pattern: Pattern, repetition: Ints) -> Ints:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from trace_tools.model.blocks import Position, pattern_letter
-from trace_tools.model.categories import event_category
 from trace_tools.model.kernel_names import brief_name
-from trace_tools.model.trace import Signature
 from trace_tools.util.arrays import Ints
 
 from .cut import EXTRA
@@ -36,9 +34,8 @@ class Patterns:
         self.all: list[Pattern] = []
         self._of_kind: dict[str, list[Pattern]] = {}
 
-    def add(self, usual: Sequence[Signature], step_kind: str, beside: set[str]) -> tuple[Pattern, Ints]:
+    def add(self, positions: list[Position], step_kind: str, beside: set[str]) -> tuple[Pattern, Ints]:
         """The pattern for a template, and each position's number in it. It is none of the letters `beside`."""
-        positions = [Position(name, event_category(kind, name), grid, block) for kind, name, grid, block, _ in usual]
         known = self._of_kind.setdefault(step_kind, [])
         for pattern in known[:_COMPARED]:
             if pattern.letter not in beside and (numbers := _as_variant(positions, pattern.positions)) is not None:
