@@ -49,6 +49,28 @@ def wait_until_drawn(page):
     return page
 
 
+def _wait_for_its_events(page):
+    """A browser tells the page of a scroll or a new size only before it next paints. This returns after that."""
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def resize(page, **size):
+    page.set_viewport_size(size)
+    page.wait_for_function("width => innerWidth === width", arg=size["width"])
+    _wait_for_its_events(page)
+
+
+def scroll_table(page, **position):
+    page.evaluate("position => document.getElementById('tree').scrollTo(position)", position)
+    _wait_for_its_events(page)
+
+
+def go_back(page):
+    """Returns once the page has drawn the earlier view. The address changes before that."""
+    page.evaluate("new Promise((done) => { addEventListener('popstate', () => done()); history.back(); })")
+    _wait_for_its_events(page)
+
+
 def visible_texts(locator):
     return locator.evaluate_all(f"nodes => nodes.map({_VISIBLE_TEXT})")
 

@@ -10,8 +10,11 @@ from tests.render.report.pages import (
     Figure,
     Time,
     frame,
+    go_back,
     is_in_window,
     names,
+    resize,
+    scroll_table,
     table_in,
     visible_texts,
     wait_until_drawn,
@@ -105,11 +108,22 @@ def test_the_columns_of_ranks_mean_what_they_do_in_the_terminal(real, open_page)
 
 def test_names_stay_when_the_table_scrolls_sideways(real, open_page):
     page = open_page(real("shapes")[0])
-    page.set_viewport_size({"width": 700, "height": 900})
+    resize(page, width=700, height=900)
     name, figure = page.locator("#row-1 .name"), page.locator("#row-1 > :last-child")
     before = name.bounding_box()["x"], figure.bounding_box()["x"]
-    page.evaluate("document.getElementById('tree').scrollLeft = 1e6")
+    scroll_table(page, left=1_000_000)
     assert name.bounding_box()["x"] == before[0] and figure.bounding_box()["x"] < before[1] - 100
+
+
+def test_scrolling_keeps_the_rows_that_stay_in_view_and_the_text_selected_in_them(real, open_page):
+    page = open_page(real("sglang")[0], "#fold=false&opening=all")
+    page.locator("#row-12 .name").select_text()
+    selected = page.evaluate("String(getSelection())")
+    for top in (300, 100):
+        scroll_table(page, top=top)
+        assert page.evaluate("String(getSelection())") == selected != ""
+        numbers = page.locator("#tree-rows .row").evaluate_all("rows => rows.map((row) => Number(row.id.slice(4)))")
+        assert numbers == list(range(numbers[0], numbers[0] + 30)) and (numbers[0] > 0) == (top == 300)
 
 
 def test_the_keyboard_alone_is_enough(real, open_page):
@@ -144,9 +158,7 @@ def test_the_keyboard_alone_is_enough(real, open_page):
 @pytest.mark.parametrize("name", ["vllm", "sglang", "ranks"])
 def test_a_phone_can_read_it(real, open_page, name):
     page = open_page(real(name)[0])
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.reload()
-    wait_until_drawn(page)
+    resize(page, width=390, height=800)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     widths = page.locator("h1, p, li, .bar, .track, td:first-child, .row > :first-child").evaluate_all(
         "nodes => nodes.filter((node) => node.checkVisibility()).map((node) => node.getBoundingClientRect().width)"
@@ -183,7 +195,7 @@ def test_each_finding_leads_to_its_evidence(real, open_page, name):
         assert is_in_window(page, evidence), finding.code
         if finding.code in ("largest_kernel", "largest_category"):
             assert page.input_value("#by") == finding.code.removeprefix("largest_")
-        page.go_back()
+        go_back(page)
 
 
 def test_reload_back_and_a_link_keep_the_view(real, open_page):
@@ -206,9 +218,9 @@ def test_reload_back_and_a_link_keep_the_view(real, open_page):
     wait_until_drawn(page)
     assert state() == last
     for _ in range(4):
-        page.go_back()
+        go_back(page)
     assert state() == second != first
-    page.go_back()
+    go_back(page)
     assert state() == first
     page = open_page(file, address)
     assert state() == last

@@ -53,7 +53,7 @@ function connectControls() {
   byId("flame").onkeydown = flameKey;
   byId("flame").onmouseleave = () => showFlameStatus();
   byId("tree").onkeydown = tableKey;
-  byId("tree").onscroll = drawRows;
+  byId("tree").onscroll = followScrolling;
   document.onkeydown = (event) => {
     if (event.key === "Escape" && (view.zoom || view.row >= 0)) changeView({ zoom: 0, row: -1 });
   };

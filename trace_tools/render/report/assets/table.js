@@ -109,10 +109,22 @@ function drawHeadings() {
 }
 
 function drawRows() {
+  byId("tree-rows").replaceChildren();
+  followScrolling();
+  byId("tree").setAttribute("aria-activedescendant", `row-${grid.active}`);
+}
+
+// A row that stays in view keeps its element. A new one would lose the reader's selected text, or a click under way.
+function followScrolling() {
+  const box = byId("tree-rows");
   const first = Math.max(0, Math.floor(byId("tree").scrollTop / ROW_HEIGHT) - 5);
   const rows = grid.listed.slice(first, first + ROWS_DRAWN);
-  replaceAll(byId("tree-rows"), rows.map((row, offset) => rowElement(row, first + offset)));
-  byId("tree").setAttribute("aria-activedescendant", `row-${grid.active}`);
+  const ids = rows.map((row) => `row-${row}`);
+  for (const node of [...box.children]) if (!ids.includes(node.id)) node.remove();
+  rows.forEach((row, offset) => {
+    const inItsPlace = box.children.item(offset);
+    if (inItsPlace?.id !== ids[offset]) box.insertBefore(rowElement(row, first + offset), inItsPlace);
+  });
 }
 
 function nameCell(row, opens) {
