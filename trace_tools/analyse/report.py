@@ -42,7 +42,12 @@ class ReportData:
 
 def measure_for_report(labelled: LabelledTrace, options: MeasureOptions) -> MeasuredForReport:
     asked = measure(labelled, options)
-    trees = {key: measure(labelled, own) for key, own in _tree_options(options).items()}
+    trees: dict[TreeKey, Measured] = {}
+    tree_options = _tree_options(options)
+    for by in dict.fromkeys(by for by, _ in tree_options):
+        trees[by, True] = folded = measure(labelled, tree_options[by, True])
+        # With no instances, folding renamed nothing, and the two trees are the same.
+        trees[by, False] = measure(labelled, tree_options[by, False]) if folded.instances else folded
     return MeasuredForReport(asked, trees, step_timelines(labelled, options, asked.step_times))
 
 
