@@ -33,7 +33,7 @@ _CATEGORIES = 6
 
 def headline(summary: SummaryData) -> list[list[Text]]:
     """Paragraphs: the file, its steps, and its kernels."""
-    files, steps = summary._files, summary.steps
+    files = summary._files
     title = os.path.basename(files[0]) if len(set(files)) == 1 else f"{len(set(files))} traces"
     top = [Text(title + (f" ({', '.join(summary.devices)})" if summary.devices else ""), "bold")]
     if summary.simulated:
@@ -44,9 +44,13 @@ def headline(summary: SummaryData) -> list[list[Text]]:
         return [[*top, Text("No GPU events.")]]
     return [
         [*top, *choices(summary._options, summary._view, summary.applied)],
-        [*_capture_note(summary), *_elapsed(steps, len(summary.ranks.files) if summary.ranks else 1)],
-        [Text(line(summary)) for line in (_summed_time, _categories, _coverage)],
+        how_long_a_step_takes(summary),
+        [Text(summed_time(summary)), Text(_categories(summary)), Text(coverage(summary))],
     ]
+
+
+def how_long_a_step_takes(summary: SummaryData) -> list[Text]:
+    return [*_capture_note(summary), *_elapsed(summary.steps, len(summary.ranks.files) if summary.ranks else 1)]
 
 
 def filter_flags(wanted: EventFilter) -> str:
@@ -166,7 +170,7 @@ def _idle_reasons(idle: IdleReasons) -> str:
     return ", ".join(f"{duration(time)} {text}" for time, text in times[:3] if time >= 0.05 * whole)
 
 
-def _summed_time(summary: SummaryData) -> str:
+def summed_time(summary: SummaryData) -> str:
     root, steps = summary.labels[ROOT], summary.steps
     text = f"Summed kernel time: {duration(root.time_ns)} in {counted(root.events, 'event')}"
     if steps.count > 1 and steps.unit != "trace" and len(steps.kinds) < 2:
@@ -182,7 +186,7 @@ def _categories(summary: SummaryData) -> str:
     return "By category: " + ", ".join(f"{row.name} {share(row.time_ns, whole, digits=0)}" for row in shown) + "."
 
 
-def _coverage(summary: SummaryData) -> str:
+def coverage(summary: SummaryData) -> str:
     root = summary.labels[ROOT]
     replayed = root.time_ns - root.outside_graph_ns
     if not summary.labelled_ns:

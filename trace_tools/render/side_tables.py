@@ -22,6 +22,8 @@ _PATTERNS, _POSITIONS, _OUTLIERS, _GRAPHS, _RANKS = 3, 60, 12, 10, 16
 _FIRST_SCREEN = 4
 #: The first screen lists the kernels of the largest pattern, if that has this share of the time.
 _LARGE_PATTERN = 0.1
+#: An instance that stands out is worth a word if it adds this share to all kernel time.
+_LEAST_EXCESS = 0.005
 
 
 def block_tables(summary: SummaryData) -> Iterator[list[Block]]:
@@ -74,18 +76,23 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
     return blocks
 
 
+def outlier_matters(row: LabelRow, whole_ns: int) -> bool:
+    if not row.outlier:
+        return False
+    calls_of_one_instance = row.calls / (row.instances or 1)
+    return (row.outlier.call_ns - row.outlier.others_ns) * calls_of_one_instance >= _LEAST_EXCESS * whole_ns
+
+
 def outlier_table(summary: SummaryData, rows: Sequence[LabelRow]) -> list[Block]:
     """Blocks that stand out are named under their own table."""
     view = summary._view
     if GROUPINGS[summary._options.by].inverted and view.auto:
         return []
-    least = 0.005 * rows[ROOT].time_ns if view.auto and not view.all_rows else 0
+    shows_trifles = view.all_rows or not view.auto
     odd = [
         row.outlier
         for row in rows
-        if row.outlier
-        and proven(row.path) == row.path
-        and (row.outlier.call_ns - row.outlier.others_ns) * row.calls >= least * (row.instances or 1)
+        if row.outlier and proven(row.path) == row.path and (shows_trifles or outlier_matters(row, rows[ROOT].time_ns))
     ]
     odd.sort(key=lambda outlier: outlier.others_ns - outlier.call_ns)
     named = ShortPathNamer(outlier.path for outlier in odd)

@@ -12,7 +12,8 @@ from trace_tools.analyse.results import Finding, StepInfo, StepKind
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import ROOT
 
-from ..headline import filter_flags, headline
+from ..document import Text
+from ..headline import coverage, filter_flags, how_long_a_step_takes, summed_time
 from ..side_tables import block_tables, graph_table, outlier_table, rank_table
 from . import plots
 from .caveats import caveats
@@ -27,7 +28,7 @@ def report_page(report: ReportData) -> str:
     summary = report.trees["label", asked._options.fold]
     every_row = replace(summary, _view=ViewOptions(all_rows=True))
     kernels = KernelList(row.path[0] for row in report.trees["kernel", False].labels if len(row.path) == 1)
-    _, *paragraphs = headline(summary)
+    has_events = summary.labels[ROOT].events > 0
     files = set(asked._files)
     return html_page(
         os.path.basename(asked._files[0]) if len(files) == 1 else f"{len(files)} traces",
@@ -35,13 +36,13 @@ def report_page(report: ReportData) -> str:
             "kind": "report",
             "subtitle": ", ".join(summary.devices),
             "notices": [*filter(None, [summary.simulated]), *filter_notice(filter_flags(asked._options.filter))],
-            "headline": blocks(paragraphs[0]) if paragraphs else [{"text": "No GPU events.", "style": "bold"}],
+            "headline": blocks(how_long_a_step_takes(summary) if has_events else [Text("No GPU events.", "bold")]),
             "bars": list(_bars(summary.steps)),
             "categories": [
                 {"name": row.name, "time_ns": row.time_ns, "view": view_of((row.name,), "category", report)}
                 for row in summary.categories
             ],
-            "totals": blocks(text for texts in paragraphs[1:] for text in texts if "By category" not in text.text),
+            "totals": blocks([Text(summed_time(summary)), Text(coverage(summary))] if has_events else []),
             "findings": [{"text": each.message, "view": evidence(each, report)} for each in _findings(summary, asked)],
             "warnings": caveats(asked.warnings),
             "start": {"by": asked._options.by, "fold": asked._options.fold, "columns": _first_columns(asked)},

@@ -15,12 +15,11 @@ from trace_tools.util.arrays import Interner
 from trace_tools.util.words import duration
 
 from ..label_columns import views
+from ..side_tables import outlier_matters
 from .page import Json
 
 #: A kernel's name is kept whole up to this length.
 _LONGEST_NAME = 20_000
-#: An instance that stands out is marked if it adds this share to all kernel time.
-_LEAST_EXCESS = 0.005
 
 
 class KernelList:
@@ -63,7 +62,7 @@ def label_tree(summary: SummaryData, kernels: KernelList) -> Json:
 
 def _stands_out(row: LabelRow, whole_ns: int) -> str:
     odd = row.outlier
-    if not odd or (odd.call_ns - odd.others_ns) * row.calls / (row.instances or 1) < _LEAST_EXCESS * whole_ns:
+    if not odd or not outlier_matters(row, whole_ns):
         return ""
     odd_name = "/".join(part for part, folded in zip(odd.path, row.path, strict=True) if part != folded)
     return f"{odd_name} stands out: {duration(odd.call_ns)} per call, the others {duration(odd.others_ns)}"
