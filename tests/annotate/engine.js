@@ -3,6 +3,9 @@ const fs = require('fs'), path = require('path'), vm = require('vm');
 const {argv, stdin, stdout} = process;
 const read = name => fs.readFileSync(path.join(argv[2], path.basename(name)));
 
+// Optimizing the WebAssembly takes two seconds of CPU, which is more than it saves on any of our traces.
+require('v8').setFlagsFromString('--no-wasm-tier-up --no-wasm-dynamic-tiering');
+
 // The bundle expects to be a web worker, and takes another way if it sees Node's `process`.
 Object.assign(globalThis, {
   self: globalThis,
