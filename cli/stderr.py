@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import sys
 import textwrap
@@ -21,16 +22,22 @@ _QUIET_SECONDS = 0.7
 
 
 def show_note(text: str) -> None:
-    click.echo(printable(text), err=True)
+    _write(printable(text))
 
 
 def show_warnings(warnings: Iterable[TraceWarning]) -> None:
     width = min(shutil.get_terminal_size().columns, 100)
     for warning in warnings:
         text = printable(f"warning [{warning.code}]: {warning.message}")
-        click.echo(
-            textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False), err=True
-        )
+        _write(textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False))
+
+
+def _write(text: str) -> None:
+    """A log that is full is no reason to fail, and there is nowhere to say so."""
+    try:
+        click.echo(text, err=True)
+    except OSError:  # else Python would try once more as it exits, and change the exit status
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 import graphlabel
-from tests.analyse.made_up import eager
+from tests.analyse.made_up import eager, paper
 from tests.attribute.made_up import Recording, model
 from tests.support import COMMAND
 from trace_tools import annotate
@@ -41,8 +41,10 @@ def test_a_stream_that_cannot_be_used_gets_one_line(trace, line, message):
     assert result.returncode == 2 and message in result.stderr and result.stderr.count("\n") == 1
 
 
-def test_a_closed_standard_error_costs_nothing(trace):
-    result = in_shell('summarize "$1" 2>&-', trace)
+@pytest.mark.parametrize("stream", ["2>&-", "2>/dev/full"])
+def test_a_standard_error_that_cannot_be_used_costs_nothing(trace, stream):
+    trace.write_bytes(trace.read_bytes()[:-30])  # so that there is a warning to write
+    result = in_shell(f'summarize "$1" {stream}', trace)
     assert result.returncode == 0 and "attn" in result.stdout
 
 
@@ -52,6 +54,20 @@ def test_zstd_with_a_long_window(trace, tmp_path):
     (packed := tmp_path / "long.json.zst").write_bytes(packer.compress(trace.read_bytes()) + packer.flush())
     assert zstandard.get_frame_parameters(packed.read_bytes()).window_size == 1 << 31
     assert graphlabel.summarize(packed).labels == graphlabel.summarize(trace).labels
+
+
+@pytest.mark.parametrize("zeros", [1, 4096])
+def test_zeros_after_several_zstd_frames(trace, tmp_path, zeros):
+    text, skippable = trace.read_bytes(), b"\x50\x2a\x4d\x18\x04\0\0\0size"  # as pzstd begins each frame
+    frames = [skippable + zstandard.compress(part) for part in (text[:500], b"", text[500:])]
+    (packed := tmp_path / "padded.json.zst").write_bytes(b"".join(frames) + bytes(zeros))
+    assert graphlabel.summarize(packed).to_dict() == graphlabel.summarize(trace).to_dict()
+
+
+def test_zeros_after_a_label_map(tmp_path):
+    trace, labels = paper(tmp_path)
+    (padded := tmp_path / "padded.json").write_bytes(labels.read_bytes() + bytes(4096))
+    assert graphlabel.summarize(trace, labels=padded).labels == graphlabel.summarize(trace, labels=labels).labels
 
 
 WRITERS = [(graphlabel.annotate, "out.json"), (graphlabel.annotate, "out.pftrace"), (graphlabel.report, "out.html")]

@@ -157,10 +157,12 @@ def _unzstd(file: BinaryIO) -> Iterator[bytes]:
 
     # `zstd --long=31` refers back by up to 2 GB, and the library's own limit is 128 MB.
     decompressor = zstandard.ZstdDecompressor(max_window_size=1 << zstandard.WINDOWLOG_MAX)
-    reader = decompressor.stream_reader(file, read_across_frames=True, closefd=False)
+    # Each read stops at the end of a frame, so that the frame's last bytes are not lost if what follows is none.
+    reader = decompressor.stream_reader(file, read_across_frames=False, closefd=False)
     try:
         yield from iter(lambda: reader.read(BLOCK), b"")
     except zstandard.ZstdError as error:
         if "not enough memory" in str(error):
             raise MemoryError from None
-        raise _Damaged(error) from None
+        if "Unknown frame descriptor" not in str(error):  # as with gzip, padding may follow the last frame
+            raise _Damaged(error) from None

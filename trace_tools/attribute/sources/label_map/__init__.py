@@ -38,7 +38,8 @@ class LabelMapSource(LabelSource[Graphs]):
         return bool(_FORMAT.search(head) or re.search(rb'"exec_ids"\s*:', head))
 
     def load(self, file: TraceFile) -> Graphs:
-        return labelmap.loads(read_up_to(file, labelmap.MAX_BYTES).removeprefix(_BOM), file.name)
+        text = read_up_to(file, labelmap.MAX_BYTES)
+        return labelmap.loads(text.removeprefix(_BOM).rstrip(b"\0"), file.name)
 
     def take_from_trace(self, trace: Trace) -> Graphs:
         return trace.graphs
