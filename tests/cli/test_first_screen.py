@@ -113,3 +113,8 @@ def test_the_advice_on_labels_is_what_would_help_this_trace(tmp_path, name, cate
 def test_a_trifle_names_no_straggler(tmp_path):
     files = [eager(tmp_path / f"rank{us}", [[("big", 1000), ("small", us)]] * 2) for us in (4, 5)]
     assert "(+25%)" not in first_screen(files, jobs=1) and "(+25%)" in screen(graphlabel.summarize(files, jobs=1))
+
+
+def test_a_backward_pass_that_seems_to_take_no_time_is_explained():
+    trace, note = shared("traces/leimao_manual_eager.json.gz"), "Backward kernels count under their forward code"
+    assert note in first_screen(trace) and note not in first_screen(trace, backward="launch")

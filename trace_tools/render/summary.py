@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from ..analyse.fold import fold_name
 from ..analyse.metrics import LabelRow
 from ..analyse.summary import SummaryData
+from ..model.blocks import proven
 from ..model.paths import ROOT
 from ..util.words import counted, listed
 from .document import Document, Text, TextTable
@@ -63,8 +64,18 @@ def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Text]:
         yield Text("To see inside a graph that has no labels, add --kernels or --by kernel.", "dim")
     if len(summary.steps.kinds) > 1 and options.by == "label" and (summary.labelled_ns or options.per_step):
         yield Text("This adds up all kinds of step: --by step keeps them apart.", "dim")
+    if summary._view.auto and options.by == "label" and _backward_is_under_forward(summary, rows):
+        yield Text("Backward kernels count under their forward code, unless you pass --backward launch.", "dim")
     if hidden := len(summary.labels) - len(rows):
         names = {row.path[-1] for row in summary.labels[1:]}
         folds = not options.fold and len(set(map(fold_name, names))) < len(names)
         advice = "--all shows every row" + (", and --fold merges numbered labels." if folds else ".")
         yield Text(f"{counted(hidden, 'more row')}: {advice}", "dim")
+
+
+def _backward_is_under_forward(summary: SummaryData, rows: Sequence[LabelRow]) -> bool:
+    """Then a label named `forward` may seem to take most of a step, and one named `backward` nothing."""
+    labels = (row for row in rows[1:] if proven(row.path) == row.path)
+    least = summary.labels[ROOT].time_ns / 10
+    has_both = any(min(row.backward_ns, row.time_ns - row.backward_ns) > least for row in labels)
+    return has_both and summary._overview.backward_under_forward

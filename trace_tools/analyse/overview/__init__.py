@@ -33,6 +33,8 @@ class Overview(Struct, frozen=True):
     left_out_domains: tuple[str, ...]
     #: Whether it has `nn.Module` events that were not taken as labels.
     unused_modules: bool
+    #: Whether backward kernels were put under their forward code.
+    backward_under_forward: bool
     #: How many captures of a graph began in the trace.
     captures: int
     #: The time with any proven label, and the replayed time with one from inside its graph.
@@ -75,6 +77,7 @@ def overview(events: GroupedEvents) -> Overview:
         devices=tuple(dict.fromkeys(device.name for device in trace.devices if device.id in used and device.name)),
         left_out_domains=tuple(trace.left_out_domains),
         unused_modules=len(trace.cpu[Role.MODULE]) > 0 and not labelled.options.modules,
+        backward_under_forward=labelled.options.backward == "forward",
         captures=int(np.isin(trace.calls.name, begin_capture).sum()) if begin_capture else 0,
         labelled_ns=_time(events, where=has_label[labelled.path]),
         labelled_in_graph_ns=_time(events, where=labelled.from_graph),
@@ -97,6 +100,7 @@ def pooled(files: Sequence[Overview]) -> Overview:
         devices=tuple(dict.fromkeys(name for file in files for name in file.devices)),
         left_out_domains=tuple(dict.fromkeys(name for file in files for name in file.left_out_domains)),
         unused_modules=any(file.unused_modules for file in files),
+        backward_under_forward=any(file.backward_under_forward for file in files),
         captures=sum(file.captures for file in files),
         labelled_ns=sum(file.labelled_ns for file in files),
         labelled_in_graph_ns=sum(file.labelled_in_graph_ns for file in files),
