@@ -52,7 +52,7 @@ def test_sglang_shows_all_layers_together_and_names_the_odd_one():
     shown = first_screen(trace, labels=capture)
     assert re.search(r"Qwen3DecoderLayer_\* ×36 +9.23 ms +94.4% +256 µs +36\n", shown)
     assert re.search(r"Qwen3DecoderLayer_7 +379 µs +250 µs", shown)
-    assert "474 ms, or 10.5 ms without one gap of 463 ms" in prose(shown)
+    assert re.search("takes 10.5 ms without one gap of 463 ms .* With it, 474 ms", prose(shown))
     assert "pass this one to its --labels" in prose(first_screen(capture))
 
 
@@ -118,3 +118,19 @@ def test_a_trifle_names_no_straggler(tmp_path):
 def test_a_backward_pass_that_seems_to_take_no_time_is_explained():
     trace, note = shared("traces/leimao_manual_eager.json.gz"), "Backward kernels count under their forward code"
     assert note in first_screen(trace) and note not in first_screen(trace, backward="launch")
+
+
+def test_a_pause_of_the_cpu_is_part_of_the_step_and_is_named(tmp_path):
+    events = [launch(1, 100), gpu("k", 1, 103, 500), launch(2, 9600), gpu("k", 2, 9603, 500)]
+    shown = prose(first_screen(write_trace(tmp_path / "t", events)))
+    assert "takes 10.0 ms, or 1.00 ms without one gap of 9.00 ms" in shown and "Idle, with that gap: 9.00 ms" in shown
+
+
+def test_a_nsight_export_gets_no_advice_on_pytorchs_profiler():
+    shown = prose(first_screen(shared("cases/nsight/tensorrt_start_end.sqlite")))
+    assert "NVTX range around each" in shown and "step()" not in shown and "graphlabel run" not in shown
+
+
+def test_blocks_of_different_sizes_are_not_passed_off_as_alike():
+    shown = prose(first_screen(shared("traces/kineto_2021_06.json.gz")))
+    assert "on average, as they differ" in shown and "stands out" not in shown and "are inferred" in shown

@@ -54,8 +54,8 @@ A step takes 550 µs: compute 52.5 µs (10%), communication 5.00 µs (1%), idle
 That is the mean of 2 steps: from 490 µs to 610 µs.
 Idle: 488 µs waiting for the CPU's next launch.
 
-Summed kernel time: 178 µs in 14 events, 77.5 µs per step; 13% of it is outside
-whole steps.
+Summed kernel time: 178 µs in 14 events, 77.5 µs per step; 13% of the sum is
+outside whole steps. Work that overlaps counts twice.
 By category: gemm 57%, communication 28%, elementwise 14%.
 Labelled: 99.4% of the time, and 100% of the replayed time from inside its
 graph.

@@ -43,5 +43,6 @@ class SummaryData:
     _view: ViewOptions
 
     @property
-    def _captures(self) -> int:
-        return self._overview.captures
+    def _is_only_a_capture(self) -> bool:
+        """Then its few GPU events are not the work that the user wants to know about."""
+        return bool(self._overview.captures) and not self.graphs

@@ -180,7 +180,7 @@ class CpuEvents:
     sequence_number: Ints
     #: The profiler's own number for the thread that ran the forward op, or 0.
     forward_thread: Ints
-    #: For `Role.OP`, an index into `Trace.op_inputs`. Else -1.
+    #: For `Role.OP`, and with details for `Role.RANGE`, an index into `Trace.op_inputs`. Else -1.
     inputs: Ints = field(default_factory=lambda: np.zeros(0, np.int16))
 
     def __len__(self) -> int:
@@ -234,3 +234,5 @@ class Trace:
     node_origins: dict[tuple[int, int], NodeOrigin] = field(default_factory=dict)
     #: Whether the format says where each node was captured. A node that `node_origins` lacks was then in no range.
     notes_node_origins: bool = False
+    #: Whether Nsight Systems recorded it, which changes what advice fits.
+    from_nsight: bool = False

@@ -113,7 +113,7 @@ class TraceBuilder:
         if self.options.details and is_op.any():
             ops = _with_defaults(batch, inputs=self.op_inputs[OpInputs()])
             self._cpu[Role.OP].extend(ops, keep & is_op & (role != Role.BACKWARD))
-        batch["inputs"] = np.full(len(keep), -1)
+        batch["inputs"] = np.where(role == Role.RANGE, batch.get("inputs", -1), -1)
         for value in np.flatnonzero(np.bincount(role)).tolist():
             chosen = keep & (role == value)
             if value == Role.FORWARD:

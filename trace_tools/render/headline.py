@@ -50,7 +50,7 @@ def headline(summary: SummaryData) -> list[list[Text]]:
 
 
 def how_long_a_step_takes(summary: SummaryData) -> list[Text]:
-    return [*_capture_note(summary), *_elapsed(summary.steps, len(summary.ranks.files) if summary.ranks else 1)]
+    return [*_capture_note(summary), *_elapsed(summary)]
 
 
 def filter_flags(wanted: EventFilter) -> str:
@@ -69,24 +69,28 @@ def choices(options: MeasureOptions, view: ViewOptions, applied: Sequence[str]) 
 
 
 def _capture_note(summary: SummaryData) -> Iterator[Text]:
-    captures = f"the capture of {counted(summary._captures, 'graph')}"
-    if summary._captures and not summary.graphs:
+    captures = f"the capture of {counted(summary._overview.captures, 'graph')}"
+    if summary._is_only_a_capture:
         text = "Captured kernels do not run, so they are in no figure here. To label a trace of the replays"
         yield Text(f"This trace holds {captures} and no replay. {text}, pass this one to its --labels.", "yellow")
-    elif summary._captures and summary.steps.unit == "trace":
+    elif summary._overview.captures and summary.steps.unit == "trace":
         yield Text(f"This trace includes {captures}, during which the GPU is idle.", "yellow")
 
 
-def _elapsed(info: StepInfo, ranks: int) -> Iterator[Text]:
+def _elapsed(summary: SummaryData) -> Iterator[Text]:
+    info = summary.steps
     if not info.elapsed:
         yield Text(f"No {info.unit} is whole, so there is no elapsed time to give.", "bold")
         return
     first, *others = info.kinds or [info]
-    yield Text(_takes(first, info), "bold")
-    if remarks := " ".join(_remarks(first, info, ranks)):
+    if summary._is_only_a_capture:
+        yield Text(_takes("What ran beside the capture", first, info))
+        return
+    yield Text(_takes(_subject(first, info), first, info), "bold")
+    if remarks := " ".join(_remarks(first, summary)):
         yield Text(remarks)
     if first.idle and first.elapsed and first.breakdown and first.breakdown.idle_ns >= 0.02 * first.elapsed.mean_ns:
-        yield Text(f"Idle: {_idle_reasons(first.idle)}.")
+        yield Text(f"Idle{', with that gap' if _lone_gap(first, info) else ''}: {_idle_reasons(first.idle)}.")
     if others:
         yield Text(f"Other steps: {'; '.join(map(_in_brief, others))}.")
 
@@ -112,14 +116,16 @@ def _subject(steps: StepFigures, info: StepInfo) -> str:
     return f"{article} {steps.kind} step" + (f" (batch size {sizes})" if sizes else "")
 
 
-def _takes(steps: StepFigures, info: StepInfo) -> str:
-    subject = _subject(steps, info)
+def _takes(subject: str, steps: StepFigures, info: StepInfo) -> str:
     assert steps.elapsed and steps.breakdown
     mean = steps.elapsed.mean_ns
     if gap := _lone_gap(steps, info):
-        rest = f"without one gap of {duration(steps.longest_gap_ns or 0)} in which nothing ran"
+        without = f"{duration(mean - gap)} without one gap of {duration(steps.longest_gap_ns or 0)}"
         parts = _parts(steps.breakdown, less_idle=gap)
-        return f"{subject} takes {duration(mean)}, or {duration(mean - gap)} {rest}. The rest is {parts}."
+        # If the GPU had work all through the gap, that is more likely a flaw of the recording than of the step.
+        if steps.idle and steps.idle.blocked_ns >= 0.9 * gap:
+            return f"{subject} takes {without} that the trace does not explain: {parts}. With it, {duration(mean)}."
+        return f"{subject} takes {duration(mean)}, or {without} in which nothing ran. Without it: {parts}."
     if abs(steps.elapsed.median_ns - mean) > 0.2 * mean:
         usual = f"{duration(steps.elapsed.median_ns)} as a rule, but {duration(mean)} on average"
         return f"{subject} takes {usual}: {_parts(steps.breakdown)}."
@@ -143,21 +149,26 @@ def _parts(breakdown: Breakdown, less_idle: int = 0) -> str:
     return ", ".join(f"{name} {duration(time)} ({share(time, whole, digits=0)})" for name, time in shown.items())
 
 
-def _remarks(steps: StepFigures, info: StepInfo, ranks: int) -> Iterator[str]:
+def _remarks(steps: StepFigures, summary: SummaryData) -> Iterator[str]:
     """What the first figure is a mean of, and how far it can be trusted."""
     if not (elapsed := steps.elapsed):
         return
+    info, ranks = summary.steps, len(summary.ranks.files) if summary.ranks else 1
     over = [counted(count, noun) for count, noun in ((ranks, "rank"), (info.devices, "device")) if count > 1]
     on = f" on {' with '.join(over)}" if over else ""
     if info.unit == "trace":
         mean = f"That is the mean{on}. " if on else ""
-        yield f"{mean}No steps are marked: call the profiler's step(), or pass --step-label."
+        if summary._overview.from_nsight:
+            yield f"{mean}No steps are marked: put an NVTX range around each, and name it with --step-label."
+        else:
+            yield f"{mean}No steps are marked: call the profiler's step(), or pass --step-label."
     elif elapsed.count > 1:
         skewed = abs(elapsed.median_ns - elapsed.mean_ns) > 0.05 * elapsed.mean_ns
         median = f", with a median of {duration(elapsed.median_ns)}" if skewed else ""
         least, most = duration(elapsed.min_ns), duration(elapsed.max_ns)
         extent = f": from {least} to {most}{median}" if least != most else ""
-        yield f"That is the mean of {counted(elapsed.count, info.unit)}{on}{extent}."
+        which = " in all," if ranks > 1 else " (all but the last)" if elapsed.count == steps.count - 1 else ""
+        yield f"That is the mean of {counted(elapsed.count, info.unit)}{which}{on}{extent}."
     elif steps.count > 1:
         yield f"That is the first of two {info.unit}s{on}: the last has no successor to end it."
     elif on:
@@ -176,8 +187,8 @@ def summed_time(summary: SummaryData) -> str:
     if steps.count > 1 and steps.unit != "trace" and len(steps.kinds) < 2:
         text += f", {duration(steps.time_ns / steps.count)} per {steps.unit}"
     if (outside := root.time_ns - steps.time_ns) > 0.01 * root.time_ns and steps.unit != "trace":
-        text += f"; {share(outside, root.time_ns, digits=0)} of it is outside whole {steps.unit}s"
-    return text + "."
+        text += f"; {share(outside, root.time_ns, digits=0)} of the sum is outside whole {steps.unit}s"
+    return text + (". Work that overlaps counts twice." if root.time_ns > 1.1 * root.busy_ns else ".")
 
 
 def _categories(summary: SummaryData) -> str:
@@ -187,12 +198,14 @@ def _categories(summary: SummaryData) -> str:
 
 
 def coverage(summary: SummaryData) -> str:
+    return _labelled(summary) + " The blocks below are inferred from kernels that repeat." * bool(summary.blocks)
+
+
+def _labelled(summary: SummaryData) -> str:
     root = summary.labels[ROOT]
     replayed = root.time_ns - root.outside_graph_ns
     if not summary.labelled_ns:
-        return "Labelled: nothing" + (
-            ". The blocks below are inferred from kernels that repeat." if summary.blocks else "."
-        )
+        return "Labelled: nothing."
     labelled = f"{share(summary.labelled_ns, root.time_ns)} of the time"
     if not replayed:
         return f"Labelled: {labelled}."

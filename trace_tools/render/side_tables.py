@@ -10,6 +10,7 @@ from ..analyse.group_by import GROUPINGS
 from ..analyse.metrics import LabelRow
 from ..analyse.results import BlockPattern, GraphRow, RankRow
 from ..analyse.summary import SummaryData
+from ..attribute import NO_LAUNCH
 from ..model.blocks import proven
 from ..model.paths import ROOT
 from ..model.short_paths import ShortPathNamer
@@ -61,15 +62,19 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
     rows = []
     for kernel in shown:
         cells = (kernel.category, duration(kernel.mean_ns), shape(kernel.grid), shape(kernel.block))
-        name, *shorter = (f"{kernel.position.split()[0]} {name}" for name in names[kernel.name])
+        number, mark = kernel.position.split()[0], " ~" * kernel.varies
+        name, *shorter = (f"{number} {name}{mark}" for name in names[kernel.name])
         rows.append(Row(name, cells[: len(headings) - 1], shorter_names=tuple(shorter)))
+    each = f"{duration(pattern.mean_ns)} {'on average, as they differ' if pattern.is_uneven else 'each'}"
     blocks: list[Block] = [
-        Text(f"Block {pattern.pattern} (inferred): {title}, {duration(pattern.mean_ns)} each: {mix}.", "bold"),
+        Text(f"Block {pattern.pattern} (inferred): {title}, {each}: {mix}.", "bold"),
         TextTable(headings, rows),
     ]
+    if any(kernel.varies for kernel in shown):
+        blocks.append(Text("~ differs between blocks, in name or launch shape: the most common is shown.", "dim"))
     if more := len(pattern.kernels) - len(shown):
         blocks.append(Text(f"{counted(more, 'shorter kernel')} left out: --all shows them.", "dim"))
-    if odd := pattern.outlier:
+    if (odd := pattern.outlier) and not pattern.is_uneven:
         blocks.append(
             Text(f"{odd.path[-1]} stands out: {duration(odd.call_ns)}, the others {duration(odd.others_ns)}.")
         )
@@ -77,7 +82,7 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
 
 
 def outlier_matters(row: LabelRow, whole_ns: int) -> bool:
-    if not row.outlier:
+    if not row.outlier or row.path[0] == NO_LAUNCH:  # the start of the trace may have cut those calls short
         return False
     calls_of_one_instance = row.calls / (row.instances or 1)
     return (row.outlier.call_ns - row.outlier.others_ns) * calls_of_one_instance >= _LEAST_EXCESS * whole_ns
@@ -146,7 +151,8 @@ def rank_table(summary: SummaryData) -> list[Block]:
     most = None if summary._view.all_rows else _RANKS
     busiest = sorted(ranks.files, key=lambda rank: (rank.rank != slow, -rank.work_ns))[:most]
     rows = [line(rank) for rank in sorted(busiest, key=lambda rank: rank.rank)]
-    blocks: list[Block] = [TextTable((f"File (per {ranks.unit})", "Rank", "Steps", "Work", "Comm"), rows)]
+    first = "File" if ranks.unit == "trace" else f"File (per {ranks.unit})"
+    blocks: list[Block] = [TextTable((first, "Rank", "Steps", "Work", "Comm"), rows)]
     if more := len(ranks.files) - len(rows):
         blocks.append(Text(f"{counted(more, 'more rank')} with less work: --all shows them.", "dim"))
     return blocks if ranks.straggler or len(ranks.files) == 1 else [*blocks, Text("No rank stands out.")]

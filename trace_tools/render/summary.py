@@ -44,11 +44,17 @@ def summary_document(summary: SummaryData) -> Document:
 def _how_to_label(summary: SummaryData) -> Iterator[str]:
     """Only what would help with this trace. For replays, the warning `unlabelled_graph` says more."""
     root, overview = summary.labels[ROOT], summary._overview
+    if summary._is_only_a_capture:
+        return
     if overview.unused_modules and 2 * root.outside_graph_ns > root.time_ns:
         yield "This trace has the profiler's nn.Module events: --modules takes them as labels."
     elif summary.labelled_ns < _BARE * root.time_ns:
-        program = "vLLM or SGLang with GRAPHLABEL=1" if summary.steps.kinds else "the program with `graphlabel run`"
-        yield f"To see your own names here, run {program}."
+        if summary.steps.kinds:
+            yield "To see your own names here, run vLLM or SGLang with GRAPHLABEL=1."
+        elif overview.from_nsight:
+            yield "To see your own names here, add NVTX ranges or, with PyTorch, call graphlabel.install()."
+        else:
+            yield "To see your own names here, run the program with `graphlabel run`."
         if domains := overview.left_out_domains:
             where = f"{'domain' if len(domains) == 1 else 'domains'} {listed(domains[:5])}"
             flag = f"--nvtx-domain {shlex.quote(domains[0])}"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.analyse.roofline.calls import T, kernel, op, total
-from tests.support import rows_by_path, shared
+from tests.support import cpu, rows_by_path, shared
 from trace_tools.api import summarize
 
 IMAGE, WEIGHT, HALVED, SAME = T(2, 3, 8, 8), T(5, 3, 3, 3), T(2, 5, 4, 4), T(2, 5, 8, 8)
@@ -61,3 +61,30 @@ def test_attention_needs_to_know_whether_it_is_causal_only_if_it_is_square(tmp_p
     assert (
         total(tmp_path, [old("_scaled_dot_product_flash_attention", q, k, k, 0.0, False), *kernel()])["flops"] == flops
     )
+
+
+def collective(op_name, tensors, range_name, on_range):
+    inputs = {"Input Dims": [on_range.shape], "Input type": [on_range.dtype]}
+    calls = [old(op_name, *tensors, at=1000, lasts=90), old("record_param_comms", 1, at=1001, lasts=80)]
+    calls[1]["name"] = "record_param_comms"
+    kernels = [*kernel(1020, name="ncclKernel"), *kernel(1030, name="ncclKernel")]
+    return [*calls, cpu(range_name, 1002, 70, args=inputs), *kernels]
+
+
+@pytest.mark.parametrize(
+    ("events", "size"),
+    [
+        (collective("c10d::allreduce_", [], "nccl:all_reduce", T(100)), 200),
+        (collective("c10d::_allgather_base_", [T(800), T(100)], "nccl:_all_gather_base", T(100)), 1600),
+        (collective("c10d::allgather_", [], "nccl:all_gather", T(100)), 0),
+    ],
+    ids=["from its range", "from its op", "only a shard is known"],
+)
+def test_a_collective_has_a_size_but_no_bus_bandwidth(tmp_path, events, size):
+    row = total(tmp_path, events)
+    assert (row["comm_bytes"], row["bus_bytes"]) == (size, 0)
+
+
+def test_a_nsight_export_gets_its_own_advice_on_shapes():
+    found = summarize(shared("cases/nsight/torch_graph_nodes.sqlite"), roofline=True).warnings
+    assert ["emit_nvtx(record_shapes=True)" in each.message for each in found if "shapes" in each.code] == [True]

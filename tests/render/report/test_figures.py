@@ -101,7 +101,9 @@ def test_the_top_of_the_page(case, open_page):
     page, steps = open_page(file), summary["steps"]
     kinds = [kind for kind in steps["kinds"] or [steps] if kind["elapsed"]]
     assert page.inner_text("#subtitle") == ", ".join(summary["devices"])
-    assert Time(kinds[0]["elapsed"]["mean_ns"]) == re.search(TIME, page.inner_text("#headline"))[0]
+    # The mean leads, unless one gap would make it mislead.
+    headline = page.inner_text("#headline").split("With it, ")[-1]
+    assert Time(kinds[0]["elapsed"]["mean_ns"]) == re.search(TIME, headline)[0]
     for bar, kind in zip(page.locator(".bar-row").all(), kinds, strict=True):
         assert Time(kind["elapsed"]["mean_ns"]) == bar.locator("b").inner_text().split(": ")[1]
         keys = dict(text.split(" ", 1) for text in bar.locator(".keys > span").all_text_contents())

@@ -29,6 +29,7 @@ _LONGEST = 200
 class Overview(Struct, frozen=True):
     #: The names of the GPUs that ran the events, where the trace gives them.
     devices: tuple[str, ...]
+    from_nsight: bool
     #: The libraries' NVTX domains whose ranges were not taken as labels.
     left_out_domains: tuple[str, ...]
     #: Whether it has `nn.Module` events that were not taken as labels.
@@ -75,6 +76,7 @@ def overview(events: GroupedEvents) -> Overview:
     begin_capture = [number for number, name in enumerate(trace.names) if "StreamBeginCapture" in name]
     return Overview(
         devices=tuple(dict.fromkeys(device.name for device in trace.devices if device.id in used and device.name)),
+        from_nsight=trace.from_nsight,
         left_out_domains=tuple(trace.left_out_domains),
         unused_modules=len(trace.cpu[Role.MODULE]) > 0 and not labelled.options.modules,
         backward_under_forward=labelled.options.backward == "forward",
@@ -98,6 +100,7 @@ def pooled(files: Sequence[Overview]) -> Overview:
 
     return Overview(
         devices=tuple(dict.fromkeys(name for file in files for name in file.devices)),
+        from_nsight=all(file.from_nsight for file in files),
         left_out_domains=tuple(dict.fromkeys(name for file in files for name in file.left_out_domains)),
         unused_modules=any(file.unused_modules for file in files),
         backward_under_forward=any(file.backward_under_forward for file in files),

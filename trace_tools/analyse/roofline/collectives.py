@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from trace_tools.model.trace import Collective
+import numpy as np
+
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.op_calls import CallTree
+from trace_tools.attribute.timeline.nesting import innermost, select
+from trace_tools.attribute.timeline.op_inputs import arguments
+from trace_tools.model.labelmap import Argument, OpCall
+from trace_tools.model.trace import Collective, Role
+from trace_tools.util.arrays import Bools, Ints, ints, take
 from trace_tools.util.words import counted
 
-from .formulas.tensors import item_size, short_dtype
+from .formulas import MOST
+from .formulas.tensors import item_size, short_dtype, tensors_in
+
+#: c10d's range around a collective has its input. That is the whole array, unless it is to be gathered.
+_RANGE_WITH_THE_ARRAY = re.compile(r"[nx]ccl:(?!.*gather)")
 
 #: c10's names for dtypes, where they are not torch's own in another case.
 _DTYPES = {
@@ -34,7 +48,7 @@ class Exchange(NamedTuple):
 def exchange_of(collective: Collective) -> Exchange:
     dtype = _DTYPES.get(collective.dtype, collective.dtype.lower())
     elements, ranks = max(collective.elements_in, collective.elements_out, 0), collective.group_size
-    size = min(elements * item_size(dtype), 1 << 56)
+    size = min(elements * item_size(dtype), MOST)
     kind = re.sub(r"[\W_]", "", collective.name.lower())
     if ranks < 2:
         bus = 0
@@ -46,3 +60,49 @@ def exchange_of(collective: Collective) -> Exchange:
         bus = size if re.search("broadcast|reduce|send|recv", kind) else 0
     words = (collective.name, str(elements), short_dtype(dtype), f"over {counted(ranks, 'rank')}" if ranks > 0 else "")
     return Exchange(size, bus, " ".join(filter(None, words)))
+
+
+def exchanged(labelled: LabelledTrace, tree: CallTree[OpCall], communicates: Bools) -> tuple[Ints, Ints]:
+    """For each GPU event, the bytes and the bus bytes of its collective.
+
+    Recent PyTorch notes them on the kernel. Without such notes, only the size is known: from the range that c10d opens
+    around the launch, or else from the op, as for an engine's own all-reduce.
+    """
+    trace = labelled.trace
+    exchanges = list(map(exchange_of, trace.collectives))
+    noted = np.where(communicates, trace.gpu.collective, -1)
+    size = take(ints(each.bytes for each in exchanges), noted, 0)
+    unknown = np.flatnonzero(communicates & (noted < 0))
+    for find in (partial(_by_range, labelled), partial(_by_op, tree)):
+        call, sizes = find(unknown)
+        found = take(sizes, call, 0) > 0
+        # A call may run several kernels, and its first stands for it.
+        calls, first = np.unique(call[found], return_index=True)
+        size[unknown[found][first]] = sizes[calls]
+        unknown = unknown[~found]
+    return size, take(ints(each.bus_bytes for each in exchanges), noted, 0)
+
+
+def _by_range(labelled: LabelledTrace, events: Ints) -> tuple[Ints, Ints]:
+    """The range of each event or -1, and the size of each range."""
+    trace, launches = labelled.trace, labelled.launches
+    ranges = trace.cpu[Role.RANGE]
+    names = [name for name in np.unique(ranges.name).tolist() if _RANGE_WITH_THE_ARRAY.match(trace.names[name])]
+    ranges = select(ranges, np.isin(ranges.name, names) & (ranges.inputs >= 0))
+    distinct, of_range = np.unique(ranges.inputs, return_inverse=True)
+    sizes = ints(_largest(arguments(*trace.op_inputs[number])) for number in distinct.tolist())
+    launch = np.searchsorted(launches.first, events, "right") - 1
+    return innermost(ranges, launches.thread[launch], launches.time[launch]), sizes[of_range]
+
+
+def _by_op(tree: CallTree[OpCall], events: Ints) -> tuple[Ints, Ints]:
+    """The same for op calls. The innermost is often `record_param_comms`, and c10d's around it has the sizes."""
+    sizes = ints(_largest(call.inputs) for call in tree.descriptions)[tree.description]
+    of_c10d = ints(call.op.startswith("c10d::") for call in tree.descriptions)[tree.description]
+    own = tree.of_event[events]
+    around = take(tree.parent, own)
+    return np.where((take(sizes, own, 0) == 0) & (take(of_c10d, around, 0) > 0), around, own), sizes
+
+
+def _largest(inputs: Sequence[Argument]) -> int:
+    return max((each.bytes for each in tensors_in(inputs) if each.bytes < MOST), default=0)

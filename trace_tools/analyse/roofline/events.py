@@ -16,9 +16,8 @@ from trace_tools.util.arrays import Bools, Interner, Ints, ints, sum_by, take
 
 from ..categories import is_communication
 from .calls import CountedCalls, Declarations, counted_calls, declarations
-from .collectives import exchange_of
-from .formulas import MOST, Work
-from .formulas.tensors import tensors_in
+from .collectives import exchanged
+from .formulas import Work
 from .peaks import Peaks
 
 Floats = NDArray[np.float64]
@@ -96,8 +95,10 @@ def event_work(
         column[is_modelled] = values
         return column
 
-    comm_bytes, bus_bytes = _exchanged(trace, calls, communicates)
-    no_shapes = _lacking_shapes(trace, calls, ~is_modelled & ~communicates)
+    comm_bytes, bus_bytes = exchanged(labelled, calls.tree, communicates)
+    warnings = Counter(unknown_peak=int(np.count_nonzero(~rated)))
+    lacking = _lacking_shapes(trace, calls, ~is_modelled & ~communicates)
+    warnings["no_nvtx_shapes" if trace.from_nsight else "no_shapes"] = lacking
     return EventWork(
         flops=of_all_events(_shared(modelled.flops, modelled.call, part)),
         bytes=of_all_events(_shared(modelled.bytes, modelled.call, part)),
@@ -109,7 +110,7 @@ def event_work(
         bus_bytes=bus_bytes,
         calls=calls,
         peaks={peaks: sorted(precisions) for peaks, precisions in used.items()},
-        warnings=+Counter(no_shapes=no_shapes, unknown_peak=int(np.count_nonzero(~rated))),
+        warnings=+warnings,
     )
 
 
@@ -183,17 +184,3 @@ def _peaks_of_lanes(trace: Trace, flops: float | None, bandwidth: float | None) 
     distinct: Interner[Peaks] = Interner()
     of_lane = distinct.numbers(Peaks(devices.get(lane.device, only), flops, bandwidth) for lane in trace.lanes)
     return list(distinct), of_lane
-
-
-def _exchanged(trace: Trace, calls: CountedCalls, communicates: Bools) -> tuple[Ints, Ints]:
-    """A kernel without PyTorch's notes on it, such as an engine's own all-reduce, goes by its op's largest tensor."""
-    exchanges = list(map(exchange_of, trace.collectives))
-    noted = np.where(communicates, trace.gpu.collective, -1)
-    sizes = ([each.bytes for each in tensors_in(call.inputs) if each.bytes < MOST] for call in calls.tree.descriptions)
-    largest = ints(max(of_call, default=0) for of_call in sizes)
-    by_op = np.zeros(len(noted), np.int64)
-    unnoted = np.flatnonzero(communicates & (noted < 0) & (calls.tree.of_event >= 0))
-    rows, first = np.unique(calls.tree.of_event[unnoted], return_index=True)
-    by_op[unnoted[first]] = largest[calls.tree.description[rows]]
-    size = take(ints(each.bytes for each in exchanges), noted, 0) + by_op
-    return size, take(ints(each.bus_bytes for each in exchanges), noted, 0)

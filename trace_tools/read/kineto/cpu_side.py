@@ -81,7 +81,7 @@ class CpuSide:
             "sequence_number": ints([a.sequence for a in args]),
             "forward_thread": ints([a.forward_thread for a in args]),
         }
-        if self._details and group in (Group.OP, Group.OLD_OP):
+        if self._details and group in (Group.OP, Group.OLD_OP, Group.RANGE):
             inputs: LazyDict[int] = LazyDict(lambda texts: self._builder.op_inputs[OpInputs(*texts)])
             # Adding to empty bytes is the fastest way to copy a `Raw`.
             columns["inputs"] = ints(

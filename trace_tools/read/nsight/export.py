@@ -59,7 +59,9 @@ def read_export(file: TraceFile, options: ReadOptions) -> list[Trace]:
         if len(processes.all) == 1 and (rank := _rank(export)) is not None:
             builder.add_key("distributedInfo", msgspec.json.encode({"rank": rank}))
     facts: dict[str, Any] = {"mangled_names": gpu.mangled_names, "left_out_domains": nvtx.domains.left_out_names}
-    traces = [dataclasses.replace(trace, notes_node_origins=True, **facts) for trace in builder.finish()]
+    traces = [
+        dataclasses.replace(trace, from_nsight=True, notes_node_origins=True, **facts) for trace in builder.finish()
+    ]
     if traces[0].warnings.pop("no_gpu_events", 0):
         traces[0].warnings["no_cuda_rows"] = 1
     order = [str(processes.pid(process)) for process in processes.all]

@@ -12,6 +12,7 @@ from .page import Json
 _TOO_LOW = "Times here may be too low."
 _NO_INNER_NAMES = "The time counts in full, but is not split by the code inside the graph."
 _COARSER = "The time counts in full, under a broader label than it could have."
+_NO_SHAPES = "{} had no recorded tensor shapes. Rates and limits leave that time out."
 _UNREAD = "{} of a device whose events cannot be read. That work is missing here."
 
 #: `{}` stands for what the warning counts, as in "3 replays".
@@ -42,7 +43,8 @@ MEANINGS = {
     "ambiguous_label": f"{{}} could belong to more than one label. {_COARSER}",
     "search_limit": f"{{}} had too many look-alike kernels to place exactly. {_COARSER}",
     "origin_unknown": "{} had no recorded op or source line. That time is in a row of its own.",
-    "no_shapes": "{} had no recorded tensor shapes. Rates and limits leave that time out.",
+    "no_shapes": _NO_SHAPES,
+    "no_nvtx_shapes": _NO_SHAPES,
     "unknown_peak": "{} ran on a card whose limit is not known. There are rates, but no share of the limit.",
     "unreadable_file": "{} could not be read. That work is missing here.",
     "cpu_only_file": "{} had no GPU work, and did not count as a rank.",
