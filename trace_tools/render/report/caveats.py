@@ -49,6 +49,8 @@ MEANINGS = {
     "unreadable_file": "{} could not be read. That work is missing here.",
     "cpu_only_file": "{} had no GPU work, and did not count as a rank.",
     "duplicate_trace": "{} repeated work that another file holds. That work counts once.",
+    "other_job": "{} came from another job than the rest, and no figure includes that.",
+    "incomplete_rank": "{} ended early. Its rank seems to work and wait less than it did.",
     "no_rank": "{} belonged to no rank of this job. That work is missing here.",
     "rank_taken": "{} had a rank's number that was taken, and got another. Go by the file's name.",
     "unlike_steps": "{} measured another kind of step than the rest, so figures per step do not compare.",
