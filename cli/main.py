@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 import gc
+import os
 import signal
 import sys
 import threading
@@ -75,6 +76,8 @@ def main(ctx: click.Context) -> None:
         # Searching imports and traces for cycles, also at exit, takes a third of a short run and frees nearly nothing.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        # Analysis multiplies no matrices, and starting a thread per core for them doubles the import of numpy.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 main.add_command(summarize)
