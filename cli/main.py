@@ -77,6 +77,7 @@ def main(ctx: click.Context) -> None:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         # Analysis multiplies no matrices, and starting a thread per core for them doubles the import of numpy.
+        # Each thread also reserves 40 MB, which on a large machine adds up to more than many a `ulimit -v` allows.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 

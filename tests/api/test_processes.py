@@ -49,6 +49,21 @@ def test_several_files_from_any_program(tmp_path, program):
         assert process.communicate(timeout=60)[0] == b"12\n"
 
 
+THREADS_AFTERWARDS = """
+import os, sys
+from cli.main import main
+
+main(sys.argv[1:], standalone_mode=False)
+print(len(os.listdir("/proc/self/task")))
+"""
+
+
+def test_the_command_needs_no_more_memory_on_a_machine_with_more_cores(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    command = [sys.executable, "-c", THREADS_AFTERWARDS, "summarize", rank(tmp_path, 0, 100, 5)]
+    assert subprocess.check_output(command).endswith(b"\n1\n")
+
+
 @contextlib.contextmanager
 def started(command, **options):
     """Whatever the test's outcome, the command's processes end with it."""
