@@ -7,6 +7,7 @@ import pytest
 import zstandard
 
 import graphlabel
+from tests.read.test_nsight_real import traces
 from tests.support import cpu, gpu, launch, rows_by_path, shared, warning_counts, write_trace
 from trace_tools.util import files
 
@@ -117,9 +118,9 @@ def test_an_event_beyond_repair_costs_only_itself(tmp_path):
 def test_a_cut_anywhere_keeps_every_event_before_it(tmp_path):
     text = text_of(2)
     for cut in range(text.index(b"[") + 1, len(text)):
-        summary = summarize(tmp_path, text[:cut])
-        assert rows_by_path(summary)[()]["events"] == text[:cut].count(b'"after": 1}}'), cut
-        assert warning_counts(summary)["truncated"] == 1
+        (tmp_path / "cut.json").write_bytes(text[:cut])
+        (trace,) = traces(tmp_path / "cut.json")
+        assert (len(trace.gpu), trace.warnings["truncated"]) == (text[:cut].count(b'"after": 1}}'), 1), cut
 
 
 def test_a_cut_off_gzip_stream_gives_all_that_it_holds(tmp_path):
