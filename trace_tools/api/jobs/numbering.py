@@ -24,7 +24,7 @@ from trace_tools.model.warnings import TraceWarning, notices
 from trace_tools.util.errors import InputError
 from trace_tools.util.text import natural
 
-from .copies import find_copies
+from . import strays
 from .identity import Identity
 
 Result = TypeVar("Result")
@@ -45,10 +45,10 @@ def number_ranks(found: Sequence[tuple[Identity, Result] | InputError]) -> Recor
         notes[code] += [traces.pop(place).name + reason for place, reason in sorted(reasons.items())]
 
     if any(trace.events for trace in traces.values()):
-        leave_out("cpu_only_file", _without_gpu_work(traces))
-        leave_out("duplicate_trace", _copies(traces))
-    leave_out("other_job", _of_other_jobs(traces))
-    leave_out("no_rank", _beside_the_ranks(traces))
+        leave_out("cpu_only_file", strays.without_gpu_work(traces))
+        leave_out("duplicate_trace", strays.copies(traces))
+    leave_out("other_job", strays.of_other_jobs(traces))
+    leave_out("no_rank", strays.beside_the_ranks(traces))
 
     ranks = _stated_ranks(traces, notes["rank_taken"])
     if len({rank for place, rank in ranks.items() if traces[place].states_rank}) > 1:
@@ -63,45 +63,6 @@ def number_ranks(found: Sequence[tuple[Identity, Result] | InputError]) -> Recor
     warnings += [_warning(code, len(texts), _listed(texts)) for code, texts in notes.items() if texts]
     counted = [Recording(ranks[place], traces[place].file, read[place][1]) for place in in_order]
     return Recordings(counted, tuple(warnings), several=len(counted) + len(errors) > 1)
-
-
-# Each of the next four gives the traces to leave out, with what the warning adds to the name of each.
-
-
-def _without_gpu_work(traces: dict[int, Identity]) -> dict[int, str]:
-    def remark(trace: Identity) -> str:
-        rank = "" if trace.rank is None else f" (rank {trace.rank})"
-        return rank + (", which was cut off" if trace.truncated else "")
-
-    return {place: remark(trace) for place, trace in traces.items() if not trace.events}
-
-
-def _copies(traces: dict[int, Identity]) -> dict[int, str]:
-    places, identities = list(traces), list(traces.values())
-    return {places[copy]: f" repeats {identities[original].name}" for copy, original in find_copies(identities).items()}
-
-
-def _of_other_jobs(traces: dict[int, Identity]) -> dict[int, str]:
-    """The job is the one of which most ranks are here, or the latest of those. It takes two ranks to tell."""
-    jobs: dict[int, list[Identity]] = defaultdict(list)
-    for trace in traces.values():
-        if trace.world_size and trace.states_rank:
-            jobs[trace.world_size].append(trace)
-    ranks = {size: len({trace.rank for trace in own}) for size, own in jobs.items()}
-    if max(ranks.values(), default=0) < 2:
-        return {}
-    size = max(jobs, key=lambda size: (ranks[size], max(trace.base_time + trace.end for trace in jobs[size])))
-    others = {place: trace.world_size for place, trace in traces.items() if trace.world_size not in (None, 0, size)}
-    return {place: f" has world size {other}, not {size}" for place, other in others.items()}
-
-
-def _beside_the_ranks(traces: dict[int, Identity]) -> dict[int, str]:
-    """Those that only their name gives a rank which another process states, such as a Nsight recording of rank 0."""
-    stated = {(trace.rank, trace.pid) for trace in traces.values() if trace.states_rank}
-    taken = {rank for rank, _ in stated}
-    if len(taken) < 2:
-        return {}
-    return {p: "" for p, trace in traces.items() if trace.rank in taken and (trace.rank, trace.pid) not in stated}
 
 
 def _stated_ranks(traces: dict[int, Identity], renumbered: list[str]) -> dict[int, int]:
