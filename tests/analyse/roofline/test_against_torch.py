@@ -76,9 +76,11 @@ def test_attentions_arguments_are_where_torch_has_them(op):
 
 @pytest.mark.skipif(torch.__version__ < "2.14", reason="an older torch lacks some of the ops")
 def test_every_aten_op_with_a_formula_exists():
-    """In-place forms are registered whether torch has them or not. `_cat` is in older traces."""
+    """In-place forms are registered whether torch has them or not. Some ops are only in the traces of older torch."""
+    convolutions = ("cudnn_convolution", "miopen_convolution")
+    older = {"_cat", *(f"{op}_backward_{part}" for op in convolutions for part in ("input", "weight"))}
     names = [op[6:] for op in FORMULAS if op.startswith("aten::") and not op.endswith("_")]
-    assert [name for name in names if not hasattr(torch.ops.aten, name)] == ["_cat"]
+    assert {name for name in names if not hasattr(torch.ops.aten, name)} == older
 
 
 def test_a_capture_gives_its_replays_what_the_eager_code_has(tmp_path):
