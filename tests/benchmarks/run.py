@@ -87,6 +87,8 @@ class Bench:
             ours, load = in_turns([command, [*self.peer, "load", path]], self.rounds)
             faster(f"`summarize {flag}` {path.name}, against `json.load`", ours, load, least)
             memory(f"`summarize {flag}` {path.name}, memory", peak(command)[0], 150)
+            report = [self.command, "report", path, "-o", self.folder / "report.html", "--force"]
+            faster(f"`report` {path.name}, against `json.load`", in_turns([report], self.rounds)[0], load, 1)
             path.unlink()
 
     def growth(self):
