@@ -81,7 +81,10 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
 
 def take(table: Ints, index: Ints, default: int = -1) -> Ints:
     """`table[index]`, with `default` where the index is -1."""
-    taken: Ints = np.append(table, np.array(default, table.dtype))[index]
+    if not len(table):
+        return np.full(index.shape, default, table.dtype)
+    taken: Ints = table[index]
+    taken[index == -1] = default
     return taken
 
 

@@ -122,7 +122,8 @@ class StepSweep:
             busy_until = int(reach[-1])
         parts[:, _COMMUNICATION] = in_kernels - parts[:, _COMPUTE]
         parts[:, _COPY] = np.diff(edges) - parts[:, _IDLE] - in_kernels
-        self._parts[steps[counts]] += parts[counts]
+        for total, part in zip(self._parts.T, parts.T, strict=True):  # by column, so that no table is copied whole
+            total[steps[counts]] += part[counts]
         self._devices[steps[counts]] += 1
 
     def _add_gaps(self, parts: Ints, window: Ints, event: Ints, since: Ints, until: Ints) -> None:

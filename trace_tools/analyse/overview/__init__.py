@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from trace_tools.attribute import NO_LAUNCH
 from trace_tools.attribute.sources.match import Source
 from trace_tools.model.blocks import proven
 from trace_tools.model.kernel_names import brief_name
+from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Role
 from trace_tools.util.arrays import Bools, Ints, sum_by, windows
 
@@ -59,7 +61,6 @@ class Overview(Struct, frozen=True):
 
 def overview(events: GroupedEvents) -> Overview:
     labelled, trace = events.labelled, events.labelled.trace
-    has_label = np.array([proven(parts) not in ((), (NO_LAUNCH,)) for parts in labelled.paths.parts], bool)
     names, of_signature = signature_categories(trace, events.options.category)
     count, time = _sums(events, trace.gpu.signature, len(trace.signatures))
     kernels: Counter[tuple[str, str]] = Counter()
@@ -81,7 +82,7 @@ def overview(events: GroupedEvents) -> Overview:
         unused_modules=len(trace.cpu[Role.MODULE]) > 0 and not labelled.options.modules,
         backward_under_forward=labelled.options.backward == "forward",
         captures=int(np.isin(trace.calls.name, begin_capture).sum()) if begin_capture else 0,
-        labelled_ns=_time(events, where=has_label[labelled.path]),
+        labelled_ns=_time(events, where=_has_label(labelled.paths)[labelled.path]),
         labelled_in_graph_ns=_time(events, where=labelled.from_graph),
         sources=Counter({source.name.lower(): by_source[source] for source in Source}),
         category_events=Counter(dict(zip(names, count.tolist(), strict=True))),
@@ -113,6 +114,12 @@ def pooled(files: Sequence[Overview]) -> Overview:
         kernel_ns=added("kernel_ns"),
         blocks=pooled_patterns([file.blocks for file in files]),
     )
+
+
+def _has_label(paths: Paths) -> Bools:
+    """Whether each path has a proven label. Its first two parts tell, and a long trace has many blocks' paths."""
+    tells = functools.cache(lambda start: proven(start) not in ((), (NO_LAUNCH,)))
+    return np.array([tells(parts[: 2 if parts[:1] == (NO_LAUNCH,) else 1]) for parts in paths.parts], bool)
 
 
 def _time(events: GroupedEvents, where: Bools) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trace_tools.model.blocks import Position, pattern_of, proven
+from trace_tools.model.blocks import Position, pattern_of
 from trace_tools.model.categories import by_user
 from trace_tools.model.paths import Path
 from trace_tools.util.arrays import Ints
@@ -46,20 +46,27 @@ def pattern_sums(events: GroupedEvents, count: Ints, time: Ints) -> dict[str, Pa
     step = selected.all_steps.of_launch[np.searchsorted(labelled.launches.first, event[ran], "right") - 1]
 
     sums: dict[str, PatternSums] = {}
+    letter_of_block: dict[int, str] = {}
     for number, first, calls in zip(*np.unique(blocks.path[ran], return_index=True, return_counts=True), strict=True):
         kind = selected.all_steps.kinds[step[first]] if selected.all_steps.kinds and step[first] >= 0 else ""
-        sums.setdefault(pattern_of(parts[number][-1]) or "", PatternSums(kind)).calls[parts[number]] = int(calls)
-    for number in np.flatnonzero(count).tolist():
-        path = parts[number]
-        block = path[: len(proven(path)) + 1]
-        if block and (letter := pattern_of(block[-1])) in sums:
-            pattern = sums[letter]
-            pattern.time[block] += int(time[number])
-            if (position := blocks.positions.get((letter, path[-1]))) is not None:
-                category = by_user(position.kernel, events.options.category) or position.category
-                pattern.positions[path[-1]] = position._replace(category=category)
-                pattern.position_events[path[-1]] += int(count[number])
-                pattern.position_time[path[-1]] += int(time[number])
+        letter = pattern_of(parts[number][-1]) or ""
+        sums.setdefault(letter, PatternSums(kind)).calls[parts[number]] = int(calls)
+        letter_of_block[int(number)] = letter
+    used, parent = np.flatnonzero(count), labelled.paths.parent
+    for number, its_events, its_time in zip(*(each.tolist() for each in (used, count[used], time[used])), strict=True):
+        # An event is at a position below its block or, if it is an extra one, in the block itself.
+        block = number if number in letter_of_block else parent[number]
+        if block in letter_of_block:
+            pattern = sums[letter_of_block[block]]
+            pattern.time[parts[block]] += its_time
+            if block != number:
+                pattern.position_events[parts[number][-1]] += its_events
+                pattern.position_time[parts[number][-1]] += its_time
+    for letter, pattern in sums.items():
+        for part in pattern.position_events:
+            position = blocks.positions[letter, part]
+            category = by_user(position.kernel, events.options.category) or position.category
+            pattern.positions[part] = position._replace(category=category)
     return sums
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trace_tools.model.trace import Trace, TrackId
-from trace_tools.util.arrays import Bools, Interner, Ints, ints, run_starts, take
+from trace_tools.util.arrays import Bools, Interner, Ints, ints, narrow, run_starts, take
 
 from .nesting import middle
 from .shared_correlations import true_calls
@@ -77,9 +77,11 @@ def _calls_of(trace: Trace, correlation: Ints) -> tuple[Ints, Bools]:
     calls = trace.calls
     order = np.lexsort((calls.start, calls.correlation))
     known = calls.correlation[order]
-    low, high = np.searchsorted(known, correlation, "left"), np.searchsorted(known, correlation, "right")
-    process = processes(trace)[calls.thread[order]]
-    changes = np.cumsum(run_starts(process), dtype=np.int64)
-    found = (high > low) & (correlation != 0)
-    shared = found & (take(changes, np.where(found, low, -1)) != take(changes, np.where(found, high - 1, -1)))
-    return take(order, np.where(found & ~shared, low, -1)), shared
+    first = np.searchsorted(known, correlation)
+    first[first == len(known)] = -1
+    found = (take(known, first, 0) == correlation) & (correlation != 0)
+    process = narrow(processes(trace))[calls.thread][order]
+    of_several = known[run_starts(process) & ~run_starts(known)]
+    shared = found & np.isin(correlation, of_several)
+    first[shared | ~found] = -1
+    return take(order, first), shared

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,11 +31,12 @@ class Entries:
     """A tree of entries into ranges: the eager twin of a graph's scopes. -1 stands for outside every range."""
 
     def __init__(self, origin: str, paths: Paths) -> None:
-        self.parent: list[int] = []
+        # There can be millions, and a list of numbers takes five times the memory of an array.
+        self.parent = array("q")
         self.range: list[Range] = []
         #: When the range was entered.
-        self.start: list[int] = []
-        self.path: list[int] = []
+        self.start = array("q")
+        self.path = array("q")
         self.paths = paths
         self._origin = origin
 
@@ -102,11 +104,11 @@ def _sweep(start: Ints, end: Ints, ranges: list[Range], entries: Entries) -> tup
     # A range holds [start, end), and at least its start. Closings come first, and the inner ones before the outer.
     times = np.concatenate((np.maximum(end, start + 1)[::-1], start))
     order = np.argsort(times, kind="stable")
-    starts = start.tolist()
+    starts = start.data  # unlike a list, this view copies nothing
     rows: list[int] = []
     chain = [-1]
-    innermost = [-1]
-    for boundary in order.tolist():
+    innermost = array("q", [-1])
+    for boundary in order.data:
         if boundary >= count:
             row = boundary - count
             rows.append(row)
