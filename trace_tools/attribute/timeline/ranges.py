@@ -32,11 +32,11 @@ class Entries:
 
     def __init__(self, origin: str, paths: Paths) -> None:
         # There can be millions, and a list of numbers takes five times the memory of an array.
-        self.parent = array("q")
+        self.parent = array("i")
         self.range: list[Range] = []
         #: When the range was entered.
         self.start = array("q")
-        self.path = array("q")
+        self.path = array("i")
         self.paths = paths
         self._origin = origin
 
@@ -103,11 +103,12 @@ def _sweep(start: Ints, end: Ints, ranges: list[Range], entries: Entries) -> tup
     count = len(start)
     # A range holds [start, end), and at least its start. Closings come first, and the inner ones before the outer.
     times = np.concatenate((np.maximum(end, start + 1)[::-1], start))
-    order = np.argsort(times, kind="stable")
+    order = np.argsort(times, kind="stable").astype(np.int32)
+    times = times[order]
     starts = start.data  # unlike a list, this view copies nothing
     rows: list[int] = []
     chain = [-1]
-    innermost = array("q", [-1])
+    innermost = array("i", [-1])
     for boundary in order.data:
         if boundary >= count:
             row = boundary - count
@@ -122,4 +123,4 @@ def _sweep(start: Ints, end: Ints, ranges: list[Range], entries: Entries) -> tup
             for row in rows[depth:]:
                 chain.append(entries.add(chain[-1], ranges[row], starts[row]))
         innermost.append(chain[-1])
-    return times[order], np.array(innermost)
+    return times, np.asarray(innermost)
