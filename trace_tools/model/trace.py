@@ -228,7 +228,8 @@ class Trace:
     part_starts: tuple[int, ...] = ()
     #: The mangled name of each kernel by its name in `signatures`, where the file has both.
     mangled_names: dict[str, str] = field(default_factory=dict)
-    #: The libraries' NVTX domains whose ranges were not taken as labels.
+    #: The names of its NVTX domains, and those of libraries whose ranges were not taken as labels.
+    nvtx_domains: tuple[str, ...] = ()
     left_out_domains: tuple[str, ...] = ()
     #: By `graph_id` and `node_id`, for the nodes whose capture the file recorded.
     node_origins: dict[tuple[int, int], NodeOrigin] = field(default_factory=dict)
