@@ -33,10 +33,18 @@ def test_every_field_of_the_label_map_is_defined():
     )
 
 
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_every_page_can_be_reached_from_the_readme():
@@ -58,3 +66,16 @@ def test_the_readme_quotes_the_real_trace_truly():
     quoted = re.search(r"summarize vllm_nv_a.json.gz\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     output = run("summarize", shared("traces/vllm_nv_a.json.gz"), env={"COLUMNS": "100"}).stdout
     assert [passage for passage in quoted.split("…\n") if passage not in output] == []
+
+
+def test_the_roofline_guide_quotes_the_real_trace_truly():
+    def cells(line):
+        return re.sub(r"[│├└]", " ", line).split()
+
+    _, *quoted = re.search(r"```text\n(.*?)```", (ROOT / "docs/guide/roofline.md").read_text(), re.DOTALL)[
+        1
+    ].splitlines()
+    replay, capture = (shared(f"traces/tl_sglang_decode_{part}.json.gz") for part in ("replay", "capture"))
+    output = run("summarize", replay, "--labels", capture, "--roofline", env={"COLUMNS": "140"}).stdout
+    rows = list(map(cells, output.splitlines()))
+    assert quoted and [line for line in quoted if cells(line) not in rows] == []
