@@ -93,7 +93,7 @@ def traced_function(function_variable: Any) -> object:
 
 def object_of_method(method_variable: Any) -> tuple[Any, Any]:
     """Its `self`, and the source of that."""
-    variable = method_variable.obj.realize()
+    variable = method_variable.self_args()[0].realize()
     return variable.value, variable.source
 
 

@@ -126,9 +126,12 @@ def _trace_method(original: Function) -> Function:
     """Where an engine calls a module's `forward` directly, that counts as a call of the module."""
 
     def call_function(self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-        if not engines.is_direct_forward(compiler.traced_function(self)):
-            return original(self, tx, args, kwargs)
-        with _inside(tx, *compiler.object_of_method(self)):
+        with contextlib.ExitStack() as inside:
+            try:
+                if engines.is_direct_forward(compiler.traced_function(self)):
+                    inside.enter_context(_inside(tx, *compiler.object_of_method(self)))
+            except Exception as error:
+                warn_fault("a compiled module has no label", error, "dynamo_method")
             return original(self, tx, args, kwargs)
 
     return call_function

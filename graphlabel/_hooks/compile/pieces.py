@@ -15,6 +15,7 @@ The slots depend on nothing but the piece's shape, so two pieces are equal with 
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import torch
 
@@ -30,8 +31,11 @@ def number_slots(split: torch.fx.GraphModule) -> None:
         return
     for call in split.graph.nodes:
         if call.op == "call_module":
-            nodes = stamps.calls_within(split.get_submodule(call.target))
+            piece: Any = split.get_submodule(call.target)
+            nodes = stamps.calls_within(piece)
             call.meta[_TABLE] = _pack([stamps.text(node) for node in nodes])
+            for node in piece.graph.nodes:  # An input bears its producer's stamp, which torch 2.16 puts in its key.
+                stamps.erase(node)
             for number, node in enumerate(nodes):
                 stamps.write(node, [[Step("", None, "slot", number)]])
 

@@ -40,6 +40,11 @@ def write(node: torch.fx.Node, paths: Sequence[StepPath]) -> None:
     node.meta["custom"] = {**node.meta.get("custom", {}), _KEY: json.dumps(paths)}
 
 
+def erase(node: torch.fx.Node) -> None:
+    if text(node) is not None:
+        node.meta["custom"] = {key: value for key, value in node.meta["custom"].items() if key != _KEY}
+
+
 def text(node: torch.fx.Node) -> str | None:
     stamp: str | None = node.meta.get("custom", {}).get(_KEY)
     return stamp
