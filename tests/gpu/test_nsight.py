@@ -30,4 +30,4 @@ def test_ranges_around_a_capture_label_its_replays_and_those_around_its_instanti
 
 def test_our_map_labels_a_recording_that_begins_after_the_capture(nsys, tmp_path):  # noqa: F811
     run = [sys.executable, "-m", "cli", "run"]
-    check_paths(nsys, tmp_path, "--capture-range=cudaProfilerApi", *run, PROGRAM, "late")
+    check_paths(nsys, tmp_path, "--capture-range=cudaProfilerApi", "--capture-range-end=stop", *run, PROGRAM, "late")

@@ -60,9 +60,14 @@ def main(how, depth):
         for _ in range(3):
             graph.replay()
         model.layers[0]()
+    write_facts(graph)
+
+
+def write_facts(graph):
     exec_id = driver.cuGraphExecGetId(driver.CUgraphExec(graph.raw_cuda_graph_exec()))[1]
     with open("facts.json", "w") as file:
         json.dump({"exec_id": int(exec_id)}, file)
 
 
-main(sys.argv[1], int(sys.argv[2]))
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

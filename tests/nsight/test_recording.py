@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 import graphlabel
 from tests import null_device
+from tests.nsight.recipes import environment_with_nsys
 from tests.read.nsight_exports import Rows
 from tests.support import ROOT
 
@@ -39,8 +41,8 @@ def nvtx_events(export):
         ).fetchall()
 
 
-def add_gpu_rows(export, nodes):
-    """A launch inside each replay's range, and inside each range of an innermost module that ran eagerly."""
+def add_gpu_rows(export, nodes, eager=("attention", "mlp")):
+    """A launch inside each replay's range, and inside each range with one of the `eager` names."""
     exec_id = json.loads(export.with_name("facts.json").read_text())["exec_id"]
     events = nvtx_events(export)
     thread = events[0][3]
@@ -50,7 +52,7 @@ def add_gpu_rows(export, nodes):
                 rows.call(correlation, (start + end) // 2, "cudaGraphLaunch_v10000")
                 for node in range(nodes):
                     rows.kernel("same_kernel", correlation, end + node * 2, 1, node=(exec_id, node))
-            elif text in ("attention", "mlp"):
+            elif text in eager:
                 rows.launched("eager_kernel", correlation, (start + end) // 2, 1)
 
 
@@ -83,3 +85,30 @@ def test_a_map_of_several_marks_and_the_file_in_its_place(nsys, tmp_path):
     with sqlite3.connect(export) as database:
         database.execute("delete from NVTX_EVENTS where eventType = 34")
     assert events_by_path(export, labels=tmp_path / "labels.json") == replayed(3000)
+
+
+BUILD_AND_CAPTURE = """
+model, graph = Model(depth=2), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph), torch.cuda.nvtx.range("capture"):
+    model()
+graph.replay()
+write_facts(graph)
+"""
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["from the start", "after the capture"])
+def test_the_guides_recipes_for_a_script(nsys, tmp_path, late):
+    section = (ROOT / "docs/guide/nsight.md").read_text().partition("## Record a script")[2].partition("\n## ")[0]
+    record_all, program, record_late = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
+    imports = "import graphlabel, torch\nfrom tests.nsight.late_recording import Model, write_facts\n"
+    (tmp_path / "train.py").write_text(imports + re.sub(r"\.\.\..*", BUILD_AND_CAPTURE, program))
+    environment = environment_with_nsys(nsys, tmp_path)
+    environment["PYTHONPATH"] += f"{os.pathsep}{ROOT}"
+    commands = (record_late if late else record_all) + "nsys export --type sqlite run.nsys-rep"
+    subprocess.run(["bash", "-ec", commands], cwd=tmp_path, env=environment, check=True, timeout=300)
+
+    export = tmp_path / "run.sqlite"
+    assert ("capture" in [text for text, *_ in nvtx_events(export)]) == (not late)
+    add_gpu_rows(export, 4, eager=())
+    paths = [f"capture/layers.{layer}/{part}" for layer in range(2) for part in ("attention", "mlp")]
+    assert events_by_path(export) == dict.fromkeys(paths, 20 if late else 21)
