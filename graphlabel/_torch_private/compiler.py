@@ -175,6 +175,10 @@ def only_selects(node: torch.fx.Node) -> bool:
     return getattr(node.target, "is_view", False) or node.target is operator.getitem
 
 
+def adds_gradients(node: torch.fx.Node) -> bool:
+    return bool(node.meta.get("is_gradient_acc"))
+
+
 def value_passed_on(node: torch.fx.Node) -> torch.fx.Node | None:
     """The node whose data this one copies, writes into a part of a larger tensor, or selects from."""
     name = getattr(node.target, "__name__", "").partition(".")[0]

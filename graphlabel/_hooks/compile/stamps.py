@@ -9,7 +9,7 @@ The product in `self.mlp.up(x)`, compiled as a part of `Layer.forward`, has this
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -56,9 +56,24 @@ def parse(stamp: str | None) -> list[StepPath]:
 
 def read(nodes: Iterable[torch.fx.Node]) -> list[StepPath]:
     """The distinct paths of those nodes that compute something."""
-    stamps = {text(node) for node in nodes if computes(node)}
+    computing = {node for node in nodes if computes(node)}
+    stamps = {text(node) for node in computing if not _adds_gradients_of(node, computing)}
     paths = {json.dumps(path): path for stamp in stamps for path in parse(stamp)}
     return [paths[key] for key in sorted(paths)]
+
+
+def _adds_gradients_of(node: torch.fx.Node, others: Container[torch.fx.Node]) -> bool:
+    """Where a tensor was used twice, autograd adds its two gradients, in a node that has no stamp.
+
+    If the same kernel computes both, as in the backward of `x * x.tanh()`, the sum brings in nothing from elsewhere.
+    """
+    return compiler.adds_gradients(node) and all(_behind_views(summand) in others for summand in node.all_input_nodes)
+
+
+def _behind_views(node: torch.fx.Node) -> torch.fx.Node:
+    while compiler.only_selects(node):
+        node = node.all_input_nodes[0]
+    return node
 
 
 def computes(node: torch.fx.Node) -> bool:

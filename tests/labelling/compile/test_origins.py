@@ -106,3 +106,33 @@ def test_a_call_counts_once_although_another_modules_kernel_runs_in_its_middle()
     for profile in launched_and_replayed(lambda: model(x)):
         assert profile.paths == ["block/a", "", "block/b"]  # The tanh is fused into the sum.
         assert profile.calls["block"] == 1
+
+
+class Gate(nn.Module):
+    def forward(self, x):
+        return x * x.tanh()  # It uses `x` twice, so backward adds two gradients.
+
+
+def test_a_backward_kernel_that_adds_its_own_gradients_keeps_its_module():
+    model, x = torch.compile(in_order(up=linear(), gate=Gate(), down=linear())), activations()
+
+    def step():
+        model.zero_grad()
+        model(x).backward(x)
+
+    for profile in launched_and_replayed(step):
+        assert [path for path, name in profile.kernels if "tanh" in name] == ["gate", "gate"]
+
+
+def test_one_that_adds_a_gradient_from_elsewhere_does_not():
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate, self.out = Gate(), linear()
+
+        def forward(self, x):
+            return x + self.out(self.gate(x))
+
+    model, x = torch.compile(in_order(up=linear(), block=Residual(), down=linear())), activations()
+    profile, _ = launched_and_replayed(lambda: (model.zero_grad(), model(x).backward(x)))
+    assert [path for path, name in profile.kernels if "tanh" in name] == ["block/gate", ""]
