@@ -94,6 +94,12 @@ def test_a_layer_is_called_once_per_step(served):
     assert calls["model"] == calls["model/layers.1"] == calls["model/layers.1/self_attn"] == calls[PRODUCTS[0]]
 
 
+def test_hugging_faces_rotary_function_has_its_name(llama, breakable):
+    for served in (llama, breakable):
+        assert not [kernel.path for kernel in served.kernels if "Func" in kernel.path]
+        assert "model/layers.1/self_attn/rotary_pos_emb" in {kernel.path for kernel in served.kernels}
+
+
 def test_labels_change_neither_the_pieces_nor_the_kernels(plain, first_start, second_start):
     assert compiled_pieces(first_start) == compiled_pieces(plain) == (str(LAYERS + 1), "3")
     two_steps = [index for index, kernel in enumerate(plain.kernels) if "gemm" in kernel.name][2 * len(PRODUCTS) - 1]
