@@ -22,7 +22,7 @@ def step():
 
 
 class CudaAcceleratorGraph(torch._C._CUDAGraph):
-    """The methods of `torch.accelerator.Graph` over CUDA's graph. The real class refuses CUDA in torch 2.14 and 2.16."""
+    """The methods of `torch.accelerator.Graph` over CUDA's graph. The real class refuses CUDA, also in torch 2.16."""
 
     def capture_begin(self):
         super().capture_begin(pool=None, capture_error_mode="global")
