@@ -45,6 +45,7 @@ def with_every_warning(text):
     sections = [text.partition("\n## ")[0].rstrip()]
     for title, stage in _STAGES.items():
         rows = [f"| `{code}` | *n* {unit}s {message} |" for code, (unit, message) in stage.KINDS.items()]
+        rows = [row.replace(": |", ": *the files, by name* |") for row in rows]
         sections.append("\n".join([f"## {title}", "", "| Code | Message |", "|---|---|", *rows]))
     return "\n\n".join(sections) + "\n"
 
