@@ -233,3 +233,15 @@ def test_a_label_of_few_steps_has_the_noise_of_its_zeros_written_out():
         assert sparse_verdict == verdict and abs((sparse_noise or 0) - (noise or 0)) <= 1
         if verdict == "same" and min(map(len, sides)) > 1:
             assert noise == pytest.approx(3 * sum(statistics.variance(s) / len(s) for s in sides) ** 0.5, abs=1)
+
+
+def test_a_lone_gap_is_set_apart(tmp_path):
+    def trace(name, gap):
+        kernels = [gpu("a", 1, 110, 500), gpu("b", 2, 610 + gap, 500)]
+        return write_trace(tmp_path / name, [launch(1, 100), launch(2, 104), *kernels])
+
+    result = graphlabel.diff(trace("before", 0), trace("after", 50_000))
+    assert "after, it is 1.00 ms without one gap of 50.0 ms." in " ".join(repr(result).split())
+    elapsed = result.to_dict()["elapsed"]
+    assert "before_lone_gap" not in elapsed
+    assert elapsed["after_lone_gap"] == {"gap_ns": 50_000_000, "without_ns": 1_000_000}

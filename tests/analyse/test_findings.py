@@ -125,3 +125,20 @@ def test_the_largest_gain_of_a_real_decode_step():
     # 36 calls of 67.2 µs, each of which moves 203 MB: 38.3 µs at 5.3 TB/s.
     assert gain.path[-1] == "MergedColumnParallelLinear_*" and "57% of the memory limit" in gain.message
     assert gain.time_ns == pytest.approx(36 * (67_200 - 38_300), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "kernel, could_be_lower",
+    [
+        ("sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n", True),
+        ("void gemm_kernel<__half>(int4 const*, uint8_t*)", True),
+        ("Cijk_Alik_Bljk_BBS_BH_MT128x128x64_MI16x16x1", True),
+        ("sm90_xmma_gemm_e4m3bf16_e4m3f32_f32_tn_n", False),
+        ("void marlin::Marlin<__half, 256>(int4 const*)", False),
+        ("void deep_gemm::sm90_fp8_gemm_1d2d_impl<128u>(float*)", False),
+        ("Cijk_Alik_Bljk_F8BS_BH_MT128x128x64_MI16x16x1", False),
+    ],
+)
+def test_lower_precision_is_no_advice_for_a_quantised_kernel(tmp_path, kernel, could_be_lower):
+    message = found(back_to_back(tmp_path / "t", [(kernel, 500)]))["largest_kernel"].message
+    assert ("lower precision" in message, "8 bits or fewer" in message) == (could_be_lower, not could_be_lower)

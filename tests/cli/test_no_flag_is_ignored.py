@@ -7,7 +7,8 @@ from click.testing import CliRunner
 from graphlabel_cli.main import main
 
 from tests.analyse.roofline.calls import H100, T, op
-from tests.support import cpu, gpu, launch, write_trace
+from tests.attribute.made_up import Recording, Work
+from tests.support import cpu, gpu, launch, shared, write_trace
 
 MEASURES = ["--hide=layers.0", "--steps=1-", "--fold", "--by=category", "--category=mine=gemm"]
 MEASURES += ["--roofline", "--peak-bandwidth=1e9"]
@@ -75,3 +76,36 @@ def test_jobs_beside_a_scheduler(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("trace_tools.api.jobs.cluster.on_cluster", lambda job, files, *_: [job(files[0], None)])
     assert "--jobs has no effect" in printed(*command, model(tmp_path / "a", 100), "--jobs=2", "--scheduler=unused")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["summarize a", "summarize a --format=csv", "diff a a", "report a -o page.html", "annotate a -o copy.json"],
+)
+def test_label_flags_that_find_nothing_say_so_in_one_line(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    model(tmp_path / "a", 100)
+    flags = ["--modules", "--nvtx-domain=NCCL", "--hide=layers.*", "--hide=layers", "--strict"]
+    result = CliRunner().invoke(main, [*command.split(), *flags], catch_exceptions=False)
+    (line,) = [line for line in result.stderr.splitlines() if line.startswith("--")]
+    assert "--modules found no" in line and "--nvtx-domain 'NCCL' matches no" in line
+    assert "--hide 'layers' matches" in line and "layers.*" not in line
+    assert result.exit_code == ("warning" in result.stderr)
+
+
+def test_a_flag_that_acts_on_one_trace_or_on_its_labels_is_not_in_vain(tmp_path):
+    events = [cpu("nn.Module: Net_0", 90, 30, "python_function"), launch(1, 100), gpu("k", 1, 105, 5)]
+    with_modules, without = write_trace(tmp_path / "m", events), model(tmp_path / "a", 100)
+    for arguments in (["diff", with_modules, without], ["summarize", with_modules, without]):
+        text = printed(*arguments, "--modules", "--hide=Net_0", "--hide=loss")
+        assert "--modules found" not in text and "matches the whole" not in text
+    layers = [[Work("gemm", f"layer{n}/mlp"), Work("relu", f"layer{n}/mlp")] for n in range(2)]
+    lender = Recording().eager(layers[0] + layers[1]).write(tmp_path / "eager")
+    graph = Recording().replay(layers[0]).write(tmp_path / "graph")
+    assert "matches the whole" not in printed("summarize", graph, "--labels", lender, "--hide=layer*")
+
+
+def test_a_domain_of_a_nsight_trace_is_not_in_vain():
+    trace = shared("cases/nsight/tensorrt_start_end.sqlite")
+    text = printed("summarize", trace, "--nvtx-domain=tensorrt", "--nvtx-domain=DALI")
+    assert "'DALI' matches no" in text and "'tensorrt' matches no" not in text

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from trace_tools.attribute.in_vain import in_vain_everywhere
+
 from ..model.paths import ROOT, Path
 from ..model.recordings import Recordings
 from ..model.warnings import notices
@@ -87,6 +89,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
         _files=tuple(file.file for file in files),
+        _in_vain=in_vain_everywhere([file.in_vain for file in files]),
         _facts=files[0].facts,
         _sole_names=sole_names,
         _overview=whole,

@@ -16,9 +16,13 @@ _INDEX = re.compile(
 )
 
 
+#: No label is this long. A damaged trace may have a kernel name of megabytes, which would take seconds to search.
+_LONGEST_NAME = 1 << 16
+
+
 @functools.lru_cache(maxsize=4096)
 def fold_name(name: str) -> str:
-    return _INDEX.sub(r"\1*", name)
+    return _INDEX.sub(r"\1*", name) if len(name) <= _LONGEST_NAME else name
 
 
 def fold_path(path: Path) -> Path:

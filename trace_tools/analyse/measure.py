@@ -61,6 +61,8 @@ class Measured:
     modules: bool
     #: Which of "engine_steps", "repeats" and "fold" were asked for and made a difference.
     applied: frozenset[str]
+    #: As in `LabelledTrace`.
+    in_vain: tuple[str, ...]
     #: The root first.
     paths: list[Path]
     #: The fields of the metrics and those of `_private_columns`, with a row for each path.
@@ -84,7 +86,9 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     selected = select(labelled, options.filter)
     events, instances = _group(labelled, options, selected)
     columns, facts = _private_columns(events), {}
-    warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps if options.per_step else 0)
+    warnings = +labelled.warnings
+    if options.per_step:
+        warnings += Counter(outside_steps=selected.outside_steps, step_unknown=selected.step_unknown)
     for metric in wanted_metrics(options):
         warnings += metric.warnings(events)
         columns |= metric.measure(events)
@@ -114,6 +118,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         simulated=labelled.trace.note or None,
         modules=bool(labelled.options.modules),
         applied=frozenset(name for name, made_a_difference in applied.items() if made_a_difference),
+        in_vain=labelled.in_vain,
         paths=[events.paths.parts[n] for n in kept.tolist()],
         columns={name: column[kept] for name, column in columns.items()},
         facts=facts,

@@ -34,6 +34,8 @@ class SummaryData:
     #: What a trace that no GPU recorded says of itself.
     simulated: str | None
     _files: tuple[str, ...]
+    #: A sentence for each option that found nothing to act on.
+    _in_vain: tuple[str, ...]
     #: What each metric says of the whole trace, by its option.
     _facts: dict[str, Record]
     #: For a folded path whose instances all end in one name, that name.

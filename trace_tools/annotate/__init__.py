@@ -13,6 +13,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
+from trace_tools.attribute.in_vain import in_vain_everywhere
+
 from .. import read
 from ..attribute import LabelledTrace
 from ..attribute.load import Labelling, label_processes
@@ -50,6 +52,8 @@ class Written(NamedTuple):
     note: str
     #: The kinds of spans that it has besides labels, such as `steps`.
     bands: tuple[str, ...]
+    #: A sentence for each option that found nothing to act on.
+    in_vain: tuple[str, ...]
 
 
 def annotate_file(
@@ -77,6 +81,7 @@ def annotate_file(
         stack.enter_context(unchanged(file))
         processes = label(file, labelling)
         warnings: Counter[str] = sum((process.warnings for process in processes), Counter())
+        in_vain = in_vain_everywhere([process.in_vain for process in processes])
         # A converted or cut trace is written out and read anew, so that the result is labelled by what it holds.
         settled = Labelling(options=processes[0].options)
         if not read.has_chrome_events(file):
@@ -90,7 +95,7 @@ def annotate_file(
         with open_writer(target, top_level_keys(processes)) as writer:
             warnings += _write(file, Scene(shown), writer, options.keep_streams, near=target.name)
     bands = dict.fromkeys(name for process in shown for name in process.bands)
-    return Written(notices(warnings), processes[0].trace.note, tuple(bands))
+    return Written(notices(warnings), processes[0].trace.note, tuple(bands), in_vain)
 
 
 @contextlib.contextmanager

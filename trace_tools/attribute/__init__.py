@@ -7,6 +7,7 @@ then finds the scopes that each event's node was captured in.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..model.warnings import KINDS
 from ..util.arrays import Bools, Ints, ints, take
 from .compose import scope_paths
 from .hiding import hidden_names
+from .in_vain import domains_in_vain, hiding_in_vain, modules_in_vain
 from .inferred import NO_BLOCKS, Blocks, find_blocks
 from .label_files import LabelFiles
 from .options import Options
@@ -29,7 +31,7 @@ from .timeline import implicit
 from .timeline.implicit import ImplicitLabels
 from .timeline.launch_ranges import LaunchRanges, find_launch_ranges
 from .timeline.launches import Launches, find_launches
-from .timeline.ranges import Range
+from .timeline.ranges import Range, labelling_ranges
 from .timeline.steps import find_steps
 
 NO_LAUNCH = "(launch not recorded)"
@@ -54,6 +56,8 @@ class LabelledTrace:
     #: As given, with `modules` settled.
     options: Options
     warnings: Counter[str]
+    #: A sentence for each option that found nothing to act on.
+    in_vain: tuple[str, ...] = ()
     blocks: Blocks = NO_BLOCKS
 
 
@@ -70,12 +74,10 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     verdicts = _ask_sources(Evidence(trace, launches, replay_markers(trace, launches), options), label_files, order)
     replays = collect_replays(trace, launches, order, verdicts.matches)
 
-    stored = [m.scopes.graph for m in dict.fromkeys(filter(None, replays.match)) if m.scopes.graph.pinned]
+    stored = [match.scopes.graph for match in dict.fromkeys(replays.match) if match and match.scopes.graph.pinned]
+    in_vain = [*modules_in_vain(options, trace, label_files), *domains_in_vain(options, trace, label_files)]
     if options.modules is None:
-        # The trace's own capture may have lent labels too. In an annotated copy that choice was made long ago.
-        earlier = {graph.key for graph in trace.graphs}
-        borrowed_now = any(g.pinned and g.pinned.source == "borrowed" and g.key not in earlier for g in stored)
-        options = replace(options, modules=bool(implicit_labels) or borrowed_now)
+        options = replace(options, modules=bool(implicit_labels) or _has_just_borrowed(trace, stored))
     if options.modules:
         stored += implicit.to_store(trace, implicit_labels)
 
@@ -91,10 +93,41 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     warnings["partial_replay"] += int(replays.partial.sum())
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
     graphs = (*verdicts.graphs, *stored)
+    in_vain += hiding_in_vain(options, _label_names(trace, launches, graphs, verdicts, options))
     labelled = LabelledTrace(
-        trace, launches, launch_ranges, replays, paths, path, source, backward, from_graph, graphs, options, +warnings
+        trace=trace,
+        launches=launches,
+        launch_ranges=launch_ranges,
+        replays=replays,
+        paths=paths,
+        path=path,
+        source=source,
+        backward=backward,
+        from_graph=from_graph,
+        graphs=graphs,
+        options=options,
+        warnings=+warnings,
+        in_vain=tuple(in_vain),
     )
     return _with_blocks(labelled) if options.repeats else labelled
+
+
+def _has_just_borrowed(trace: Trace, stored: Sequence[Graph]) -> bool:
+    """The trace's own capture may have lent labels too. In an annotated copy, that happened long ago."""
+    earlier = {graph.key for graph in trace.graphs}
+    return any(graph.pinned and graph.pinned.source == "borrowed" and graph.key not in earlier for graph in stored)
+
+
+def _label_names(
+    trace: Trace, launches: Launches, graphs: Sequence[Graph], verdicts: Verdicts, options: Options
+) -> Iterator[str]:
+    """Every name that could be part of a path, had nothing been hidden."""
+    _, ranges = labelling_ranges(trace, bool(options.modules))
+    yield from (range_.name for range_ in ranges.values())
+    yield from (scope.name for graph in graphs for scope in graph.scopes)
+    yield from verdicts.names_considered
+    if (launches.call < 0).any():
+        yield NO_LAUNCH
 
 
 def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
@@ -118,6 +151,7 @@ def _ask_sources(evidence: Evidence, label_files: LabelFiles, replays: list[int]
         total.matches |= verdicts.matches
         total.warnings += verdicts.warnings
         total.graphs += verdicts.graphs
+        total.names_considered |= verdicts.names_considered
         for launch, code in verdicts.failures.items():
             total.failures[launch] = min(code, total.failures.get(launch, code), key=rank.__getitem__)
     # The reader has warned of whole graphs already.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..model.trace import Trace
+from ..model.trace import Role, Trace
 from ..read import ENDINGS, foreign, is_trace, open_trace, read_traces
 from ..util.errors import InputError
 from ..util.files import StrPath, TraceFile, unchanged
@@ -26,28 +26,38 @@ class LabelFiles:
     #: For each of `SOURCES`, what it made of each of its files.
     loaded: tuple[tuple[Any, ...], ...]
     implicit: ImplicitLabels
+    #: Of the traces among them: whether any has `nn.Module` events, and the names of their NVTX domains.
+    has_modules: bool = False
+    nvtx_domains: tuple[str, ...] = ()
 
 
 def load_label_files(paths: Sequence[StrPath], nvtx_domains: tuple[str, ...] = ()) -> LabelFiles:
     loaded: list[list[Any]] = [[] for _ in SOURCES]
+    has_modules = False
+    domains_found: list[str] = []
     for path in paths:
         for member in _files_in(path) if os.path.isdir(path) else [path]:
             with open_trace(member) as file, unchanged(file):
-                _offer(file, loaded, nvtx_domains)
+                for trace in _offer(file, loaded, nvtx_domains):
+                    has_modules |= len(trace.cpu[Role.MODULE]) > 0
+                    domains_found += trace.nvtx_domains
     implicit = max(source.implicit_labels(own) for source, own in zip(SOURCES, loaded, strict=True))
-    return LabelFiles(tuple(map(tuple, loaded)), implicit)
+    return LabelFiles(tuple(map(tuple, loaded)), implicit, has_modules, tuple(domains_found))
 
 
-def _offer(file: TraceFile, loaded: list[list[Any]], nvtx_domains: tuple[str, ...]) -> None:
+def _offer(file: TraceFile, loaded: list[list[Any]], nvtx_domains: tuple[str, ...]) -> Sequence[Trace]:
+    """Adds to `loaded` what each source makes of the file. Returns the traces that the file holds, if any."""
     head = file.head()
     for source, own in zip(SOURCES, loaded, strict=True):
         if source.accepts(head):
             own.append(source.load(file))
-            return
-    for trace in _read(file, nvtx_domains):
+            return ()
+    traces = _read(file, nvtx_domains)
+    for trace in traces:
         for source, own in zip(SOURCES, loaded, strict=True):
             if (taken := source.take_from_trace(trace)) is not None:
                 own.append(taken)
+    return traces
 
 
 def _read(file: TraceFile, nvtx_domains: tuple[str, ...]) -> Sequence[Trace]:

@@ -33,6 +33,14 @@ _DTYPES = {
 }
 
 
+#: CUDA's `int4` is a vector of four integers, so only a longer word that holds it counts. Marlin, AWQ and GPTQ kernels
+#: exist only for quantised weights, and cuBLAS calls its FP8 kernels `nvjet_qq...`.
+_QUANTISED = re.compile(
+    r"(?i)float[48]|fp[48]|e4m3|e5m2|e2m1|w[48]a(4|8|16)|marlin|machete|awq|gptq|[48]bit|int8(?!_t)|_int4|int4[_b]"
+    r"|[is]8[is]8|^nvjet_(sm\d+_)?qq|^Cijk_\w+?_\w+?_(F8|B8|I8)"
+)
+
+
 class KernelName(NamedTuple):
     """`void at::native::foo<4, ns::Bar>(int)` has the scopes `at` and `native`, the function `foo` and `ns::Bar`."""
 
@@ -102,6 +110,11 @@ def brief_name(name: str, width: int = 56) -> str:
     if len(short) <= width:
         return short
     return (re.sub(r"[\W_]+[^\W_]*$", "", short[:width]) or short[: width - 1]) + "…"
+
+
+def is_quantised(name: str) -> bool:
+    """Whether the name shows types of 4 or 8 bits."""
+    return _QUANTISED.search(name[:_LONGEST]) is not None
 
 
 def distinct_short_names(names: Iterable[str], width: int = 56) -> dict[str, str]:

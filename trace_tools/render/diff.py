@@ -13,7 +13,7 @@ from ..model.paths import ROOT, Path, join
 from ..model.short_paths import ShortPathNamer
 from ..util.words import NO_LABEL, counted, duration, durations_alike, share
 from .document import Block, Document, Row, Style, Text, TextTable
-from .headline import PART_NAMES, choices, filter_flags
+from .headline import PART_NAMES, choices, filter_flags, without_the_gap
 
 _ROWS, _ASKED_FOR, _KERNEL_ROWS, _KERNEL_CHANGES, _FAILURES = 50, 200, 20, 8, 5
 _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}
@@ -43,6 +43,7 @@ def conclusion(diff: DiffData) -> Iterator[str]:
     """What became of each kind of step and why, then of the summed kernel time."""
     for change in elapsed_changes(diff):
         yield f"{_subject(diff, change)} {_moved(change, diff.threshold_percent)}{_cause(change)}"
+        yield from _lone_gaps(change)
     if not diff.elapsed:
         yield "A trace has no step with an elapsed time, so only kernel time is compared."
     in_replays = diff.before.unit == diff.after.unit == "replay"
@@ -99,6 +100,12 @@ def _cause(change: ElapsedChange) -> str:
     name, (before, after) = max(times.items(), key=lambda item: (item[1][1] - item[1][0]) / change.change_ns)
     why = "why" if (after - before) / change.change_ns > 0.8 else "the largest reason"
     return f" {name} is {why}: it {'rose' if after > before else 'fell'} from {duration(before)} to {duration(after)}."
+
+
+def _lone_gaps(change: ElapsedChange) -> Iterator[str]:
+    sides = (("before", change.before_lone_gap), ("after", change.after_lone_gap))
+    if parts := [f"{side}, it is {without_the_gap(gap)}" for side, gap in sides if gap]:
+        yield f"But a lone gap, in which nothing ran, weighs on that: {'; '.join(parts)}."
 
 
 def _side(name: str, side: Side) -> Text:

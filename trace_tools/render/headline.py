@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from ..analyse.elapsed.waits import LONG_NS
+from ..analyse.elapsed.lone_gap import LoneGap, lone_gap
 from ..analyse.options import EventFilter, MeasureOptions, ViewOptions
 from ..analyse.results import Breakdown, IdleReasons, StepFigures, StepInfo, StepKind
 from ..analyse.summary import SummaryData
@@ -120,10 +120,10 @@ def _takes(subject: str, steps: StepFigures, info: StepInfo) -> str:
     assert steps.elapsed and steps.breakdown
     mean = steps.elapsed.mean_ns
     if gap := _lone_gap(steps, info):
-        without = f"{duration(mean - gap)} without one gap of {duration(steps.longest_gap_ns or 0)}"
-        parts = _parts(steps.breakdown, less_idle=gap)
+        without, added = without_the_gap(gap), mean - gap.without_ns
+        parts = _parts(steps.breakdown, less_idle=added)
         # If the GPU had work all through the gap, that is more likely a flaw of the recording than of the step.
-        if steps.idle and steps.idle.blocked_ns >= 0.9 * gap:
+        if steps.idle and steps.idle.blocked_ns >= 0.9 * added:
             return f"{subject} takes {without} that the trace does not explain: {parts}. With it, {duration(mean)}."
         return f"{subject} takes {duration(mean)}, or {without} in which nothing ran. Without it: {parts}."
     if abs(steps.elapsed.median_ns - mean) > 0.2 * mean:
@@ -132,13 +132,14 @@ def _takes(subject: str, steps: StepFigures, info: StepInfo) -> str:
     return f"{subject} takes {duration(mean)}: {_parts(steps.breakdown)}."
 
 
-def _lone_gap(steps: StepFigures, info: StepInfo) -> int:
-    """What a single gap adds to the mean step, if that is so much that the mean would mislead. Else 0."""
+def without_the_gap(gap: LoneGap) -> str:
+    return f"{duration(gap.without_ns)} without one gap of {duration(gap.gap_ns)}"
+
+
+def _lone_gap(steps: StepFigures, info: StepInfo) -> LoneGap | None:
     assert steps.elapsed and steps.breakdown
-    added = (steps.longest_gap_ns or 0) // (steps.elapsed.count * info.devices)
-    if (steps.longest_gap_ns or 0) <= LONG_NS:
-        return 0
-    return added if 3 * added > steps.elapsed.mean_ns and 3 * added > 2 * steps.breakdown.idle_ns else 0
+    windows = steps.elapsed.count * info.devices
+    return lone_gap(steps.longest_gap_ns or 0, windows, steps.elapsed.mean_ns, steps.breakdown.idle_ns)
 
 
 def _parts(breakdown: Breakdown, less_idle: int = 0) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.in_vain import in_vain_everywhere
 from trace_tools.model.paths import Path
 from trace_tools.model.recordings import Recordings
 from trace_tools.model.warnings import TraceWarning, notices
@@ -16,6 +17,7 @@ from trace_tools.util.arrays import Bools, Interner, Ints, groups
 from trace_tools.util.errors import InputError
 
 from ..choices import By, Gate
+from ..elapsed.lone_gap import LoneGap
 from ..measure import Measured
 from ..options import MeasureOptions, ViewOptions
 from ..results import Breakdown, Record, Unit
@@ -64,6 +66,8 @@ class ElapsedChange(Record, frozen=True):
     after_breakdown: Breakdown
     #: Of an engine's steps, in `DiffData.kinds`.
     kind: str | None = None
+    before_lone_gap: LoneGap | None = None
+    after_lone_gap: LoneGap | None = None
 
     @property
     def change_ns(self) -> int:
@@ -106,6 +110,8 @@ class DiffData:
     warnings: tuple[TraceWarning, ...]
     #: The same, with a warning about both traces given once.
     _merged_warnings: tuple[TraceWarning, ...]
+    #: A sentence for each option that found nothing to act on in either trace.
+    _in_vain: tuple[str, ...]
     _options: MeasureOptions
     _view: ViewOptions
 
@@ -146,6 +152,7 @@ def compare(
         failed=_failed(rows, [change for change in (elapsed, *kinds) if change], limits, view),
         warnings=(*of_both, *_said_of("before", old), *_said_of("after", new)),
         _merged_warnings=(*of_both, *_merged(old, new)),
+        _in_vain=in_vain_everywhere([each.result.in_vain for side in found for each in side.counted]),
         _options=options,
         _view=view,
     )
@@ -192,7 +199,15 @@ def _elapsed(
     was, now = Series.whole(before.elapsed[old_rows]), Series.whole(after.elapsed[new_rows])
     verdict, noise = judge(was, now, threshold)
     return ElapsedChange(
-        was.mean, now.mean, noise, verdict, before.breakdown(old_rows), after.breakdown(new_rows), kind
+        before_ns=was.mean,
+        after_ns=now.mean,
+        noise_ns=noise,
+        verdict=verdict,
+        before_breakdown=before.breakdown(old_rows),
+        after_breakdown=after.breakdown(new_rows),
+        kind=kind,
+        before_lone_gap=before.lone_gap(old_rows),
+        after_lone_gap=after.lone_gap(new_rows),
     )
 
 

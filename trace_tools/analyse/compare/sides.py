@@ -11,8 +11,10 @@ from trace_tools.model.recordings import Recordings
 from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
 
+from ..elapsed.lone_gap import LoneGap, lone_gap
 from ..measure import Measured
 from ..results import Breakdown
+from ..samples import divide
 from .noise import Series
 
 
@@ -35,7 +37,9 @@ class MeasuredSide:
         self.titles = [title if by_title else "" for each in steps for title in each.titles]
         self.kinds = [kind if by_title else "" for each in steps for kind in each.kinds]
         self.elapsed = np.concatenate([each.elapsed for each in steps])
-        self.has_elapsed = np.concatenate([each.devices for each in steps]) > 0
+        self._devices = np.concatenate([each.devices for each in steps])
+        self.has_elapsed = self._devices > 0
+        self._longest_gap = np.concatenate([each.longest_gap for each in steps])
         self._parts = np.concatenate([each.parts for each in steps])
         self.paths = list(dict.fromkeys(path for process in self.processes for path in process.paths))
         #: The time of each kernel name at exactly each path.
@@ -68,3 +72,8 @@ class MeasuredSide:
     def breakdown(self, rows: Ints) -> Breakdown:
         means = self._parts[rows].mean(axis=0).tolist()
         return Breakdown(*map(round, means[: len(Breakdown.__struct_fields__)]))
+
+    def lone_gap(self, rows: Ints) -> LoneGap | None:
+        windows = len(rows) * int(self._devices[rows].max())
+        mean = divide(int(self.elapsed[rows].sum()), len(rows))
+        return lone_gap(int(self._longest_gap[rows].max()), windows, mean, self.breakdown(rows).idle_ns)

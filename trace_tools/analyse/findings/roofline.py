@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trace_tools.attribute import NO_LAUNCH
+from trace_tools.model.kernel_names import is_quantised
 from trace_tools.model.paths import Path
 from trace_tools.util.words import duration, share
 
@@ -16,6 +17,10 @@ from .observations import Observations
 _TO_TRY = {
     "compute": "Try lower precision, or sizes that are multiples of 128.",
     "memory": "Try fusing it, a smaller dtype, or a larger batch.",
+}
+_TO_TRY_IF_QUANTISED = {
+    "compute": "Try sizes that are multiples of 128.",
+    "memory": "Try fusing it, or a larger batch.",
 }
 
 
@@ -32,9 +37,10 @@ def largest_gain(seen: Observations) -> Iterator[Finding]:
     if path and not (shapes and 2 * rated[path] > seen.root.time_ns and len(shapes) > 1):
         gain, time, limit = gains[path], rated[path], "compute" if 2 * by_flops[path] >= rated[path] else "memory"
         path = seen.unfolded(path)
-        name = seen.named(path)
+        name, quantised = seen.named(path), seen.overview.is_mostly_quantised("gemm")
     elif shapes:
         gain, name, row = max(shapes)
+        quantised = is_quantised(name)  # a shape ends with its dtype
         bandwidth = max(peaks.bandwidth or 0 for peaks in facts.peaks)
         is_by_bytes = bandwidth and row.bytes * 1e9 / bandwidth > 0.95 * (row.time_ns - gain)
         time, path, limit = row.time_ns, (), "memory" if is_by_bytes else "compute"
@@ -43,4 +49,5 @@ def largest_gain(seen: Observations) -> Iterator[Finding]:
     if seen.matters(gain):
         amount = f"{duration(gain)}, or {share(gain, seen.root.time_ns, digits=0)} of the summed kernel time"
         text = f"{name} runs at {share(time - gain, time, digits=0)} of the {limit} limit: up to {amount}, to gain."
-        yield Finding("roofline_gain", path, seen.on_the_clock(gain), f"{text} {_TO_TRY[limit]}")
+        advice = (_TO_TRY_IF_QUANTISED if quantised else _TO_TRY)[limit]
+        yield Finding("roofline_gain", path, seen.on_the_clock(gain), f"{text} {advice}")

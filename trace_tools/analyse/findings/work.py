@@ -33,6 +33,10 @@ _TO_TRY = {
     "optimizer": "try a fused optimizer",
     "copy": "look for needless casts, concatenations and contiguous() with --by category",
 }
+_TO_TRY_IF_QUANTISED = {
+    "gemm": "the types are 8 bits or fewer already, so try a larger batch or another backend for them",
+    "convolution": "check that they run channels-last and with the fastest algorithm (cudnn.benchmark)",
+}
 
 
 def exposed_communication(seen: Observations) -> Iterator[Finding]:
@@ -78,20 +82,23 @@ def largest_kernel(seen: Observations) -> Iterator[Finding]:
     category_dominates = category_time >= _LARGE_CATEGORY * whole
     is_outweighed = category_dominates and largest_category != category and category_time > time
     if time >= _LARGE_KERNEL * whole and not is_outweighed:
-        code = "largest_kernel"
+        code, is_quantised = "largest_kernel", seen.overview.is_mostly_quantised(category, name)
         subject = f"{name} is" if category in name or category == "other" else f"{name} ({category}) is"
     elif category_dominates:
         code, time, category = "largest_category", category_time, largest_category
-        subject = f"{category} kernels are"
+        subject, is_quantised = f"{category} kernels are", seen.overview.is_mostly_quantised(category)
     else:
         return
-    text = f"{subject} {share(time, whole, digits=0)} of the summed kernel time{_advice_for(category, seen)}."
+    advice = _advice_for(category, is_quantised, seen)
+    text = f"{subject} {share(time, whole, digits=0)} of the summed kernel time{advice}."
     yield Finding(code, (), seen.on_the_clock(time), text)
 
 
-def _advice_for(category: str, seen: Observations) -> str:
+def _advice_for(category: str, is_quantised: bool, seen: Observations) -> str:
     advice = _TO_TRY.get(category, "a faster version would gain the most")
-    if category == "attention" and seen.steps.kinds:
+    if is_quantised:
+        advice = _TO_TRY_IF_QUANTISED.get(category, advice)
+    elif category == "attention" and seen.steps.kinds:
         advice += ", or a smaller dtype for the KV cache"
     if seen.mostly_waits_for_cpu:
         return f". That matters once the GPU no longer waits for the CPU: then {advice}"

@@ -13,7 +13,7 @@ from msgspec import Struct
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.attribute.sources.match import Source
 from trace_tools.model.blocks import proven
-from trace_tools.model.kernel_names import brief_name
+from trace_tools.model.kernel_names import brief_name, is_quantised
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Role
 from trace_tools.util.arrays import Bools, Ints, sum_by, windows
@@ -49,6 +49,8 @@ class Overview(Struct, frozen=True):
     category_ns: Counter[str]
     #: By short name and category.
     kernel_ns: Counter[tuple[str, str]]
+    #: The part of that in kernels whose names show types of 4 or 8 bits.
+    quantised_ns: Counter[tuple[str, str]]
     #: By the letter of each pattern of inferred blocks.
     blocks: dict[str, PatternSums]
 
@@ -58,14 +60,24 @@ class Overview(Struct, frozen=True):
         rows = (CategoryRow(name, self.category_events[name], time) for name, time in self.category_ns.most_common())
         return tuple(row for row in rows if row.events)
 
+    def is_mostly_quantised(self, category: str, kernel: str | None = None) -> bool:
+        """Of a category, or of the kernels in it with one short name. Then lower precision is no advice."""
+        keys = [key for key in self.kernel_ns if key[1] == category and kernel in (None, key[0])]
+        return 2 * sum(self.quantised_ns[key] for key in keys) > sum(self.kernel_ns[key] for key in keys)
+
 
 def overview(events: GroupedEvents) -> Overview:
     labelled, trace = events.labelled, events.labelled.trace
     names, of_signature = signature_categories(trace, events.options.category)
     count, time = _sums(events, trace.gpu.signature, len(trace.signatures))
     kernels: Counter[tuple[str, str]] = Counter()
+    quantised: Counter[tuple[str, str]] = Counter()
     for number in np.argsort(-time, kind="stable")[:_LONGEST].tolist():
-        kernels[brief_name(trace.signatures[number].name), names[of_signature[number]]] += int(time[number])
+        name = trace.signatures[number].name
+        key = brief_name(name), names[of_signature[number]]
+        kernels[key] += int(time[number])
+        if is_quantised(name):
+            quantised[key] += int(time[number])
     if events.options.by == "category":
         # That tree knows each kernel's op, and the two must agree.
         names, of_event = categories_by_op(labelled, events.options)
@@ -88,6 +100,7 @@ def overview(events: GroupedEvents) -> Overview:
         category_events=Counter(dict(zip(names, count.tolist(), strict=True))),
         category_ns=Counter(dict(zip(names, time.tolist(), strict=True))),
         kernel_ns=kernels,
+        quantised_ns=quantised,
         blocks=pattern_sums(events, *_sums(events, labelled.path, len(labelled.paths))) if labelled.blocks else {},
     )
 
@@ -112,6 +125,7 @@ def pooled(files: Sequence[Overview]) -> Overview:
         category_events=added("category_events"),
         category_ns=added("category_ns"),
         kernel_ns=added("kernel_ns"),
+        quantised_ns=added("quantised_ns"),
         blocks=pooled_patterns([file.blocks for file in files]),
     )
 

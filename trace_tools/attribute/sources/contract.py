@@ -47,6 +47,8 @@ class Verdicts:
     warnings: Counter[str] = field(default_factory=Counter)
     #: Graphs that an annotated copy must carry, besides the stored graphs of `matches`.
     graphs: tuple[Graph, ...] = ()
+    #: Names of labels that `--hide` may have kept out of those graphs.
+    names_considered: set[str] = field(default_factory=set)
 
 
 class NeedsDetails(Exception):

@@ -11,7 +11,7 @@ import numpy as np
 from trace_tools.model import markers
 from trace_tools.model.labelmap import MAX_DEPTH
 from trace_tools.model.paths import ROOT, Paths
-from trace_tools.model.trace import Role, Trace
+from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.read.roles import MODULE_PREFIX
 from trace_tools.util.arrays import Ints, groups, ints
 from trace_tools.util.errors import InputError
@@ -56,10 +56,7 @@ class Timeline:
     """Which entry was innermost on each thread over time."""
 
     def __init__(self, trace: Trace, entries: Entries, hidden: Callable[[str], bool], modules: bool) -> None:
-        tables = [trace.cpu[role] for role in (Role.RANGE, Role.LABEL, *([Role.MODULE] if modules else []))]
-        events = concatenate(tables)
-        module_names = set(trace.cpu[Role.MODULE].name.tolist())
-        ranges = {name: _range(trace.names[name], name in module_names) for name in set(events.name.tolist())}
+        events, ranges = labelling_ranges(trace, modules)
         shown = np.isin(events.name, [name for name, range_ in ranges.items() if not hidden(range_.name)])
         # Ranges with equal times nest in the order of the file, which is the order in which they were entered.
         self._changes: dict[int, tuple[Ints, Ints]] = {}
@@ -87,6 +84,14 @@ class Timeline:
                 times, innermost = self._changes[number]
                 found[rows] = innermost[np.searchsorted(times, time[rows], "right")]
         return found
+
+
+def labelling_ranges(trace: Trace, modules: bool) -> tuple[CpuEvents, dict[int, Range]]:
+    """The events that can be labels, and what each of their names stands for."""
+    roles = (Role.RANGE, Role.LABEL, Role.MODULE) if modules else (Role.RANGE, Role.LABEL)
+    events = concatenate([trace.cpu[role] for role in roles])
+    module_names = set(trace.cpu[Role.MODULE].name.tolist())
+    return events, {name: _range(trace.names[name], name in module_names) for name in set(events.name.tolist())}
 
 
 def _range(name: str, is_module: bool) -> Range:

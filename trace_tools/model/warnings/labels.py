@@ -33,8 +33,9 @@ KINDS = {
     ),
     "borrow_unconfirmed": (
         "replay",
-        "seen only once, and so short or repetitive that it may be what is left of a longer graph that lost records. "
-        "If so, its borrowed labels may be a neighbouring layer's. Profile two or more steps.",
+        "seen only once, and shorter than its capture, or so short or repetitive that it may be what is left of a "
+        "longer graph. If it lost records, its times are too low, and labels from an eager run may be a neighbouring "
+        "layer's. Profile two or more steps.",
     ),
     "nothing_to_borrow": (
         "replay",

@@ -20,4 +20,9 @@ KINDS = {
         "in no whole step, and so missing from the figures per step. Call the profiler's step() after each step, or "
         "pass --step-label with a range around all of its work, or --engine-steps for vLLM and SGLang.",
     ),
+    "step_unknown": (
+        "GPU event",
+        "with no known launch to tell its step by, and so missing from the figures per step. Work that was launched "
+        "before the trace began belongs to an earlier step, and is rightly left out.",
+    ),
 }

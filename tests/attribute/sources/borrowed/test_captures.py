@@ -2,8 +2,9 @@
 
 import pytest
 
+import graphlabel
 from tests.attribute.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
-from tests.support import launch
+from tests.support import gpu, launch, warning_counts
 from trace_tools.attribute import load
 from trace_tools.attribute.sources.borrowed import lend
 
@@ -47,7 +48,7 @@ def test_a_folder_of_captures(tmp_path):
 
 def test_on_rocm_a_replay_may_lack_records(tmp_path):
     result = borrow(tmp_path, Recording().replay(STEP[:5] + STEP[6:-1], shapes=False), Recording().capture(STEP))
-    assert (result.paths, result.warnings) == ([paths_of(STEP[:5] + STEP[6:-1])], {"partial_replay": 1})
+    assert (result.paths, result.warnings) == ([paths_of(STEP[:5] + STEP[6:-1])], {"borrow_unconfirmed": 1})
 
 
 @pytest.mark.parametrize(
@@ -157,6 +158,31 @@ def test_replays_that_agree_are_whole_although_the_capture_has_a_launch_more(tmp
     assert borrow(tmp_path, graph, lender)[::2] == ([paths_of(STEP)] * 3, {})
     result = borrow(tmp_path, graph.replay(STEP[1:], shapes=False), lender)
     assert result.labelled.replays.partial.tolist() == [False, False, False, True]
+
+
+def test_an_only_replay_keeps_its_statistics_beside_a_capture_with_a_launch_more(tmp_path):
+    lender = Recording().capture([Work("never_shown", "seed"), *STEP]).write(tmp_path / "capture.json")
+    trace = replayed([STEP]).write(tmp_path / "graph.json")
+    bare, lent = graphlabel.summarize(trace), graphlabel.summarize(trace, labels=lender)
+    assert lent.steps == bare.steps and lent.graphs[0].duration == bare.graphs[0].duration is not None
+    assert warning_counts(lent) == {"borrow_unconfirmed": 1}
+    assert graphlabel.diff(trace, trace, labels=lender).labels[0].verdict == "same"
+
+
+def test_an_only_replay_that_may_have_lost_one_of_equal_kernels_gets_no_wrong_label(tmp_path):
+    shown = STEP[:2] + STEP[5:]
+    result = borrow(tmp_path, replayed([shown]), Recording().capture(STEP))
+    assert_never_wrong(result, 0, shown)
+    assert result.warnings["ambiguous_label"] and result.warnings["borrow_unconfirmed"] == 1
+
+
+@pytest.mark.parametrize("loss", ["launch", "record"])
+def test_an_only_replay_is_partial_if_its_trace_shows_a_loss(tmp_path, loss):
+    graph = Recording().replay(STEP[1:], launched=loss != "launch", shapes=False)
+    if loss == "record":
+        graph.events.append(gpu("impossible", 999, 5000, -1))
+    result = borrow(tmp_path, graph, Recording().capture(STEP))
+    assert result.warnings["partial_replay"] == 1 and "borrow_unconfirmed" not in result.warnings
 
 
 def test_replays_that_disagree_have_each_lost_a_record(tmp_path):

@@ -50,8 +50,7 @@ class BorrowedSource(LabelSource[Trace]):
 
     def label(self, evidence: Evidence, loaded: Sequence[Trace], replays: Sequence[int]) -> Verdicts:
         verdicts = Verdicts(failures=dict.fromkeys(replays if loaded else (), "borrow_mismatch"))
-        damaged = (trace for trace in loaded if trace.warnings["truncated"] or trace.warnings["unreadable_event"])
-        verdicts.warnings["damaged_lender"] = sum(1 for _ in damaged)
+        verdicts.warnings["damaged_lender"] = sum(map(_is_damaged, loaded))
         # Where the trace says when each node was added, its captures have already given all that they have.
         holds_capture = bool(replays) and has_capture(evidence.trace) and not evidence.trace.notes_node_origins
         if holds_capture and not evidence.trace.has_details:
@@ -63,14 +62,23 @@ class BorrowedSource(LabelSource[Trace]):
         return verdicts
 
 
+def _is_damaged(trace: Trace) -> bool:
+    return bool(trace.warnings["truncated"] or trace.warnings["unreadable_event"])
+
+
+def _lost_records(trace: Trace) -> bool:
+    return _is_damaged(trace) or bool(trace.warnings["impossible_event"] or trace.warnings["overlong_event"])
+
+
 def _borrow(evidence: Evidence, reference: Reference, replays: Sequence[int], verdicts: Verdicts) -> None:
     groups = group_replays(evidence, replays, reference.vocabulary, reference.own_capture_ends)
     fits, too_costly = fit_groups(groups, reference, evidence.options, AlignmentBudget())
     verdicts.failures |= {launch: "borrow_limit" for group in too_costly for launch in group.replays}
 
-    fits = doubts.with_partial_marked(doubts.without_contested(fits))
+    fits = doubts.with_partial_marked(doubts.without_contested(fits), _lost_records(evidence.trace))
     if len(fits) < len(groups) and not any(map(doubts.proves_same_code, fits)):
         return
+    verdicts.warnings["borrow_unconfirmed"] += doubts.count_lone_short_replays(fits)
     for index, labels in doubts.other_readings(fits).items():
         if fits[index].group.launched:
             verdicts.warnings["borrow_unconfirmed"] += 1
@@ -79,7 +87,8 @@ def _borrow(evidence: Evidence, reference: Reference, replays: Sequence[int], ve
 
     by_order = locations_by_order(evidence, fits, reference.capture_numbers)
     fitted = [launch for fit in fits for launch in fit.group.replays]
-    around = ranges_around(evidence, fitted, reference.vocabulary.range_names())
+    verdicts.names_considered = reference.vocabulary.range_names()
+    around = ranges_around(evidence, fitted, verdicts.names_considered)
     for fit in fits:
         for labels, launches in _final_labels(fit, by_order, around):
             in_start_order = [labels[row] for row in fit.group.row_of_event.tolist()]

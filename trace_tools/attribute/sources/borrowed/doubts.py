@@ -48,26 +48,46 @@ def proves_same_code(fit: Fit) -> bool:
     return has_many_names and size >= _FEW_EVENTS
 
 
-def with_partial_marked(fits: Sequence[Fit]) -> list[Fit]:
+def with_partial_marked(fits: Sequence[Fit], trace_lost_records: bool) -> list[Fit]:
     """Marks the replays that are shorter than their capture because they lost records.
 
-    A capture may also have a launch that never shows in a replay. Records are lost at random, so replays that all agree
-    with each other are whole. That takes at least two, and more than show anything else for the same capture.
+    A capture may also have a launch that never shows in a replay, so being shorter proves nothing. Records are lost at
+    random: replays are whole if more of them agree with each other than show anything else for the same capture.
+    An only replay is whole too, unless the trace began while it ran or is known to have lost records.
     """
     seen: dict[LaunchSequence, Counter[bytes]] = defaultdict(Counter)
     for fit in fits:
         for location in fit.locations:
             seen[location.sequence][fit.group.content] += len(fit.group.replays)
 
-    def lost_records(fit: Fit, capture: LaunchSequence) -> bool:
-        own = fit.group.content
-        rivals = (count for content, count in seen[capture].items() if content != own)
-        return capture.captured and len(capture) > len(fit.group) and seen[capture][own] <= max(rivals, default=1)
+    def is_in_doubt(fit: Fit, capture: LaunchSequence) -> bool:
+        agreeing = seen[capture][fit.group.content]
+        if rivals := [count for content, count in seen[capture].items() if content != fit.group.content]:
+            return agreeing <= max(rivals)
+        return agreeing == 1 and (trace_lost_records or not fit.group.launched)
 
-    return [
-        replace(fit, partial=all(lost_records(fit, one.sequence) for one in fit.locations)) if fit.locations else fit
-        for fit in fits
-    ]
+    def lost_records(fit: Fit) -> bool:
+        return _is_shorter_than_its_capture(fit) and all(is_in_doubt(fit, one.sequence) for one in fit.locations)
+
+    return [replace(fit, partial=True) if lost_records(fit) else fit for fit in fits]
+
+
+def count_lone_short_replays(fits: Sequence[Fit]) -> int:
+    """Those that count as whole though shorter than their capture, with no second replay to confirm it."""
+    seen = _replays_by_content(fits)
+    return sum(_is_shorter_than_its_capture(fit) and not fit.partial and seen[fit.group.content] == 1 for fit in fits)
+
+
+def _is_shorter_than_its_capture(fit: Fit) -> bool:
+    sequences = [location.sequence for location in fit.locations]
+    return bool(sequences) and all(one.captured and len(one) > len(fit.group) for one in sequences)
+
+
+def _replays_by_content(fits: Sequence[Fit]) -> Counter[bytes]:
+    seen: Counter[bytes] = Counter()
+    for fit in fits:
+        seen[fit.group.content] += len(fit.group.replays)
+    return seen
 
 
 def other_readings(fits: Sequence[Fit]) -> dict[int, list[EventLabel]]:
@@ -78,20 +98,7 @@ def other_readings(fits: Sequence[Fit]) -> dict[int, list[EventLabel]]:
     agrees with it, no other graph accounts for the rest of the step, and either it is short or monotonous, or it
     fits in one place while most of its events could be other launches too, as when it stops among equal layers.
     """
-    seen: Counter[bytes] = Counter()
-    # For each sequence: the earliest that any location in it stops, and the latest that any starts.
-    bounds: dict[LaunchSequence, tuple[int, int]] = {}
-    for fit in fits:
-        seen[fit.group.content] += len(fit.group.replays)
-    for fit in fits:
-        if fit.locations:
-            sequence = fit.locations[0].sequence
-            own = [location for location in fit.locations if location.sequence is sequence]
-            stop, start = max(location.stop for location in own), min(location.start for location in own)
-            first_stop, last_start = bounds.get(sequence, (stop, start))
-            bounds[sequence] = min(first_stop, stop), max(last_start, start)
-    shared = {sequence for sequence, (first_stop, last_start) in bounds.items() if first_stop <= last_start}
-
+    seen, shared = _replays_by_content(fits), _shared_by_several_graphs(fits)
     found = {}
     for index, fit in enumerate(fits):
         is_slight = len(fit.group) < _FEW_EVENTS or len(fit.group.name_counts) < _FEW_NAMES
@@ -102,6 +109,20 @@ def other_readings(fits: Sequence[Fit]) -> dict[int, list[EventLabel]]:
             if sum(map(_says_less, labels, fit.labels)) > (0 if is_slight else len(labels) // 2):
                 found[index] = labels
     return found
+
+
+def _shared_by_several_graphs(fits: Sequence[Fit]) -> set[LaunchSequence]:
+    """The sequences in which one graph is sure to end before another begins."""
+    # For each sequence: the earliest that a graph has surely stopped, and the latest that one has surely not started.
+    bounds: dict[LaunchSequence, tuple[int, int]] = {}
+    for fit in fits:
+        if fit.locations:
+            sequence = fit.locations[0].sequence
+            own = [location for location in fit.locations if location.sequence is sequence]
+            stop, start = max(location.stop for location in own), min(location.start for location in own)
+            first_stop, last_start = bounds.get(sequence, (stop, start))
+            bounds[sequence] = min(first_stop, stop), max(last_start, start)
+    return {sequence for sequence, (first_stop, last_start) in bounds.items() if first_stop <= last_start}
 
 
 def _says_less(label: EventLabel, other: EventLabel) -> bool:
