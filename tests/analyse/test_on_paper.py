@@ -288,3 +288,34 @@ def test_work_with_no_launch_gets_no_advice_to_mark_steps(tmp_path):
     summary = graphlabel.summarize(write_trace(tmp_path / "t", events), per_step=True)
     assert warning_counts(summary) == {"missing_launch": 1, "step_unknown": 1}
     assert not any("step()" in warning.message for warning in summary.warnings)
+
+
+def test_equal_correlations_on_two_devices_are_no_replay(tmp_path):
+    eager = [gpu("k", 1, 100, 5, device=0), gpu("k", 1, 101, 5, device=1)]
+    assert not graphlabel.summarize(write_trace(tmp_path / "t", eager)).graphs
+    (replayed,) = graphlabel.summarize(
+        write_trace(tmp_path / "t", [*eager, gpu("a", 2, 110, 5), gpu("b", 2, 120, 5)])
+    ).graphs
+    assert (replayed.replays, replayed.events) == (1, 2)
+
+
+def test_a_step_that_two_threads_of_one_pid_mark_is_one_step(tmp_path):
+    events = []
+    for step in range(3):
+        for rank in range(2):
+            began, correlation = 1000 * (step + 1) + 100 * rank, 10 * step + rank + 1
+            events += [
+                cpu(f"ProfilerStep#{step}", began, 890, tid=rank + 1),
+                launch(correlation, began + 10, tid=rank + 1),
+            ]
+            events += [gpu("k", correlation, began + 20, 50, device=rank)]
+    steps = graphlabel.summarize(write_trace(tmp_path / "t", events)).steps
+    assert (steps.count, steps.devices, steps.elapsed.mean_ns) == (3, 2, 1_000_000)
+
+
+def test_by_shape_names_the_collective_of_an_older_trace(tmp_path):
+    inputs = {"Input Dims": [[6144]], "Input type": ["float"]}
+    events = [cpu("record_param_comms", 100, 20, "cpu_op", args=inputs), cpu("nccl:all_to_all", 102, 10, args=inputs)]
+    events += [launch(1, 104), gpu("ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t", 1, 110, 5)]
+    summary = graphlabel.summarize(write_trace(tmp_path / "t", events), by="shape", depth=1)
+    assert [row.path for row in summary.labels] == [(), ("nccl:all_to_all 6144 fp32",)]

@@ -24,7 +24,7 @@ from .findings.observations import Observations
 from .group_by import GROUPINGS
 from .measure import Measured, UnitSamples
 from .metrics import FIELDS, METRICS, LabelRow
-from .metrics.kernel_sums import KernelKey, is_opaque
+from .metrics.kernel_sums import KernelKey, needs_its_kernels
 from .options import MeasureOptions, ViewOptions
 from .overview import pooled
 from .overview.blocks import block_patterns
@@ -59,10 +59,12 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     _add_spreads(extras, "per_replay", ranked, lambda path: 0)
     sole_names = _add_instances(extras, files)
     inverted = GROUPINGS[options.by].inverted
-    if options.kernels or not whole.labelled_ns and (not inverted or options.auto and options.by == "category"):
+    # With no labels, kernels are all that there is to show.
+    has_room_for_kernels = not inverted or (options.auto and options.by == "category")
+    if options.kernels or (not whole.labelled_ns and has_room_for_kernels):
         _add_kernels(extras, files)
     elif options.auto and not inverted and len(files) == 1:
-        _add_kernels(extras, files, only={paths[n] for n in np.flatnonzero(is_opaque(files[0].columns))})
+        _add_kernels(extras, files, only={paths[n] for n in np.flatnonzero(needs_its_kernels(files[0].columns))})
     ranks = None
     if found.several:
         ranks, over_ranks = compare_ranks(files, numbers, paths, places_of)

@@ -18,7 +18,7 @@ from .group_by import GROUPINGS, Grouped
 from .metrics import time, wanted_metrics
 from .metrics.base import GroupedEvents
 from .metrics.idle import sweep_steps
-from .metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath, is_opaque
+from .metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath, needs_its_kernels
 from .metrics.overlap import overlap
 from .metrics.per_step import samples_per_path
 from .metrics.replay_gaps import replay_spans
@@ -96,7 +96,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
             facts[metric.option] = described
     kept = np.append(ROOT, np.flatnonzero(columns["events"][1:-1]) + 1)
     whole = overview(events)
-    wants_kernels = options.kernels or not whole.labelled_ns or options.auto and is_opaque(columns).any()
+    wants_kernels = options.kernels or not whole.labelled_ns or options.auto and needs_its_kernels(columns).any()
     kernels = KernelsByPath(events) if wants_kernels else None
 
     def samples(units: Units, wanted: bool) -> UnitSamples:
@@ -153,7 +153,7 @@ def _folded(
     labelled: LabelledTrace, grouped: Grouped, keep_first: bool
 ) -> tuple[Grouped, dict[InstanceKey, tuple[int, int]]]:
     old, tree = grouped.paths, Tree(grouped.paths)
-    paths, becomes = fold(old, keep_first, keep={position for _, position in labelled.blocks.positions})
+    paths, becomes = fold(old, keep_first, keep=labelled.blocks.position_parts)
     if paths.parts == old.parts:
         return grouped, {}
     times = tree.totals(sum_by(grouped.path, labelled.trace.gpu.duration, len(tree)))

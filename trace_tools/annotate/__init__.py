@@ -1,4 +1,4 @@
-"""Annotation: a copy of a trace in which Perfetto shows the labels. docs/guide/perfetto.md has the format.
+"""Annotation: a copy of a trace in which Perfetto shows the labels. docs/reference/annotated-trace.md has the format.
 
 The first pass reads and labels the trace. From its columns, `layout` decides where every kernel and span goes. The
 second pass, `rewrite`, copies the file's events one chunk at a time to a writer from `formats`.

@@ -13,6 +13,7 @@ from ..analyse.group_by import GROUPINGS
 from ..analyse.select import select
 from ..attribute import LabelledTrace
 from ..attribute.timeline.steps import find_steps
+from ..model.lanes import device_of_lane
 from ..model.paths import Paths, join
 from ..util.arrays import Interner, Ints, run_starts
 from .options import AnnotateOptions
@@ -53,9 +54,7 @@ def show(labelled: LabelledTrace, options: AnnotateOptions) -> ShownProcess:
         if grouping.inverted:
             bands[f"by {measure.by}"] = _runs(labelled, paths, path, measure.by)
     if measure.fold:
-        paths, becomes = fold(
-            paths, measure.by != "label", keep={position for _, position in labelled.blocks.positions}
-        )
+        paths, becomes = fold(paths, keep_first=measure.by != "label", keep=labelled.blocks.position_parts)
         path = becomes[path]
     warnings: Counter[str] = Counter()
     rates = rates_of(labelled, measure, warnings) if measure.roofline else None
@@ -87,7 +86,7 @@ def _runs(labelled: LabelledTrace, paths: Paths, path: Ints, by: str) -> Band:
     trace = labelled.trace
     names: Interner[str] = Interner()
     name = names.numbers(parts[0] if parts else "" for parts in paths.parts)[path]
-    device = Interner[object]().numbers(lane.device for lane in trace.lanes)[trace.gpu.lane]
+    device = device_of_lane(trace)[trace.gpu.lane]
     order = np.lexsort((trace.gpu.start, device))
     begins = run_starts(name[order]) | run_starts(device[order])
     of_event = np.empty(len(order), np.int32)

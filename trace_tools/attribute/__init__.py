@@ -23,7 +23,7 @@ from .in_vain import domains_in_vain, hiding_in_vain, modules_in_vain
 from .inferred import NO_BLOCKS, Blocks, find_blocks
 from .label_files import LabelFiles
 from .options import Options
-from .replays import Replays, collect_replays, in_order, recorded_as_one_event, replay_markers
+from .replays import Replays, collect_replays, in_order, is_one_event_for_a_graph, replay_markers
 from .sources import SOURCES
 from .sources.contract import Evidence, NeedsDetails, Verdicts
 from .sources.match import Scopes, Source
@@ -141,7 +141,7 @@ def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
 
 def _ask_sources(evidence: Evidence, label_files: LabelFiles, replays: list[int]) -> Verdicts:
     """Each source in turn, about the replays that are left. One that none can label is counted in one warning."""
-    whole_graphs = recorded_as_one_event(evidence.trace, evidence.launches, replays)
+    whole_graphs = set(np.flatnonzero(is_one_event_for_a_graph(evidence.trace, evidence.launches)).tolist())
     total, rank = Verdicts(), {code: rank for rank, code in enumerate(KINDS)}
     for source, loaded in zip(SOURCES, label_files.loaded, strict=True):
         left = [launch for launch in replays if launch not in total.matches]
@@ -179,12 +179,11 @@ def _label_events(
     path_of_scope: dict[tuple[Scopes, int], Ints] = {}
     for launch, match in zip(replays.launch.tolist(), replays.match, strict=True):
         if match:
-            key = (match.scopes, int(around[launch]))
-            if key not in path_of_scope:
-                path_of_scope[key] = scope_paths(*key, paths)
-            rows = launches.rows(launch)
-            path[rows] = path_of_scope[key][match.scope]
+            rows, prefix = launches.rows(launch), int(around[launch])
+            if (match.scopes, prefix) not in path_of_scope:
+                path_of_scope[match.scopes, prefix] = scope_paths(match.scopes, prefix, paths)
+            path[rows] = path_of_scope[match.scopes, prefix][match.scope]
             np.copyto(source[rows], match.source, where=match.source != Source.NONE.value)
             backward[rows] |= match.backward
-            from_graph[rows] = path[rows] != key[1]
+            from_graph[rows] = path[rows] != prefix
     return path, source, backward, from_graph

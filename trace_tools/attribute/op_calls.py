@@ -13,6 +13,7 @@ from ..model import markers
 from ..model.labelmap import Graph, OpCall
 from ..model.markers import DeclaredWork
 from ..model.trace import Role
+from ..util.ancestors import with_ancestors
 from ..util.arrays import Interner, Ints, ints, take
 from . import LabelledTrace
 from .timeline.launches import processes
@@ -53,7 +54,7 @@ def op_calls(labelled: LabelledTrace) -> CallTree[OpCall]:
     descriptions: Interner[OpCall] = Interner()
     # The op around a replay's launch is not that of any of its kernels.
     of_launch = np.where(launches.is_replay, -1, innermost(tree.ops, launches.thread, launches.time))
-    rows = _with_ancestors(of_launch, tree.parent)
+    rows = np.flatnonzero(with_ancestors(of_launch, tree.parent))
     renumbered = np.full(len(tree.ops), -1)
     renumbered[rows] = np.arange(len(rows))
     pairs = tree.ops.name[rows].astype(np.int64) << 32 | tree.ops.inputs[rows]
@@ -100,14 +101,6 @@ def declared_work(labelled: LabelledTrace) -> CallTree[DeclaredWork]:
         return _GraphCalls(of_node, ints(parent), descriptions.numbers(works))
 
     return CallTree(*_with_replays(labelled, of_launch, parents(labels), description, entries_of), tuple(descriptions))
-
-
-def _with_ancestors(rows: Ints, parent: Ints) -> Ints:
-    kept = np.zeros(len(parent), bool)
-    while len(rows := np.unique(rows[rows >= 0])):
-        kept[rows] = True
-        rows = parent[rows]
-    return np.flatnonzero(kept)
 
 
 def _with_replays(

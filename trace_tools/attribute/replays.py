@@ -38,10 +38,10 @@ def in_order(trace: Trace, launches: Launches) -> list[int]:
     return ordered
 
 
-def recorded_as_one_event(trace: Trace, launches: Launches, replays: list[int]) -> set[int]:
-    """The replays that have one event for the whole graph, and none for its kernels."""
+def is_one_event_for_a_graph(trace: Trace, launches: Launches) -> Bools:
+    """For each launch, whether it has one event for a whole graph, and none for its kernels."""
     is_whole_graph = np.array([signature.kind == "other" for signature in trace.signatures], bool)
-    return set(ints(replays)[is_whole_graph[trace.gpu.signature[launches.first[replays]]]].tolist())
+    return is_whole_graph[trace.gpu.signature[launches.first]]
 
 
 def replay_markers(trace: Trace, launches: Launches) -> dict[int, str]:

@@ -13,9 +13,15 @@ from ..model.paths import ROOT, Path, join
 from ..model.short_paths import ShortPathNamer
 from ..util.words import NO_LABEL, counted, duration, durations_alike, share
 from .document import Block, Document, Row, Style, Text, TextTable
-from .headline import PART_NAMES, choices, filter_flags, without_the_gap
+from .headline import LEAST_PART, PART_NAMES, choices, filter_flags, without_the_gap
+from .largest import most_rows_asked_for
 
-_ROWS, _ASKED_FOR, _KERNEL_ROWS, _KERNEL_CHANGES, _FAILURES = 50, 200, 20, 8, 5
+#: The most labels: on the first screen, and without --auto.
+_FIRST_SCREEN, _ROWS = 25, 50
+#: The most rows of kernels that came and went, of kernels or shapes that changed, and of labels that failed.
+_KERNEL_ROWS, _KERNEL_CHANGES, _FAILURES = 20, 8, 5
+#: One part of the elapsed time is "why" it changed if it makes up more than this share of the change.
+_MAIN_CAUSE = 0.8
 _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}
 _CAUSES = {"compute_ns": "Compute", "communication_ns": "Communication", "copy_ns": "Copying", "idle_ns": "Idle time"}
 _UNITS = {"step": "a step", "replay": "a replay", "trace": "the whole trace"}
@@ -47,7 +53,7 @@ def conclusion(diff: DiffData) -> Iterator[str]:
     if not diff.elapsed:
         yield "A trace has no step with an elapsed time, so only kernel time is compared."
     in_replays = diff.before.unit == diff.after.unit == "replay"
-    summed = "Summed kernel time" + " of a replay, without any eager work between replays," * in_replays
+    summed = "Summed kernel time" + (" of a replay, without any eager work between replays," if in_replays else "")
     yield f"{summed} {_moved(diff.labels[ROOT], diff.threshold_percent)}"
     if diff.before.unit != diff.after.unit:
         before, after = (_UNITS[side.unit] for side in (diff.before, diff.after))
@@ -81,11 +87,8 @@ def _moved(change: ElapsedChange | DiffRow, threshold: float) -> str:
     before, after = durations_alike(change.before_ns or 0, change.after_ns or 0)
     percent = change_percent(change.before_ns, change.after_ns)
     if change.verdict != "same":
-        return (
-            f"{'rose' if change.change_ns > 0 else 'fell'} from {before} to {after}"
-            + f" ({percent})" * bool(percent)
-            + "."
-        )
+        moved = f"{'rose' if change.change_ns > 0 else 'fell'} from {before} to {after}"
+        return f"{moved} ({percent})." if percent else f"{moved}."
     if 100 * abs(change.change_ns) <= threshold * (change.before_ns or 0):
         return f"is the same, within {threshold:g}%: {before} before and {after} after."
     return f"went from {before} to {after} ({percent}), which is within the noise of these steps."
@@ -98,7 +101,7 @@ def _cause(change: ElapsedChange) -> str:
         name: (getattr(change.before_breakdown, f), getattr(change.after_breakdown, f)) for f, name in _CAUSES.items()
     }
     name, (before, after) = max(times.items(), key=lambda item: (item[1][1] - item[1][0]) / change.change_ns)
-    why = "why" if (after - before) / change.change_ns > 0.8 else "the largest reason"
+    why = "why" if (after - before) / change.change_ns > _MAIN_CAUSE else "the largest reason"
     return f" {name} is {why}: it {'rose' if after > before else 'fell'} from {duration(before)} to {duration(after)}."
 
 
@@ -109,9 +112,10 @@ def _lone_gaps(change: ElapsedChange) -> Iterator[str]:
 
 
 def _side(name: str, side: Side) -> Text:
-    extent = (
-        "the whole trace" if side.unit == "trace" else "mean of " * (side.steps > 1) + counted(side.steps, side.unit)
-    )
+    if side.unit == "trace":
+        extent = "the whole trace"
+    else:
+        extent = ("mean of " if side.steps > 1 else "") + counted(side.steps, side.unit)
     return Text(f"{name}: {side.file} ({extent})")
 
 
@@ -142,7 +146,7 @@ def _elapsed_table(diff: DiffData) -> list[Block]:
         rows.append(Row(name, _row_cells(change), style=_STYLES[change.verdict]))
         for field, part in PART_NAMES.items():
             before, after = getattr(change.before_breakdown, field), getattr(change.after_breakdown, field)
-            if max(before, after) >= 0.005 * max(change.before_ns, change.after_ns):
+            if max(before, after) >= LEAST_PART * max(change.before_ns, change.after_ns):
                 moved = f"{'+' if after > before else ''}{duration(after - before)}"
                 rows.append(Row(part, (*_times(before, after)[:2], moved, "", ""), 1, full_name=f"{name}/{part}"))
     return [TextTable(("Elapsed time", "Before", "After", "Change", "Noise", "Verdict"), rows)] if rows else []
@@ -175,8 +179,11 @@ def _label_table(diff: DiffData) -> list[Block]:
 def _worth_showing(diff: DiffData) -> list[DiffRow]:
     """A short tree whole. Of a long one, the largest changes, the labels above them, and then the top level."""
     view = diff._view
-    most = max(_ASKED_FOR, (view.top or 0) + 1) if view.cuts else _ROWS // 2 if view.auto else _ROWS
-    if view.all_rows or len(diff.labels) <= (most if view.cuts else _ROWS // 2):
+    if view.cuts:
+        most = shown_whole = most_rows_asked_for(view)
+    else:
+        most, shown_whole = _FIRST_SCREEN if view.auto else _ROWS, _FIRST_SCREEN
+    if view.all_rows or len(diff.labels) <= shown_whole:
         return list(diff.labels)
     gone_or_new = {row.path for row in diff.labels if row.verdict in ("added", "removed")}
     changed = (row for row in diff.labels if row.verdict != "same" and row.path[:-1] not in gone_or_new)

@@ -29,6 +29,10 @@ _WITHOUT_EFFECT = {
     "fold": "--fold found no labels to merge.",
 }
 _CATEGORIES = 6
+#: A part of a step is left out below this share of it, and idle time goes unexplained below the second.
+LEAST_PART, _LEAST_IDLE = 0.005, 0.02
+#: The median is given if it is this share away from the mean, and leads from the second on.
+_SKEWED, _VERY_SKEWED = 0.05, 0.2
 
 
 def headline(summary: SummaryData) -> list[list[Text]]:
@@ -89,7 +93,12 @@ def _elapsed(summary: SummaryData) -> Iterator[Text]:
     yield Text(_takes(_subject(first, info), first, info), "bold")
     if remarks := " ".join(_remarks(first, summary)):
         yield Text(remarks)
-    if first.idle and first.elapsed and first.breakdown and first.breakdown.idle_ns >= 0.02 * first.elapsed.mean_ns:
+    if (
+        first.idle
+        and first.elapsed
+        and first.breakdown
+        and first.breakdown.idle_ns >= _LEAST_IDLE * first.elapsed.mean_ns
+    ):
         yield Text(f"Idle{', with that gap' if _lone_gap(first, info) else ''}: {_idle_reasons(first.idle)}.")
     if others:
         yield Text(f"Other steps: {'; '.join(map(_in_brief, others))}.")
@@ -107,12 +116,13 @@ def _subject(steps: StepFigures, info: StepInfo) -> str:
     if info.unit == "trace":
         return "The whole trace"
     if info.unit == "replay" and steps.count > 1:
-        return "From one replay to the next"
+        return "A replay, up to the start of the next,"
     article = "The one" if steps.count == 1 else "A"
     if not isinstance(steps, StepKind):
         return f"{article} {info.unit}"
     sizes = "-".join(str(size) for size in dict.fromkeys((steps.min_batch, steps.max_batch)) if size)
-    article += "n" * (article == "A" and steps.kind[0] in "aeiou")
+    if article == "A" and steps.kind[0] in "aeiou":
+        article = "An"
     return f"{article} {steps.kind} step" + (f" (batch size {sizes})" if sizes else "")
 
 
@@ -126,7 +136,7 @@ def _takes(subject: str, steps: StepFigures, info: StepInfo) -> str:
         if steps.idle and steps.idle.blocked_ns >= 0.9 * added:
             return f"{subject} takes {without} that the trace does not explain: {parts}. With it, {duration(mean)}."
         return f"{subject} takes {duration(mean)}, or {without} in which nothing ran. Without it: {parts}."
-    if abs(steps.elapsed.median_ns - mean) > 0.2 * mean:
+    if abs(steps.elapsed.median_ns - mean) > _VERY_SKEWED * mean:
         usual = f"{duration(steps.elapsed.median_ns)} as a rule, but {duration(mean)} on average"
         return f"{subject} takes {usual}: {_parts(steps.breakdown)}."
     return f"{subject} takes {duration(mean)}: {_parts(steps.breakdown)}."
@@ -146,7 +156,7 @@ def _parts(breakdown: Breakdown, less_idle: int = 0) -> str:
     times = {name: getattr(breakdown, field) for field, name in PART_NAMES.items()}
     times["idle"] -= less_idle
     whole = sum(times.values())
-    shown = {name: time for name, time in times.items() if time >= 0.005 * whole or name in ("compute", "idle")}
+    shown = {name: time for name, time in times.items() if time >= LEAST_PART * whole or name in ("compute", "idle")}
     return ", ".join(f"{name} {duration(time)} ({share(time, whole, digits=0)})" for name, time in shown.items())
 
 
@@ -164,11 +174,12 @@ def _remarks(steps: StepFigures, summary: SummaryData) -> Iterator[str]:
         else:
             yield f"{mean}No steps are marked: call the profiler's step(), or pass --step-label."
     elif elapsed.count > 1:
-        skewed = abs(elapsed.median_ns - elapsed.mean_ns) > 0.05 * elapsed.mean_ns
+        skewed = abs(elapsed.median_ns - elapsed.mean_ns) > _SKEWED * elapsed.mean_ns
         median = f", with a median of {duration(elapsed.median_ns)}" if skewed else ""
         least, most = duration(elapsed.min_ns), duration(elapsed.max_ns)
         extent = f": from {least} to {most}{median}" if least != most else ""
-        which = " in all," if ranks > 1 else " (all but the last)" if elapsed.count == steps.count - 1 else ""
+        but_the_last = " (all but the last)" if elapsed.count == steps.count - 1 else ""
+        which = " in all," if ranks > 1 else but_the_last
         yield f"That is the mean of {counted(elapsed.count, info.unit)}{which}{on}{extent}."
     elif steps.count > 1:
         yield f"That is the first of two {info.unit}s{on}: the last has no successor to end it."
@@ -199,7 +210,8 @@ def _categories(summary: SummaryData) -> str:
 
 
 def coverage(summary: SummaryData) -> str:
-    return _labelled(summary) + " The blocks below are inferred from kernels that repeat." * bool(summary.blocks)
+    blocks = " The blocks below are inferred from kernels that repeat." if summary.blocks else ""
+    return _labelled(summary) + blocks
 
 
 def _labelled(summary: SummaryData) -> str:

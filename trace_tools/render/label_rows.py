@@ -18,7 +18,7 @@ from ..model.short_paths import ShortPathNamer
 from ..util.words import NO_LABEL, duration
 from .document import Row, Style
 from .kernel_names import KernelNames
-from .largest import is_link
+from .largest import is_link, stands_for_several
 
 #: The most kernels under one label, and in the whole table. The first screen has fewer if they were not asked for.
 _KERNELS, _ALL_KERNELS, _UNASKED = 10, 60, 5
@@ -112,7 +112,7 @@ class LabelLines:
     def _suffix(self, row: LabelRow) -> str:
         if not row.path or self._inverted:
             return ""
-        is_folded = (row.instances or 0) > 1 and "*" in row.path[-1] and row.path not in self._summary._sole_names
+        is_folded = stands_for_several(row) and row.path not in self._summary._sole_names
         kind = self._step_kinds.get(pattern_of(row.path[-1]) or "")
         return (f" ×{row.instances}" if is_folded else "") + (f" in {kind} steps" if kind else "")
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..analyse.fold import fold_name
 from ..analyse.group_by import GROUPINGS
 from ..analyse.metrics import LabelRow
+from ..analyse.options import ViewOptions
 from ..analyse.sort_filter import children
 from ..analyse.summary import SummaryData
 from ..model.blocks import is_block, proven
@@ -29,8 +31,8 @@ def largest_rows(summary: SummaryData) -> Sequence[LabelRow]:
     if view.all_rows:
         return rows
     if view.cuts:
-        most = max(_ASKED_FOR, (view.top or 0) + 1)
-        return rows[:most] if view.flat else _grown(summary, rows, most, most, 0)
+        most = most_rows_asked_for(view)
+        return rows[:most] if view.flat else _grown(summary, rows, most, siblings=most, least=0)
     if view.auto and not view.flat and not GROUPINGS[summary._options.by].inverted:
         # The positions of a block have a table of their own.
         rows = tuple(row for row in rows if len(row.path) <= len(proven(row.path)) + 1)
@@ -47,33 +49,64 @@ def is_link(summary: SummaryData, row: LabelRow, below: Sequence[LabelRow]) -> b
     if summary._options.by != "label" and len(row.path) == 1:
         return False  # the top of the tree is what was asked for
     # A line has one time per call, and that of a layer or a block is too good to lose.
-    is_folded = (row.instances or 0) > 1 and "*" in row.path[-1] or is_block(row.path[-1])
-    return GROUPINGS[summary._options.by].inverted or not is_folded
+    return GROUPINGS[summary._options.by].inverted or not (stands_for_several(row) or is_block(row.path[-1]))
+
+
+def stands_for_several(row: LabelRow) -> bool:
+    """As `layers.*` does. A row below that has several instances too, but no star in its own name."""
+    return (row.instances or 0) > 1 and "*" in row.path[-1]
+
+
+def most_rows_asked_for(view: ViewOptions) -> int:
+    """The cap where an option says which rows to show."""
+    return max(_ASKED_FOR, (view.top or 0) + 1)
+
+
+class _Waiting(NamedTuple):
+    """A row whose parent is shown. The least of these comes next."""
+
+    #: False for a row that is worth more than its time: one at the top under --by, or the rest of a line.
+    is_ordinary: bool
+    negative_time: int
+    row: int
 
 
 def _grown(summary: SummaryData, rows: Sequence[LabelRow], most: int, siblings: int, least: float) -> list[LabelRow]:
-    """Grows the tree from its root, always by the row with the most time."""
+    """Grows the tree from its root, always by the row with the most time, until it has `most` lines.
+
+    A row shows at most `siblings` children, and none with less time than `least`.
+    """
     view, by = summary._view, summary._options.by
     below = children(rows)
     place = {row.path: index for index, row in enumerate(rows)}
     kept: set[Path] = set()
-    repeats: set[Path] = set()
-    pending, lines = [(0, 0, ROOT)], 0
-    while pending and lines < most:
-        row = rows[heapq.heappop(pending)[-1]]
-        kept.add(row.path)
-        lines += not (links := is_link(summary, row, below[row.path]))
-        is_top = by != "label" and not row.path
+    # `layers.1` and later are shown without their children, which are those of `layers.0` again.
+    closed: set[Path] = set()
+
+    def worth_showing(row: LabelRow, folds_names: bool) -> Iterator[LabelRow]:
         alike: Counter[str] = Counter()
-        shown = []
-        for child in below[row.path] if row.path not in repeats else ():
-            alike[name := child.path[-1] if is_top or view.cuts else fold_name(child.path[-1])] += 1
+        for child in below[row.path]:
+            name = fold_name(child.path[-1]) if folds_names else child.path[-1]
+            alike[name] += 1
             if alike[name] > 1:
-                repeats.add(child.path)
+                closed.add(child.path)
             if alike[name] <= _INSTANCES and (child.time_ns >= least or view.sort not in (None, "time")):
-                shown.append(child)
-        # Whoever asks for kernels or categories wants to see those before the labels under them.
-        at_top = most // 2 if any(below[child.path] for child in shown) else most
-        for child in shown[: max(siblings, at_top) if is_top else siblings]:
-            heapq.heappush(pending, (not (is_top or links), -child.time_ns, place[child.path]))
+                yield child
+
+    waiting, lines = [_Waiting(False, 0, ROOT)], 0
+    while waiting and lines < most:
+        row = rows[heapq.heappop(waiting).row]
+        kept.add(row.path)
+        shares_a_line = is_link(summary, row, below[row.path])
+        if not shares_a_line:
+            lines += 1
+        if row.path in closed:
+            continue
+        is_top = by != "label" and not row.path
+        shown, room = list(worth_showing(row, folds_names=not (is_top or view.cuts))), siblings
+        if is_top:
+            # Whoever asks for kernels or categories wants to see those before the labels under them.
+            room = max(siblings, most // 2 if any(below[child.path] for child in shown) else most)
+        for child in shown[:room]:
+            heapq.heappush(waiting, _Waiting(not (is_top or shares_a_line), -child.time_ns, place[child.path]))
     return [row for row in rows if row.path in kept]

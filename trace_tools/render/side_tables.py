@@ -19,6 +19,7 @@ from .document import Block, Row, Text, TextTable
 from .kernel_names import KernelNames
 from .label_columns import slowest
 
+#: The most that is shown of each without --all, and the most outliers or, with one more, graphs on the first screen.
 _PATTERNS, _POSITIONS, _OUTLIERS, _GRAPHS, _RANKS = 3, 60, 12, 10, 16
 _FIRST_SCREEN = 4
 #: The first screen lists the kernels of the largest pattern, if that has this share of the time.

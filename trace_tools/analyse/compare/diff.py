@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ from .sides import MeasuredSide
 
 #: In percent.
 THRESHOLD = 2.0
+#: So many of the kernels that changed most are listed, besides all that came or went.
 _KERNELS = 20
 
 
@@ -42,7 +43,7 @@ class Limits(NamedTuple):
 
 
 class DiffRow(Record, frozen=True):
-    """docs/guide/compare.md defines the fields of this record and the next ones."""
+    """docs/reference/diff.md defines the fields of this record and the next ones."""
 
     path: Path
     before_ns: int | None
@@ -161,19 +162,27 @@ def compare(
 def _label_rows(
     before: MeasuredSide, after: MeasuredSide, pairing: Pairing, threshold: float, by: By
 ) -> Iterator[DiffRow]:
-    sides = (before, after)
-    paired = [(side.places(rows), len(rows)) for side, rows in zip(sides, pairing[:2], strict=True)]
-    # Under --by step, a title's labels are means over the steps with that title, not diluted by the others.
-    by_title = [_places_by_title(side) if by == "step" else {} for side in sides]
+    series_before, series_after = _series_of(before, pairing.before, by), _series_of(after, pairing.after, by)
     for path in dict.fromkeys([*before.paths, *after.paths]):
-        old, new = (
-            side.series(path, *(titled.get(path[0], usual) if path else usual))
-            for side, titled, usual in zip(sides, by_title, paired, strict=True)
-        )
+        old, new = series_before(path), series_after(path)
         if old or new:
-            means = (series and series.mean for series in (old, new))
-            came, went = (_only_in(one.kernels[path], other.kernels[path]) for one, other in (sides[::-1], sides))
-            yield DiffRow(path, next(means), next(means), *judge(old, new, threshold), came, went)
+            verdict, noise = judge(old, new, threshold)
+            came = _only_in(after.kernels[path], before.kernels[path])
+            went = _only_in(before.kernels[path], after.kernels[path])
+            yield DiffRow(path, old.mean if old else None, new.mean if new else None, verdict, noise, came, went)
+
+
+def _series_of(side: MeasuredSide, compared: Ints, by: By) -> Callable[[Path], Series | None]:
+    """Gives a path's time in each of the `compared` steps."""
+    usual = side.places(compared), len(compared)
+    # Under --by step, a title's labels are means over the steps with that title, not diluted by the others.
+    by_title = _places_by_title(side) if by == "step" else {}
+
+    def series(path: Path) -> Series | None:
+        places, count = by_title.get(path[0], usual) if path else usual
+        return side.series(path, places, count)
+
+    return series
 
 
 def _places_by_title(side: MeasuredSide) -> dict[str, tuple[Ints, int]]:

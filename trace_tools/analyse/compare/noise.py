@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -13,10 +14,13 @@ from ..samples import divide
 
 Verdict = Literal["slower", "faster", "same", "added", "removed"]
 
+#: Noise may move a mean by this many of its standard errors.
 _STANDARD_ERRORS = 3
 #: Steps may well be unrelated, so pairing must be far more telling: chance reaches this once in 100 with three steps.
 _PAIRED_STANDARD_ERRORS = 10
+#: The share of the steps that a trimmed mean leaves out at each end.
 _TRIM = 0.3
+#: Trimming and pairing need so many steps on each side.
 _FEWEST = 3
 
 
@@ -42,6 +46,10 @@ class Shift(NamedTuple):
     size: float
     noise: float | None
 
+    @property
+    def noise_ns(self) -> int | None:
+        return None if self.noise is None else round(self.noise)
+
     def beyond(self, least: float) -> bool:
         return abs(self.size) > max(least, self.noise or 0)
 
@@ -51,17 +59,16 @@ def judge(before: Series | None, after: Series | None, threshold: float) -> tupl
     if before is None or after is None:
         return "added" if before is None else "removed", None
     least = threshold * int(before.time.sum()) / before.steps
-    plain = next(others := _shifts(before, after))
-    decisive = plain if plain.beyond(least) else None
-    if not decisive and abs(plain.size) > least:
-        decisive = next((other for other in others if other.beyond(least) and other.size * plain.size > 0), None)
-    noise = (decisive or plain).noise
-    return "same" if not decisive else "slower" if plain.size > 0 else "faster", None if noise is None else round(noise)
+    of_mean = _between_means(before, after, 0)
+    if abs(of_mean.size) > least:
+        for shift in itertools.chain([of_mean], _shifts_through_scatter(before, after)):
+            if shift.beyond(least) and shift.size * of_mean.size > 0:
+                return "slower" if of_mean.size > 0 else "faster", shift.noise_ns
+    return "same", of_mean.noise_ns
 
 
-def _shifts(before: Series, after: Series) -> Iterator[Shift]:
-    """The shift of the mean, and then of measures that see through two common kinds of scatter."""
-    yield _between_means(before, after, 0)
+def _shifts_through_scatter(before: Series, after: Series) -> Iterator[Shift]:
+    """Measures that see through two common kinds of scatter, which can hide a shift of the mean."""
     # A few preempted steps widen the noise enough to hide a change in all the others.
     if min(before.steps, after.steps) >= _FEWEST:
         yield _between_means(before, after, _TRIM)

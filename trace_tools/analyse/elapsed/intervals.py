@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.model.trace import GpuEvents, Trace, TrackId
+from trace_tools.model.lanes import device_of_lane
+from trace_tools.model.trace import GpuEvents, Trace
 from trace_tools.util import arrays
-from trace_tools.util.arrays import Interner, Ints, groups, windows
+from trace_tools.util.arrays import Ints, groups, windows
 
 
 class Intervals(NamedTuple):
@@ -51,11 +52,6 @@ class DeviceEvents:
         rows = np.arange(first, stop) if self._order is None else self._order[first:stop]
         start = self._gpu.start[rows].astype(np.int64)
         return Intervals(rows, start, start + self._gpu.duration[rows])
-
-
-def device_of_lane(trace: Trace) -> Ints:
-    """Numbers the devices from 0."""
-    return Interner[TrackId]().numbers(lane.device for lane in trace.lanes)
 
 
 def on_each_device(trace: Trace) -> Iterator[DeviceEvents]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.blocks import proven
+from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import Path
 from trace_tools.util.arrays import Ints, ints
 
 from ..group_by import categories_by_op
 from ..options import MeasureOptions
 from ..select import Selected, select
-from .intervals import device_of_lane
 from .sweep import StepTimes
 
 #: A picture is about this many pixels wide. Nothing narrower than one of them is kept apart.

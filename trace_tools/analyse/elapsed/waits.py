@@ -39,12 +39,11 @@ class Waits:
         is_copy = np.array([signature.kind == "memcpy" for signature in trace.signatures], bool)
         copies = np.flatnonzero(is_copy[trace.gpu.signature[launches.first]] & (launches.call >= 0))
         call, row = launches.call[copies], launches.first[copies]
-        call = call[
-            _end(trace.calls.start, trace.calls.duration, call) >= _end(trace.gpu.start, trace.gpu.duration, row)
-        ]
+        call_end = _end(trace.calls.start, trace.calls.duration, call)
+        blocking = call[call_end >= _end(trace.gpu.start, trace.gpu.duration, row)]
         syncs = trace.cpu[Role.SYNC]
         start, duration, thread = (
-            np.concatenate((getattr(syncs, name), getattr(trace.calls, name)[call]), dtype=np.int64)
+            np.concatenate((getattr(syncs, name), getattr(trace.calls, name)[blocking]), dtype=np.int64)
             for name in ("start", "duration", "thread")
         )
         #: For each thread, when its synchronisations began, in order, and the latest end so far.
@@ -62,7 +61,7 @@ class Waits:
         reason = np.where(explained <= _STALL_NS, REPLAY, STALL)
         is_eager = np.zeros(len(event), bool)
         own = np.flatnonzero(~self._follows_in_replay[event])
-        launch = np.searchsorted(self._launches.first, event[own], "right") - 1
+        launch = self._launches.of_events(event[own])
         call, since, until = self._launches.call[launch], since[own], until[own]
         launched = take(self._calls.start, call, 0).astype(np.int64) + take(self._calls.duration, call, 0)
         late = (call >= 0) & (launched > since)

@@ -34,8 +34,10 @@ def largest_gain(seen: Observations) -> Iterator[Finding]:
     path: Path = gains.most_common(1)[0][0] if gains else ()
     shapes = [(row.time_ns - row.ideal_ns, row.shape, row) for row in facts.shapes if row.ideal_ns is not None]
     # A label around a whole model names no place to look.
-    if path and not (shapes and 2 * rated[path] > seen.root.time_ns and len(shapes) > 1):
-        gain, time, limit = gains[path], rated[path], "compute" if 2 * by_flops[path] >= rated[path] else "memory"
+    is_too_broad = 2 * rated[path] > seen.root.time_ns and len(shapes) > 1
+    if path and not is_too_broad:
+        gain, time = gains[path], rated[path]
+        limit = "compute" if 2 * by_flops[path] >= time else "memory"
         path = seen.unfolded(path)
         name, quantised = seen.named(path), seen.overview.is_mostly_quantised("gemm")
     elif shapes:

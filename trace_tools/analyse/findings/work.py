@@ -20,6 +20,8 @@ from .observations import Observations
 _LARGE_KERNEL, _LARGE_CATEGORY = 0.25, 0.35
 #: Fusion pays from about this many tiny kernels per step.
 _MANY = 4
+#: Every step has some copies, so they are a finding only above this share of it.
+_LEAST_COPY_SHARE = 0.05
 
 _FEWER_PASSES = "try fusing neighbouring kernels, as torch.compile does"
 _TO_TRY = {
@@ -54,11 +56,8 @@ def exposed_communication(seen: Observations) -> Iterator[Finding]:
 
 def exposed_copies(seen: Observations) -> Iterator[Finding]:
     for loss in largest_loss(seen, lambda steps, idle: steps.breakdown.copy_ns if steps.breakdown else 0):
-        if (
-            loss.steps.elapsed
-            and loss.steps.breakdown
-            and 20 * loss.steps.breakdown.copy_ns > loss.steps.elapsed.mean_ns
-        ):
+        elapsed, breakdown = loss.steps.elapsed, loss.steps.breakdown
+        if elapsed and breakdown and breakdown.copy_ns > _LEAST_COPY_SHARE * elapsed.mean_ns:
             text = (
                 f"Copies that no kernel hides take {loss.amount}. Copy less, or ahead of time from pinned memory on a "
                 "stream of its own; --by category shows where they are."

@@ -22,6 +22,7 @@ class LaunchBatch(NamedTuple):
 
 
 def batches(launches: Launches, chosen: Ints, windows: int = 1) -> Iterator[LaunchBatch]:
+    """Each has about `windows` times `arrays.WINDOW` events."""
     piece = np.cumsum(launches.count[chosen], dtype=np.int64) // (arrays.WINDOW * windows)
     cuts = [*np.flatnonzero(run_starts(piece)).tolist(), len(chosen)]
     del piece

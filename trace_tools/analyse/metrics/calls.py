@@ -15,6 +15,7 @@ from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.attribute.timeline.ranges import Range
 from trace_tools.model.labelmap import Scope
 from trace_tools.model.paths import ROOT
+from trace_tools.util.ancestors import with_ancestors
 from trace_tools.util.arrays import Bools, Ints, groups, ints, take
 
 from .base import GroupedEvents, Metric
@@ -75,7 +76,7 @@ class _NestedCalls(NamedTuple):
 
     def add_to(self, counts: Ints, innermost: Ints, backward: Bools, times: int) -> None:
         """Adds to three rows: the fresh entries with forward work, the fresh ones, and all."""
-        forward, either = _used(innermost[~backward], self.parent), _used(innermost, self.parent)
+        forward, either = with_ancestors(innermost[~backward], self.parent), with_ancestors(innermost, self.parent)
         for row, counted in zip(counts, (forward & ~self.resumed, either & ~self.resumed, either), strict=True):
             np.add.at(row, self.path[counted], times)
 
@@ -107,14 +108,3 @@ def _calls_in_blocks(labelled: LabelledTrace, chosen: Bools, group: Ints) -> dic
         calls[number][blocks.path] = 0
         np.add.at(calls[number], blocks.path[ran], 1)
     return calls
-
-
-def _used(innermost: Ints, parent: Ints) -> Bools:
-    """Which entries are among `innermost` or their ancestors."""
-    used = np.zeros(len(parent) + 1, bool)
-    used[innermost] = used[-1] = True
-    fresh = np.flatnonzero(used[:-1])
-    while len(fresh):
-        fresh = parent[fresh][~used[parent[fresh]]]
-        used[fresh] = True
-    return used[:-1]

@@ -11,8 +11,9 @@ import numpy as np
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.model.labelmap import Graph
+from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.paths import ROOT
-from trace_tools.util.arrays import Bools, Interner, Ints, ints
+from trace_tools.util.arrays import Bools, Ints, ints
 from trace_tools.util.words import duration
 
 from .base import GroupedEvents, Metric, TableColumn
@@ -20,6 +21,7 @@ from .batches import batches
 
 #: What is known of an event. An eager one is `OFF`.
 OFF, ON, UNKNOWN = 0, 1, 2
+#: A kernel may overlap the one before it on its stream by this much, and still have waited for it.
 _HANDOVER_NS = 1_000
 
 
@@ -48,6 +50,7 @@ def critical_events(labelled: LabelledTrace) -> Ints:
     """`OFF`, `ON` or `UNKNOWN` for each event. Dependencies come from the label map, where there is one."""
     launches, replays = labelled.launches, labelled.replays
     chains: dict[Scopes, _Branches] = {}
+    # For a whole replay. Here `OFF` stands for one with branches, whose longest path is searched below.
     verdicts: dict[Match | None, int] = {None: UNKNOWN}
     for match in filter(None, dict.fromkeys(replays.match)):
         graph = match.scopes.graph
@@ -87,9 +90,9 @@ def _ran_in_turn(labelled: LabelledTrace, launches: Ints) -> Bools:
     On one stream, a kernel may begin to start while the one before it is finishing.
     """
     gpu, in_turn = labelled.trace.gpu, np.zeros(len(launches), bool)
-    stream_of_lane = Interner[object]().numbers((lane.device, lane.stream) for lane in labelled.trace.lanes)
+    streams = stream_of_lane(labelled.trace)
     for part, rows, first, _ in batches(labelled.launches, launches):
-        start, stream = gpu.start[rows].astype(np.int64), stream_of_lane[gpu.lane[rows]]
+        start, stream = gpu.start[rows].astype(np.int64), streams[gpu.lane[rows]]
         end = start + gpu.duration[rows]
         overlap = end[:-1] - start[1:]
         hands_over = (overlap <= _HANDOVER_NS) & (stream[1:] == stream[:-1]) & (end[1:] > end[:-1])
@@ -100,7 +103,11 @@ def _ran_in_turn(labelled: LabelledTrace, launches: Ints) -> Bools:
 
 
 class _Branches:
-    """A graph with each unbranched run of nodes made one, so that the search loops over forks and joins only."""
+    """A graph with each unbranched run of nodes made one chain, so that the search loops over forks and joins only.
+
+    nodes   a - b -+- c - d -+- f      chains   ab -+- cd -+- f
+                   +- e -----+                      +- e --+
+    """
 
     def __init__(self, graph: Graph) -> None:
         nodes = graph.nodes

@@ -25,12 +25,11 @@ class EventsAndTime(NamedTuple):
     time_ns: int
 
 
-def is_opaque(columns: dict[str, Ints]) -> Bools:
+def needs_its_kernels(columns: dict[str, Ints]) -> Bools:
     """For each path, whether it has a quarter of all time to itself, in too many kernels for its name to explain."""
-    opaque: Bools = (4 * columns["self_ns"] > columns["time_ns"][ROOT]) & (
-        columns["self_events"] > 3 * columns["calls"]
-    )
-    return opaque
+    is_large: Bools = 4 * columns["self_ns"] > columns["time_ns"][ROOT]
+    has_many_kernels: Bools = columns["self_events"] > 3 * columns["calls"]
+    return is_large & has_many_kernels
 
 
 class KernelsByPath:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints, groups
 
-from ..elapsed.intervals import covered_before, device_of_lane, on_each_device
+from ..elapsed.intervals import covered_before, on_each_device
 from . import time
 from .base import GroupedEvents, Metric, TableColumn, time_column
 from .replay_gaps import replay_spans

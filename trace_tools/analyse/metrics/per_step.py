@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,30 +16,49 @@ from ..tree import Tree
 from .batches import batches, sum_equal
 
 
+class _Piece(NamedTuple):
+    """The times of some whole units, path by path."""
+
+    #: A row per path that ran in them: its number, how many times it has here, and how many in earlier pieces.
+    paths: Ints
+    sizes: Ints
+    earlier: Ints
+    #: A row per path and unit.
+    time: Ints
+    unit: Ints | None
+
+
 def samples_per_path(
     labelled: LabelledTrace, path: Ints, tree: Tree, units: Units, with_units: bool = False
 ) -> dict[int, Samples]:
-    """Memory grows with the (path, unit) pairs that occur, which may be far fewer than all."""
+    """Memory grows with the (path, unit) pairs that occur, which may be far fewer than all.
+
+    The units are taken a piece at a time. Then the pieces are copied into one array, with each path's times together.
+    """
     counts, slowest = np.zeros((2, len(tree)), np.int64)
     longest = np.full(len(tree), -1, np.int64)
-    pieces = []
+    pieces: list[_Piece] = []
     for own in _whole_units(labelled, path, units):
         key, time = _with_ancestors(*own, tree, len(units))
         first = np.flatnonzero(run_starts(key // len(units)))
-        paths, sizes, peak = key[first] // len(units), np.diff(first, append=len(key)), np.maximum.reduceat(time, first)
+        paths, sizes = key[first] // len(units), np.diff(first, append=len(key))
+        # Each path's longest time in this piece, and the first unit that has it.
+        peak = np.maximum.reduceat(time, first)
         at_peak = np.minimum.reduceat(np.where(time == np.repeat(peak, sizes), key % len(units), len(units)), first)
         better = peak > longest[paths]
         longest[paths[better]], slowest[paths[better]] = peak[better], at_peak[better]
         unit = (key % len(units)).astype(np.int32) if with_units else None
-        pieces.append((paths, sizes, counts[paths], time.astype(np.int32) if peak.max() < 1 << 31 else time, unit))
+        compact = time.astype(np.int32) if peak.max() < 1 << 31 else time
+        pieces.append(_Piece(paths, sizes, counts[paths], compact, unit))
         counts[paths] += sizes
 
     offset = np.cumsum(counts) - counts
     times = np.empty(counts.sum(), np.int32 if longest.max() < 1 << 31 else np.int64)
     unit_of = np.empty(len(times) if with_units else 0, np.int32)
     while pieces:
-        paths, sizes, filled, time, unit = pieces.pop()
-        places = np.repeat(offset[paths] + filled - np.cumsum(sizes) + sizes, sizes) + np.arange(len(time))
+        paths, sizes, earlier, time, unit = pieces.pop()
+        begins_in_piece = np.cumsum(sizes) - sizes
+        places = np.arange(len(time)) + np.repeat(offset[paths] + earlier - begins_in_piece, sizes)
         times[places] = time
         if unit is not None:
             unit_of[places] = unit

@@ -1,4 +1,15 @@
-"""Per path, the length of the union of its intervals, and of the part that no other path's interval covers."""
+"""Per path, the length of the union of its intervals, and of the part that no other path's interval covers.
+
+    a/x   [0.......6]
+    a/y         [4.....8]
+    b                 [7...10]
+
+             a/x   a/y    a     b    all
+    busy      6     4     8     3    10
+    exposed   4     1     7     2    10
+
+From 4 to 6, `a/x` and `a/y` hide each other, but nothing hides `a`.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +32,7 @@ class Unions:
         """Intervals by start, which overlap none that were added before. `reach` is the running maximum of `end`."""
         path = path.astype(np.intp)
         shared_until = np.minimum(end[1:], reach[:-1])
+        # An interval that begins while two others run makes its whole cluster of overlapping intervals the hard case.
         third = np.flatnonzero(start[2:] < np.maximum.accumulate(shared_until)[:-1]) + 2
         if len(third):
             cluster = np.cumsum(np.append(False, start[1:] >= reach[:-1]))
@@ -51,6 +63,7 @@ class Unions:
             np.add.at(self._exposed_upwards, paths, amount)
 
     def _add_any(self, start: Ints, end: Ints, path: Ints) -> None:
+        """Any number may overlap. All starts and ends are sorted, and nothing changes between two of these times."""
         tree, count = self._tree, len(start)
         times = np.concatenate((start, end))
         order = np.argsort(times, kind="stable")

@@ -43,7 +43,7 @@ def pattern_sums(events: GroupedEvents, count: Ints, time: Ints) -> dict[str, Pa
     rows = np.arange(len(blocks.of_event)) if selected.events is None else np.flatnonzero(selected.events)
     event[blocks.of_event[rows]] = rows
     ran = np.flatnonzero(event[:-1] >= 0)
-    step = selected.all_steps.of_launch[np.searchsorted(labelled.launches.first, event[ran], "right") - 1]
+    step = selected.all_steps.of_launch[labelled.launches.of_events(event[ran])]
 
     sums: dict[str, PatternSums] = {}
     letter_of_block: dict[int, str] = {}

@@ -9,6 +9,7 @@ import numpy as np
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.op_calls import CallTree, declared_work, op_calls
 from trace_tools.model.labelmap import OpCall
+from trace_tools.util.ancestors import with_ancestors
 from trace_tools.util.arrays import Bools, Ints, ints, sum_by, take
 
 from .formulas import MOST, Work, work_of
@@ -47,21 +48,13 @@ def declarations(labelled: LabelledTrace) -> Declarations:
     rows = len(tree.parent)
     has_own_events = np.bincount(tree.of_event + 1, minlength=rows + 1)[1:] > 0
     figures = ([work.flops for work in tree.descriptions], [work.bytes for work in tree.descriptions])
-    ran = _ran(tree.parent, has_own_events)
+    ran = with_ancestors(tree.of_event, tree.parent)
     declared = [ints(min(max(each or 0, 0), MOST) for each in figure)[tree.description] * ran for figure in figures]
     left = [figure - sum_by(tree.parent + 1, figure, rows + 1)[1:] for figure in declared]
     replaces = np.logical_or.reduce([(figure < 0) | (figure > 0) & ~has_own_events for figure in left])
     outermost = _outermost(tree.parent, replaces)
     flops, moved = (np.where(replaces, whole, rest) for whole, rest in zip(declared, left, strict=True))
     return Declarations(take(np.where(outermost >= 0, outermost, np.arange(rows)), tree.of_event), flops, moved)
-
-
-def _ran(parent: Ints, has_own_events: Bools) -> Bools:
-    """Whether each row has an event at or below it."""
-    ran, rows = has_own_events.copy(), np.flatnonzero(has_own_events)
-    while len(rows := np.unique(parent[rows][parent[rows] >= 0])):
-        ran[rows] = True
-    return ran
 
 
 def _outermost(parent: Ints, is_marked: Bools) -> Ints:

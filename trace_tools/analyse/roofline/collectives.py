@@ -14,7 +14,7 @@ from trace_tools.attribute.op_calls import CallTree
 from trace_tools.attribute.timeline.nesting import innermost, select
 from trace_tools.attribute.timeline.op_inputs import arguments
 from trace_tools.model.labelmap import Argument, OpCall
-from trace_tools.model.trace import Collective, Role
+from trace_tools.model.trace import Collective, CpuEvents, Role
 from trace_tools.util.arrays import Bools, Ints, ints, take
 from trace_tools.util.words import counted
 
@@ -85,14 +85,21 @@ def exchanged(labelled: LabelledTrace, tree: CallTree[OpCall], communicates: Boo
 
 def _by_range(labelled: LabelledTrace, events: Ints) -> tuple[Ints, Ints]:
     """The range of each event or -1, and the size of each range."""
-    trace, launches = labelled.trace, labelled.launches
-    ranges = trace.cpu[Role.RANGE]
-    names = [name for name in np.unique(ranges.name).tolist() if _RANGE_WITH_THE_ARRAY.match(trace.names[name])]
-    ranges = select(ranges, np.isin(ranges.name, names) & (ranges.inputs >= 0))
+    trace = labelled.trace
+    ranges, of_event = ranges_around(labelled, events, _RANGE_WITH_THE_ARRAY)
     distinct, of_range = np.unique(ranges.inputs, return_inverse=True)
     sizes = ints(_largest(arguments(*trace.op_inputs[number])) for number in distinct.tolist())
-    launch = np.searchsorted(launches.first, events, "right") - 1
-    return innermost(ranges, launches.thread[launch], launches.time[launch]), sizes[of_range]
+    return of_event, sizes[of_range]
+
+
+def ranges_around(labelled: LabelledTrace, events: Ints, named: re.Pattern[str]) -> tuple[CpuEvents, Ints]:
+    """The ranges with such a name and with inputs, and the one around the launch of each of `events`, or -1."""
+    trace, launches = labelled.trace, labelled.launches
+    ranges = trace.cpu[Role.RANGE]
+    names = [name for name in np.unique(ranges.name).tolist() if named.match(trace.names[name])]
+    ranges = select(ranges, np.isin(ranges.name, names) & (ranges.inputs >= 0))
+    launch = launches.of_events(events)
+    return ranges, innermost(ranges, launches.thread[launch], launches.time[launch])
 
 
 def _by_op(tree: CallTree[OpCall], events: Ints) -> tuple[Ints, Ints]:

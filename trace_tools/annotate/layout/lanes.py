@@ -25,7 +25,8 @@ def first_fit(key: Ints, start: Ints, end: Ints) -> Ints:
     crowded[run[1:][~first[1:] & (start[1:] < end[:-1])]] = True
     rows = np.flatnonzero(crowded[run])
 
-    first_free = 0
+    lane_0_free_at = 0
+    # Heaps of the other lanes: those in use, by when they will be free, and those that are free again.
     busy: list[tuple[int, int]] = []
     idle: list[int] = []
     for window in windows(len(rows)):
@@ -33,9 +34,9 @@ def first_fit(key: Ints, start: Ints, end: Ints) -> Ints:
         lanes = []
         for is_first, begins, ends in zip(first[part].tolist(), start[part].tolist(), end[part].tolist(), strict=True):
             if is_first:
-                first_free, busy, idle = begins, [], []
-            if begins >= first_free:
-                first_free = ends
+                lane_0_free_at, busy, idle = begins, [], []
+            if begins >= lane_0_free_at:
+                lane_0_free_at = ends
                 lanes.append(0)
                 continue
             while busy and busy[0][0] <= begins:

@@ -19,7 +19,7 @@ from trace_tools.util.memo import Memo
 
 from ..layout import Layout
 from ..layout.streams import TrackKey, drawn_at, vacated
-from ..layout.tracks import FIRST_SPARE
+from ..layout.tracks import FIRST_SPARE, numbered_names
 from ..scene import Scene
 from .events import WholeEvent, track_of
 
@@ -70,9 +70,9 @@ class OtherGpuEvents:
 
     def added_tracks(self) -> dict[TrackKey, str]:
         return {
-            (pid, self._layout.tracks.spare[pid] + n): "other GPU ranges" + (f" ({n + 1})" if n else "")
+            (pid, self._layout.tracks.spare[pid] + number): name
             for pid, spares in self._spare_tracks.items()
-            for n in range(len(spares))
+            for number, name in enumerate(numbered_names("other GPU ranges", len(spares)))
         }
 
     def place_slice(self, event: WholeEvent) -> None:

@@ -21,9 +21,10 @@ import numpy as np
 
 from trace_tools.model.blocks import Position, block_part
 from trace_tools.model.categories import event_category
+from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Trace
-from trace_tools.util.arrays import Ints, groups, ints
+from trace_tools.util.arrays import Ints, groups, ints, take
 
 from ..replays import Replays
 from ..timeline.launches import Launches
@@ -31,7 +32,7 @@ from ..timeline.steps import Steps
 from .alphabet import MOST_SIGNATURES, Alphabet
 from .cut import EXTRA
 from .patterns import Pattern, Patterns
-from .stretches import find_stretches, stream_of_lane
+from .stretches import find_stretches
 from .tile import Tiler, Tiling
 
 #: A pattern with less than this share of the time in its kind of step would only be clutter.
@@ -49,6 +50,11 @@ class Blocks:
 
     def __bool__(self) -> bool:
         return len(self.path) > 0
+
+    @property
+    def position_parts(self) -> set[str]:
+        """Such as `#07 Marlin`."""
+        return {part for _, part in self.positions}
 
 
 NO_BLOCKS = Blocks(np.zeros(0, np.int32), np.zeros(0, np.int32), {})
@@ -87,11 +93,13 @@ def find_blocks(
     tables: dict[tuple[int, str, bytes], Ints] = {}
     blocks = 0
     for found in (found for stretch in by_stretch for found in stretch):
-        (pattern, numbers), (_, events, repetition), rows = patterns[found.key], found.tiling, found.rows
-        key = (int(path[rows[0]]), pattern.letter, repetition.tobytes())
+        pattern, position_in_pattern = patterns[found.key]
+        rows, events, repetition = found.rows, found.tiling.events, found.tiling.repetition
+        prefix = int(path[rows[0]])
+        key = (prefix, pattern.letter, repetition.tobytes())
         if key not in tables:
-            tables[key] = _path_table(paths, key[0], pattern, repetition)
-        path[rows] = tables[key][events.block, np.append(numbers, EXTRA)[events.position]]
+            tables[key] = _path_table(paths, prefix, pattern, repetition)
+        path[rows] = tables[key][events.block, take(position_in_pattern, events.position, EXTRA)]
         of_event[rows] = events.block + blocks
         block_paths.append(tables[key][:, EXTRA])
         blocks += len(repetition)

@@ -21,6 +21,8 @@ BETWEEN_PASSES = 2
 _NOWHERE = np.iinfo(np.int32).min
 #: How like the template a block must be, from 0 to 1. A stand-in of the same category counts half.
 _LEAST_LIKENESS = 0.7
+#: A first or last block needs more than this share of the template's length.
+_LEAST_AT_AN_END = 0.6
 _PRODUCTS = ("gemm", "moe", "convolution")
 
 
@@ -46,6 +48,7 @@ def natural_start(template: str, run: Run, events: int, alphabet: Alphabet) -> i
     low, high = places_spanned(run)
 
     def misfit(start: int) -> int:
+        """How many events lie between the run's two ends and the nearest edges of blocks that begin at `start`."""
         return sum(min((end - start) % period, (start - end) % period) for end in (low, high))
 
     starts = [(low + offset) % period for offset in range(period)]
@@ -140,6 +143,11 @@ def _fill(
 
 
 def _good_blocks(place: Ints, likeness: np.typing.NDArray[np.float32], period: int, begin: int) -> CutRun:
+    """Keeps the blocks that are like enough to the template. The events are those of the sequence from `begin` on.
+
+    With the template `NQAO`, the block `N Q x A O` has 4 agreeing events among its 5 and the template's 4. Its
+    likeness is 2 * 4 / (5 + 4).
+    """
     has_place = place != _NOWHERE
     block = place // period - place[has_place].min() // period
     # An extra event is in a block if the events on both sides of it are.
@@ -151,7 +159,7 @@ def _good_blocks(place: Ints, likeness: np.typing.NDArray[np.float32], period: i
     is_good = 2 * agreeing >= _LEAST_LIKENESS * (size + period)
     # Between two others, a block that has only lost some records is still that block.
     is_good[1:-1] |= ((agreeing == size) & (size > period / 3))[1:-1]
-    is_good[[0, -1]] &= size[[0, -1]] > period * 0.6
+    is_good[[0, -1]] &= size[[0, -1]] > period * _LEAST_AT_AN_END
     at, block = at[is_good[block]], block[is_good[block]]
     number = np.cumsum(is_good) - 1
     return CutRun(at + begin, number[block], np.where(has_place[at], place[at] % period, EXTRA))

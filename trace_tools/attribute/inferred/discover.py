@@ -27,6 +27,12 @@ _LONG_TEMPLATE = 8
 _SURPRISE = 8.0
 #: A much shorter template wins if it explains this share of what the best one does: two layers are no better than one.
 _NEARLY = 0.85
+#: A template counts as much longer than another from this many times its length on.
+_MUCH_LONGER = 1.5
+#: What a difference takes from a run's evidence, in powers of e, besides the choice of its place in the template.
+_DIFFERENCE_COST = 3.5
+#: With more repetitions than this inside it, a template is a pass over a model. Within one step it takes more.
+_LAYERS_OF_A_PASS, _LAYERS_OF_A_PASS_IN_A_STEP = 1.75, 3.5
 
 
 class Repetition(NamedTuple):
@@ -55,7 +61,7 @@ def discover(text: str, alphabet: Alphabet, is_one_step: bool) -> Repetition | N
     enough = _NEARLY * max((each.predicted for each in found), default=0)
     good = [each for each in found if each.predicted >= enough]
     shortest = min((len(each.template) for each in good), default=0)
-    short = (each for each in good if len(each.template) < 1.5 * shortest)
+    short = (each for each in good if len(each.template) < _MUCH_LONGER * shortest)
     return max(short, key=lambda each: each.explained, default=None)
 
 
@@ -80,7 +86,7 @@ def _is_surprising(text: str, template: str, run: Run) -> bool:
     period, free = len(template), len(text) - text.count(TAKEN)
     per_event = float(np.log(free / np.bincount(codes(text))[codes(template)]).mean())
     # The first repetition is no evidence, as anything would do for it. A difference might have been anywhere.
-    evidence = per_event * (_length(run) - period) - (len(run) - 1) * (3.5 + math.log(period))
+    evidence = per_event * (_length(run) - period) - (len(run) - 1) * (_DIFFERENCE_COST + math.log(period))
     return evidence >= math.log(free) + _SURPRISE
 
 
@@ -92,8 +98,8 @@ def _is_pass(outer: Repetition, inner: Repetition, alphabet: Alphabet, is_one_st
         return False
     per_pass = inner.times / outer.times
     if not is_one_step:
-        return per_pass > 1.75
-    return per_pass > (3.5 if alphabet.is_like_a_layer(inner.template) else 2 * outer.times)
+        return per_pass > _LAYERS_OF_A_PASS
+    return per_pass > (_LAYERS_OF_A_PASS_IN_A_STEP if alphabet.is_like_a_layer(inner.template) else 2 * outer.times)
 
 
 def _is_loop(inner: Repetition, outer: Repetition, alphabet: Alphabet) -> bool:
@@ -129,6 +135,7 @@ def _likely_periods(numbers: Ints) -> list[int]:
     free = np.flatnonzero(numbers != ord(TAKEN))[:_VOTERS].astype(np.int32)
     key = numbers[free].astype(np.int64)
     for width in (1, 2, 4):
+        # Here `key` is a hash of the `width` kernels from each one on. Two neighbours make one of twice the width.
         order = np.argsort(key, kind="stable")
         distance = np.diff(free[order])[np.diff(key[order]) == 0]
         votes += width * np.bincount(distance[distance <= longest], minlength=longest + 1)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_tools.model.categories import event_category
-from trace_tools.model.trace import Trace, TrackId
-from trace_tools.util.arrays import Bools, Interner, Ints, run_starts
+from trace_tools.model.lanes import stream_of_lane
+from trace_tools.model.trace import Trace
+from trace_tools.util.arrays import Bools, Ints, run_starts
 
-from ..replays import Replays
+from ..replays import Replays, is_one_event_for_a_graph
 from ..timeline.launches import Launches
 
 #: Fewer events than this cannot show a repetition that is more than chance.
@@ -35,6 +36,11 @@ class Stretch(NamedTuple):
 def find_stretches(
     trace: Trace, launches: Launches, replays: Replays, step_of_launch: Ints, entry_of_launch: Ints
 ) -> Iterator[Stretch]:
+    """Each event gets a number, its key, which is the same for events that may be in one stretch.
+
+    Say the keys in running order are `a a b a a a b b b b b b a`. The first `b` only interrupts the `a`s around it.
+    The last `a` is cut off from those, as with it too few of the events that they span would be their own.
+    """
     gpu = trace.gpu
     key = launches.per_event(_key_of_launch(trace, launches, step_of_launch, entry_of_launch))
     _keep_scopes_apart(key, launches, replays)
@@ -57,7 +63,7 @@ def find_stretches(
     kept = np.flatnonzero((count >= _SHORTEST) & is_mostly_own)
     kept = kept[np.argsort(place[first[kept]])]
     order = order[place]
-    step = step_of_launch[np.searchsorted(launches.first, order[first[kept]], "right") - 1]
+    step = step_of_launch[launches.of_events(order[first[kept]])]
     for begin, length, row in zip(first[kept].tolist(), count[kept].tolist(), step.tolist(), strict=True):
         yield Stretch(order[begin : begin + length], row)
 
@@ -69,19 +75,13 @@ def _pieces(begins: Bools, place: Ints) -> tuple[Ints, Ints, Bools]:
     return first, count, count >= _LEAST_OWN_SHARE * (place[first + count - 1] - place[first] + 1)
 
 
-def stream_of_lane(trace: Trace) -> Ints:
-    """An annotated copy draws one stream on several tracks, and must give the same blocks."""
-    return Interner[tuple[TrackId, TrackId]]().numbers((lane.device, lane.stream) for lane in trace.lanes)
-
-
 def _key_of_launch(trace: Trace, launches: Launches, step: Ints, entry: Ints) -> Ints:
     alone = _replays_that_stand_alone(trace, launches, step)
     # Such a replay takes the place of a step, and so does what lies between two of them.
     section = np.where(step >= 0, step, np.cumsum(alone | np.roll(alone, 1)) + step.max() + 1)
     key: Ints = section * (int(entry.max()) + 2) + entry + 1
     # A replay that was timed as a whole shows no kernels, so it is in no block.
-    is_whole = np.array([signature.kind == "other" for signature in trace.signatures], bool)
-    whole = np.flatnonzero(is_whole[trace.gpu.signature[launches.first]])
+    whole = np.flatnonzero(is_one_event_for_a_graph(trace, launches))
     key[whole] = -1 - whole
     return key
 

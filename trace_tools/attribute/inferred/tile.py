@@ -19,6 +19,10 @@ _MOST_PATTERNS = 12
 _SHORT_TEMPLATE = 4
 #: How many of the templates that were found last are tried before a new one is looked for.
 _REMEMBERED = 32
+#: Longer blocks, found by launch shape, win if they hold this share of the events that blocks by name hold.
+_ENOUGH_BY_SHAPE = 0.8
+#: With less than this share of a sequence in blocks, each of its streams gets a try by itself.
+_WELL_COVERED = 0.75
 
 
 class Tiling(NamedTuple):
@@ -46,11 +50,12 @@ class Tiler:
         best = self._tile(by_name, is_one_step)
         if _covered(best, _SHORT_TEMPLATE) < len(by_name) / 2 and by_name not in self._no_better_by_shape:
             finer = self._tile(self._alphabet.by_shape(signatures), is_one_step)
-            if _covered(finer, _SHORT_TEMPLATE) > max(0.8 * _covered(best), _covered(best, _SHORT_TEMPLATE)):
+            to_beat = max(_ENOUGH_BY_SHAPE * _covered(best), _covered(best, _SHORT_TEMPLATE))
+            if _covered(finer, _SHORT_TEMPLATE) > to_beat:
                 best = finer
             else:
                 self._no_better_by_shape.add(by_name)
-        if _covered(best) < 0.75 * len(by_name) and (streams != streams[0]).any():
+        if _covered(best) < _WELL_COVERED * len(by_name) and (streams != streams[0]).any():
             # Branches that run side by side for long keep no common beat, but each has its own.
             apart = [
                 tiling._replace(events=tiling.events._replace(at=rows[tiling.events.at]))
@@ -106,11 +111,16 @@ class Tiler:
 
 
 def _repetitions(events: CutRun, blocks: int, is_one_step: bool) -> Ints:
-    """Blocks count on past an interruption, unless interruptions come so regularly that they part passes."""
+    """Blocks count on past an interruption, unless interruptions come so regularly that they part passes.
+
+    With `|` for other events, `B B B | B B B` is numbered 0 1 2 0 1 2, but `B | B B B B B` from 0 to 5. One step
+    seldom holds several passes, so there it takes longer series, and more of them.
+    """
     after_gap = np.flatnonzero(np.diff(events.at) > BETWEEN_PASSES) + 1
     counts = np.diff([0, *sorted(set(events.block[after_gap].tolist())), blocks]).tolist()
     usual, times = Counter(counts).most_common(1)[0]
-    is_regular = 2 * times >= len(counts) and (usual > 3 and times > 2 if is_one_step else usual > 1 and times > 1)
+    fewest_blocks, fewest_passes = (4, 3) if is_one_step else (2, 2)
+    is_regular = 2 * times >= len(counts) and usual >= fewest_blocks and times >= fewest_passes
     return np.concatenate([np.arange(count) for count in (counts if is_regular else [blocks])])
 
 
@@ -120,4 +130,5 @@ def _span(run: Run) -> int:
 
 
 def _covered(tilings: list[Tiling], shortest: int = 0) -> int:
+    """How many events are in blocks whose template has at least this length."""
     return sum(len(tiling.events.at) for tiling in tilings if len(tiling.template) >= shortest)

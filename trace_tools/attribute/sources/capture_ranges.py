@@ -6,7 +6,6 @@ the ranges that were open there and then. This works for any program, C++ includ
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,14 +27,11 @@ class CaptureRangesSource(LabelSource[None]):
         verdicts = Verdicts()
         if not trace.node_origins or not replays:
             return verdicts
-        alike: dict[tuple[bytes, ...], list[int]] = defaultdict(list)
-        for launch in replays:
-            rows = launches.rows(launch)
-            alike[tuple(column[rows].tobytes() for column in (gpu.graph_id, gpu.node_id, gpu.signature))].append(launch)
+        alike = launches.grouped_by(replays, (gpu.graph_id, gpu.node_id, gpu.signature))
         of_node = _node_labels(evidence)
-        firsts = [group[0] for group in alike.values()]
+        firsts = [group[0] for group in alike]
         at_launch = launch_labels(trace, launches.thread[firsts], launches.time[firsts], evidence.options)
-        for group, around in zip(alike.values(), at_launch, strict=True):
+        for group, around in zip(alike, at_launch, strict=True):
             rows = launches.rows(group[0])
             nodes = zip(gpu.graph_id[rows].tolist(), gpu.node_id[rows].tolist(), strict=True)
             labels = [of_node.get(node, EventLabel()) for node in nodes]

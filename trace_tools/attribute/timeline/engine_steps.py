@@ -17,6 +17,8 @@ import numpy as np
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.util.arrays import Bools, Ints, groups
 
+from .nesting import outer_first, select
+
 _COUNT = r"(\d{1,9})"
 _NEW_AND_CACHED = re.compile(rf"execute_new_{_COUNT}_cached_{_COUNT}")
 _CONTEXT_AND_GENERATION = re.compile(
@@ -90,5 +92,4 @@ def engine_steps(trace: Trace, process: Ints) -> CpuEvents:
 def by_start(events: CpuEvents, chosen: Bools | None = None) -> CpuEvents:
     """The chosen events in order, the outer of two that begin together first."""
     rows = np.arange(len(events)) if chosen is None else np.flatnonzero(chosen)
-    rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
-    return CpuEvents(**{field.name: getattr(events, field.name)[rows] for field in dataclasses.fields(events)})
+    return select(events, outer_first(events, rows))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.trace import Trace, TrackId
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, narrow, run_starts, take
 
@@ -37,6 +39,18 @@ class Launches:
     def per_event(self, values: Ints) -> Ints:
         return np.repeat(values, self.count)
 
+    def of_events(self, events: Ints) -> Ints:
+        """The launch of each of these GPU events."""
+        return np.searchsorted(self.first, events, "right") - 1
+
+    def grouped_by(self, launches: Iterable[int], columns: Sequence[Ints]) -> list[list[int]]:
+        """Puts launches together whose events have the same values, in the same order, in all of `columns`."""
+        alike: dict[tuple[bytes, ...], list[int]] = defaultdict(list)
+        for launch in launches:
+            rows = self.rows(launch)
+            alike[tuple(column[rows].tobytes() for column in columns)].append(launch)
+        return list(alike.values())
+
 
 def find_launches(trace: Trace, warnings: Counter[str]) -> Launches:
     gpu, calls = trace.gpu, trace.calls
@@ -46,12 +60,27 @@ def find_launches(trace: Trace, warnings: Counter[str]) -> Launches:
     if moved := true_calls(trace, first, count, call):
         first, count, call, shared = _split(first, count, call, shared, moved)
     launches_graph = np.array(["GraphLaunch" in name for name in trace.names] + [False])
-    looks_replayed = (count > 1) | (gpu.graph_id[first] > 0)
-    is_replay = np.where(call < 0, looks_replayed, launches_graph[take(calls.name, call)]) & ~shared
+    is_replay = (
+        np.where(call < 0, _looks_replayed(trace, first, count), launches_graph[take(calls.name, call)]) & ~shared
+    )
     warnings["shared_correlation"] += int(count[shared].sum())
     warnings["missing_launch"] += int(count[(call < 0) & ~shared].sum())
     time = take(middle(calls.start, calls.duration), call, 0)
     return Launches(first, count, call, take(calls.thread, call), time, is_replay)
+
+
+def _looks_replayed(trace: Trace, first: Ints, count: Ints) -> Bools:
+    """For where the call is not recorded: whether the events have a graph's id, or are several on one device.
+
+    One on each of several devices are those of several processes, which all count their correlations from 1.
+    """
+    replayed, device = count > 1, device_of_lane(trace)
+    for size in range(2, int(device.max(initial=0)) + 2):
+        launches = np.flatnonzero(count == size)
+        devices = np.sort(device[trace.gpu.lane[first[launches, None] + np.arange(size)]], axis=1)
+        replayed[launches] = (devices[:, 1:] == devices[:, :-1]).any(axis=1)
+    replayed |= trace.gpu.graph_id[first] > 0
+    return replayed
 
 
 def _split(

@@ -49,7 +49,7 @@ def parents(events: CpuEvents) -> Ints:
     """For each event, the row of the innermost other one that holds it on its thread, or -1."""
     found = np.full(len(events), -1, np.int64)
     for _, rows in groups(events.thread):
-        rows = _outer_first(events, rows)
+        rows = outer_first(events, rows)
         end = np.append(events.start[rows] + events.duration[rows], _NEVER)
         found[rows] = take(rows, _previous_greater(end)[:-1])
     return found
@@ -57,7 +57,7 @@ def parents(events: CpuEvents) -> Ints:
 
 def outermost(events: CpuEvents, rows: Ints) -> Ints:
     """Those of `rows`, all on one thread, that no other of them holds. By start."""
-    rows = _outer_first(events, rows)
+    rows = outer_first(events, rows)
     reach = np.maximum.accumulate(events.start[rows] + events.duration[rows])
     return rows[run_starts(reach)]
 
@@ -74,7 +74,7 @@ def innermost(events: CpuEvents, thread: Ints, time: Ints, event_thread: Ints | 
     for number, rows in groups(events.thread if event_thread is None else event_thread):
         if number not in asked:
             continue
-        rows = _outer_first(events, rows)
+        rows = outer_first(events, rows)
         start = events.start[rows]
         end = np.append(start + events.duration[rows], _NEVER)
         outer = _previous_greater(end)
@@ -86,7 +86,7 @@ def innermost(events: CpuEvents, thread: Ints, time: Ints, event_thread: Ints | 
     return found
 
 
-def _outer_first(events: CpuEvents, rows: Ints) -> Ints:
+def outer_first(events: CpuEvents, rows: Ints) -> Ints:
     """Events with equal times nest in the order of the file, which is the order in which they were entered."""
     return rows[np.lexsort((-events.duration[rows], events.start[rows]))]
 

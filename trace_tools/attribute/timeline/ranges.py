@@ -16,7 +16,7 @@ from trace_tools.read.roles import MODULE_PREFIX
 from trace_tools.util.arrays import Ints, groups, ints
 from trace_tools.util.errors import InputError
 
-from .nesting import concatenate
+from .nesting import concatenate, outer_first
 
 
 class Range(NamedTuple):
@@ -58,12 +58,11 @@ class Timeline:
     def __init__(self, trace: Trace, entries: Entries, hidden: Callable[[str], bool], modules: bool) -> None:
         events, ranges = labelling_ranges(trace, modules)
         shown = np.isin(events.name, [name for name, range_ in ranges.items() if not hidden(range_.name)])
-        # Ranges with equal times nest in the order of the file, which is the order in which they were entered.
+        #: For each thread, what `_sweep` gives.
         self._changes: dict[int, tuple[Ints, Ints]] = {}
         self._entry_counts: list[int] = []
         for thread, rows in groups(events.thread):
-            rows = rows[shown[rows]]
-            rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+            rows = outer_first(events, rows[shown[rows]])
             start = events.start[rows]
             named = [ranges[name] for name in events.name[rows].tolist()]
             self._changes[thread] = _sweep(start, start + events.duration[rows], named, entries)

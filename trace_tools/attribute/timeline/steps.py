@@ -10,14 +10,17 @@ import numpy as np
 
 from trace_tools.model import markers
 from trace_tools.model.paths import matcher
-from trace_tools.model.trace import CpuEvents, Role, Trace, TrackId
+from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.read.roles import STEP
-from trace_tools.util.arrays import Bools, Interner, Ints, ints, take
+from trace_tools.util.arrays import Bools, Ints, ints, take
 from trace_tools.util.errors import InputError
 
 from .engine_steps import EngineBatch, by_start, engine_steps, has_engine_steps, parse_batch
-from .launches import Launches
-from .nesting import concatenate, innermost
+from .launches import Launches, processes
+from .nesting import concatenate, innermost, select
+
+#: Where a range such as `3-` ends.
+_NO_END = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Steps:
 
 def find_steps(trace: Trace, launches: Launches, label: str | None = None, engine: bool = False) -> Steps:
     """The ranges whose name matches `label`; else, with `engine`, vLLM's or SGLang's; else the `ProfilerStep`s."""
-    process = Interner[TrackId]().numbers(thread.pid for thread in trace.threads)
+    process = processes(trace)
     if label is not None:
         events = _ranges_named(trace, label)
         number = np.arange(len(events))
@@ -48,6 +51,7 @@ def find_steps(trace: Trace, launches: Launches, label: str | None = None, engin
         number = np.arange(len(events))
     else:
         events = by_start(trace.cpu[Role.STEP])
+        events = _once_per_process(events, process)
         number = ints(int(STEP.findall(trace.names[name])[0]) for name in events.name.tolist())
     names = events.name.tolist()
     batches = {name: parse_batch(trace.names[name]) or EngineBatch("", 0) for name in set(names)}
@@ -60,6 +64,24 @@ def find_steps(trace: Trace, launches: Launches, label: str | None = None, engin
         titles=tuple(batches[name].title for name in names),
         kinds=tuple(batches[name].kind for name in names),
     )
+
+
+def _once_per_process(steps: CpuEvents, process: Ints) -> CpuEvents:
+    """Ranges of one name that overlap on two threads of a process become one step, which covers both.
+
+    Ranks in containers may all have one pid, so that a file which merges them cannot be split.
+    """
+    if not (steps.thread != steps.thread[:1]).any():
+        return steps
+    end, kept = steps.start.astype(np.int64) + steps.duration, np.ones(len(steps), bool)
+    latest: dict[tuple[int, int], int] = {}
+    for row, key in enumerate(zip(process[steps.thread].tolist(), steps.name.tolist(), strict=True)):
+        first = latest.get(key)
+        if first is not None and steps.start[row] < end[first] and steps.thread[row] != steps.thread[first]:
+            end[first], kept[row] = max(end[first], end[row]), False
+        else:
+            latest[key] = row
+    return select(dataclasses.replace(steps, duration=end - steps.start), kept)
 
 
 def _ranges_named(trace: Trace, label: str) -> CpuEvents:
@@ -90,7 +112,8 @@ class Numbers:
             found = re.fullmatch(r"\s*(\d{1,18})\s*(?:(-)\s*(\d{1,18})?\s*)?", part)
             if not found or found[3] and int(found[3]) < int(found[1]):
                 raise InputError(option, f"{text!r} is no range of numbers", "Write it as 3, 3-5, 3- or 1,4-6")
-            spans.append((int(found[1]), int(found[3] or (1 << 62 if found[2] else found[1]))))
+            first, dash, last = found.groups()
+            spans.append((int(first), int(last or _NO_END) if dash else int(first)))
         return Numbers(text, tuple(spans))
 
     def holds(self, numbers: Ints) -> Bools:

@@ -10,7 +10,7 @@ KINDS = {
     "cpu_only_file": ("trace", "with no GPU work, such as a server's frontend, left out:"),
     "duplicate_trace": ("trace", "left out, so that no work counts twice:"),
     "other_job": ("trace", "of another job than the rest, left out:"),
-    "incomplete_rank": ("trace", "cut off, so that its rank seems to work and wait less than it did:"),
+    "incomplete_rank": ("trace", "cut off, so that a rank seems to work and wait less than it did:"),
     "no_rank": ("trace", "with no rank left out, as the others are the ranks of one job:"),
     "rank_taken": (
         "trace",

@@ -8,7 +8,7 @@ KINDS = {
     ),
     "shared_correlation": (
         "GPU event",
-        "left unlabelled because several launches have its correlation id, and nothing tells which one made it. "
+        "left unlabelled because several launches share a correlation id, and nothing tells which made what. "
         "If this file merges processes, pass each one's trace as a file of its own.",
     ),
     "unlabelled_graph": (
@@ -33,9 +33,9 @@ KINDS = {
     ),
     "borrow_unconfirmed": (
         "replay",
-        "seen only once, and shorter than its capture, or so short or repetitive that it may be what is left of a "
-        "longer graph. If it lost records, its times are too low, and labels from an eager run may be a neighbouring "
-        "layer's. Profile two or more steps.",
+        "seen only once, and either shorter than the capture, or short or repetitive enough to be the rest of a longer "
+        "graph. If records were lost, times are too low, and labels from an eager run may be a neighbouring layer's. "
+        "Profile two or more steps.",
     ),
     "nothing_to_borrow": (
         "replay",

@@ -22,7 +22,7 @@ KINDS = {
     ),
     "step_unknown": (
         "GPU event",
-        "with no known launch to tell its step by, and so missing from the figures per step. Work that was launched "
+        "with no known launch, so in no step, and missing from the figures per step. Work that was launched "
         "before the trace began belongs to an earlier step, and is rightly left out.",
     ),
 }

@@ -31,7 +31,8 @@ def work_of(call: OpCall) -> Work | None:
         work = function(call) if function else None
     except (NotRecorded, ValueError, ZeroDivisionError, IndexError):  # the last three: arguments that do not fit
         return None
-    return work if work and any(work[:2]) and all(0 <= figure < MOST for figure in work[:2]) else None
+    is_sound = work and (work.flops or work.bytes) and 0 <= work.flops < MOST and 0 <= work.bytes < MOST
+    return work if is_sound else None
 
 
 def describe(call: OpCall, work: Work | None) -> str:

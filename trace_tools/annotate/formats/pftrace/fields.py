@@ -65,7 +65,8 @@ class RepeatedFields:
         #: By `ph`, `cat` and `name`.
         self.titles = Memo(self._title, 1 << 16)
         self._annotations = Memo(self._annotation, _MAX_TEMPLATES)
-        self._links = Memo(_link, _MAX_TEMPLATES)
+        self._flow_events = Memo(_flow_event, _MAX_TEMPLATES)
+        self._flows_on_slices = Memo(_flow_on_slice, _MAX_TEMPLATES)
         self._templates: dict[bytes, bytes] = {}
 
     def tables(self) -> list[dict[str, int]]:
@@ -127,9 +128,9 @@ class RepeatedFields:
             is_int = isinstance(value, int) and abs(value) < 1 << 63
             return _bytes(TrackEvent(counter_value=value) if is_int else TrackEvent(double_counter_value=value))
         if event.ph in FLOW_PHASES:
-            link = self._links[event.ph, event.id, event.bp == "e"]
+            link = self._flow_events[event.ph, event.id, event.bp == "e"]
         else:
-            link = self._links[None, event.bind_id, event.flow_out] if event.flow_in or event.flow_out else b""
+            link = self._flows_on_slices[event.bind_id, event.flow_out] if event.flow_in or event.flow_out else b""
             if event.s not in (None, "t"):
                 fields["s"] = event.s
         if isinstance(event, OddEvent):
@@ -190,20 +191,29 @@ def _serial_columns(array: bytes) -> list[tuple[str, Ints, Ints]]:
     return columns
 
 
-def _link(key: tuple[str | None, int | str | None, bool | None]) -> bytes:
-    phase, name, flag = key
+def _flow_number(name: int | str | None) -> int:
     try:
-        number = (int(name, 16) if isinstance(name, str) else name or 0) % (1 << 64)  # as Perfetto reads it
+        return (int(name, 16) if isinstance(name, str) else name or 0) % (1 << 64)  # as Perfetto reads it
     except ValueError:
-        number = zlib.crc32(str(name).encode())
+        return zlib.crc32(str(name).encode())
+
+
+def _flow_event(key: tuple[str, int | str | None, bool]) -> bytes:
+    """For an end of an arrow that is an event of its own."""
+    phase, name, binds_to_enclosing = key
     event = TrackEvent()
-    if phase:
-        event.legacy_event.phase = ord(phase)
-        event.legacy_event.unscoped_id = number
-        if flag:
-            event.legacy_event.bind_to_enclosing = True
-    else:
-        (event.flow_ids if flag else event.terminating_flow_ids).append(number)
+    event.legacy_event.phase = ord(phase)
+    event.legacy_event.unscoped_id = _flow_number(name)
+    if binds_to_enclosing:
+        event.legacy_event.bind_to_enclosing = True
+    return _bytes(event)
+
+
+def _flow_on_slice(key: tuple[int | str | None, bool | None]) -> bytes:
+    """For one that is a field of its slice."""
+    name, is_outgoing = key
+    event = TrackEvent()
+    (event.flow_ids if is_outgoing else event.terminating_flow_ids).append(_flow_number(name))
     return _bytes(event)
 
 

@@ -47,7 +47,11 @@ def _crossing(start: Ints, duration: Ints) -> Ints:
 
 
 def _late(position: Ints, start: Ints, duration: Ints) -> Ints:
-    """The events that are ahead, in the file, of one that must precede them; and all that must in turn follow those."""
+    """The events that are ahead, in the file, of one that must precede them; and all that must in turn follow those.
+
+    The events are by start, and `position` is where each is in the file. If the file has 5-9 before 0-5, Perfetto would
+    meet the beginning at 5 before the end at 5, and close the wrong slice. So 5-9 is late.
+    """
     count = len(start)
     with_next = np.append(start[1:] == start[:-1], False)
     at_end = np.full(count, -1, np.int32)  # the first event to begin where this one ends

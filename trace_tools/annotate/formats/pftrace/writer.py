@@ -37,8 +37,10 @@ from .tracks import ProtoTracks
 
 _BATCH = 2048
 _COPY = 1 << 20
+#: The phases that need no simplifying first.
 _DIRECT = {"X", "i", *FLOW_PHASES}
-_C = {"ph": Raw(b'"C"'), "s": Raw(b"null")}
+#: Kept on the instant that stands for a counter event with odd values, to turn it back.
+_WAS_A_COUNTER = {"ph": Raw(b'"C"'), "s": Raw(b"null")}
 _PHASES: dict[str | None, int] = {phase: ord(phase) for phase in ("X", *FLOW_PHASES)}
 
 
@@ -121,7 +123,9 @@ class ProtoWriter:
                     origin: Any = Origin(id_of(event.pid), id_of(event.tid), (event.name or "", key))
                     yield WholeEvent("C", tid=origin, ts=event.ts, dur=value)
             elif event.ph == "C":
-                yield OddEvent("i", event.cat, event.name, event.pid, event.tid, event.ts, args=event.args, rest=_C)
+                yield OddEvent(
+                    "i", event.cat, event.name, event.pid, event.tid, event.ts, args=event.args, rest=_WAS_A_COUNTER
+                )
             elif event != OddEvent() and not (event.ph == "M" and self._tracks.note(event)):
                 yield event
 
@@ -222,7 +226,11 @@ def _objects(items: list[bytes]) -> wire.Pieces:
 
 
 def _units(track: Ints, start: Ints, is_slice: Bools, is_flow: Bools) -> tuple[Ints, Ints, Bools]:
-    """The first row of each unit; for each row, its unit's first; and the rows that a slice's end must follow."""
+    """The first row of each unit; for each row, its unit's first; and the rows that a slice's end must follow.
+
+    Flows join the event before them if they have its track and its start. For the rows `slice flow slice`, that
+    gives the first rows 0 and 2, and an end after rows 1 and 2.
+    """
     begins = ~is_flow
     begins[0] = True
     begins[1:] |= (track[1:] != track[:-1]) | (start[1:] != start[:-1])

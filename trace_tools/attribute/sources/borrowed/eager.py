@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.trace import Trace, TrackId
 from trace_tools.util.arrays import Interner, groups, run_starts
 
@@ -43,7 +44,7 @@ def eager_sequences(traces: Iterable[Trace], vocabulary: Vocabulary, options: Op
         step = find_steps(trace, launches).of_launch[launch]
         kernels = vocabulary.kernels(trace.signatures)[trace.gpu.signature[rows]]
         stream = Interner[TrackId]().numbers(one.stream for one in trace.lanes)[lane]
-        device = Interner[TrackId]().numbers(one.device for one in trace.lanes)[lane]
+        device = device_of_lane(trace)[lane]
         for _, own in groups(device * len(trace.threads) + processes(trace)[launches.thread[launch]]):
             own_labels = [labels[row] for row in own.tolist()]
             whole.append(LaunchSequence(kernels[own], stream[own], own_labels, vocabulary.labels(own_labels)))

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trace_tools.model.trace import TrackId
-from trace_tools.util.arrays import Interner, Ints, run_starts
+from trace_tools.model.lanes import stream_of_lane
+from trace_tools.util.arrays import Ints, run_starts
 
 from ..contract import Evidence
 from .alignment import KernelSequence
@@ -59,7 +59,7 @@ def group_replays(
 ) -> list[ReplayGroup]:
     trace, gpu, launches = evidence.trace, evidence.trace.gpu, evidence.launches
     kernels = vocabulary.kernels(trace.signatures)
-    streams = Interner[tuple[TrackId, TrackId]]().numbers((lane.device, lane.stream) for lane in trace.lanes)
+    streams = stream_of_lane(trace)
     captures_before = np.searchsorted(capture_ends, launches.time[list(replays)], "right").tolist()
     found: dict[tuple[object, ...], ReplayGroup] = {}
     for launch, captures in zip(replays, captures_before, strict=True):

@@ -17,8 +17,9 @@ def match_by_structure(
 ) -> Match | None:
     """With `whole`, the replay must show every node. Otherwise, unless the graph is `identified`, over half of them."""
     has_body = len(graph.opaque) > 0
-    fewest_events = graph.size if whole else 0 if identified else graph.size // 2 + 1
-    if len(events) < fewest_events or len(events) > graph.most and not has_body:
+    fewest_if_partial = 0 if identified else graph.size // 2 + 1
+    fewest_events = graph.size if whole else fewest_if_partial
+    if len(events) < fewest_events or len(events) > graph.most_events and not has_body:
         return None
     classes = graph.classes(events.has_shapes)
     node_class, event_class = classes.of_node, events.classes(classes)
@@ -55,7 +56,7 @@ def _of_classes(chosen: Bools, classes: Ints) -> Bools:
 
 def _sizes_disagree(events: ReplayEvents, graph: PreparedGraph, node: Ints) -> bool:
     """Whether a copy has another node's size: then one copy gave two events and a lost one hides behind the count."""
-    if graph.most == graph.size:
+    if graph.most_events == graph.size:
         return False
     expected = take(graph.bytes, node)
     odd = (events.bytes >= 0) & (expected >= 0) & (events.bytes != expected)

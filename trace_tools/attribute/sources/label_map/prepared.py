@@ -54,7 +54,7 @@ class PreparedGraph:
         kinds = [node.kind for node in graph.nodes]
         #: The least and the most events of a replay that lost none. A copy or a memset may give two.
         self.size = len(kinds) - kinds.count("other")
-        self.most = 2 * self.size - kinds.count("kernel")
+        self.most_events = 2 * self.size - kinds.count("kernel")
         self.opaque = ints(index for index, node in enumerate(graph.nodes) if node.opaque)
         self._classes: dict[bool, Classes] = {}
         self._slots: dict[bool, Slots] = {}
@@ -85,7 +85,7 @@ class PreparedGraph:
         return self._classes[shapes]
 
     def slots(self, doubled: bool) -> Slots:
-        doubled = doubled and self.most > self.size
+        doubled = doubled and self.most_events > self.size
         if doubled not in self._slots:
             nodes = self.graph.nodes
             events = [0 if n.kind == "other" else 2 if doubled and n.kind != "kernel" else 1 for n in nodes]

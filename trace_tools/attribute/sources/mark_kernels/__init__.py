@@ -39,18 +39,15 @@ class MarkKernelsSource(LabelSource[NodeMarks]):
         verdicts = Verdicts(failures=dict.fromkeys(replays if loaded else (), "pickle_mismatch"))
         if len(trace.annotations) == 1 and not loaded:  # the first stands for none
             return verdicts
-        alike: dict[tuple[bytes, ...], list[int]] = defaultdict(list)
-        columns = (gpu.signature, gpu.annotation, gpu.graph_id, gpu.node_id)
-        for launch in replays:
-            alike[tuple(column[launches.rows(launch)].tobytes() for column in columns)].append(launch)
-        rows = [launches.rows(group[0]) for group in alike.values()]
+        alike = launches.grouped_by(replays, (gpu.signature, gpu.annotation, gpu.graph_id, gpu.node_id))
+        rows = [launches.rows(group[0]) for group in alike]
         node_ids = [list(zip(gpu.graph_id[r].tolist(), gpu.node_id[r].tolist(), strict=True)) for r in rows]
         pickled = _pickled_marks(loaded, {node for shown in node_ids for node in shown})
         # torch's older exporters spread the fields too, without saying so, but only over events that have a node id.
         says_spread = trace.header.get(_SPREAD_KEY, b"").strip() not in (b"", b"false", b"null", b"0")
         in_trace = functools.cache(lambda number, spread: from_args(trace.annotations[number], spread, trace.origin))
 
-        for group, own_rows, nodes in zip(alike.values(), rows, node_ids, strict=True):
+        for group, own_rows, nodes in zip(alike, rows, node_ids, strict=True):
             marks = []
             for number, node in zip(gpu.annotation[own_rows].tolist(), nodes, strict=True):
                 own = in_trace(number, says_spread or node[1] >= 0)

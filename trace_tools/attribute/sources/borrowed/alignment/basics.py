@@ -16,6 +16,7 @@ UNREACHABLE = 1 << 29
 _NO_LAUNCH = -(1 << 20)
 #: One turn of a Python loop takes about as long as numpy takes for this many cells.
 _CELLS_PER_TURN = 1000
+_CELLS_PER_TRACE, _CELLS_PER_REPLAY = 1 << 32, 1 << 30
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,11 @@ class AlignmentBudget:
     """Counts work in cells of a table, for one trace and for the replay in hand, so that no input can hang us."""
 
     def __init__(self) -> None:
-        self._left = 1 << 32
+        self._left = _CELLS_PER_TRACE
         self.next_replay()
 
     def next_replay(self) -> None:
-        self._left_for_replay = 1 << 30
+        self._left_for_replay = _CELLS_PER_REPLAY
 
     def spend(self, turns: int, cells_each: int = 0) -> None:
         cells = turns * (cells_each + _CELLS_PER_TURN)

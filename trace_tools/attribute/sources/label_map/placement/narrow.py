@@ -12,6 +12,7 @@ from trace_tools.util.arrays import Bools, Ints, run_starts, take
 from .candidates import Candidates
 from .slots import Slots
 
+#: Narrowing may go on gaining for many rounds. What so many leave open is for the search.
 _ROUNDS = 3
 
 
