@@ -39,6 +39,7 @@ class Domains:
             for domain, name in names.items()
             if _LIBRARIES.fullmatch(name) and not any(fnmatchcase(name.lower(), p.lower()) for p in asked_for)
         }
+        self.names = tuple(sorted(set(names.values()) - {""}))
         self.left_out_names = tuple(sorted({names[domain] for domain in self._left_out}))
 
     def own_sql(self) -> str:

@@ -58,7 +58,11 @@ def read_export(file: TraceFile, options: ReadOptions) -> list[Trace]:
             builder.add_key("deviceProperties", msgspec.json.encode(devices))
         if len(processes.all) == 1 and (rank := _rank(export)) is not None:
             builder.add_key("distributedInfo", msgspec.json.encode({"rank": rank}))
-    facts: dict[str, Any] = {"mangled_names": gpu.mangled_names, "left_out_domains": nvtx.domains.left_out_names}
+    facts: dict[str, Any] = {
+        "mangled_names": gpu.mangled_names,
+        "nvtx_domains": nvtx.domains.names,
+        "left_out_domains": nvtx.domains.left_out_names,
+    }
     traces = [
         dataclasses.replace(trace, from_nsight=True, notes_node_origins=True, **facts) for trace in builder.finish()
     ]

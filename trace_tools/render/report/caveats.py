@@ -35,7 +35,10 @@ MEANINGS = {
     "borrow_mismatch": f"{{}} of CUDA graphs did not fit the second trace that names come from. {_NO_INNER_NAMES}",
     "borrow_limit": f"{{}} of CUDA graphs could not be compared with the trace that names come from. {_NO_INNER_NAMES}",
     "nothing_to_borrow": f"{{}} of CUDA graphs fitted a second trace that had no names to give. {_NO_INNER_NAMES}",
-    "borrow_unconfirmed": "{} got names from a second trace on thin evidence. They may be a neighbouring layer's.",
+    "borrow_unconfirmed": (
+        "{} ran only once, and may have lost kernels while recording. If so, times are too low, and some names may be "
+        "a neighbouring layer's."
+    ),
     "damaged_lender": "{} that names come from had damaged records. Some labels may be missing; times are right.",
     "partial_replay": "{} of CUDA graphs lost some kernels while recording. Totals are a little too low, and figures "
     "per step or per replay leave that out.",
@@ -57,6 +60,7 @@ MEANINGS = {
     "unlike_batches": "The traces share no kind of step and batch size, so a change may come from the workload.",
     "unmatched_steps": "{} had no like step in the other trace. The comparison leaves that out.",
     "outside_steps": "{} ran outside any whole step. That time counts in totals, but not in figures per step.",
+    "step_unknown": "{} had no known launch, and so no step. That time counts in totals, but not in figures per step.",
 }
 
 
