@@ -14,9 +14,8 @@ from tests.support import ROOT, shared
 from trace_tools.api.options import BY_KEYWORD
 from trace_tools.render.formats import OUTPUT_FORMATS
 
-DOCS = "".join(
-    (ROOT / "docs" / name).read_text() for name in ("reference/summarize.md", "guide/compare.md", "guide/ranks.md")
-)
+PAGES = ("reference/summarize.md", "reference/diff.md", "guide/compare.md", "guide/ranks.md")
+DOCS = "".join((ROOT / "docs" / name).read_text() for name in PAGES)
 
 
 def output(*arguments):

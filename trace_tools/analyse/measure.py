@@ -86,9 +86,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     selected = select(labelled, options.filter)
     events, instances = _group(labelled, options, selected)
     columns, facts = _private_columns(events), {}
-    warnings = +labelled.warnings
-    if options.per_step:
-        warnings += Counter(outside_steps=selected.outside_steps, step_unknown=selected.step_unknown)
+    warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps if options.per_step else 0)
     for metric in wanted_metrics(options):
         warnings += metric.warnings(events)
         columns |= metric.measure(events)

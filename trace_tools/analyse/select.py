@@ -54,9 +54,8 @@ class Selected(Struct, frozen=True):
     #: Only those that count.
     steps: Units
     replays: Units
-    #: How many of the events that pass the filter are in none of `steps`: those with a known launch, and the others.
+    #: How many of the events that pass the filter are in none of `steps`.
     outside_steps: int
-    step_unknown: int
 
 
 def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
@@ -83,17 +82,14 @@ def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
     partial = replays.launch[replays.partial & chosen[replays.launch]]
     counted = all_steps.holding(chosen) & (~all_steps.holding(partial) | (unit == "trace"))
     steps = all_steps.only(counted)
-    in_no_step = chosen & (steps.of_launch < 0)
-    has_no_step_to_find = in_no_step & (launches.call < 0) & (all_steps.of_launch < 0)
-    step_unknown = int(launches.count[has_no_step_to_find].sum())
-    outside_steps = int(launches.count[in_no_step].sum()) - step_unknown
+    outside_steps = int(launches.count[chosen & (steps.of_launch < 0)].sum())
     if wanted.whole_steps:
         chosen &= steps.of_launch >= 0
     events = None if chosen.all() else np.repeat(chosen, launches.count)
     if on_device is not None:
         events = on_device if events is None else events & on_device
     whole_replays = all_replays.only(chosen[replays.launch] & ~replays.partial)
-    return Selected(chosen, events, unit, all_steps, counted, steps, whole_replays, outside_steps, step_unknown)
+    return Selected(chosen, events, unit, all_steps, counted, steps, whole_replays, outside_steps)
 
 
 def _steps(labelled: LabelledTrace, wanted: EventFilter, replays: Units) -> tuple[Unit, Units]:

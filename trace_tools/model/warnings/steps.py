@@ -17,12 +17,8 @@ KINDS = {
     ),
     "outside_steps": (
         "GPU event",
-        "in no whole step, and so missing from the figures per step. Call the profiler's step() after each step, or "
-        "pass --step-label with a range around all of its work, or --engine-steps for vLLM and SGLang.",
-    ),
-    "step_unknown": (
-        "GPU event",
-        "with no known launch, so in no step, and missing from the figures per step. Work that was launched "
-        "before the trace began belongs to an earlier step, and is rightly left out.",
+        "in no whole step, and so missing from the figures per step. That is right for work launched before the trace "
+        "began. For other work, call the profiler's step() after each step, or pass --step-label with a range around "
+        "all of it, or --engine-steps for vLLM and SGLang.",
     ),
 }

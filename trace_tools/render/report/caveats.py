@@ -60,7 +60,6 @@ MEANINGS = {
     "unlike_batches": "The traces share no kind of step and batch size, so a change may come from the workload.",
     "unmatched_steps": "{} had no like step in the other trace. The comparison leaves that out.",
     "outside_steps": "{} ran outside any whole step. That time counts in totals, but not in figures per step.",
-    "step_unknown": "{} had no known launch, and so no step. That time counts in totals, but not in figures per step.",
 }
 
 
