@@ -41,6 +41,15 @@ def one_kernel(path):
     return path
 
 
+def test_an_odd_text_does_not_move_its_neighbours_names(path):
+    names = ["", "first", None, "a,b", "end\x03of text", "", "registered", "last"]
+    with Rows(path) as rows:
+        for number, name in enumerate(names, 1):
+            rows.range(name, 100 * number, 100 * number + 50, registered=name == "registered")
+            rows.launched("k", number, 100 * number + 10, number)
+    assert times(path) == {"": 1 + 3 + 6, "first": 2, "a,b": 4, "end of text": 5, "registered": 7, "last": 8}
+
+
 def test_a_clone_leads_back_to_the_capture_and_the_launch_adds_its_ranges(path):
     with Rows(path) as rows:
         for number, (name, start) in enumerate([("attn", -900), ("mlp", -800)]):

@@ -7,7 +7,7 @@ import itertools
 import os
 import sqlite3
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ from ..tables import Columns, LazyDict
 
 BATCH = 1 << 14
 _MOST_THREADS = 4
+#: The control character that ends each of a batch's joined texts. Inside a text, it becomes a space.
+_END = 3
 _LOCK_WAIT_SECONDS = 1
 _EXPORT_AGAIN = "Export it again with `nsys export --type sqlite --force-overwrite true`"
 
@@ -50,22 +52,38 @@ class Export:
         return self._connection.execute(f"select {', '.join(columns)} from {table} where {where}")
 
     def batches(self, table: str, columns: Mapping[str, str], where: str = "1") -> Iterator[Columns]:
-        """A table's rows as integer columns. `columns` has the SQL for each, which must never give null.
+        """A table's rows as integer columns. `columns` has the SQL for each, which must never give null."""
+        for count, *joined in self._joined(table, [f"group_concat({sql})" for sql in columns.values()], where):
+            yield _columns(columns, joined, count)
+
+    def batches_with_text(
+        self, table: str, columns: Mapping[str, str], text: str, where: str
+    ) -> Iterator[tuple[Columns, list[bytes]]]:
+        """The same, each with the value of `text` in its rows. Bytes, because decoding each would be slow."""
+        texts = f"cast(group_concat(replace({text}, char({_END}), ' ') || char({_END}), '') as blob)"
+        numbers = [f"group_concat({sql})" for sql in columns.values()]
+        for count, joined_texts, *joined in self._joined(table, [texts, *numbers], where):
+            if len(found := (joined_texts or b"").split(bytes([_END]))[:-1]) != count:
+                raise sqlite3.DataError("a text cannot be read")
+            yield _columns(columns, joined, count), found
+
+    def _joined(self, table: str, joins: Sequence[str], where: str) -> Iterator[Any]:
+        """For each batch that has rows, their number and the value of each of `joins`.
 
         SQLite joins a batch's values into one text per column, which takes half as long as fetching them one by one.
         It does so without Python's lock, so the next batches are fetched by threads while this one is used.
         """
-        joined = ", ".join(f"group_concat({sql})" for sql in columns.values())
-        query = f"select count(*), {joined} from {table} where rowid between ?1 and ?1 + {BATCH - 1} and {where}"
+        in_batch = f"rowid between ?1 and ?1 + {BATCH - 1}"
+        query = f"select count(*), {', '.join(joins)} from {table} where {in_batch} and {where}"
         jobs = zip(itertools.cycle(self._for_threads), self._batch_starts(table))
         with ThreadPoolExecutor(len(self._for_threads)) as threads:
             submitted = (threads.submit(_fetch, connection, query, first) for connection, first in jobs)
             running = deque(itertools.islice(submitted, len(self._for_threads)))
             while running:
-                count, *texts = running.popleft().result()
+                batch = running.popleft().result()
                 running.extend(itertools.islice(submitted, 1))  # on the connection that has just become free
-                if count:
-                    yield {name: _integers(text, count) for name, text in zip(columns, texts, strict=True)}
+                if batch[0]:
+                    yield batch
 
     def _batch_starts(self, table: str) -> Iterator[int]:
         least = -1 << 62
@@ -80,6 +98,10 @@ class Export:
 
 def _fetch(connection: sqlite3.Connection, query: str, first_rowid: int) -> Any:
     return connection.execute(query, [first_rowid]).fetchone()
+
+
+def _columns(names: Iterable[str], joined: Sequence[str | None], count: int) -> Columns:
+    return {name: _integers(text, count) for name, text in zip(names, joined, strict=True)}
 
 
 def _integers(text: str | None, count: int) -> Ints:

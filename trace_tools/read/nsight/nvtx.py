@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sqlite3
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -48,26 +48,20 @@ class NvtxRows:
     def _read_ranges(self, domains: str, last_time: int, *, own: bool) -> None:
         duration = f"coalesce(end - start, max({last_time} - start, 0), {NO_TIME})"
         columns = {"start": f"coalesce(start, {NO_TIME})", "duration": duration, "thread": "globalTid"}
-        columns |= {"text_id": self._text_id, "row": "rowid"}
+        columns["text_id"] = self._text_id
         where = f"{domains} and {self.domains.type_sql} in {RANGES} and {self._processes.sql()}"
-        for batch in self._export.batches(TABLE, columns, where):
-            texts, of_row = _distinct(self._texts(batch.pop("row"), batch.pop("text_id"), where))
+        for batch, own_texts in self._export.batches_with_text(TABLE, columns, self._text, where):
+            texts, of_row = _distinct(self._or_registered(own_texts, batch.pop("text_id")))
             stems, sequence_numbers = (texts, [-1] * len(texts)) if own else emit_nvtx.split(texts)
             distinct_stems, of_text = _distinct(stems)
             batch["sequence_number"] = ints(sequence_numbers)[of_row]
             self._add(batch, [self._kind(stem, own) for stem in distinct_stems], of_text[of_row])
 
-    def _texts(self, row: Ints, text_id: Ints, where: str) -> list[bytes]:
-        """Each row's own text, or the string that was registered for it."""
-        texts = list(map(self._registered.__getitem__, text_id.tolist()))
-        if len(plain := np.flatnonzero(text_id < 0)):
-            where = f"rowid between {row[0]} and {row[-1]} and {self._text_id} < 0 and {where} order by rowid"
-            # Bytes, because decoding each text in a function of ours would be slow.
-            found = self._export.rows(TABLE, f"cast({self._text} as blob)", where=where).fetchall()
-            if len(found) != len(plain):
-                raise sqlite3.DatabaseError("its rows are out of order")
-            for index, (text,) in zip(plain.tolist(), found, strict=True):
-                texts[index] = text or b""
+    def _or_registered(self, texts: list[bytes], text_id: Ints) -> list[bytes]:
+        """Puts the string that was registered for a row in the place of its own text."""
+        rows = np.flatnonzero(text_id >= 0)
+        for row, number in zip(rows.tolist(), text_id[rows].tolist(), strict=True):
+            texts[row] = self._registered[number]
         return texts
 
     def _kind(self, stem: emit_nvtx.Stem, own: bool) -> RangeKind:
@@ -108,5 +102,7 @@ class NvtxRows:
 
 def _distinct(values: Sequence[K]) -> tuple[list[K], Ints]:
     """The distinct values, and the index of each value among them."""
-    index = {value: number for number, value in enumerate(dict.fromkeys(values))}
-    return list(index), ints(map(index.__getitem__, values))
+    first_row: dict[K, int] = {}
+    first = ints(map(first_row.setdefault, values, itertools.count()))
+    is_first = first == np.arange(len(first))
+    return list(first_row), (np.cumsum(is_first) - 1)[first]
