@@ -134,7 +134,8 @@ def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
     trace, launches, options = labelled.trace, labelled.launches, labelled.options
     steps = find_steps(trace, launches, options.step_label, options.engine_steps)
     entry = labelled.launch_ranges.entry
-    if blocks := find_blocks(trace, launches, labelled.replays, steps, entry, labelled.paths, labelled.path):
+    blocks = find_blocks(trace, launches, labelled.replays, steps, entry, labelled.paths, labelled.path, options.auto)
+    if blocks:
         labelled.source[blocks.of_event >= 0] = Source.INFERRED
     return replace(labelled, blocks=blocks)
 

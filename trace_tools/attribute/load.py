@@ -37,11 +37,21 @@ class Labelling:
         repeats: bool = False,
         step_label: str | None = None,
         nvtx_domains: str | Sequence[str] = (),
+        auto: bool = False,
     ) -> Labelling:
         if backward not in ("forward", "launch"):
             raise InputError("backward", f"{backward!r} is not a choice", "Pass 'forward' or 'launch'")
         paths = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
-        options = Options(_several(hide), backward, modules, engine_steps, repeats, step_label, _several(nvtx_domains))
+        options = Options(
+            hide=_several(hide),
+            backward=backward,
+            modules=modules,
+            engine_steps=engine_steps,
+            repeats=repeats,
+            auto=auto,
+            step_label=step_label,
+            nvtx_domains=_several(nvtx_domains),
+        )
         return Labelling(tuple(os.fspath(path) for path in paths), options)
 
     def load_files(self) -> LabelFiles:

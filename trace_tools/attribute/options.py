@@ -20,6 +20,8 @@ class Options:
     engine_steps: bool = False
     #: Whether to add inferred blocks where kernels with no finer labels repeat.
     repeats: bool = False
+    #: Whether the result is for people, who have no use for a path per kernel in a very long series of blocks.
+    auto: bool = False
     #: The name of the ranges that mark steps, if the user chose one. A block never spans two steps.
     step_label: str | None = None
     #: Patterns of libraries' NVTX domains whose ranges are labels too, in a Nsight Systems trace.

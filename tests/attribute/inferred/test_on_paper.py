@@ -44,6 +44,19 @@ def test_folding_merges_the_blocks_and_keeps_two_calls_of_one_kernel_apart(path)
     assert rows["(block A.*)",]["calls"] == 12
 
 
+def test_a_very_long_series_has_its_positions_only_in_the_table_of_its_kernels(path, monkeypatch):
+    write(path, [[model()]] * 2)
+    usual = summarize(path, auto=True)
+    monkeypatch.setattr("trace_tools.attribute.inferred._MOST_POSITION_PATHS", 6 * 9 - 1)
+    long = summarize(path, auto=True)
+    assert long.to_dict()["blocks"] == usual.to_dict()["blocks"]
+    assert [kernel.events for kernel in long.blocks[0].kernels] == [2 * 6] * 9
+    rows = rows_by_path(long)
+    assert list(rows) == [(), ("(block A.*)",)]
+    assert [rows["(block A.*)",][field] for field in ("instances", "calls", "events")] == [6, 12, 2 * 6 * 9]
+    assert len(rows_by_path(summarize(path, repeats=True, fold=True))) == 2 + 9
+
+
 @pytest.mark.parametrize(
     "edit",
     [

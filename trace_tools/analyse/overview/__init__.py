@@ -16,13 +16,14 @@ from trace_tools.model.blocks import proven
 from trace_tools.model.kernel_names import brief_name, is_quantised
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Role
-from trace_tools.util.arrays import Bools, Ints, sum_by, windows
+from trace_tools.util.arrays import Bools, sum_by
 
 from ..categories import signature_categories
 from ..group_by import categories_by_op
 from ..metrics.base import GroupedEvents
 from ..results import CategoryRow
 from .blocks import PatternSums, pattern_sums, pooled_patterns
+from .sums import selected_sums
 
 #: So many of the longest-running signatures are searched for a kernel that dominates.
 _LONGEST = 200
@@ -69,7 +70,7 @@ class Overview(Struct, frozen=True):
 def overview(events: GroupedEvents) -> Overview:
     labelled, trace = events.labelled, events.labelled.trace
     names, of_signature = signature_categories(trace, events.options.category)
-    count, time = _sums(events, trace.gpu.signature, len(trace.signatures))
+    count, time = selected_sums(events, trace.gpu.signature, len(trace.signatures))
     kernels: Counter[tuple[str, str]] = Counter()
     quantised: Counter[tuple[str, str]] = Counter()
     for number in np.argsort(-time, kind="stable")[:_LONGEST].tolist():
@@ -81,11 +82,12 @@ def overview(events: GroupedEvents) -> Overview:
     if events.options.by == "category":
         # That tree knows each kernel's op, and the two must agree.
         names, of_event = categories_by_op(labelled, events.options)
-        count, time = _sums(events, of_event, len(names))
+        count, time = selected_sums(events, of_event, len(names))
     else:
         count, time = (sum_by(of_signature, sums, len(names)) for sums in (count, time))
-    used = {trace.lanes[lane].device for lane in np.flatnonzero(_sums(events, trace.gpu.lane, len(trace.lanes))[0])}
-    by_source = _sums(events, labelled.source, len(Source))[0].tolist()
+    by_lane, _ = selected_sums(events, trace.gpu.lane, len(trace.lanes))
+    used = {trace.lanes[lane].device for lane in np.flatnonzero(by_lane)}
+    by_source = selected_sums(events, labelled.source, len(Source))[0].tolist()
     begin_capture = [number for number, name in enumerate(trace.names) if "StreamBeginCapture" in name]
     return Overview(
         devices=tuple(dict.fromkeys(device.name for device in trace.devices if device.id in used and device.name)),
@@ -101,7 +103,7 @@ def overview(events: GroupedEvents) -> Overview:
         category_ns=Counter(dict(zip(names, time.tolist(), strict=True))),
         kernel_ns=kernels,
         quantised_ns=quantised,
-        blocks=pattern_sums(events, *_sums(events, labelled.path, len(labelled.paths))) if labelled.blocks else {},
+        blocks=pattern_sums(events) if labelled.blocks else {},
     )
 
 
@@ -139,15 +141,3 @@ def _has_label(paths: Paths) -> Bools:
 def _time(events: GroupedEvents, where: Bools) -> int:
     where = where if events.selected.events is None else where & events.selected.events
     return int(events.labelled.trace.gpu.duration.sum(where=where, dtype=np.int64))
-
-
-def _sums(events: GroupedEvents, key: Ints, length: int) -> tuple[Ints, Ints]:
-    """The number and the time of the selected events with each key."""
-    count, time = np.zeros((2, length), np.int64)
-    selected, duration = events.selected.events, events.labelled.trace.gpu.duration
-    for rows in windows(len(key)):
-        chosen = slice(None) if selected is None else selected[rows]
-        keys = key[rows][chosen].astype(np.intp)
-        count += np.bincount(keys, minlength=length)
-        np.add.at(time, keys, duration[rows][chosen].astype(np.int64))
-    return count, time

@@ -11,12 +11,13 @@ import numpy as np
 from trace_tools.model.blocks import Position, pattern_of
 from trace_tools.model.categories import by_user
 from trace_tools.model.paths import Path
-from trace_tools.util.arrays import Ints
+from trace_tools.util.arrays import sum_by
 
 from ..compare.outliers import odd_one_out
 from ..metrics.base import GroupedEvents
 from ..results import BlockKernel, BlockPattern
 from ..samples import divide
+from .sums import selected_sums
 
 
 @dataclass
@@ -34,8 +35,7 @@ class PatternSums:
     position_time: Counter[str] = field(default_factory=Counter)
 
 
-def pattern_sums(events: GroupedEvents, count: Ints, time: Ints) -> dict[str, PatternSums]:
-    """`count` and `time` are those of the selected events at exactly each of the trace's own paths."""
+def pattern_sums(events: GroupedEvents) -> dict[str, PatternSums]:
     labelled, selected = events.labelled, events.selected
     blocks, parts = labelled.blocks, labelled.paths.parts
     # One selected event of each block that ran. The spare row at -1 takes the events of no block.
@@ -46,27 +46,19 @@ def pattern_sums(events: GroupedEvents, count: Ints, time: Ints) -> dict[str, Pa
     step = selected.all_steps.of_launch[labelled.launches.of_events(event[ran])]
 
     sums: dict[str, PatternSums] = {}
-    letter_of_block: dict[int, str] = {}
+    _, time_of_block = selected_sums(events, blocks.of_event, len(blocks.path))
+    time_of_path = sum_by(blocks.path, time_of_block, len(parts))
     for number, first, calls in zip(*np.unique(blocks.path[ran], return_index=True, return_counts=True), strict=True):
         kind = selected.all_steps.kinds[step[first]] if selected.all_steps.kinds and step[first] >= 0 else ""
-        letter = pattern_of(parts[number][-1]) or ""
-        sums.setdefault(letter, PatternSums(kind)).calls[parts[number]] = int(calls)
-        letter_of_block[int(number)] = letter
-    used, parent = np.flatnonzero(count), labelled.paths.parent
-    for number, its_events, its_time in zip(*(each.tolist() for each in (used, count[used], time[used])), strict=True):
-        # An event is at a position below its block or, if it is an extra one, in the block itself.
-        block = number if number in letter_of_block else parent[number]
-        if block in letter_of_block:
-            pattern = sums[letter_of_block[block]]
-            pattern.time[parts[block]] += its_time
-            if block != number:
-                pattern.position_events[parts[number][-1]] += its_events
-                pattern.position_time[parts[number][-1]] += its_time
-    for letter, pattern in sums.items():
-        for part in pattern.position_events:
-            position = blocks.positions[letter, part]
+        pattern = sums.setdefault(pattern_of(parts[number][-1]) or "", PatternSums(kind))
+        pattern.calls[parts[number]], pattern.time[parts[number]] = int(calls), int(time_of_path[number])
+
+    counts, times = selected_sums(events, blocks.position_of_event, len(blocks.positions))
+    for ((letter, part), position), count, time in zip(blocks.positions.items(), counts, times, strict=True):
+        if count:
             category = by_user(position.kernel, events.options.category) or position.category
-            pattern.positions[part] = position._replace(category=category)
+            sums[letter].positions[part] = position._replace(category=category)
+            sums[letter].position_events[part], sums[letter].position_time[part] = int(count), int(time)
     return sums
 
 

@@ -24,7 +24,7 @@ from trace_tools.model.categories import event_category
 from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Trace
-from trace_tools.util.arrays import Ints, groups, ints, take
+from trace_tools.util.arrays import Ints, groups, ints, narrow, take
 
 from ..replays import Replays
 from ..timeline.launches import Launches
@@ -37,6 +37,9 @@ from .tile import Tiler, Tiling
 
 #: A pattern with less than this share of the time in its kind of step would only be clutter.
 _LEAST_SHARE = 0.01
+#: Where no steps are marked, a block may be a whole step, and one series hold every event of a long trace. Under
+#: `--auto`, a series with more events than this gets no path part for each position.
+_MOST_POSITION_PATHS = 50_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Blocks:
     path: Ints
     #: By the pattern's letter and the position's path part.
     positions: dict[tuple[str, str], Position]
+    #: For each GPU event, its place among `positions` or -1. Empty if there are no blocks.
+    position_of_event: Ints
 
     def __bool__(self) -> bool:
         return len(self.path) > 0
@@ -57,7 +62,7 @@ class Blocks:
         return {part for _, part in self.positions}
 
 
-NO_BLOCKS = Blocks(np.zeros(0, np.int32), np.zeros(0, np.int32), {})
+NO_BLOCKS = Blocks(np.zeros(0, np.int32), np.zeros(0, np.int32), {}, np.zeros(0, np.int16))
 
 
 class _Found(NamedTuple):
@@ -77,7 +82,14 @@ class _Found(NamedTuple):
 
 
 def find_blocks(
-    trace: Trace, launches: Launches, replays: Replays, steps: Steps, entry_of_launch: Ints, paths: Paths, path: Ints
+    trace: Trace,
+    launches: Launches,
+    replays: Replays,
+    steps: Steps,
+    entry_of_launch: Ints,
+    paths: Paths,
+    path: Ints,
+    auto: bool,
 ) -> Blocks:
     """Also lengthens the `path` of each event that is in a block."""
     gpu = trace.gpu
@@ -87,8 +99,15 @@ def find_blocks(
     if not by_stretch:
         return NO_BLOCKS
     patterns = _name_patterns(by_stretch, trace)
+    positions = {
+        (pattern.letter, part): position
+        for pattern, _ in patterns.values()
+        for part, position in zip(pattern.parts, pattern.positions, strict=True)
+    }
+    place = {key: number for number, key in enumerate(positions)}
 
     of_event = np.full(len(gpu), -1, np.int32)
+    position_of_event = np.full(len(gpu), -1, narrow(ints(place.values())).dtype)
     block_paths: list[Ints] = []
     tables: dict[tuple[int, str, bytes], Ints] = {}
     blocks = 0
@@ -98,17 +117,14 @@ def find_blocks(
         prefix = int(path[rows[0]])
         key = (prefix, pattern.letter, repetition.tobytes())
         if key not in tables:
-            tables[key] = _path_table(paths, prefix, pattern, repetition)
-        path[rows] = tables[key][events.block, take(position_in_pattern, events.position, EXTRA)]
+            tables[key] = _path_table(paths, prefix, pattern, repetition, auto)
+        position = take(position_in_pattern, events.position, EXTRA)
+        path[rows] = tables[key][events.block, position]
+        position_of_event[rows] = np.where(position == EXTRA, -1, position + place[pattern.letter, pattern.parts[0]])
         of_event[rows] = events.block + blocks
         block_paths.append(tables[key][:, EXTRA])
         blocks += len(repetition)
-    positions = {
-        (pattern.letter, part): position
-        for pattern, _ in patterns.values()
-        for part, position in zip(pattern.parts, pattern.positions, strict=True)
-    }
-    return Blocks(of_event, np.concatenate(block_paths), positions)
+    return Blocks(of_event, np.concatenate(block_paths), positions, position_of_event)
 
 
 def _search(
@@ -179,9 +195,11 @@ def _usual_positions(found: _Found, trace: Trace) -> list[Position]:
     return [described(*each) for each in usual]
 
 
-def _path_table(paths: Paths, prefix: int, pattern: Pattern, repetition: Ints) -> Ints:
+def _path_table(paths: Paths, prefix: int, pattern: Pattern, repetition: Ints, auto: bool) -> Ints:
     """A row per block, with the path of each position, and last, for an extra event, the block's own."""
     numbers, row = np.unique(repetition, return_inverse=True)
     blocks = (paths.child(prefix, block_part(pattern.letter, number)) for number in numbers.tolist())
+    if auto and len(numbers) * len(pattern.parts) > _MOST_POSITION_PATHS:
+        return np.broadcast_to(ints(blocks)[row, None], (len(row), len(pattern.parts) + 1))
     table = [ints([*(paths.child(block, part) for part in pattern.parts), block]) for block in blocks]
     return np.array(table, np.int32)[row]

@@ -10,7 +10,7 @@ import numpy as np
 from trace_tools.model.categories import event_category
 from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.trace import Trace
-from trace_tools.util.arrays import Bools, Ints, run_starts
+from trace_tools.util.arrays import Bools, Ints, narrow, run_starts
 
 from ..replays import Replays, is_one_event_for_a_graph
 from ..timeline.launches import Launches
@@ -113,12 +113,12 @@ def _running_order(trace: Trace, launches: Launches, replays: Replays) -> Ints:
     """
     gpu = trace.gpu
     order = np.arange(len(gpu), dtype=np.int32)
-    stream = stream_of_lane(trace)
+    stream_of_event = narrow(stream_of_lane(trace))[gpu.lane]
+    lowest, highest = (extreme.reduceat(stream_of_event, launches.first) for extreme in (np.minimum, np.maximum))
     places: dict[bytes, Ints] = {}
-    for launch in replays.launch.tolist():
+    for launch in replays.launch[(lowest != highest)[replays.launch]].tolist():
         rows = launches.rows(launch)
-        if (stream[gpu.lane[rows]] != stream[gpu.lane[rows.start]]).any():
-            by_signature = np.argsort(gpu.signature[rows], kind="stable")
-            content = gpu.signature[rows][by_signature].tobytes()
-            order[rows][places.setdefault(content, by_signature)] = by_signature + rows.start
+        by_signature = gpu.signature[rows].argsort(kind="stable")
+        content = gpu.signature[rows][by_signature].tobytes()
+        order[rows][places.setdefault(content, by_signature)] = by_signature + rows.start
     return order
