@@ -45,6 +45,14 @@ def test_long_names_can_be_told_apart(real, open_page):
     assert page.locator("#trail a").count() > 4
 
 
+def test_only_one_of_several_instances_goes_by_its_number(show, tmp_path):
+    step = [("wide", 450), ("Sampler_7", 15), *((f"Layer_{number}", 15) for number in range(3))]
+    page = show(eager(tmp_path / "t.json", [step] * 3))
+    for picture in ("#flame", "#steps .track >> nth=0"):
+        shown = set(page.locator(picture).locator(".frame").all_text_contents())
+        assert {"0", "1", "2", "Sampler_7"} <= shown and "7" not in shown
+
+
 def test_folding_sums_the_layers_and_keeps_the_odd_one_in_sight(show, tmp_path):
     step = [(f"layers.{number}/mlp", 30 if number == 5 else 10) for number in range(8)]
     page = show(eager(tmp_path / "t.json", [step] * 3), auto=True)

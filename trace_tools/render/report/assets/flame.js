@@ -5,13 +5,21 @@ const NARROWEST_FRAME = 3;
 // `drawn` are the rows that have a frame, and `active` is the one that the arrow keys are on.
 const flame = { drawn: new Set(), active: 0 };
 
-// `left` and `width` are shares of the whole width, and `pixels` is that width.
-function frameElement(name, { level, left, width, pixels, colour }, attributes) {
+// The number of each name that is one of several instances: "7" for "Layer_7" beside "Layer_8", but none for a lone "Sampler_0".
+function instanceNumbers(names) {
+  const numbered = [...new Set(names)].map((name) => name.match(/^(.*?)(\d{1,6})\)?$/s)).filter(Boolean);
+  const instances = new Map();
+  for (const [, stem] of numbered) instances.set(stem, (instances.get(stem) ?? 0) + 1);
+  return new Map(numbered.filter(([, stem]) => instances.get(stem) > 1).map(([name, , number]) => [name, number]));
+}
+
+// `left` and `width` are shares of the whole width, and `pixels` is that width. `numbers` are from `instanceNumbers`.
+function frameElement(name, { level, left, width, pixels, colour, numbers }, attributes) {
   const place = `top:${level * FRAME_HEIGHT}px;left:${100 * left}%;width:${100 * width}%`;
   const style = colour ? `${place};--colour:${colour}` : place;
   const room = width * pixels;
   // In a narrow frame, an instance goes by its number alone.
-  const number = room < 48 && name.match(/(\d{1,6})\)?$/)?.[1];
+  const number = room < 48 && numbers.get(name);
   return element("div", { class: "frame", ...attributes, style }, room < 18 ? "" : cutInTheMiddle(number || name));
 }
 
@@ -43,12 +51,13 @@ function drawFlame() {
   const [whole, pixels] = [tree.time_ns[view.zoom] || 1, byId("flame").clientWidth];
   const least = (whole * NARROWEST_FRAME) / pixels;
   const frames = [];
+  const numbers = instanceNumbers(tree.name);
   let deepest = 0;
   flame.drawn.clear();
 
   function add(name, level, left, time, colour, attributes) {
     deepest = Math.max(deepest, level);
-    frames.push(frameElement(name, { level, left: left / whole, width: time / whole, pixels, colour }, attributes));
+    frames.push(frameElement(name, { level, left: left / whole, width: time / whole, pixels, colour, numbers }, attributes));
   }
 
   function addLabel(row, left, time) {

@@ -102,7 +102,7 @@ function drawRoofline() {
   const title = plotText(0, 11, "start", "TFLOP/s");
   replaceAll(byId("roofline-plot"), [...axes(area, y.marks, x.marks, "FLOPs per byte"), title, ...roofs.flatMap(roof), ...shapes.map(dot)]);
 
-  const rate = (value) => (value < 0.01 ? "<0.01" : threeDigits(value));
+  const rate = (value) => (value < 0.01 ? "<0.01" : value < 999.5 ? threeDigits(value) : count(Number(rounded(value, 0))));
   const percent = (value) => (value < 1 ? "<1%" : `${rounded(value, 0)}%`);
   const cells = (shape) => [
     element("span", {}, colourKey(colour(shape)), shape.shape),

@@ -19,11 +19,12 @@ function drawTimelines() {
 function stepElement(step, scale, status) {
   const pixels = byId("steps").clientWidth;
   const kernelLevel = Math.max(largest(step.labels.map(([level]) => level)) + 1, 0);
+  const numbers = instanceNumbers(step.labels.map(([, name]) => name));
   const levelOf = (category) => kernelLevel + (category === "communication");
 
   function stretch(name, level, start, end, colour, description, attributes) {
     const describe = () => (status.textContent = `${description}: ${duration(end - start)}, from ${duration(start)}`);
-    const place = { level, left: start / scale, width: (end - start) / scale, pixels, colour };
+    const place = { level, left: start / scale, width: (end - start) / scale, pixels, colour, numbers };
     return frameElement(name, place, { ...attributes, onmouseenter: describe, onclick: describe });
   }
 
