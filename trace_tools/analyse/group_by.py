@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -112,8 +111,12 @@ def _kept_apart(labelled: LabelledTrace, selected: Selected, group: Ints, names:
 
 
 def _origins(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence[str], Ints]:
+    return labelled.once(_find_origins, options.by)
+
+
+def _find_origins(labelled: LabelledTrace, by: By) -> tuple[Sequence[str], Ints]:
     """Each event's op or source line: from its node in a replay, else from the CPU events around its launch."""
-    launches, by = labelled.launches, options.by
+    launches = labelled.launches
     names: Interner[str] = Interner()
     unknown = names[NO_OP if by == "op" else NO_SOURCE]
     of_launch = np.full(len(launches), unknown, np.int32)
@@ -133,7 +136,7 @@ def _origins(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence
 
 
 def categories_by_op(labelled: LabelledTrace, options: MeasureOptions) -> tuple[list[str], Ints]:
-    names, op = _origins(labelled, replace(options, by="op"))
+    names, op = labelled.once(_find_origins, "op")
     return event_categories(labelled.trace, options.category, np.where(op == names.index(NO_OP), -1, op), names)
 
 

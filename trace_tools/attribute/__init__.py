@@ -7,8 +7,9 @@ then finds the scopes that each event's node was captured in.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -36,6 +37,8 @@ from .timeline.steps import find_steps
 
 NO_LAUNCH = "(launch not recorded)"
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class LabelledTrace:
@@ -59,6 +62,14 @@ class LabelledTrace:
     #: A sentence for each option that found nothing to act on.
     in_vain: tuple[str, ...] = ()
     blocks: Blocks = NO_BLOCKS
+    _known: dict[object, Any] = field(default_factory=dict, init=False)
+
+    def once(self, work: Callable[..., T], *arguments: Hashable) -> T:
+        """`work(self, *arguments)`, worked out only once, as a report measures several trees. Do not change it."""
+        if (work, arguments) not in self._known:
+            self._known[work, arguments] = work(self, *arguments)
+        result: T = self._known[work, arguments]
+        return result
 
 
 def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> LabelledTrace:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -67,6 +68,7 @@ def step_timelines(
     selected = select(labelled, options.filter)
     category_names, category = categories_by_op(labelled, options)
 
+    @functools.cache
     def timeline(step: int) -> StepTimeline:
         rows, elapsed = _events_of(labelled, selected, step), int(times.elapsed[step])
         gpu = labelled.trace.gpu

@@ -69,7 +69,7 @@ def event_work(
 ) -> EventWork:
     """Needs a trace that was read with details."""
     trace, gpu = labelled.trace, labelled.trace.gpu
-    calls = counted_calls(labelled)
+    calls = labelled.once(counted_calls)
     communicates = is_communication(trace)[gpu.signature]
     is_modelled, modelled = _model(trace, calls, declarations(labelled), communicates)
 

@@ -30,7 +30,7 @@ class EventShapes(NamedTuple):
 
 
 def by_shape(labelled: LabelledTrace) -> EventShapes:
-    return event_shapes(labelled, counted_calls(labelled))
+    return event_shapes(labelled, labelled.once(counted_calls))
 
 
 def event_shapes(labelled: LabelledTrace, calls: CountedCalls) -> EventShapes:
