@@ -104,5 +104,7 @@ def test_no_two_classes_share_a_name():
 
 @pytest.mark.parametrize("module", ["graphlabel", "graphlabel_cli.main"])
 def test_starting_imports_nothing_heavy(module):
-    program = f"import sys, {module}; print(*{{'torch', 'numpy', 'cuda', 'rich', 'msgspec'}} & set(sys.modules))"
+    # An older cuda-bindings has Python import `cuda` at every start.
+    heavy = "{'torch', 'numpy', 'cuda', 'rich', 'msgspec'} - set(sys.modules)"
+    program = f"import sys; heavy = {heavy}; import {module}; print(*heavy & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "\n"

@@ -49,8 +49,10 @@ def cluster():
     # With no dashboard, the scheduler and each worker still serve a health page.
     private = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    # A local cluster retires a worker for good if it happens to be down again some seconds after it died.
+    patient = {"distributed.deploy.lost-worker-timeout": "1h"}
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        dask.config.set({"distributed.scheduler.allowed-failures": 1, **patient}),
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, processes=True, scheduler_kwargs=scheduler, **private
         ) as cluster,

@@ -31,6 +31,9 @@ class _ProfilerFinder:
         def load_and_patch(module):
             load(module)
             module.profile.export_chrome_trace = _marking(module.profile.export_chrome_trace)
+            # torch 2.5.0 prefers cuDNN's attention, which cudnn.cpp lacks, and has no variable that says otherwise.
+            if sys.modules["torch"].__version__.startswith("2.5.0"):
+                sys.modules["torch"]._C._set_sdp_use_cudnn(False)
 
         spec.loader.exec_module = load_and_patch
         return spec
