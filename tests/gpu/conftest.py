@@ -12,3 +12,8 @@ def device():
 
     if not (torch.version.cuda and torch.cuda.is_available()):
         pytest.skip(f"needs an NVIDIA GPU or the null device: {state.why_not_active}")
+
+
+@pytest.fixture(autouse=True)
+def streams(side_streams_of_their_own):
+    """On a GPU too, or a test of parallel branches could have none."""

@@ -11,6 +11,7 @@ import pytest
 from . import Unavailable, activate, is_active, settings
 
 GPU_TESTS = Path(__file__).resolve().parent.parent / "gpu"
+STREAMS_IN_TORCHS_POOL = 32
 
 state = types.SimpleNamespace(why_not_active="this run uses the GPU, and these tests need the null device")
 
@@ -41,7 +42,21 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
-def well_behaved_device():
+def side_streams_of_their_own():
+    """Keeps a test's `torch.cuda.Stream()` from being the very stream that it captures on.
+
+    torch hands out a pool of streams in turn, and keeps one of them for all captures. Which comes next depends on the
+    tests that ran before, so this moves on to just after that one.
+    """
+    import torch
+
+    capture_stream = torch.cuda.graph.default_capture_stream
+    if capture_stream is not None:
+        assert any(torch.cuda.Stream(capture_stream.device) == capture_stream for _ in range(STREAMS_IN_TORCHS_POOL))
+
+
+@pytest.fixture
+def well_behaved_device(side_streams_of_their_own):
     """Undoes the settings that a test has changed, and fails the test if it made an illegal call to the driver."""
     import torch
 
