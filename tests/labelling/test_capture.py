@@ -340,7 +340,7 @@ def test_freed_graphs_leave_nothing_behind():
         gc.enable()
     before = ours()
     recapture(100)
-    assert ours() == before
+    assert ours() <= before  # It can fall, when something that an earlier test left is freed.
     assert saved_graphs() == ()
 
 
