@@ -331,16 +331,17 @@ def test_freed_graphs_leave_nothing_behind():
 
     def ours():
         gc.collect()
-        return sum(str(type(item).__module__).startswith(("graphlabel", "trace_tools")) for item in gc.get_objects())
+        packages = ("graphlabel", "trace_tools")
+        return [item for item in gc.get_objects() if str(type(item).__module__).startswith(packages)]
 
     gc.disable()
     try:
         assert recapture(1)() is None  # At once: a graph holds GPU memory.
     finally:
         gc.enable()
-    before = ours()
+    before = ours()  # Held, so that none of them is freed meanwhile and hides a new one.
     recapture(100)
-    assert ours() <= before  # It can fall, when something that an earlier test left is freed.
+    assert len(ours()) == len(before)
     assert saved_graphs() == ()
 
 
