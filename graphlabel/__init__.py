@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from ._core.label import label
-from ._core.state import process as _process
+from graphlabel._core.label import label
+from graphlabel._core.state import process as _process
 
 __all__ = [
     "Diff",
@@ -43,13 +43,12 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from graphlabel._api.capture import capture, save_labels
+    from graphlabel._api.install import install, uninstall
+    from graphlabel._api.profile import profile
+    from graphlabel._hooks.modules import label_modules
     from trace_tools.api import Diff, Summary, annotate, diff, report, summarize
     from trace_tools.util.errors import InputError
-
-    from ._api.capture import capture, save_labels
-    from ._api.install import install, uninstall
-    from ._api.profile import profile
-    from ._hooks.modules import label_modules
 else:
 
     def __getattr__(name: str) -> object:
@@ -64,13 +63,13 @@ def __dir__() -> list[str]:
 
 
 def _follow_profiler() -> None:
-    from ._hooks import profiler
+    from graphlabel._hooks import profiler
 
     profiler.attach()
 
 
 def _follow_compiler() -> None:
-    from ._hooks import compile
+    from graphlabel._hooks import compile
 
     compile.meet_label()
 

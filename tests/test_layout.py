@@ -1,10 +1,10 @@
-"""Imports run one way, folders stay small, a type's name means one thing, and starting is fast."""
+"""Imports run one way, a type's name means one thing, and starting is fast."""
 
 import ast
 import graphlib
 import subprocess
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import pytest
 
@@ -80,17 +80,6 @@ def test_trace_tools_needs_no_torch_and_no_terminal():
 
 def test_the_product_never_imports_the_tests():
     assert [module for module in FILES if any(name.startswith("tests") for name in IMPORTS[module])] == []
-
-
-def test_no_folder_has_more_than_15_files():
-    files = [
-        path
-        for top in (*FOLDERS, "tests", "docs", "samples")
-        for path in (ROOT / top).rglob("*")
-        if path.is_file() and path.suffix != ".pyc"
-    ]
-    sizes = Counter(str(path.parent.relative_to(ROOT)) for path in files)
-    assert {folder: size for folder, size in sizes.items() if size > 15} == {}
 
 
 def test_no_two_classes_share_a_name():

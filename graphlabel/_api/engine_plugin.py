@@ -8,8 +8,8 @@ import os
 def load() -> None:
     if os.environ.get("GRAPHLABEL") != "1":
         return
-    from .._capture.registry import registry
-    from .install import install
+    from graphlabel._api.install import install
+    from graphlabel._capture.registry import registry
 
     # A second install() would replace the options of the user's own, or of `graphlabel run`.
     if registry.default is None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 
-from .._capture.registry import CaptureOptions, registry
-from .._core import warnings
-from .._core.state import ENABLED, process
-from .._hooks import cuda_graph, profiler, ranges
-from .._hooks.compile import forget_labels
-from .._hooks.modules import PATCHES as MODULE_PATCHES
-from .._hooks.modules import labelling_all
-from . import capture, label_file
+from graphlabel._api import capture, label_file
+from graphlabel._capture.registry import CaptureOptions, registry
+from graphlabel._core import warnings
+from graphlabel._core.state import ENABLED, process
+from graphlabel._hooks import cuda_graph, profiler, ranges
+from graphlabel._hooks.compile import forget_labels
+from graphlabel._hooks.modules import PATCHES as MODULE_PATCHES
+from graphlabel._hooks.modules import labelling_all
 
 _installed = contextlib.ExitStack()
 

@@ -7,14 +7,13 @@ import os
 import weakref
 from collections.abc import Iterable
 
+from graphlabel._capture.file_names import output_path
+from graphlabel._capture.registry import CapturedGraph, TorchGraph, registry
+from graphlabel._core.warnings import warn_fault, warn_once
+from graphlabel._hooks import cuda_graph
 from trace_tools.model import labelmap
 from trace_tools.util.atomic import atomic_write
 from trace_tools.util.errors import InputError
-
-from .._capture.file_names import output_path
-from .._capture.registry import CapturedGraph, TorchGraph, registry
-from .._core.warnings import warn_fault, warn_once
-from .._hooks import cuda_graph
 
 
 def write(path: str | os.PathLike[str], graphs: Iterable[labelmap.Graph]) -> None:

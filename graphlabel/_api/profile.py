@@ -12,13 +12,12 @@ from typing import Any
 
 import torch
 
+from graphlabel._capture.file_names import output_path
+from graphlabel._core.state import ENABLED
+from graphlabel._core.warnings import warn_once
+from graphlabel._hooks.profiler import attach
 from trace_tools.util.atomic import atomic_write
 from trace_tools.util.errors import InputError
-
-from .._capture.file_names import output_path
-from .._core.state import ENABLED
-from .._core.warnings import warn_once
-from .._hooks.profiler import attach
 
 _TAIL_BYTES = 1 << 16
 

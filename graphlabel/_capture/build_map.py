@@ -11,16 +11,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from graphlabel._capture.op_calls import OpCallTable
+from graphlabel._capture.recorder import Recorder
+from graphlabel._core.frames import Frame, ancestry
+from graphlabel._core.meta import text
+from graphlabel._core.warnings import warn_once
+from graphlabel._driver import Listing, NodeWork
+from graphlabel._torch_private import runtime
 from trace_tools.model import markers
 from trace_tools.model.labelmap import MAX_DEPTH, Graph, Node, Phase, Scope
-
-from .._core.frames import Frame, ancestry
-from .._core.meta import text
-from .._core.warnings import warn_once
-from .._driver import Listing, NodeWork
-from .._torch_private import runtime
-from .op_calls import OpCallTable
-from .recorder import Recorder
 
 # Older profilers leave a longer name mangled.
 _DEMANGLE_LIMIT = 1024

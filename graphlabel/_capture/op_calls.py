@@ -9,11 +9,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from graphlabel._core.frames import Frame, ObservedOp
+from graphlabel._core.meta import text
 from trace_tools.model.labelmap import Argument, OpCall
 from trace_tools.model.op_info import OpInfo, dtype_name
-
-from .._core.frames import Frame, ObservedOp
-from .._core.meta import text
 
 # A node shows the shapes of no more tensors than this: a fused optimizer step takes every parameter.
 _MAX_SHOWN_INPUTS = 16

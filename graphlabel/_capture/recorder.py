@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import torch
 
-from .._core.frames import Frame, ancestry, around_ops, nearest_named
-from .._core.state import ThreadState, local, process
-from .._core.warnings import warn_fault
-from .._driver import CudaDriver, Listing, StreamCapture
-from .._torch_private import runtime
+from graphlabel._core.frames import Frame, ancestry, around_ops, nearest_named
+from graphlabel._core.state import ThreadState, local, process
+from graphlabel._core.warnings import warn_fault
+from graphlabel._driver import CudaDriver, Listing, StreamCapture
+from graphlabel._torch_private import runtime
 
 
 class AutogradSpan(NamedTuple):

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from graphlabel import _driver
+from graphlabel._capture.recorder import AutogradSpan, Recorder
+from graphlabel._core.state import ThreadState
 from trace_tools.model import labelmap, markers
-
-from .. import _driver
-from .._core.state import ThreadState
-from .recorder import AutogradSpan, Recorder
 
 #: A `torch.cuda.CUDAGraph` or a `torch.accelerator.Graph`. We hold none alive.
 TorchGraph = Any

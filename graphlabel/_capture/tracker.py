@@ -9,15 +9,14 @@ from typing import Any
 
 import torch
 
+from graphlabel._core import nvtx, stack
+from graphlabel._core.frames import Frame, FrameKind, ancestry, nearest_named
+from graphlabel._core.meta import snapshot
+from graphlabel._core.stack import new_frame
+from graphlabel._core.state import CaptureLog, ThreadState, local, process
+from graphlabel._core.warnings import warn_fault, warn_once
+from graphlabel._torch_private import runtime
 from trace_tools.model import markers
-
-from .._core import nvtx, stack
-from .._core.frames import Frame, FrameKind, ancestry, nearest_named
-from .._core.meta import snapshot
-from .._core.stack import new_frame
-from .._core.state import CaptureLog, ThreadState, local, process
-from .._core.warnings import warn_fault, warn_once
-from .._torch_private import runtime
 
 __all__ = ["TorchTracker", "close_markers", "enter", "leave", "leave_all", "new_frame", "open_markers"]
 

@@ -9,9 +9,9 @@ import types
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any
 
-from . import stack
-from .frames import Frame, without_work
-from .state import local
+from graphlabel._core import stack
+from graphlabel._core.frames import Frame, without_work
+from graphlabel._core.state import local
 
 
 def decorate(function: Any, label: Callable[..., Any], name: str, meta: dict[str, Any] | None) -> Any:

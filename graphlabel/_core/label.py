@@ -9,11 +9,11 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from .._torch_private.dynamo_flags import constant_when_traced, traced_as
-from . import stack
-from .frames import WORK_KEY, Frame
-from .nvtx import TOOL_ATTACHED
-from .state import ENABLED, local, process
+from graphlabel._core import stack
+from graphlabel._core.frames import WORK_KEY, Frame
+from graphlabel._core.nvtx import TOOL_ATTACHED
+from graphlabel._core.state import ENABLED, local, process
+from graphlabel._torch_private.dynamo_flags import constant_when_traced, traced_as
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,7 +58,7 @@ class LabelContext:
                 stack.close_nvtx_ranges(frame)
 
     def __call__(self, function: F) -> F:
-        from .decorator import decorate
+        from graphlabel._core.decorator import decorate
 
         return cast(F, decorate(function, label, self.name, self.meta)) if ENABLED else function
 
@@ -98,7 +98,7 @@ def _amount(keyword: str, value: Any) -> int | None:
 
 @functools.cache
 def _tasks() -> Any:
-    from . import tasks  # It imports asyncio, which is slow to load.
+    from graphlabel._core import tasks  # It imports asyncio, which is slow to load.
 
     return tasks
 

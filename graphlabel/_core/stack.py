@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from . import nvtx
-from .frames import Frame, FrameKind, NameAndMeta, without_work
-from .state import ThreadState, local, process
+from graphlabel._core import nvtx
+from graphlabel._core.frames import Frame, FrameKind, NameAndMeta, without_work
+from graphlabel._core.state import ThreadState, local, process
 
 #: The kinds of frame that the user's code opens and closes, and so may leave open across a `yield` or an `await`.
 _INTERRUPTIBLE = ("label", "module", "range", "nvtx")

@@ -10,8 +10,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from . import nvtx
-from .frames import Anchor, Frame
+from graphlabel._core import nvtx
+from graphlabel._core.frames import Anchor, Frame
 
 ENABLED = os.environ.get("GRAPHLABEL") != "0"
 

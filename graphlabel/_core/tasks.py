@@ -15,9 +15,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from . import stack
-from .frames import Frame
-from .state import local
+from graphlabel._core import stack
+from graphlabel._core.frames import Frame
+from graphlabel._core.state import local
 
 _ATTRIBUTE = "_graphlabel_tasks"
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from .facts import Facts
+from graphlabel._doctor.facts import Facts
 
 _OLDEST_TORCH, _TORCH_WITH_IDS = (2, 5), (2, 12)
 _OLDEST_BINDINGS, _CUDA_WITH_IDS = (12, 9), (13, 1)

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import msgspec
 
-from .. import _driver
-from .facts import Bindings, Cupti, Driver, Facts, SelfTest, Torch
+from graphlabel import _driver
+from graphlabel._doctor.facts import Bindings, Cupti, Driver, Facts, SelfTest, Torch
 
 # `-c` puts the working folder on the path, where a torch.py or a source checkout would hide the installed torch.
 _CHILD = f"import sys; sys.path[:] = filter(None, sys.path); from {__name__} import main; main(sys.argv[1])"
@@ -71,7 +71,7 @@ def main(folder: str) -> None:
         facts.self_test = SelfTest("failed", _UNFINISHED)
         save()
         try:
-            from .selftest import self_test
+            from graphlabel._doctor.selftest import self_test
 
             facts.self_test = self_test(Path(folder, "trace.json"))
         except Exception as error:

@@ -8,14 +8,13 @@ from pathlib import Path
 import msgspec
 import torch
 
+from graphlabel._api.capture import capture
+from graphlabel._api.profile import profile
+from graphlabel._core.label import label
+from graphlabel._doctor.facts import SelfTest
+from graphlabel._doctor.spins import CYCLES, REPLAYS, judge
+from graphlabel._torch_private.tools import spin
 from trace_tools.api import summarize
-
-from .._api.capture import capture
-from .._api.profile import profile
-from .._core.label import label
-from .._torch_private.tools import spin
-from .facts import SelfTest
-from .spins import CYCLES, REPLAYS, judge
 
 
 class _SimulatedNote(msgspec.Struct):

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Mapping
 
-from .facts import SelfTest, Spin
+from graphlabel._doctor.facts import SelfTest, Spin
 
 REPLAYS = 20
 #: The same kernel spins under each label, so names tell nothing. Any two differ at least twofold, in no order.

@@ -6,15 +6,14 @@ import contextlib
 import sys
 from types import FrameType
 
+from graphlabel._capture import tracker
+from graphlabel._core.frames import Frame, ObservedOp, around_ops
+from graphlabel._core.state import local, process
+from graphlabel._core.warnings import warn_fault, warn_once
+from graphlabel._hooks import ops_without_compiler
+from graphlabel._torch_private import op_observer, runtime
+from graphlabel._torch_private.op_mode import OpMode
 from trace_tools.model.op_info import is_bookkeeping, is_users_code
-
-from .._capture import tracker
-from .._core.frames import Frame, ObservedOp, around_ops
-from .._core.state import local, process
-from .._core.warnings import warn_fault, warn_once
-from .._torch_private import op_observer, runtime
-from .._torch_private.op_mode import OpMode
-from . import ops_without_compiler
 
 
 def observing() -> contextlib.ExitStack:

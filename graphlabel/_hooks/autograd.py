@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 
-from .._capture import tracker
-from .._capture.recorder import AutogradSpan, recorders
-from .._capture.registry import registry
-from .._core.state import local, process
-from .._core.warnings import warn_fault
-from .._torch_private import runtime
-from .patches import Patches
+from graphlabel._capture import tracker
+from graphlabel._capture.recorder import AutogradSpan, recorders
+from graphlabel._capture.registry import registry
+from graphlabel._core.state import local, process
+from graphlabel._core.warnings import warn_fault
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import runtime
 
 
 def _matches(spans: Iterable[list[AutogradSpan]], number: int) -> Iterator[AutogradSpan]:

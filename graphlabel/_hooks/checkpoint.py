@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._capture import tracker
-from .._core.state import local, process
-from .._torch_private import runtime
-from .patches import Patches
+from graphlabel._capture import tracker
+from graphlabel._core.state import local, process
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import runtime
 
 Function = Callable[..., Any]
 

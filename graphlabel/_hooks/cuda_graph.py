@@ -9,19 +9,18 @@ from typing import Any
 
 import torch
 
+from graphlabel import _driver
+from graphlabel._capture.build_map import OutOfOrder, build_graph
+from graphlabel._capture.recorder import Recorder, current_stream
+from graphlabel._capture.registry import CapturedGraph, CaptureInProgress, ReplayListener, TorchGraph, registry
+from graphlabel._core import meta, nvtx
+from graphlabel._core.frames import ancestry
+from graphlabel._core.state import local, process
+from graphlabel._core.warnings import debug, is_debugging, warn_fault, warn_once
+from graphlabel._hooks import aten_ops, autograd, engine_batch_size
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import runtime
 from trace_tools.model import markers
-
-from .. import _driver
-from .._capture.build_map import OutOfOrder, build_graph
-from .._capture.recorder import Recorder, current_stream
-from .._capture.registry import CapturedGraph, CaptureInProgress, ReplayListener, TorchGraph, registry
-from .._core import meta, nvtx
-from .._core.frames import ancestry
-from .._core.state import local, process
-from .._core.warnings import debug, is_debugging, warn_fault, warn_once
-from .._torch_private import runtime
-from . import aten_ops, autograd, engine_batch_size
-from .patches import Patches
 
 Function = Callable[..., Any]
 

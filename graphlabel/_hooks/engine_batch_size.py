@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from types import FrameType
 
-from .._torch_private import engines
+from graphlabel._torch_private import engines
 
 
 def batch_suffix() -> str:

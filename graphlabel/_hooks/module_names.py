@@ -11,8 +11,8 @@ from types import FrameType
 import torch
 from torch.nn import Module
 
-from .._core.frames import NameAndMeta
-from .._torch_private import runtime
+from graphlabel._core.frames import NameAndMeta
+from graphlabel._torch_private import runtime
 
 AttributePath = tuple[str, ...]
 

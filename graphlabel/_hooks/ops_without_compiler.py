@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._torch_private import compiler
-from .._torch_private.op_mode import DYNAMO_IGNORES_MODES, OpMode
-from .patches import Patches
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import compiler
+from graphlabel._torch_private.op_mode import DYNAMO_IGNORES_MODES, OpMode
 
 
 class _ThreadsMode(threading.local):

@@ -13,10 +13,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .._core.state import process
-from .._core.warnings import warn_fault
-from .._torch_private import runtime
-from .._torch_private.dynamo_flags import traced_as
+from graphlabel._core.state import process
+from graphlabel._core.warnings import warn_fault
+from graphlabel._torch_private import runtime
+from graphlabel._torch_private.dynamo_flags import traced_as
 
 
 class Patches:

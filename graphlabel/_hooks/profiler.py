@@ -8,16 +8,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from graphlabel._capture import tracker
+from graphlabel._capture.registry import registry
+from graphlabel._core.meta import snapshot
+from graphlabel._core.state import local, process
+from graphlabel._core.warnings import debug, warn_fault
+from graphlabel._hooks import checkpoint
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import runtime
 from trace_tools.model import labelmap
-
-from .._capture import tracker
-from .._capture.registry import registry
-from .._core.meta import snapshot
-from .._core.state import local, process
-from .._core.warnings import debug, warn_fault
-from .._torch_private import runtime
-from . import checkpoint
-from .patches import Patches
 
 Function = Callable[..., Any]
 

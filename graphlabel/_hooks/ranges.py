@@ -7,14 +7,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from graphlabel._capture import tracker
+from graphlabel._core.frames import FrameKind
+from graphlabel._core.state import local, process
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import runtime
+from graphlabel._torch_private.dynamo_flags import traced_as
 from trace_tools.model.op_info import is_bookkeeping
-
-from .._capture import tracker
-from .._core.frames import FrameKind
-from .._core.state import local, process
-from .._torch_private import runtime
-from .._torch_private.dynamo_flags import traced_as
-from .patches import Patches
 
 Function = Callable[..., Any]
 

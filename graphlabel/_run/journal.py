@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .settings import WindowOptions
+from graphlabel._run.settings import WindowOptions
 
 State = Literal[
     "waiting",  # It has replayed, but the window has not begun.

@@ -7,9 +7,8 @@ import shutil
 import sys
 from collections.abc import Sequence
 
+from graphlabel._run.settings import VARIABLE, Settings
 from trace_tools.util.errors import InputError
-
-from .settings import VARIABLE, Settings
 
 _SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 

@@ -9,13 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from graphlabel._capture import tracker
+from graphlabel._core.state import ENABLED, local, process
+from graphlabel._hooks.modules import PATCHES as MODULE_PATCHES
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import runtime, tools
 from trace_tools.model.op_info import is_bookkeeping
-
-from .._capture import tracker
-from .._core.state import ENABLED, local, process
-from .._hooks.modules import PATCHES as MODULE_PATCHES
-from .._hooks.patches import Patches
-from .._torch_private import runtime, tools
 
 Function = Callable[..., Any]
 

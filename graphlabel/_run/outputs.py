@@ -8,10 +8,9 @@ import os
 import re
 from pathlib import Path
 
+from graphlabel._run.settings import WindowOptions
 from trace_tools.util.atomic import refuse_existing
 from trace_tools.util.errors import InputError
-
-from .settings import WindowOptions
 
 _ENDINGS = (".json.gz", ".json.zst", ".json")
 

@@ -10,17 +10,16 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from graphlabel._core.warnings import debug_error
+from graphlabel._hooks import cuda_graph
+from graphlabel._hooks.patches import Patches
+from graphlabel._run import open_ranges
+from graphlabel._run.journal import Journal
+from graphlabel._run.profiler_control import WindowProfiler, can_start, can_switch_profiler
+from graphlabel._run.settings import WindowOptions
+from graphlabel._torch_private import runtime, tools
 from trace_tools.util.errors import InputError
 from trace_tools.util.text import printable
-
-from .._core.warnings import debug_error
-from .._hooks import cuda_graph
-from .._hooks.patches import Patches
-from .._torch_private import runtime, tools
-from . import open_ranges
-from .journal import Journal
-from .profiler_control import WindowProfiler, can_start, can_switch_profiler
-from .settings import WindowOptions
 
 Function = Callable[..., Any]
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import torch
 
-from .._api.profile import exported_trace, store_trace
-from .._capture.file_names import output_path
-from .._core.state import local, process
-from .._torch_private import runtime, tools
-from . import open_ranges, outputs
-from .settings import WindowOptions
+from graphlabel._api.profile import exported_trace, store_trace
+from graphlabel._capture.file_names import output_path
+from graphlabel._core.state import local, process
+from graphlabel._run import open_ranges, outputs
+from graphlabel._run.settings import WindowOptions
+from graphlabel._torch_private import runtime, tools
 
 
 def can_switch_profiler() -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from .._api.install import install
-from .settings import Settings
+from graphlabel._api.install import install
+from graphlabel._run.settings import Settings
 
 
 def start(inherited: str) -> None:
     settings = Settings.loads(inherited)
     install(modules=settings.modules, ops=settings.ops)
     if settings.window is not None:
-        from .profile_window import Window
+        from graphlabel._run.profile_window import Window
 
         Window(settings.window, modules=settings.modules, ops=settings.ops).watch()

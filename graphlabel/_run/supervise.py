@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
-from .launch import cannot_start
+from graphlabel._run.launch import cannot_start
 
 _PR_SET_PDEATHSIG = 1
 

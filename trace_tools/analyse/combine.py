@@ -9,29 +9,28 @@ from typing import Any
 
 import numpy as np
 
+from trace_tools.analyse.compare.block_letters import with_common_letters
+from trace_tools.analyse.compare.outliers import odd_one_out
+from trace_tools.analyse.compare.ranks import compare_ranks
+from trace_tools.analyse.elapsed.pooling import step_info
+from trace_tools.analyse.findings import findings
+from trace_tools.analyse.findings.observations import Observations
+from trace_tools.analyse.group_by import GROUPINGS
+from trace_tools.analyse.measure import Measured, UnitSamples
+from trace_tools.analyse.metrics import FIELDS, METRICS, LabelRow
+from trace_tools.analyse.metrics.kernel_sums import KernelKey, needs_its_kernels
+from trace_tools.analyse.options import MeasureOptions, ViewOptions
+from trace_tools.analyse.overview import pooled
+from trace_tools.analyse.overview.blocks import block_patterns
+from trace_tools.analyse.results import GraphRow, KernelRow
+from trace_tools.analyse.samples import Samples, spread
+from trace_tools.analyse.sort_filter import arranged
+from trace_tools.analyse.summary import SummaryData
 from trace_tools.attribute.in_vain import in_vain_everywhere
-
-from ..model.paths import ROOT, Path
-from ..model.recordings import Recordings
-from ..model.warnings import notices
-from ..util.arrays import Interner, Ints, groups
-from .compare.block_letters import with_common_letters
-from .compare.outliers import odd_one_out
-from .compare.ranks import compare_ranks
-from .elapsed.pooling import step_info
-from .findings import findings
-from .findings.observations import Observations
-from .group_by import GROUPINGS
-from .measure import Measured, UnitSamples
-from .metrics import FIELDS, METRICS, LabelRow
-from .metrics.kernel_sums import KernelKey, needs_its_kernels
-from .options import MeasureOptions, ViewOptions
-from .overview import pooled
-from .overview.blocks import block_patterns
-from .results import GraphRow, KernelRow
-from .samples import Samples, spread
-from .sort_filter import arranged
-from .summary import SummaryData
+from trace_tools.model.paths import ROOT, Path
+from trace_tools.model.recordings import Recordings
+from trace_tools.model.warnings import notices
+from trace_tools.util.arrays import Interner, Ints, groups
 
 #: Each file with its rank, or with None if it is the only one.
 _Ranked = list[tuple[int | None, Measured]]

@@ -6,9 +6,9 @@ import functools
 import re
 from collections.abc import Container, Mapping
 
-from ..model.blocks import proven
-from ..model.paths import ROOT, Path, Paths
-from ..util.arrays import Ints, ints
+from trace_tools.model.blocks import proven
+from trace_tools.model.paths import ROOT, Path, Paths
+from trace_tools.util.arrays import Ints, ints
 
 # A name folds the same way whatever its siblings are, so that two traces fold alike. `fc1` and `bs=8` are no instances.
 _INDEX = re.compile(

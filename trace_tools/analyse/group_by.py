@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..attribute import LabelledTrace
-from ..attribute.timeline.ops import launch_ops
-from ..model.paths import ROOT, Path, Paths
-from ..util.arrays import Interner, Ints, ints, sum_by, take, windows
-from .categories import event_categories
-from .choices import By
-from .metrics.calls import calls_per_path
-from .options import MeasureOptions
-from .roofline.shapes import by_shape
-from .select import Selected
-from .tree import Tree
+from trace_tools.analyse.categories import event_categories
+from trace_tools.analyse.choices import By
+from trace_tools.analyse.metrics.calls import calls_per_path
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.analyse.roofline.shapes import by_shape
+from trace_tools.analyse.select import Selected
+from trace_tools.analyse.tree import Tree
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.timeline.ops import launch_ops
+from trace_tools.model.paths import ROOT, Path, Paths
+from trace_tools.util.arrays import Interner, Ints, ints, sum_by, take, windows
 
 OUTSIDE_GRAPHS, OUTSIDE_STEPS = "(outside graphs)", "(outside steps)"
 NO_OP, NO_SOURCE = "(op not recorded)", "(source not recorded)"

@@ -8,26 +8,26 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 
-from ..attribute import LabelledTrace
-from ..attribute.timeline.engine_steps import has_engine_steps
-from ..model.paths import ROOT, Path
-from ..util.arrays import Bools, Ints, sum_by, take, windows
-from .elapsed.sweep import StepTimes
-from .fold import fold
-from .group_by import GROUPINGS, Grouped
-from .metrics import time, wanted_metrics
-from .metrics.base import GroupedEvents
-from .metrics.idle import sweep_steps
-from .metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath, needs_its_kernels
-from .metrics.overlap import overlap
-from .metrics.per_step import samples_per_path
-from .metrics.replay_gaps import replay_spans
-from .options import MeasureOptions
-from .overview import Overview, overview
-from .results import Record, Unit
-from .samples import Samples
-from .select import Selected, Units, select
-from .tree import Tree
+from trace_tools.analyse.elapsed.sweep import StepTimes
+from trace_tools.analyse.fold import fold
+from trace_tools.analyse.group_by import GROUPINGS, Grouped
+from trace_tools.analyse.metrics import time, wanted_metrics
+from trace_tools.analyse.metrics.base import GroupedEvents
+from trace_tools.analyse.metrics.idle import sweep_steps
+from trace_tools.analyse.metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath, needs_its_kernels
+from trace_tools.analyse.metrics.overlap import overlap
+from trace_tools.analyse.metrics.per_step import samples_per_path
+from trace_tools.analyse.metrics.replay_gaps import replay_spans
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.analyse.overview import Overview, overview
+from trace_tools.analyse.results import Record, Unit
+from trace_tools.analyse.samples import Samples
+from trace_tools.analyse.select import Selected, Units, select
+from trace_tools.analyse.tree import Tree
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.timeline.engine_steps import has_engine_steps
+from trace_tools.model.paths import ROOT, Path
+from trace_tools.util.arrays import Bools, Ints, sum_by, take, windows
 
 #: A folded path, and one of the paths that it stands for.
 InstanceKey = tuple[Path, Path]

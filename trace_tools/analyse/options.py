@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..attribute.timeline.steps import Numbers
-from ..model.categories import UserRule
-from .choices import By, Sort
+from trace_tools.analyse.choices import By, Sort
+from trace_tools.attribute.timeline.steps import Numbers
+from trace_tools.model.categories import UserRule
 
 
 @dataclass(frozen=True)

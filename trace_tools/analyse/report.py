@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..attribute import LabelledTrace
-from ..model.paths import Path
-from ..model.recordings import Recordings
-from .choices import By
-from .combine import combine
-from .compare.ranks import work_by_rank
-from .elapsed.timeline import StepTimeline, step_timelines
-from .measure import Measured, ReplayFigures, measure
-from .options import MeasureOptions, ViewOptions
-from .summary import SummaryData
+from trace_tools.analyse.choices import By
+from trace_tools.analyse.combine import combine
+from trace_tools.analyse.compare.ranks import work_by_rank
+from trace_tools.analyse.elapsed.timeline import StepTimeline, step_timelines
+from trace_tools.analyse.measure import Measured, ReplayFigures, measure
+from trace_tools.analyse.options import MeasureOptions, ViewOptions
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.attribute import LabelledTrace
+from trace_tools.model.paths import Path
+from trace_tools.model.recordings import Recordings
 
 #: A grouping, and whether it is folded.
 TreeKey = tuple[By, bool]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from ..model.paths import Path
+from trace_tools.model.paths import Path
 
 Unit = Literal["step", "replay", "trace"]
 

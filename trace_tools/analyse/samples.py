@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..util.arrays import Ints
-from .results import Spread
+from trace_tools.analyse.results import Spread
+from trace_tools.util.arrays import Ints
 
 
 class Samples(NamedTuple):

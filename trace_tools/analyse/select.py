@@ -7,13 +7,13 @@ import itertools
 import numpy as np
 from msgspec import Struct
 
-from ..attribute import LabelledTrace
-from ..attribute.timeline.steps import Numbers, find_steps
-from ..model.paths import matcher
-from ..util.arrays import Bools, Ints, ints, take
-from ..util.errors import InputError
-from .options import EventFilter
-from .results import Unit
+from trace_tools.analyse.options import EventFilter
+from trace_tools.analyse.results import Unit
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.timeline.steps import Numbers, find_steps
+from trace_tools.model.paths import matcher
+from trace_tools.util.arrays import Bools, Ints, ints, take
+from trace_tools.util.errors import InputError
 
 
 class Units(Struct, frozen=True):

@@ -8,10 +8,10 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from ..model.paths import ROOT, Path, join, matcher
-from ..util.text import natural
-from .metrics import LabelRow
-from .options import ViewOptions
+from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.options import ViewOptions
+from trace_tools.model.paths import ROOT, Path, join, matcher
+from trace_tools.util.text import natural
 
 
 class HasPath(Protocol):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..model.paths import Path
-from ..model.warnings import TraceWarning
-from .metrics import LabelRow
-from .options import MeasureOptions, ViewOptions
-from .overview import Overview
-from .results import BlockPattern, CategoryRow, Finding, GraphRow, Ranks, Record, StepInfo
+from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.options import MeasureOptions, ViewOptions
+from trace_tools.analyse.overview import Overview
+from trace_tools.analyse.results import BlockPattern, CategoryRow, Finding, GraphRow, Ranks, Record, StepInfo
+from trace_tools.model.paths import Path
+from trace_tools.model.warnings import TraceWarning
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..model.paths import Paths
-from ..util.arrays import Ints, groups, ints
+from trace_tools.model.paths import Paths
+from trace_tools.util.arrays import Ints, groups, ints
 
 
 class Tree:

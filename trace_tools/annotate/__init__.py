@@ -13,27 +13,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
+from trace_tools import read
+from trace_tools.annotate.cut import Cut
+from trace_tools.annotate.formats import json, pftrace
+from trace_tools.annotate.from_columns import chrome_events
+from trace_tools.annotate.header import STAMP_KEY, earlier_stamp, top_level_keys
+from trace_tools.annotate.layout import lay_out
+from trace_tools.annotate.options import AnnotateOptions
+from trace_tools.annotate.rewrite.copying import Writer, copy_trace
+from trace_tools.annotate.rewrite.events import WholeEvent, to_json
+from trace_tools.annotate.rewrite.rewriter import Rewriter
+from trace_tools.annotate.rewrite.span_events import span_text
+from trace_tools.annotate.scene import Scene
+from trace_tools.annotate.shown import show
+from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.in_vain import in_vain_everywhere
-
-from .. import read
-from ..attribute import LabelledTrace
-from ..attribute.load import Labelling, label_processes
-from ..model.warnings import TraceWarning, notices
-from ..util.atomic import atomic_write, refuse_existing
-from ..util.errors import InputError
-from ..util.files import Progress, StrPath, TraceFile, unchanged
-from .cut import Cut
-from .formats import json, pftrace
-from .from_columns import chrome_events
-from .header import STAMP_KEY, earlier_stamp, top_level_keys
-from .layout import lay_out
-from .options import AnnotateOptions
-from .rewrite.copying import Writer, copy_trace
-from .rewrite.events import WholeEvent, to_json
-from .rewrite.rewriter import Rewriter
-from .rewrite.span_events import span_text
-from .scene import Scene
-from .shown import show
+from trace_tools.attribute.load import Labelling, label_processes
+from trace_tools.model.warnings import TraceWarning, notices
+from trace_tools.util.atomic import atomic_write, refuse_existing
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import Progress, StrPath, TraceFile, unchanged
 
 #: Starts a trace in a file, with these top-level keys.
 OpenWriter = Callable[[BinaryIO, Mapping[str, bytes]], contextlib.AbstractContextManager[Writer]]

@@ -8,21 +8,21 @@ from itertools import compress
 
 import numpy as np
 
-from .. import read
-from ..attribute import LabelledTrace
-from ..attribute.timeline.steps import Numbers, find_steps
-from ..model.trace import TrackId
-from ..read.kineto.events import parse_time
-from ..read.pieces import Chunk
-from ..read.tables import NO_TIME
-from ..util.arrays import Bools, Interner, Ints, groups, ints, run_starts, take
-from ..util.errors import InputError
-from ..util.files import TraceFile
-from ..util.memo import Memo
-from .options import AnnotateOptions
-from .rewrite.events import PairMatcher, WholeEvent, decode, id_of, times
-from .rewrite.positions import GpuPositions
-from .scene import chained
+from trace_tools import read
+from trace_tools.annotate.options import AnnotateOptions
+from trace_tools.annotate.rewrite.events import PairMatcher, WholeEvent, decode, id_of, times
+from trace_tools.annotate.rewrite.positions import GpuPositions
+from trace_tools.annotate.scene import chained
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.timeline.steps import Numbers, find_steps
+from trace_tools.model.trace import TrackId
+from trace_tools.read.kineto.events import parse_time
+from trace_tools.read.pieces import Chunk
+from trace_tools.read.tables import NO_TIME
+from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, run_starts, take
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import TraceFile
+from trace_tools.util.memo import Memo
 
 
 class _Stretches:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Raw
 
-from ..attribute import LabelledTrace
-from ..model.trace import Role, Signature, Trace, TrackId
-from ..read.kineto.events import format_time
-from ..util.arrays import Ints, windows
-from .rewrite.events import WholeEvent, to_json
+from trace_tools.annotate.rewrite.events import WholeEvent, to_json
+from trace_tools.attribute import LabelledTrace
+from trace_tools.model.trace import Role, Signature, Trace, TrackId
+from trace_tools.read.kineto.events import format_time
+from trace_tools.util.arrays import Ints, windows
 
 _BATCH = 4096
 _GPU_CATEGORIES = {"kernel": "kernel", "memcpy": "gpu_memcpy", "memset": "gpu_memset", "other": "gpu_graph"}

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ..attribute import LabelledTrace
-from ..model import labelmap
-from ..model.trace import Trace, TrackId
-from ..util.errors import InputError
+from trace_tools.attribute import LabelledTrace
+from trace_tools.model import labelmap
+from trace_tools.model.trace import Trace, TrackId
+from trace_tools.util.errors import InputError
 
 VERSION = 1
 STAMP_KEY = "graphlabel_annotation"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..analyse.options import MeasureOptions
-from ..attribute.timeline.steps import Numbers
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.attribute.timeline.steps import Numbers
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..analyse.options import MeasureOptions
-from ..analyse.roofline.events import event_work
-from ..attribute import LabelledTrace
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.analyse.roofline.events import event_work
+from trace_tools.attribute import LabelledTrace
 
 
 class Amounts(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .shown import ShownProcess
+from trace_tools.annotate.shown import ShownProcess
 
 
 class Scene:

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..analyse.fold import fold
-from ..analyse.group_by import GROUPINGS
-from ..analyse.select import select
-from ..attribute import LabelledTrace
-from ..attribute.timeline.steps import find_steps
-from ..model.lanes import device_of_lane
-from ..model.paths import Paths, join
-from ..util.arrays import Interner, Ints, run_starts
-from .options import AnnotateOptions
-from .rates import EventRates, rates_of
+from trace_tools.analyse.fold import fold
+from trace_tools.analyse.group_by import GROUPINGS
+from trace_tools.analyse.select import select
+from trace_tools.annotate.options import AnnotateOptions
+from trace_tools.annotate.rates import EventRates, rates_of
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.timeline.steps import find_steps
+from trace_tools.model.lanes import device_of_lane
+from trace_tools.model.paths import Paths, join
+from trace_tools.util.arrays import Interner, Ints, run_starts
 
 STEPS, BLOCKS = "steps", "inferred blocks"
 

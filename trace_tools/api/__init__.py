@@ -6,12 +6,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .annotating import annotate as annotate
-    from .diffing import diff as diff
-    from .reporting import report as report
-    from .results import Diff as Diff
-    from .results import Summary as Summary
-    from .summarizing import summarize as summarize
+    from trace_tools.api.annotating import annotate as annotate
+    from trace_tools.api.diffing import diff as diff
+    from trace_tools.api.reporting import report as report
+    from trace_tools.api.results import Diff as Diff
+    from trace_tools.api.results import Summary as Summary
+    from trace_tools.api.summarizing import summarize as summarize
 
 _HOMES = {
     "Diff": ".results",

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..analyse.choices import By
-from ..annotate import Written, annotate_file
-from ..annotate.options import AnnotateOptions
-from ..attribute.options import Backward
-from ..attribute.timeline.steps import Numbers
-from ..model.warnings import TraceWarning
-from ..util.errors import InputError
-from ..util.files import Progress, StrPath
-from .request import Request, with_needs
+from trace_tools.analyse.choices import By
+from trace_tools.annotate import Written, annotate_file
+from trace_tools.annotate.options import AnnotateOptions
+from trace_tools.api.request import Request, with_needs
+from trace_tools.attribute.options import Backward
+from trace_tools.attribute.timeline.steps import Numbers
+from trace_tools.model.warnings import TraceWarning
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import Progress, StrPath
 
 
 def annotate(

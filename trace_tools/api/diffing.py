@@ -6,19 +6,19 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..analyse.choices import By, Gate, NumbersLike
-from ..analyse.compare.diff import THRESHOLD, Limits, compare
-from ..analyse.measure import Measured
-from ..attribute.options import Backward
-from ..model.recordings import Recordings
-from ..read import open_trace
-from ..render.report import diff_page
-from ..util.errors import InputError
-from ..util.files import StrPath, TraceFile
-from .measuring import measure_traces
-from .reporting import check_output, write_page
-from .request import Request
-from .results import Diff
+from trace_tools.analyse.choices import By, Gate, NumbersLike
+from trace_tools.analyse.compare.diff import THRESHOLD, Limits, compare
+from trace_tools.analyse.measure import Measured
+from trace_tools.api.measuring import measure_traces
+from trace_tools.api.reporting import check_output, write_page
+from trace_tools.api.request import Request
+from trace_tools.api.results import Diff
+from trace_tools.attribute.options import Backward
+from trace_tools.model.recordings import Recordings
+from trace_tools.read import open_trace
+from trace_tools.render.report import diff_page
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import StrPath, TraceFile
 
 
 def diff(

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ..analyse.measure import Measured, measure
-from ..analyse.options import MeasureOptions
-from ..attribute.load import Labelling
-from ..model.recordings import Recordings
-from ..util.files import StrPath, TraceFile
-from .jobs import for_each_process
-from .request import with_needs
+from trace_tools.analyse.measure import Measured, measure
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.api.jobs import for_each_process
+from trace_tools.api.request import with_needs
+from trace_tools.attribute.load import Labelling
+from trace_tools.model.recordings import Recordings
+from trace_tools.util.files import StrPath, TraceFile
 
 
 def measure_traces(

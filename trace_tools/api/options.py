@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, get_args
 
-from ..analyse.choices import By, Gate, Sort
+from trace_tools.analyse.choices import By, Gate, Sort
 
 _SUMMARIZE, _DIFF = ("summarize",), ("diff",)
 _TABLES = ("summarize", "diff")

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ..analyse.choices import By, NumbersLike
-from ..analyse.report import combine_for_report, measure_for_report
-from ..attribute.options import Backward
-from ..render.report import report_page
-from ..util.atomic import atomic_write, refuse_existing
-from ..util.errors import InputError
-from ..util.files import StrPath
-from .jobs import for_each_process
-from .request import Request
-from .results import Summary
+from trace_tools.analyse.choices import By, NumbersLike
+from trace_tools.analyse.report import combine_for_report, measure_for_report
+from trace_tools.api.jobs import for_each_process
+from trace_tools.api.request import Request
+from trace_tools.api.results import Summary
+from trace_tools.attribute.options import Backward
+from trace_tools.render.report import report_page
+from trace_tools.util.atomic import atomic_write, refuse_existing
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import StrPath
 
 
 def report(

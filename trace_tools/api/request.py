@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from ..analyse.group_by import GROUPINGS
-from ..analyse.metrics import wanted_metrics
-from ..analyse.options import EventFilter, MeasureOptions, ViewOptions
-from ..attribute.load import Labelling
-from ..attribute.timeline.steps import Numbers
-from ..model.categories import UserRule
-from ..util.errors import InputError
-from .options import BY_KEYWORD, Option
+from trace_tools.analyse.group_by import GROUPINGS
+from trace_tools.analyse.metrics import wanted_metrics
+from trace_tools.analyse.options import EventFilter, MeasureOptions, ViewOptions
+from trace_tools.api.options import BY_KEYWORD, Option
+from trace_tools.attribute.load import Labelling
+from trace_tools.attribute.timeline.steps import Numbers
+from trace_tools.model.categories import UserRule
+from trace_tools.util.errors import InputError
 
 T = TypeVar("T")
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import shutil
 from typing import TYPE_CHECKING, Any
 
-from ..analyse.compare.diff import DiffData
-from ..analyse.summary import SummaryData
-from ..model.warnings import TraceWarning
-from ..render import data
-from ..render.diff import diff_document
-from ..render.document import Document, warning_section
-from ..render.markup import html
-from ..render.summary import summary_document
-from ..render.terminal import lay_out, plain
+from trace_tools.analyse.compare.diff import DiffData
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.warnings import TraceWarning
+from trace_tools.render import data
+from trace_tools.render.diff import diff_document
+from trace_tools.render.document import Document, warning_section
+from trace_tools.render.markup import html
+from trace_tools.render.summary import summary_document
+from trace_tools.render.terminal import lay_out, plain
 
 if TYPE_CHECKING:
     import pandas

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..analyse.choices import By, NumbersLike, Sort
-from ..analyse.combine import combine
-from ..attribute.options import Backward
-from ..util.files import StrPath
-from .measuring import measure_traces
-from .request import Request
-from .results import Summary
+from trace_tools.analyse.choices import By, NumbersLike, Sort
+from trace_tools.analyse.combine import combine
+from trace_tools.api.measuring import measure_traces
+from trace_tools.api.request import Request
+from trace_tools.api.results import Summary
+from trace_tools.attribute.options import Backward
+from trace_tools.util.files import StrPath
 
 
 def summarize(

@@ -13,27 +13,27 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..model.labelmap import Graph
-from ..model.paths import ROOT, Paths
-from ..model.trace import Trace
-from ..model.warnings import KINDS
-from ..util.arrays import Bools, Ints, ints, take
-from .compose import scope_paths
-from .hiding import hidden_names
-from .in_vain import domains_in_vain, hiding_in_vain, modules_in_vain
-from .inferred import NO_BLOCKS, Blocks, find_blocks
-from .label_files import LabelFiles
-from .options import Options
-from .replays import Replays, collect_replays, in_order, is_one_event_for_a_graph, replay_markers
-from .sources import SOURCES
-from .sources.contract import Evidence, NeedsDetails, Verdicts
-from .sources.match import Scopes, Source
-from .timeline import implicit
-from .timeline.implicit import ImplicitLabels
-from .timeline.launch_ranges import LaunchRanges, find_launch_ranges
-from .timeline.launches import Launches, find_launches
-from .timeline.ranges import Range, labelling_ranges
-from .timeline.steps import find_steps
+from trace_tools.attribute.compose import scope_paths
+from trace_tools.attribute.hiding import hidden_names
+from trace_tools.attribute.in_vain import domains_in_vain, hiding_in_vain, modules_in_vain
+from trace_tools.attribute.inferred import NO_BLOCKS, Blocks, find_blocks
+from trace_tools.attribute.label_files import LabelFiles
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.replays import Replays, collect_replays, in_order, is_one_event_for_a_graph, replay_markers
+from trace_tools.attribute.sources import SOURCES
+from trace_tools.attribute.sources.contract import Evidence, NeedsDetails, Verdicts
+from trace_tools.attribute.sources.match import Scopes, Source
+from trace_tools.attribute.timeline import implicit
+from trace_tools.attribute.timeline.implicit import ImplicitLabels
+from trace_tools.attribute.timeline.launch_ranges import LaunchRanges, find_launch_ranges
+from trace_tools.attribute.timeline.launches import Launches, find_launches
+from trace_tools.attribute.timeline.ranges import Range, labelling_ranges
+from trace_tools.attribute.timeline.steps import find_steps
+from trace_tools.model.labelmap import Graph
+from trace_tools.model.paths import ROOT, Paths
+from trace_tools.model.trace import Trace
+from trace_tools.model.warnings import KINDS
+from trace_tools.util.arrays import Bools, Ints, ints, take
 
 NO_LAUNCH = "(launch not recorded)"
 

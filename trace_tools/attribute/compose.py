@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..model.paths import Paths
-from ..util.arrays import Ints
-from .sources.match import Scopes
+from trace_tools.attribute.sources.match import Scopes
+from trace_tools.model.paths import Paths
+from trace_tools.util.arrays import Ints
 
 
 def repeated_scopes(scopes: Scopes, around: tuple[str, ...]) -> set[int]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from ..model.op_info import is_bookkeeping
-from ..model.paths import matcher
-from .options import Options
-from .timeline.engine_steps import is_engine_range
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.timeline.engine_steps import is_engine_range
+from trace_tools.model.op_info import is_bookkeeping
+from trace_tools.model.paths import matcher
 
 
 def hidden_names(options: Options) -> Callable[[str], bool]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from ..model.paths import matcher
-from ..model.trace import Role, Trace
-from .label_files import LabelFiles
-from .options import Options
+from trace_tools.attribute.label_files import LabelFiles
+from trace_tools.attribute.options import Options
+from trace_tools.model.paths import matcher
+from trace_tools.model.trace import Role, Trace
 
 
 def modules_in_vain(options: Options, trace: Trace, label_files: LabelFiles) -> Iterator[str]:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..model.trace import Role, Trace
-from ..read import ENDINGS, foreign, is_trace, open_trace, read_traces
-from ..util.errors import InputError
-from ..util.files import StrPath, TraceFile, unchanged
-from .sources import SOURCES
-from .timeline.implicit import ImplicitLabels
+from trace_tools.attribute.sources import SOURCES
+from trace_tools.attribute.timeline.implicit import ImplicitLabels
+from trace_tools.model.trace import Role, Trace
+from trace_tools.read import ENDINGS, foreign, is_trace, open_trace, read_traces
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import StrPath, TraceFile, unchanged
 
 _TAKES = "--labels takes a label map, a mark_kernels pickle, or a trace of an eager run or a capture"
 _IN_A_JSON_TRACE = re.compile(rb'"(?:traceEvents|schemaVersion|deviceProperties|ph)"\s*:')

@@ -8,14 +8,14 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..read import open_trace, read_traces
-from ..util.errors import InputError
-from ..util.files import Progress, StrPath, TraceFile
-from . import LabelledTrace, attribute
-from .label_files import LabelFiles, load_label_files
-from .options import Backward, Options
-from .sources.contract import NeedsDetails
-from .timeline.implicit import ImplicitLabels
+from trace_tools.attribute import LabelledTrace, attribute
+from trace_tools.attribute.label_files import LabelFiles, load_label_files
+from trace_tools.attribute.options import Backward, Options
+from trace_tools.attribute.sources.contract import NeedsDetails
+from trace_tools.attribute.timeline.implicit import ImplicitLabels
+from trace_tools.read import open_trace, read_traces
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import Progress, StrPath, TraceFile
 
 __all__ = ["LabelFiles", "Labelling", "label_processes", "load", "load_label_files"]
 

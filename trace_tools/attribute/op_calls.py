@@ -9,16 +9,16 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from ..model import markers
-from ..model.labelmap import Graph, OpCall
-from ..model.markers import DeclaredWork
-from ..model.trace import Role
-from ..util.ancestors import with_ancestors
-from ..util.arrays import Interner, Ints, ints, take
-from . import LabelledTrace
-from .timeline.launches import processes
-from .timeline.nesting import innermost, parents, select
-from .timeline.ops import OpTree
+from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.timeline.launches import processes
+from trace_tools.attribute.timeline.nesting import innermost, parents, select
+from trace_tools.attribute.timeline.ops import OpTree
+from trace_tools.model import markers
+from trace_tools.model.labelmap import Graph, OpCall
+from trace_tools.model.markers import DeclaredWork
+from trace_tools.model.trace import Role
+from trace_tools.util.ancestors import with_ancestors
+from trace_tools.util.arrays import Interner, Ints, ints, take
 
 T = TypeVar("T")
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model import markers
-from ..model.trace import Role, Trace
-from ..util.arrays import Bools, Interner, Ints, ints
-from .sources.match import Match
-from .timeline.launches import Launches
-from .timeline.nesting import innermost
+from trace_tools.attribute.sources.match import Match
+from trace_tools.attribute.timeline.launches import Launches
+from trace_tools.attribute.timeline.nesting import innermost
+from trace_tools.model import markers
+from trace_tools.model.trace import Role, Trace
+from trace_tools.util.arrays import Bools, Interner, Ints, ints
 
 
 @dataclass(frozen=True)

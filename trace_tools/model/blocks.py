@@ -6,7 +6,7 @@ import re
 import string
 from typing import NamedTuple
 
-from .paths import Path
+from trace_tools.model.paths import Path
 
 _BLOCK = re.compile(r"\(block ([A-Z]+)\.(?:\d+|\*)\)")
 

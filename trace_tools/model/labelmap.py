@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from ..util.errors import InputError
+from trace_tools.util.errors import InputError
 
 FORMAT = "graphlabel.labels"
 VERSION = 1

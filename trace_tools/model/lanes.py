@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..util.arrays import Interner, Ints
-from .trace import Trace, TrackId
+from trace_tools.model.trace import Trace, TrackId
+from trace_tools.util.arrays import Interner, Ints
 
 
 def device_of_lane(trace: Trace) -> Ints:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from .warnings import TraceWarning
+from trace_tools.model.warnings import TraceWarning
 
 Result = TypeVar("Result", covariant=True)
 Other = TypeVar("Other")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from .paths import Path, join
+from trace_tools.model.paths import Path, join
 
 
 class ShortPathNamer:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..util.arrays import Ints
-from .labelmap import Graph, Kind
+from trace_tools.model.labelmap import Graph, Kind
+from trace_tools.util.arrays import Ints
 
 #: A `pid` or `tid`. Digits in a string are read as the number.
 TrackId = int | str

@@ -6,12 +6,12 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
-from ..model.trace import Trace
-from ..util.errors import InputError
-from ..util.files import Progress, StrPath, TraceFile, opened
-from . import foreign, kineto, nsight, pftrace
-from .contract import ReadOptions, TraceFormat
-from .pieces import Chunk, Decode, Key, T
+from trace_tools.model.trace import Trace
+from trace_tools.read import foreign, kineto, nsight, pftrace
+from trace_tools.read.contract import ReadOptions, TraceFormat
+from trace_tools.read.pieces import Chunk, Decode, Key, T
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import Progress, StrPath, TraceFile, opened
 
 #: The first that accepts a file reads it.
 FORMATS = (nsight.FORMAT, pftrace.FORMAT, kineto.FORMAT)

@@ -6,8 +6,8 @@ from collections import Counter
 
 import numpy as np
 
-from ..model import labelmap
-from ..model.trace import (
+from trace_tools.model import labelmap
+from trace_tools.model.trace import (
     Annotation,
     Calls,
     Collective,
@@ -22,12 +22,12 @@ from ..model.trace import (
     Trace,
     TrackId,
 )
-from ..util.arrays import Bools, Interner, Ints, narrow, run_starts, take
-from . import header, roles, tidy
-from .contract import ReadOptions
-from .processes import Process, ProcessHints, find_processes, records_of
-from .roles import Group
-from .tables import NO_TIME, Columns, GrowingTable, NameTable, Records
+from trace_tools.read import header, roles, tidy
+from trace_tools.read.contract import ReadOptions
+from trace_tools.read.processes import Process, ProcessHints, find_processes, records_of
+from trace_tools.read.roles import Group
+from trace_tools.read.tables import NO_TIME, Columns, GrowingTable, NameTable, Records
+from trace_tools.util.arrays import Bools, Interner, Ints, narrow, run_starts, take
 
 
 class TraceBuilder:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 
-from ..model.labelmap import Kind
-from .roles import Group
+from trace_tools.model.labelmap import Kind
+from trace_tools.read.roles import Group
 
 
 class Category(str, enum.Enum):

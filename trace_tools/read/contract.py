@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..model.trace import Trace
-from ..util.files import TraceFile
-from .pieces import Chunk, Decode, Key, T
+from trace_tools.model.trace import Trace
+from trace_tools.read.pieces import Chunk, Decode, Key, T
+from trace_tools.util.files import TraceFile
 
 
 @dataclass(frozen=True)

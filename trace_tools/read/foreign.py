@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..util.errors import InputError
-from ..util.files import TraceFile
+from trace_tools.util.errors import InputError
+from trace_tools.util.files import TraceFile
 
 RECORD = "Pass a trace written by graphlabel.profile(), torch.profiler's export_chrome_trace() or `nsys profile`"
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from ..model.labelmap import TRACE_KEY_PREFIX, Graph
-from ..model.trace import AnnotatedCopy, Device
+from trace_tools.model.labelmap import TRACE_KEY_PREFIX, Graph
+from trace_tools.model.trace import AnnotatedCopy, Device
 
 Header = Mapping[str, bytes]
 

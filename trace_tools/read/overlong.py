@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..model.trace import Lane, TrackId
-from ..util.arrays import Interner, Ints, groups, narrow, windows
-from .tables import Columns, keep_rows
+from trace_tools.model.trace import Lane, TrackId
+from trace_tools.read.tables import Columns, keep_rows
+from trace_tools.util.arrays import Interner, Ints, groups, narrow, windows
 
 _MANY = 8
 #: Looking at this many of the later events is enough to tell, and keeps the work linear.

@@ -20,9 +20,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model.trace import Lane, Role, Thread, TrackId
-from ..util.arrays import Bools, Interner, Ints, groups, ints, narrow, run_starts
-from .tables import Records, keep_rows
+from trace_tools.model.trace import Lane, Role, Thread, TrackId
+from trace_tools.read.tables import Records, keep_rows
+from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, narrow, run_starts
 
 _BRACKETS = re.compile(r"\[[^\]]+\]")
 _RANK = re.compile(r"(?<![a-z])rank[ _:=-]?(\d{1,9})", re.IGNORECASE)

@@ -6,8 +6,8 @@ import enum
 import re
 from collections.abc import Callable
 
-from ..model import markers
-from ..model.trace import Role
+from trace_tools.model import markers
+from trace_tools.model.trace import Role
 
 
 class Group(enum.IntEnum):

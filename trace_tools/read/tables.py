@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..model.trace import Calls, CpuEvents, GpuEvents, Role, TrackId
-from ..util.arrays import Bools, Column, Interner, Ints
+from trace_tools.model.trace import Calls, CpuEvents, GpuEvents, Role, TrackId
+from trace_tools.util.arrays import Bools, Column, Interner, Ints
 
 Columns = dict[str, Ints]
 V = TypeVar("V")

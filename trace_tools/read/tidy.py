@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..model.trace import Lane, Role
-from ..util.arrays import Ints, windows
-from .overlong import drop_overlong
-from .tables import Columns, Records, keep_rows
+from trace_tools.model.trace import Lane, Role
+from trace_tools.read.overlong import drop_overlong
+from trace_tools.read.tables import Columns, Records, keep_rows
+from trace_tools.util.arrays import Ints, windows
 
 # A record is impossible if it is this many times longer than all the rest of the trace, and is not short.
 _OUTLASTS = 100

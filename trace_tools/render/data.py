@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..analyse.compare.diff import DiffData
-from ..analyse.metrics import FIELDS, wanted_metrics
-from ..analyse.summary import SummaryData
-from ..model.paths import Path, join
-from ..util.text import printable
-from ..util.words import NO_LABEL
+from trace_tools.analyse.compare.diff import DiffData
+from trace_tools.analyse.metrics import FIELDS, wanted_metrics
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.paths import Path, join
+from trace_tools.util.text import printable
+from trace_tools.util.words import NO_LABEL
 
 if TYPE_CHECKING:
     import pandas

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from itertools import islice
 from shlex import quote
 
-from ..analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
-from ..analyse.compare.moves import without_moves
-from ..model.kernel_names import distinct_short_names
-from ..model.paths import ROOT, Path, join
-from ..model.short_paths import ShortPathNamer
-from ..util.words import NO_LABEL, counted, duration, durations_alike, share
-from .document import Block, Document, Row, Style, Text, TextTable
-from .headline import LEAST_PART, PART_NAMES, choices, filter_flags, without_the_gap
-from .largest import most_rows_asked_for
+from trace_tools.analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
+from trace_tools.analyse.compare.moves import without_moves
+from trace_tools.model.kernel_names import distinct_short_names
+from trace_tools.model.paths import ROOT, Path, join
+from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.render.document import Block, Document, Row, Style, Text, TextTable
+from trace_tools.render.headline import LEAST_PART, PART_NAMES, choices, filter_flags, without_the_gap
+from trace_tools.render.largest import most_rows_asked_for
+from trace_tools.util.words import NO_LABEL, counted, duration, durations_alike, share
 
 #: The most labels: on the first screen, and without --auto.
 _FIRST_SCREEN, _ROWS = 25, 50

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from ..model.warnings import TraceWarning
+from trace_tools.model.warnings import TraceWarning
 
 #: The names are rich's.
 Style = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from .document import Document
+    from trace_tools.render.document import Document
 
 
 class OutputFormat(NamedTuple):
@@ -24,27 +24,27 @@ class OutputFormat(NamedTuple):
 
 
 def _json(result: Any) -> str:
-    from .data import json_text
+    from trace_tools.render.data import json_text
 
     return json_text(result.to_dict())
 
 
 def _csv(result: Any) -> str:
-    from .data import csv_text
+    from trace_tools.render.data import csv_text
 
     return csv_text(result.labels)
 
 
 def _markdown(result: Any) -> str:
-    from .document import warning_section
-    from .markup import markdown
+    from trace_tools.render.document import warning_section
+    from trace_tools.render.markup import markdown
 
     # Whoever reads the pull request does not see standard error.
     return markdown([*result._document(), warning_section(result._warnings_to_show())])
 
 
 def _folded(result: Any) -> str:
-    from .data import folded_text
+    from trace_tools.render.data import folded_text
 
     return folded_text(result)
 

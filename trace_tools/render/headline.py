@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from ..analyse.elapsed.lone_gap import LoneGap, lone_gap
-from ..analyse.options import EventFilter, MeasureOptions, ViewOptions
-from ..analyse.results import Breakdown, IdleReasons, StepFigures, StepInfo, StepKind
-from ..analyse.summary import SummaryData
-from ..model.paths import ROOT
-from ..util.words import counted, duration, listed, share
-from .document import Text
+from trace_tools.analyse.elapsed.lone_gap import LoneGap, lone_gap
+from trace_tools.analyse.options import EventFilter, MeasureOptions, ViewOptions
+from trace_tools.analyse.results import Breakdown, IdleReasons, StepFigures, StepInfo, StepKind
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.paths import ROOT
+from trace_tools.render.document import Text
+from trace_tools.util.words import counted, duration, listed, share
 
 PART_NAMES = {"compute_ns": "compute", "communication_ns": "communication", "copy_ns": "copies", "idle_ns": "idle"}
 IDLE_REASONS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..model.kernel_names import distinct_short_names
+from trace_tools.model.kernel_names import distinct_short_names
 
 _WIDTHS = (72, 56, 44, 36, 28)
 

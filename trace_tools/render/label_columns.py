@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..analyse.metrics import LabelRow, wanted_metrics
-from ..analyse.metrics.base import TableColumn
-from ..analyse.results import Spread
-from ..analyse.summary import SummaryData
-from ..model.paths import ROOT
-from ..util.words import counted, duration, share
-from .largest import TRIFLE
+from trace_tools.analyse.metrics import LabelRow, wanted_metrics
+from trace_tools.analyse.metrics.base import TableColumn
+from trace_tools.analyse.results import Spread
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.paths import ROOT
+from trace_tools.render.largest import TRIFLE
+from trace_tools.util.words import counted, duration, share
 
 
 class View(NamedTuple):

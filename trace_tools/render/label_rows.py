@@ -5,20 +5,20 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator, Sequence
 
-from ..analyse.fold import unfold_sole
-from ..analyse.group_by import GROUPINGS
-from ..analyse.metrics import LabelRow
-from ..analyse.metrics.base import TableColumn
-from ..analyse.results import KernelRow
-from ..analyse.sort_filter import children
-from ..analyse.summary import SummaryData
-from ..model.blocks import pattern_of, proven
-from ..model.paths import ROOT, Path, join
-from ..model.short_paths import ShortPathNamer
-from ..util.words import NO_LABEL, duration
-from .document import Row, Style
-from .kernel_names import KernelNames
-from .largest import is_link, stands_for_several
+from trace_tools.analyse.fold import unfold_sole
+from trace_tools.analyse.group_by import GROUPINGS
+from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.metrics.base import TableColumn
+from trace_tools.analyse.results import KernelRow
+from trace_tools.analyse.sort_filter import children
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.blocks import pattern_of, proven
+from trace_tools.model.paths import ROOT, Path, join
+from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.render.document import Row, Style
+from trace_tools.render.kernel_names import KernelNames
+from trace_tools.render.largest import is_link, stands_for_several
+from trace_tools.util.words import NO_LABEL, duration
 
 #: The most kernels under one label, and in the whole table. The first screen has fewer if they were not asked for.
 _KERNELS, _ALL_KERNELS, _UNASKED = 10, 60, 5

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..analyse.fold import fold_name
-from ..analyse.group_by import GROUPINGS
-from ..analyse.metrics import LabelRow
-from ..analyse.options import ViewOptions
-from ..analyse.sort_filter import children
-from ..analyse.summary import SummaryData
-from ..model.blocks import is_block, proven
-from ..model.paths import ROOT, Path
+from trace_tools.analyse.fold import fold_name
+from trace_tools.analyse.group_by import GROUPINGS
+from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.options import ViewOptions
+from trace_tools.analyse.sort_filter import children
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.blocks import is_block, proven
+from trace_tools.model.paths import ROOT, Path
 
 #: The most rows: on the first screen, without --auto, and where an option says which rows to show.
 _FIRST_SCREEN, _ROWS, _ASKED_FOR = 24, 50, 200

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from html import escape
 
-from ..util.text import printable
-from .document import Document, Text, TextTable
+from trace_tools.render.document import Document, Text, TextTable
+from trace_tools.util.text import printable
 
 _CSS = {
     "": "",

@@ -6,18 +6,18 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..analyse.group_by import GROUPINGS
-from ..analyse.metrics import LabelRow
-from ..analyse.results import BlockPattern, GraphRow, RankRow
-from ..analyse.summary import SummaryData
-from ..attribute import NO_LAUNCH
-from ..model.blocks import proven
-from ..model.paths import ROOT
-from ..model.short_paths import ShortPathNamer
-from ..util.words import counted, duration, share
-from .document import Block, Row, Text, TextTable
-from .kernel_names import KernelNames
-from .label_columns import slowest
+from trace_tools.analyse.group_by import GROUPINGS
+from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.results import BlockPattern, GraphRow, RankRow
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.attribute import NO_LAUNCH
+from trace_tools.model.blocks import proven
+from trace_tools.model.paths import ROOT
+from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.render.document import Block, Row, Text, TextTable
+from trace_tools.render.kernel_names import KernelNames
+from trace_tools.render.label_columns import slowest
+from trace_tools.util.words import counted, duration, share
 
 #: The most that is shown of each without --all, and the most outliers or, with one more, graphs on the first screen.
 _PATTERNS, _POSITIONS, _OUTLIERS, _GRAPHS, _RANKS = 3, 60, 12, 10, 16

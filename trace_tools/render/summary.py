@@ -5,18 +5,18 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 
-from ..analyse.fold import fold_name
-from ..analyse.metrics import LabelRow
-from ..analyse.summary import SummaryData
-from ..model.blocks import proven
-from ..model.paths import ROOT
-from ..util.words import counted, listed
-from .document import Document, Text, TextTable
-from .headline import headline
-from .label_columns import views
-from .label_rows import LabelLines
-from .largest import largest_rows
-from .side_tables import block_tables, graph_table, outlier_table, rank_table
+from trace_tools.analyse.fold import fold_name
+from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.summary import SummaryData
+from trace_tools.model.blocks import proven
+from trace_tools.model.paths import ROOT
+from trace_tools.render.document import Document, Text, TextTable
+from trace_tools.render.headline import headline
+from trace_tools.render.label_columns import views
+from trace_tools.render.label_rows import LabelLines
+from trace_tools.render.largest import largest_rows
+from trace_tools.render.side_tables import block_tables, graph_table, outlier_table, rank_table
+from trace_tools.util.words import counted, listed
 
 #: With less than this share of the time labelled, as by an optimizer's own range alone, a trace is as good as bare.
 _BARE = 0.25

@@ -7,8 +7,8 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..util.text import printable
-from .document import Document, Row, Style, Text, TextTable
+from trace_tools.render.document import Document, Row, Style, Text, TextTable
+from trace_tools.util.text import printable
 
 Line = list[tuple[str, Style]]
 

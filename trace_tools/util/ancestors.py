@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .arrays import Bools, Ints
+from trace_tools.util.arrays import Bools, Ints
 
 
 def with_ancestors(rows: Ints, parent: Ints) -> Bools:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from .errors import InputError
+from trace_tools.util.errors import InputError
 
 
 def refuse_existing(path: str | os.PathLike[str]) -> None:

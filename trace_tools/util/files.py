@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from .errors import InputError
+from trace_tools.util.errors import InputError
 
 StrPath = str | os.PathLike[str]
 #: Called with the bytes of the file that were read so far, and its size.

@@ -15,9 +15,18 @@ from __future__ import annotations
 
 import sys
 
-from ..._core.warnings import warn_once
-from ..._torch_private import compiler
-from . import added_lines, dynamo, engine_backends, fx_code, inductor, launches, precompiled, rewrites
+from graphlabel._core.warnings import warn_once
+from graphlabel._hooks.compile import (
+    added_lines,
+    dynamo,
+    engine_backends,
+    fx_code,
+    inductor,
+    launches,
+    precompiled,
+    rewrites,
+)
+from graphlabel._torch_private import compiler
 
 sys.modules[added_lines.STABLE_NAME] = launches
 

@@ -16,7 +16,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from .stamps import StepPath
+from graphlabel._hooks.compile.stamps import StepPath
 
 #: Raise it when the arguments of these calls change. Code in an earlier format may still be loaded from a file.
 FORMAT = 2

@@ -13,11 +13,10 @@ from typing import Any
 
 import torch
 
+from graphlabel._core.warnings import warn_fault
+from graphlabel._torch_private import inductor
 from trace_tools.model.labelmap import Argument, OpCall
 from trace_tools.model.op_info import dtype_name
-
-from ..._core.warnings import warn_fault
-from ..._torch_private import inductor
 
 #: The op of a kernel that computes several elementwise ops and reductions.
 FUSED_OP = "inductor::fused"

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 from torch.nn import Module
 
-from ..._core import label
-from ..._core import meta as meta_copies
-from ..._core.frames import NameAndMeta, without_work
-from ..._core.warnings import warn_fault
-from ..._torch_private import compiler, engines
-from ..module_names import only_holds, parts_below, stranger_part
-from ..patches import Patches
-from . import stamps
-from .stamps import Step, StepKind
+from graphlabel._core import label
+from graphlabel._core import meta as meta_copies
+from graphlabel._core.frames import NameAndMeta, without_work
+from graphlabel._core.warnings import warn_fault
+from graphlabel._hooks.compile import stamps
+from graphlabel._hooks.compile.stamps import Step, StepKind
+from graphlabel._hooks.module_names import only_holds, parts_below, stranger_part
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import compiler, engines
 
 Function = Callable[..., Any]
 

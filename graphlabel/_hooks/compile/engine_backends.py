@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from ..._core.warnings import warn_fault
-from ..._torch_private import engines
-from ..patches import Patches
-from . import added_lines, dynamo, fx_code, pieces, rewrites
+from graphlabel._core.warnings import warn_fault
+from graphlabel._hooks.compile import added_lines, dynamo, fx_code, pieces, rewrites
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import engines
 
 Function = Callable[..., Any]
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 
-from ..._core.state import process
-from ..._core.warnings import warn_fault
-from ..._torch_private import compiler, runtime
-from ..._torch_private.dynamo_flags import traced_as
-from ..patches import Patches
-from . import added_lines, launches, pieces, stamps
+from graphlabel._core.state import process
+from graphlabel._core.warnings import warn_fault
+from graphlabel._hooks.compile import added_lines, launches, pieces, stamps
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import compiler, runtime
+from graphlabel._torch_private.dynamo_flags import traced_as
 
 Function = Callable[..., Any]
 

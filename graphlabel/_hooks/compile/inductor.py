@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._core.warnings import warn_fault
-from ..._torch_private import inductor
-from ..patches import Patches
-from . import added_lines, buffers, stamps
+from graphlabel._core.warnings import warn_fault
+from graphlabel._hooks.compile import added_lines, buffers, stamps
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import inductor
 
 Function = Callable[..., Any]
 

@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..._capture import tracker
-from ..._core.frames import Anchor, NameAndMeta
-from ..._core.state import local, process
-from ..._core.warnings import warn_fault
-from ..._torch_private import runtime
-from . import buffers, dynamo, pieces, roots, stamps
-from .stamps import Step, StepPath
+from graphlabel._capture import tracker
+from graphlabel._core.frames import Anchor, NameAndMeta
+from graphlabel._core.state import local, process
+from graphlabel._core.warnings import warn_fault
+from graphlabel._hooks.compile import buffers, dynamo, pieces, roots, stamps
+from graphlabel._hooks.compile.stamps import Step, StepPath
+from graphlabel._torch_private import runtime
 
 #: For each call of a module or entry into a label, the position in some code at which it first launches anything.
 FirstPositions = dict[object, int]

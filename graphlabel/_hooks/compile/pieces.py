@@ -19,8 +19,8 @@ from typing import Any
 
 import torch
 
-from . import stamps
-from .stamps import Step, StepPath
+from graphlabel._hooks.compile import stamps
+from graphlabel._hooks.compile.stamps import Step, StepPath
 
 _TABLE = "graphlabel_table"
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..._core.warnings import warn_once
-from ..._torch_private import compiler
-from ..patches import Patches
-from . import added_lines
+from graphlabel._core.warnings import warn_once
+from graphlabel._hooks.compile import added_lines
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import compiler
 
 Function = Callable[..., Any]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from ..._torch_private import compiler
-from ..patches import Patches
-from . import stamps
+from graphlabel._hooks.compile import stamps
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import compiler
 
 Function = Callable[..., Any]
 

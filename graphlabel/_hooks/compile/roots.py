@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from torch.nn import Module
 
-from ..._core.frames import Anchor, NameAndMeta
-from ..._core.state import local
-from ..._torch_private import runtime
-from ..module_names import class_name, is_generated, module_named, modules_on_the_stack, parts_below
-from .stamps import Step
+from graphlabel._core.frames import Anchor, NameAndMeta
+from graphlabel._core.state import local
+from graphlabel._hooks.compile.stamps import Step
+from graphlabel._hooks.module_names import class_name, is_generated, module_named, modules_on_the_stack, parts_below
+from graphlabel._torch_private import runtime
 
 _RUNS_A_ROOT = runtime.MODULE_METHODS | {"__call__"}
 _USUAL_CALL = Module.__call__.__code__.co_name

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from ..._torch_private import compiler
+from graphlabel._torch_private import compiler
 
 _KEY = "graphlabel"
 #: The stamp of a node that could be from anywhere: one path, with no steps.

@@ -8,13 +8,13 @@ from typing import Any
 
 from torch.nn import Module
 
-from ..._core.state import ENABLED, process
-from ..._torch_private import compiler
-from .. import compile as compiled_code
-from .. import profiler
-from ..patches import Patches
-from . import engine_calls
-from .calls import PATCHES, tracking
+from graphlabel._core.state import ENABLED, process
+from graphlabel._hooks import compile as compiled_code
+from graphlabel._hooks import profiler
+from graphlabel._hooks.modules import engine_calls
+from graphlabel._hooks.modules.calls import PATCHES, tracking
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import compiler
 
 __all__ = ["PATCHES", "ModuleLabels", "label_modules", "labelling_all"]
 

@@ -13,12 +13,11 @@ from typing import Any
 
 from torch.nn import Module
 
-from ..._capture import tracker
-from ..._core.frames import Anchor, NameAndMeta
-from ..._core.state import local
-from ..._core.warnings import warn_fault, warn_once
-from ..._torch_private import compiler, engines, runtime
-from ..module_names import (
+from graphlabel._capture import tracker
+from graphlabel._core.frames import Anchor, NameAndMeta
+from graphlabel._core.state import local
+from graphlabel._core.warnings import warn_fault, warn_once
+from graphlabel._hooks.module_names import (
     is_copy_of_function,
     is_generated,
     modules_on_the_stack,
@@ -26,7 +25,8 @@ from ..module_names import (
     parts_below,
     stranger_part,
 )
-from ..patches import Patches
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import compiler, engines, runtime
 
 _RUNS_A_MODULE = runtime.MODULE_METHODS | engines.MODEL_METHODS
 

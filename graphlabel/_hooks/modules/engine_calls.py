@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from ..._capture import tracker
-from ..._core.frames import Anchor, Frame, ancestry
-from ..._core.state import local, process
-from ..._torch_private import engines, runtime
-from ..._torch_private.dynamo_flags import traced_as
-from ..patches import Patches
-from . import calls
+from graphlabel._capture import tracker
+from graphlabel._core.frames import Anchor, Frame, ancestry
+from graphlabel._core.state import local, process
+from graphlabel._hooks.modules import calls
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import engines, runtime
+from graphlabel._torch_private.dynamo_flags import traced_as
 
 Function = Callable[..., Any]
 

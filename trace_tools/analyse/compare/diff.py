@@ -9,24 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.choices import By, Gate
+from trace_tools.analyse.compare.like_steps import Pairing, pair_steps
+from trace_tools.analyse.compare.noise import Series, Verdict, judge
+from trace_tools.analyse.compare.shapes import WorkChange, work_change
+from trace_tools.analyse.compare.sides import MeasuredSide
+from trace_tools.analyse.elapsed.lone_gap import LoneGap
+from trace_tools.analyse.measure import Measured
+from trace_tools.analyse.options import MeasureOptions, ViewOptions
+from trace_tools.analyse.results import Breakdown, Record, Unit
+from trace_tools.analyse.samples import divide
+from trace_tools.analyse.sort_filter import in_tree_order, narrowed
 from trace_tools.attribute.in_vain import in_vain_everywhere
 from trace_tools.model.paths import Path
 from trace_tools.model.recordings import Recordings
 from trace_tools.model.warnings import TraceWarning, notices
 from trace_tools.util.arrays import Bools, Interner, Ints, groups
 from trace_tools.util.errors import InputError
-
-from ..choices import By, Gate
-from ..elapsed.lone_gap import LoneGap
-from ..measure import Measured
-from ..options import MeasureOptions, ViewOptions
-from ..results import Breakdown, Record, Unit
-from ..samples import divide
-from ..sort_filter import in_tree_order, narrowed
-from .like_steps import Pairing, pair_steps
-from .noise import Series, Verdict, judge
-from .shapes import WorkChange, work_change
-from .sides import MeasuredSide
 
 #: In percent.
 THRESHOLD = 2.0

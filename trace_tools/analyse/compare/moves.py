@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from trace_tools.analyse.compare.diff import DiffRow
 from trace_tools.model.paths import Path
-
-from .diff import DiffRow
 
 
 def without_moves(rows: Sequence[DiffRow]) -> list[DiffRow]:

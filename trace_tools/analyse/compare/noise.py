@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.samples import divide
 from trace_tools.util.arrays import Ints
-
-from ..samples import divide
 
 Verdict = Literal["slower", "faster", "same", "added", "removed"]
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from trace_tools.analyse.results import Outlier
+from trace_tools.analyse.samples import divide
 from trace_tools.model.paths import Path
-
-from ..results import Outlier
-from ..samples import divide
 
 #: In median absolute deviations of the others: about four standard deviations.
 _FAR = 6

@@ -12,14 +12,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from trace_tools.analyse.compare.outliers import stands_out
+from trace_tools.analyse.measure import Measured
+from trace_tools.analyse.results import OverRanks, RankRow, Ranks, Straggler, Unit
+from trace_tools.analyse.samples import divide
 from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.arrays import Ints
-
-from ..measure import Measured
-from ..results import OverRanks, RankRow, Ranks, Straggler, Unit
-from ..samples import divide
-from .outliers import stands_out
 
 #: A rank stands out in a label only if it is this much slower than the others there.
 _MARGIN = 0.05

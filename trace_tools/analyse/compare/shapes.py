@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
+from trace_tools.analyse.compare.sides import MeasuredSide
+from trace_tools.analyse.metrics.roofline import SHAPES_LISTED, RooflineFacts
+from trace_tools.analyse.results import Record
+from trace_tools.analyse.samples import divide
 from trace_tools.model.paths import ROOT
-
-from ..metrics.roofline import SHAPES_LISTED, RooflineFacts
-from ..results import Record
-from ..samples import divide
-from .sides import MeasuredSide
 
 
 class ShapeTime(Record, frozen=True):

@@ -6,16 +6,15 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from trace_tools.analyse.compare.noise import Series
+from trace_tools.analyse.elapsed.lone_gap import LoneGap, lone_gap
+from trace_tools.analyse.measure import Measured
+from trace_tools.analyse.results import Breakdown
+from trace_tools.analyse.samples import divide
 from trace_tools.model.paths import Path
 from trace_tools.model.recordings import Recordings
 from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
-
-from ..elapsed.lone_gap import LoneGap, lone_gap
-from ..measure import Measured
-from ..results import Breakdown
-from ..samples import divide
-from .noise import Series
 
 
 class MeasuredSide:

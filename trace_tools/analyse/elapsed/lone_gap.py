@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..results import Record
-from .waits import LONG_NS
+from trace_tools.analyse.elapsed.waits import LONG_NS
+from trace_tools.analyse.results import Record
 
 
 class LoneGap(Record, frozen=True):

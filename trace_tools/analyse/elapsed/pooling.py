@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from trace_tools.analyse.elapsed.sweep import PARTS, StepTimes
+from trace_tools.analyse.results import Breakdown, IdleReasons, StepInfo, StepKind, Unit
+from trace_tools.analyse.samples import Samples, spread
 from trace_tools.util.arrays import Bools
-
-from ..results import Breakdown, IdleReasons, StepInfo, StepKind, Unit
-from ..samples import Samples, spread
-from .sweep import PARTS, StepTimes
 
 #: Each file's steps, with its rank if there are several.
 RankedSteps = Sequence[tuple[int | None, StepTimes]]

@@ -10,15 +10,14 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from trace_tools.analyse.categories import is_kernel
+from trace_tools.analyse.elapsed import waits
+from trace_tools.analyse.elapsed.intervals import DeviceEvents, covered_before, on_each_device
+from trace_tools.analyse.elapsed.waits import Waits
+from trace_tools.analyse.results import Breakdown, IdleReasons
+from trace_tools.analyse.select import Selected
 from trace_tools.attribute import LabelledTrace
 from trace_tools.util.arrays import Bools, Ints
-
-from ..categories import is_kernel
-from ..results import Breakdown, IdleReasons
-from ..select import Selected
-from . import waits
-from .intervals import DeviceEvents, covered_before, on_each_device
-from .waits import Waits
 
 #: The columns of `StepTimes.parts`.
 PARTS = (*Breakdown.__struct_fields__, *IdleReasons.__struct_fields__, "graph_saving_ns", "long_waits_ns")

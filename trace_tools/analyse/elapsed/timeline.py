@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.elapsed.sweep import StepTimes
+from trace_tools.analyse.group_by import categories_by_op
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.analyse.select import Selected, select
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.blocks import proven
 from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import Path
 from trace_tools.util.arrays import Ints, ints
-
-from ..group_by import categories_by_op
-from ..options import MeasureOptions
-from ..select import Selected, select
-from .sweep import StepTimes
 
 #: A picture is about this many pixels wide. Nothing narrower than one of them is kept apart.
 _PIXELS = 1500

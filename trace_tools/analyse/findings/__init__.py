@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..results import Finding
-from . import idle, ranks, roofline, work
-from .observations import Observations
+from trace_tools.analyse.findings import idle, ranks, roofline, work
+from trace_tools.analyse.findings.observations import Observations
+from trace_tools.analyse.results import Finding
 
 MOST = 3
 

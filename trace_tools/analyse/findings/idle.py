@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from trace_tools.analyse.findings.observations import LEAST_SHARE, Observations
+from trace_tools.analyse.results import Finding, IdleReasons, StepFigures, StepKind
 from trace_tools.model.blocks import is_block
 from trace_tools.model.paths import Path
 from trace_tools.util.words import duration, share
-
-from ..results import Finding, IdleReasons, StepFigures, StepKind
-from .observations import LEAST_SHARE, Observations
 
 
 class Loss(NamedTuple):

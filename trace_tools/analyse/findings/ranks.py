@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from trace_tools.analyse.findings.observations import Observations
+from trace_tools.analyse.results import Finding
 from trace_tools.util.words import counted, duration
-
-from ..results import Finding
-from .observations import Observations
 
 
 def straggler(seen: Observations) -> Iterator[Finding]:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from trace_tools.analyse.findings.observations import Observations
+from trace_tools.analyse.metrics.roofline import RooflineFacts
+from trace_tools.analyse.results import Finding
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.model.kernel_names import is_quantised
 from trace_tools.model.paths import Path
 from trace_tools.util.words import duration, share
-
-from ..metrics.roofline import RooflineFacts
-from ..results import Finding
-from .observations import Observations
 
 _TO_TRY = {
     "compute": "Try lower precision, or sizes that are multiples of 128.",

@@ -5,16 +5,15 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
+from trace_tools.analyse.findings.idle import largest_loss
+from trace_tools.analyse.findings.observations import Observations
+from trace_tools.analyse.fold import fold_name
+from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.results import Finding
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.model.blocks import pattern_of, proven
 from trace_tools.model.categories import COMMUNICATION
 from trace_tools.util.words import duration, share
-
-from ..fold import fold_name
-from ..metrics import LabelRow
-from ..results import Finding
-from .idle import largest_loss
-from .observations import Observations
 
 #: The shares of summed kernel time from which a kernel, or failing that a category, dominates.
 _LARGE_KERNEL, _LARGE_CATEGORY = 0.25, 0.35

@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from trace_tools.analyse.metrics.base import Metric
+from trace_tools.analyse.metrics.calls import CallCount
+from trace_tools.analyse.metrics.critical_path import CriticalPath
+from trace_tools.analyse.metrics.idle import IdleTime
+from trace_tools.analyse.metrics.overlap import BusyTime, Communication
+from trace_tools.analyse.metrics.replay_gaps import ReplayGaps
+from trace_tools.analyse.metrics.roofline import Roofline
+from trace_tools.analyse.metrics.time import EagerTime, SummedTime, TinyKernels
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.analyse.results import KernelRow, Outlier, OverRanks, Record, Spread
 from trace_tools.model.paths import Path
-
-from ..options import MeasureOptions
-from ..results import KernelRow, Outlier, OverRanks, Record, Spread
-from .base import Metric
-from .calls import CallCount
-from .critical_path import CriticalPath
-from .idle import IdleTime
-from .overlap import BusyTime, Communication
-from .replay_gaps import ReplayGaps
-from .roofline import Roofline
-from .time import EagerTime, SummedTime, TinyKernels
 
 
 class AllMetrics(

@@ -11,15 +11,14 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.analyse.results import KernelRow, Record
+from trace_tools.analyse.select import Selected
+from trace_tools.analyse.tree import Tree
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.paths import Paths
 from trace_tools.util.arrays import Bools, Ints, windows
 from trace_tools.util.words import duration
-
-from ..options import MeasureOptions
-from ..results import KernelRow, Record
-from ..select import Selected
-from ..tree import Tree
 
 T = TypeVar("T")
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.compose import scope_paths
 from trace_tools.attribute.sources.match import Match, Scopes
@@ -17,8 +18,6 @@ from trace_tools.model.labelmap import Scope
 from trace_tools.model.paths import ROOT
 from trace_tools.util.ancestors import with_ancestors
 from trace_tools.util.arrays import Bools, Ints, groups, ints, take
-
-from .base import GroupedEvents, Metric
 
 
 class CallCount(Metric):

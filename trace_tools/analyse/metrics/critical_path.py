@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn
+from trace_tools.analyse.metrics.batches import batches
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.model.labelmap import Graph
@@ -15,9 +17,6 @@ from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Bools, Ints, ints
 from trace_tools.util.words import duration
-
-from .base import GroupedEvents, Metric, TableColumn
-from .batches import batches
 
 #: What is known of an event. An eager one is `OFF`.
 OFF, ON, UNKNOWN = 0, 1, 2

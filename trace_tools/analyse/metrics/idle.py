@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from trace_tools.analyse.elapsed.sweep import StepSweep
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
+from trace_tools.analyse.metrics.time import computes
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints
-
-from ..elapsed.sweep import StepSweep
-from .base import GroupedEvents, Metric, TableColumn, time_column
-from .time import computes
 
 
 class IdleTime(Metric):

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.metrics.base import GroupedEvents
+from trace_tools.analyse.metrics.batches import sum_equal
+from trace_tools.analyse.metrics.per_step import samples_per_path
+from trace_tools.analyse.samples import Samples
+from trace_tools.analyse.select import Units
+from trace_tools.analyse.tree import Tree
 from trace_tools.model.paths import ROOT, Path, Paths
 from trace_tools.util.arrays import Bools, Interner, Ints, windows
-
-from ..samples import Samples
-from ..select import Units
-from ..tree import Tree
-from .base import GroupedEvents
-from .batches import sum_equal
-from .per_step import samples_per_path
 
 #: A path, and the name of a kernel there.
 KernelKey = tuple[Path, str]

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from trace_tools.analyse.elapsed.intervals import covered_before, on_each_device
+from trace_tools.analyse.metrics import time
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
+from trace_tools.analyse.metrics.replay_gaps import replay_spans
+from trace_tools.analyse.metrics.unions import Unions
 from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints, groups
-
-from ..elapsed.intervals import covered_before, on_each_device
-from . import time
-from .base import GroupedEvents, Metric, TableColumn, time_column
-from .replay_gaps import replay_spans
-from .unions import Unions
 
 
 class BusyTime(Metric):

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.metrics.batches import batches, sum_equal
+from trace_tools.analyse.samples import Samples
+from trace_tools.analyse.select import Units
+from trace_tools.analyse.tree import Tree
 from trace_tools.attribute import LabelledTrace
 from trace_tools.util.arrays import Ints, groups, run_starts
-
-from ..samples import Samples
-from ..select import Units
-from ..tree import Tree
-from .batches import batches, sum_equal
 
 
 class _Piece(NamedTuple):

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
+from trace_tools.analyse.metrics.batches import batches
 from trace_tools.util.arrays import Ints
-
-from .base import GroupedEvents, Metric, TableColumn, time_column
-from .batches import batches
 
 
 class ReplayGaps(Metric):

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn
+from trace_tools.analyse.results import Record
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints, sum_by
 from trace_tools.util.words import duration, share
 
-from ..results import Record
-from .base import GroupedEvents, Metric, TableColumn
-
 if TYPE_CHECKING:
-    from ..roofline.events import EventWork
+    from trace_tools.analyse.roofline.events import EventWork
 
 #: The facts list this many shapes, those with the most time.
 SHAPES_LISTED = 200
@@ -51,7 +50,7 @@ class RooflineFacts(Record, frozen=True):
 
 
 def _work(events: GroupedEvents) -> EventWork:
-    from ..roofline.events import event_work  # the formulas load only for those who ask for them
+    from trace_tools.analyse.roofline.events import event_work  # the formulas load only for those who ask for them
 
     return event_work(events.labelled, events.options.peak_flops, events.options.peak_bandwidth)
 
@@ -134,7 +133,7 @@ class Roofline(Metric):
 
 
 def _shape_rows(events: GroupedEvents) -> tuple[ShapeRow, ...]:
-    from ..roofline.shapes import NO_SHAPE, event_shapes
+    from trace_tools.analyse.roofline.shapes import NO_SHAPE, event_shapes
 
     work = events.once(_work)
     names, of_event, begins_call = event_shapes(events.labelled, work.calls)

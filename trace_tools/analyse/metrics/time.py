@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from trace_tools.analyse.categories import TINY_NS, is_communication, is_kernel
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Bools, Ints
 from trace_tools.util.words import duration, share
-
-from ..categories import TINY_NS, is_communication, is_kernel
-from .base import GroupedEvents, Metric, TableColumn, time_column
 
 
 class SummedTime(Metric):

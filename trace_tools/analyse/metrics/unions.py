@@ -15,9 +15,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.analyse.tree import Tree
 from trace_tools.util.arrays import Ints, run_starts, sum_by
-
-from ..tree import Tree
 
 
 class Unions:

@@ -10,6 +10,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from trace_tools.analyse.categories import signature_categories
+from trace_tools.analyse.group_by import categories_by_op
+from trace_tools.analyse.metrics.base import GroupedEvents
+from trace_tools.analyse.overview.blocks import PatternSums, pattern_sums, pooled_patterns
+from trace_tools.analyse.overview.sums import selected_sums
+from trace_tools.analyse.results import CategoryRow
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.attribute.sources.match import Source
 from trace_tools.model.blocks import proven
@@ -17,13 +23,6 @@ from trace_tools.model.kernel_names import brief_name, is_quantised
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Role
 from trace_tools.util.arrays import Bools, sum_by
-
-from ..categories import signature_categories
-from ..group_by import categories_by_op
-from ..metrics.base import GroupedEvents
-from ..results import CategoryRow
-from .blocks import PatternSums, pattern_sums, pooled_patterns
-from .sums import selected_sums
 
 #: So many of the longest-running signatures are searched for a kernel that dominates.
 _LONGEST = 200

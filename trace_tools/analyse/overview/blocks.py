@@ -8,16 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trace_tools.analyse.compare.outliers import odd_one_out
+from trace_tools.analyse.metrics.base import GroupedEvents
+from trace_tools.analyse.overview.sums import selected_sums
+from trace_tools.analyse.results import BlockKernel, BlockPattern
+from trace_tools.analyse.samples import divide
 from trace_tools.model.blocks import Position, pattern_of
 from trace_tools.model.categories import by_user
 from trace_tools.model.paths import Path
 from trace_tools.util.arrays import sum_by
-
-from ..compare.outliers import odd_one_out
-from ..metrics.base import GroupedEvents
-from ..results import BlockKernel, BlockPattern
-from ..samples import divide
-from .sums import selected_sums
 
 
 @dataclass

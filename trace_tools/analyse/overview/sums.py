@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.analyse.metrics.base import GroupedEvents
 from trace_tools.util.arrays import Ints, windows
-
-from ..metrics.base import GroupedEvents
 
 
 def selected_sums(events: GroupedEvents, key: Ints, length: int) -> tuple[Ints, Ints]:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.roofline.formulas import MOST, Work, work_of
+from trace_tools.analyse.roofline.older_traces import completed
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.op_calls import CallTree, declared_work, op_calls
 from trace_tools.model.labelmap import OpCall
 from trace_tools.util.ancestors import with_ancestors
 from trace_tools.util.arrays import Bools, Ints, ints, sum_by, take
-
-from .formulas import MOST, Work, work_of
-from .older_traces import completed
 
 
 class CountedCalls(NamedTuple):

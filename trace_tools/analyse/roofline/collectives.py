@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.roofline.formulas import MOST
+from trace_tools.analyse.roofline.formulas.tensors import item_size, short_dtype, tensors_in
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.op_calls import CallTree
 from trace_tools.attribute.timeline.nesting import innermost, select
@@ -17,9 +19,6 @@ from trace_tools.model.labelmap import Argument, OpCall
 from trace_tools.model.trace import Collective, CpuEvents, Role
 from trace_tools.util.arrays import Bools, Ints, ints, take
 from trace_tools.util.words import counted
-
-from .formulas import MOST
-from .formulas.tensors import item_size, short_dtype, tensors_in
 
 #: c10d's range around a collective has its input. That is the whole array, unless it is to be gathered.
 _RANGE_WITH_THE_ARRAY = re.compile(r"[nx]ccl:(?!.*gather)")

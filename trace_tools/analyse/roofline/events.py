@@ -10,15 +10,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from trace_tools.analyse.categories import is_communication
+from trace_tools.analyse.roofline.calls import CountedCalls, Declarations, counted_calls, declarations
+from trace_tools.analyse.roofline.collectives import exchanged
+from trace_tools.analyse.roofline.formulas import Work
+from trace_tools.analyse.roofline.peaks import Peaks
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.trace import Signature, Trace
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, sum_by, take
-
-from ..categories import is_communication
-from .calls import CountedCalls, Declarations, counted_calls, declarations
-from .collectives import exchanged
-from .formulas import Work
-from .peaks import Peaks
 
 Floats = NDArray[np.float64]
 T = TypeVar("T", bound=np.generic)

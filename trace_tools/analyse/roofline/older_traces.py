@@ -19,10 +19,9 @@ from collections import Counter, defaultdict
 import numpy as np
 from msgspec.structs import replace
 
+from trace_tools.analyse.roofline.formulas.convolutions import ONE_GRADIENT
 from trace_tools.attribute.op_calls import CallTree
 from trace_tools.model.labelmap import Argument, OpCall
-
-from .formulas.convolutions import ONE_GRADIENT
 
 _FORWARD = ("aten::cudnn_convolution", "aten::miopen_convolution")
 #: The positions of the image and of the gradient. The weight is third.

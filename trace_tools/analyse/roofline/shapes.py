@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.roofline.calls import CountedCalls, counted_calls
+from trace_tools.analyse.roofline.collectives import exchange_of, ranges_around
+from trace_tools.analyse.roofline.formulas import describe
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.timeline.op_inputs import arguments
 from trace_tools.model.labelmap import OpCall
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, take
-
-from .calls import CountedCalls, counted_calls
-from .collectives import exchange_of, ranges_around
-from .formulas import describe
 
 NO_SHAPE = "(op not recorded)"
 _C10D_RANGE = re.compile(r"[nx]ccl:")

@@ -14,17 +14,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trace_tools.annotate.header import Stamp
+from trace_tools.annotate.layout.label_entries import EntryTree, find_entries
+from trace_tools.annotate.layout.label_spans import SpanLevel, band_spans, label_spans
+from trace_tools.annotate.layout.lanes import first_fit
+from trace_tools.annotate.layout.streams import StreamTracks, TrackKey, find_streams, main_streams
+from trace_tools.annotate.layout.tracks import TrackNumbers, number_tracks, numbered_names
+from trace_tools.annotate.scene import Scene
+from trace_tools.annotate.shown import STEPS
 from trace_tools.model.trace import TrackId
 from trace_tools.util.arrays import Ints, ints
-
-from ..header import Stamp
-from ..scene import Scene
-from ..shown import STEPS
-from .label_entries import EntryTree, find_entries
-from .label_spans import SpanLevel, band_spans, label_spans
-from .lanes import first_fit
-from .streams import StreamTracks, TrackKey, find_streams, main_streams
-from .tracks import TrackNumbers, number_tracks, numbered_names
 
 
 @dataclass(frozen=True)

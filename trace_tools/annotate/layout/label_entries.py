@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trace_tools.annotate.scene import Scene, chained, renumbered
+from trace_tools.annotate.shown import ShownProcess
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.compose import repeated_scopes, scope_paths
 from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.model.paths import ROOT, Paths, join
 from trace_tools.util.arrays import Ints, ints, take
-
-from ..scene import Scene, chained, renumbered
-from ..shown import ShownProcess
 
 
 class SpanTitle(NamedTuple):

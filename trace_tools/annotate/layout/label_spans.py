@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.annotate.layout.label_entries import EntryTree
+from trace_tools.annotate.layout.lanes import first_fit
+from trace_tools.annotate.rates import EventRates
+from trace_tools.annotate.scene import Scene
 from trace_tools.util.arrays import Bools, Ints, run_starts, take
-
-from ..rates import EventRates
-from ..scene import Scene
-from .label_entries import EntryTree
-from .lanes import first_fit
 
 
 @dataclass

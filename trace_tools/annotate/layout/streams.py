@@ -11,11 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trace_tools.annotate.header import Stamp
+from trace_tools.annotate.scene import Scene
 from trace_tools.model.trace import TrackId
 from trace_tools.util.arrays import Ints, ints
-
-from ..header import Stamp
-from ..scene import Scene
 
 #: Up to this many streams of a device that ran only replays are worth a track each.
 FEW_STREAMS = 8

@@ -15,9 +15,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from trace_tools.annotate.layout.streams import StreamTracks, TrackKey, drawn_at
 from trace_tools.model.trace import Thread, TrackId
-
-from .streams import StreamTracks, TrackKey, drawn_at
 
 FIRST_SPARE = 1000
 

@@ -7,6 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Raw
 
+from trace_tools.annotate.rates import RATE_KEYS, Amounts, rate_args
+from trace_tools.annotate.rewrite.events import ABSENT, members, to_json
+from trace_tools.annotate.scene import Scene
+from trace_tools.annotate.shown import ShownProcess
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.hiding import hidden_names
 from trace_tools.attribute.sources.match import Match, Scopes, Source
@@ -16,11 +20,6 @@ from trace_tools.model.paths import ROOT, join
 from trace_tools.model.trace import Role
 from trace_tools.util.arrays import Interner, Ints, groups, ints, take
 from trace_tools.util.memo import Memo
-
-from ..rates import RATE_KEYS, Amounts, rate_args
-from ..scene import Scene
-from ..shown import ShownProcess
-from .events import ABSENT, members, to_json
 
 KEYS = (
     *("label", "label_phase", "label_source", "label_op", "label_shapes", "label_dtypes", "label_line", "label_fused"),

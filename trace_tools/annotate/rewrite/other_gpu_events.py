@@ -11,17 +11,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from trace_tools.annotate.layout import Layout
+from trace_tools.annotate.layout.streams import TrackKey, drawn_at, vacated
+from trace_tools.annotate.layout.tracks import FIRST_SPARE, numbered_names
+from trace_tools.annotate.rewrite.events import WholeEvent, track_of
+from trace_tools.annotate.scene import Scene
 from trace_tools.model.trace import TrackId
 from trace_tools.read.kineto.events import parse_time
 from trace_tools.read.tables import NO_TIME
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.memo import Memo
-
-from ..layout import Layout
-from ..layout.streams import TrackKey, drawn_at, vacated
-from ..layout.tracks import FIRST_SPARE, numbered_names
-from ..scene import Scene
-from .events import WholeEvent, track_of
 
 _MAX_DEPTH = 64
 

@@ -8,20 +8,19 @@ import re
 import numpy as np
 from msgspec import Raw
 
+from trace_tools.annotate.header import CATEGORY, FIRST_ARROW, Stamp
+from trace_tools.annotate.layout import Layout
+from trace_tools.annotate.layout.streams import TrackKey, sort_key
+from trace_tools.annotate.rewrite.events import FLOW_PHASES, WholeEvent, id_of, members, to_json, track_of
+from trace_tools.annotate.rewrite.label_args import LabelArgs, without_label_args
+from trace_tools.annotate.rewrite.other_gpu_events import OtherGpuEvents
+from trace_tools.annotate.rewrite.positions import GpuPositions
+from trace_tools.annotate.scene import Scene
 from trace_tools.model.trace import TrackId
 from trace_tools.read.kineto.events import parse_time
 from trace_tools.read.pieces import Chunk
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.memo import Memo
-
-from ..header import CATEGORY, FIRST_ARROW, Stamp
-from ..layout import Layout
-from ..layout.streams import TrackKey, sort_key
-from ..scene import Scene
-from .events import FLOW_PHASES, WholeEvent, id_of, members, to_json, track_of
-from .label_args import LabelArgs, without_label_args
-from .other_gpu_events import OtherGpuEvents
-from .positions import GpuPositions
 
 _HAS_STREAM = re.compile(rb'"stream"\s*:\s*[^\sn]').search
 _ARROWS = range(FIRST_ARROW, FIRST_ARROW + (1 << 32))

@@ -6,16 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trace_tools.annotate.header import CATEGORY, FIRST_ARROW
+from trace_tools.annotate.layout import Layout, flatten
+from trace_tools.annotate.layout.label_entries import EntryTree
+from trace_tools.annotate.layout.label_spans import SpanLevel
+from trace_tools.annotate.rates import Amounts, rate_args
+from trace_tools.annotate.rewrite.events import to_json
+from trace_tools.annotate.scene import Scene
 from trace_tools.util.arrays import Ints
 from trace_tools.util.memo import Memo
-
-from ..header import CATEGORY, FIRST_ARROW
-from ..layout import Layout, flatten
-from ..layout.label_entries import EntryTree
-from ..layout.label_spans import SpanLevel
-from ..rates import Amounts, rate_args
-from ..scene import Scene
-from .events import to_json
 
 _BATCH = 4096
 _COLUMNS = ("entry", "stream", "backward", "start", "end", "count", "time", "rates", "track")

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from trace_tools.api.jobs.file_job import FileJob, FileResults, Result
+from trace_tools.api.jobs.find import find_traces
+from trace_tools.api.jobs.identity import Identity
+from trace_tools.api.jobs.numbering import number_ranks
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.label_files import LabelFiles
 from trace_tools.attribute.load import Labelling
 from trace_tools.model.recordings import Recordings
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress, StrPath, TraceFile
-
-from .file_job import FileJob, FileResults, Result
-from .find import find_traces
-from .identity import Identity
-from .numbering import number_ranks
 
 
 def for_each_process(
@@ -50,11 +49,11 @@ def _run(
     job: FileJob[Result], files: list[str], jobs: int | None, scheduler: str | None, progress: Progress | None
 ) -> list[FileResults[Result]]:
     if scheduler:
-        from .cluster import on_cluster
+        from trace_tools.api.jobs.cluster import on_cluster
 
         return on_cluster(job, files, scheduler, progress)
     if len(files) == 1:
         return [job(files[0], progress)]
-    from .pool import in_pool
+    from trace_tools.api.jobs.pool import in_pool
 
     return in_pool(job, files, jobs, progress)

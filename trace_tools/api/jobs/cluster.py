@@ -7,10 +7,9 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
+from trace_tools.api.jobs.file_job import FileJob, FileResults, Result, died
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress
-
-from .file_job import FileJob, FileResults, Result, died
 
 _CONNECT_SECONDS = 10
 

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from .identity import Identity
+from trace_tools.api.jobs.identity import Identity
 
 _ENDINGS = re.compile(r"(\.(json|pftrace|perfetto-trace|sqlite|nsys-rep|gz|zst))+$", re.IGNORECASE)
 

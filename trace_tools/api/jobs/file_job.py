@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from trace_tools.api.jobs.identity import Identity
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.label_files import LabelFiles
 from trace_tools.attribute.load import label_processes
@@ -14,8 +15,6 @@ from trace_tools.attribute.options import Options
 from trace_tools.read import open_trace
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress, TraceFile, unchanged
-
-from .identity import Identity
 
 Result = TypeVar("Result")
 #: What a file gives: a result per process or, so that the other files go on, its error.

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trace_tools.api.jobs.find import FOLDER_DEPTH
 from trace_tools.model.trace import Trace
 from trace_tools.read import header
-
-from .find import FOLDER_DEPTH
 
 # As in torchtitan's rank3_trace.json, vLLM's dp0_pp0_tp3_rank3.<time>.pt.trace.json.gz and our trace.rank3.json.gz.
 _RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,7})(?!\d)", re.IGNORECASE)

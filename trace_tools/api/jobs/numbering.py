@@ -19,13 +19,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from trace_tools.api.jobs import strays
+from trace_tools.api.jobs.identity import Identity
 from trace_tools.model.recordings import Recording, Recordings
 from trace_tools.model.warnings import TraceWarning, notices
 from trace_tools.util.errors import InputError
 from trace_tools.util.text import natural
-
-from . import strays
-from .identity import Identity
 
 Result = TypeVar("Result")
 

@@ -6,10 +6,9 @@ import contextlib
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
+from trace_tools.api.jobs.file_job import FileJob, FileResults, Result, died
 from trace_tools.util.files import Progress
 from trace_tools.util.fork import Worker, WorkerDied, cores
-
-from .file_job import FileJob, FileResults, Result, died
 
 
 def in_pool(

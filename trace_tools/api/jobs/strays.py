@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from .copies import find_copies
-from .identity import Identity
+from trace_tools.api.jobs.copies import find_copies
+from trace_tools.api.jobs.identity import Identity
 
 
 def without_gpu_work(traces: dict[int, Identity]) -> dict[int, str]:

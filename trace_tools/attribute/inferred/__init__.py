@@ -19,21 +19,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.inferred.alphabet import MOST_SIGNATURES, Alphabet
+from trace_tools.attribute.inferred.cut import EXTRA
+from trace_tools.attribute.inferred.patterns import Pattern, Patterns
+from trace_tools.attribute.inferred.stretches import find_stretches
+from trace_tools.attribute.inferred.tile import Tiler, Tiling
+from trace_tools.attribute.replays import Replays
+from trace_tools.attribute.timeline.launches import Launches
+from trace_tools.attribute.timeline.steps import Steps
 from trace_tools.model.blocks import Position, block_part
 from trace_tools.model.categories import event_category
 from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Ints, groups, ints, narrow, take
-
-from ..replays import Replays
-from ..timeline.launches import Launches
-from ..timeline.steps import Steps
-from .alphabet import MOST_SIGNATURES, Alphabet
-from .cut import EXTRA
-from .patterns import Pattern, Patterns
-from .stretches import find_stretches
-from .tile import Tiler, Tiling
 
 #: A pattern with less than this share of the time in its kind of step would only be clutter.
 _LEAST_SHARE = 0.01

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.inferred.alphabet import TAKEN, Alphabet
+from trace_tools.attribute.inferred.follow import Run, places_spanned
 from trace_tools.util.arrays import Ints
-
-from .alphabet import TAKEN, Alphabet
-from .follow import Run, places_spanned
 
 #: The position of an event that is in a block and has no counterpart in the template.
 EXTRA = -1

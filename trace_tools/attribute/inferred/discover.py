@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.inferred.alphabet import TAKEN, Alphabet, codes
+from trace_tools.attribute.inferred.follow import Run, find_runs, places_spanned
 from trace_tools.util.arrays import Ints
-
-from .alphabet import TAKEN, Alphabet, codes
-from .follow import Run, find_runs, places_spanned
 
 #: How many of the likeliest periods are tried, and the longest.
 _PERIODS_TRIED = 12

@@ -14,7 +14,7 @@ import functools
 from collections import Counter
 from typing import NamedTuple
 
-from .alphabet import TAKEN
+from trace_tools.attribute.inferred.alphabet import TAKEN
 
 #: After a difference, the template is found again where this many events agree with it.
 _AGREEING = 3

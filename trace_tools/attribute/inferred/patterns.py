@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.inferred.cut import EXTRA
 from trace_tools.model.blocks import Position, pattern_letter
 from trace_tools.model.kernel_names import brief_name
 from trace_tools.util.arrays import Ints
-
-from .cut import EXTRA
 
 #: Two templates are one pattern if this share of their positions agree in category, and half of that in name.
 _LEAST_LIKENESS = 0.8

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.inferred.alphabet import TAKEN, Alphabet, codes, from_codes
+from trace_tools.attribute.inferred.cut import BETWEEN_PASSES, CutRun, cut, natural_start, split_between_passes
+from trace_tools.attribute.inferred.discover import Repetition, discover, repetition_of
+from trace_tools.attribute.inferred.follow import Agreement, Run, places_spanned
 from trace_tools.util.arrays import Ints, groups
-
-from .alphabet import TAKEN, Alphabet, codes, from_codes
-from .cut import BETWEEN_PASSES, CutRun, cut, natural_start, split_between_passes
-from .discover import Repetition, discover, repetition_of
-from .follow import Agreement, Run, places_spanned
 
 _MOST_PATTERNS = 12
 #: Names that repeat with a period under this may be telling only half the story, so launch shapes get a try.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .borrowed import BorrowedSource
-from .capture_ranges import CaptureRangesSource
-from .contract import LabelSource
-from .label_map import LabelMapSource
-from .mark_kernels import MarkKernelsSource
-from .stored import StoredSource
+from trace_tools.attribute.sources.borrowed import BorrowedSource
+from trace_tools.attribute.sources.capture_ranges import CaptureRangesSource
+from trace_tools.attribute.sources.contract import LabelSource
+from trace_tools.attribute.sources.label_map import LabelMapSource
+from trace_tools.attribute.sources.mark_kernels import MarkKernelsSource
+from trace_tools.attribute.sources.stored import StoredSource
 
 #: In order of precedence: a replay gets its labels from the first that has any for it.
 SOURCES: tuple[LabelSource[Any], ...] = (

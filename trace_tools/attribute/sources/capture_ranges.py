@@ -10,12 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts
+from trace_tools.attribute.sources.launch_labels import launch_labels, names
+from trace_tools.attribute.sources.storing import EntryPath, EventLabel, store
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Ints, ints
-
-from .contract import Evidence, LabelSource, Verdicts
-from .launch_labels import launch_labels, names
-from .storing import EntryPath, EventLabel, store
 
 #: A graph's id, and a node's id within it.
 _NodeId = tuple[int, int]

@@ -11,14 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.match import Match
+from trace_tools.attribute.timeline.implicit import ImplicitLabels
+from trace_tools.attribute.timeline.launches import Launches
 from trace_tools.model.labelmap import Graph
 from trace_tools.model.trace import Trace
 from trace_tools.util.files import TraceFile
-
-from ..options import Options
-from ..timeline.implicit import ImplicitLabels
-from ..timeline.launches import Launches
-from .match import Match
 
 #: What a source makes of one file that `--labels` names. It must be picklable, as it is sent to worker processes.
 Loaded = TypeVar("Loaded")

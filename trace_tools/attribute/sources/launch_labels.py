@@ -5,15 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from trace_tools.attribute.options import Backward, Options
+from trace_tools.attribute.sources.storing import CallOfLaunch, EntryPath, EventLabel, LabelEntry
+from trace_tools.attribute.timeline.launch_ranges import LaunchRanges, find_launch_ranges
+from trace_tools.attribute.timeline.nesting import innermost
+from trace_tools.attribute.timeline.ops import OpTree, describe_ops
 from trace_tools.model.paths import Path, Paths, common_depth
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Ints
-
-from ..options import Backward, Options
-from ..timeline.launch_ranges import LaunchRanges, find_launch_ranges
-from ..timeline.nesting import innermost
-from ..timeline.ops import OpTree, describe_ops
-from .storing import CallOfLaunch, EntryPath, EventLabel, LabelEntry
 
 
 def launch_labels(trace: Trace, thread: Ints, time: Ints, options: Options) -> list[EventLabel]:

@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trace_tools.attribute.hiding import hidden_names
+from trace_tools.attribute.options import Options
 from trace_tools.model.labelmap import Graph
 from trace_tools.model.paths import Path, common_depth
 from trace_tools.util.arrays import Bools, Ints, ints
-
-from ..hiding import hidden_names
-from ..options import Options
 
 
 class Source(enum.IntEnum):

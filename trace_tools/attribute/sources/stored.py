@@ -12,12 +12,11 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts
+from trace_tools.attribute.sources.match import Match, Scopes, Source, at_nodes
 from trace_tools.model.labelmap import Graph, Node
 from trace_tools.model.op_info import dtype_name
-
-from ..options import Options
-from .contract import Evidence, LabelSource, Verdicts
-from .match import Match, Scopes, Source, at_nodes
 
 
 class StoredSource(LabelSource[None]):

@@ -12,14 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from trace_tools.attribute.sources.contract import Evidence
+from trace_tools.attribute.sources.match import Match
+from trace_tools.attribute.sources.stored import stored_match
+from trace_tools.attribute.timeline.ops import OpTree
 from trace_tools.model.labelmap import Graph, Node, OpCall, Phase, Pin, Scope
 from trace_tools.model.markers import DeclaredWork
 from trace_tools.model.op_info import OpInfo
-
-from ..timeline.ops import OpTree
-from .contract import Evidence
-from .match import Match
-from .stored import stored_match
 
 
 class LabelEntry(NamedTuple):

@@ -7,10 +7,9 @@ from collections import Counter
 
 import numpy as np
 
+from trace_tools.attribute.timeline.nesting import concatenate
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.util.arrays import Ints, groups, take
-
-from .nesting import concatenate
 
 
 def autograd_nodes(trace: Trace) -> CpuEvents:

@@ -13,14 +13,13 @@ import functools
 
 import numpy as np
 
+from trace_tools.attribute.options import Backward
+from trace_tools.attribute.timeline.autograd import autograd_nodes, forward_ops
+from trace_tools.attribute.timeline.callers import calling_threads
+from trace_tools.attribute.timeline.nesting import around, holders, innermost, outermost
+from trace_tools.attribute.timeline.ranges import Entries, Timeline
 from trace_tools.model.trace import Role, Trace
 from trace_tools.util.arrays import Bools, Ints, groups, ints, take
-
-from ..options import Backward
-from .autograd import autograd_nodes, forward_ops
-from .callers import calling_threads
-from .nesting import around, holders, innermost, outermost
-from .ranges import Entries, Timeline
 
 #: Before any time. Those of Nsight Systems can be negative.
 _ALWAYS = np.iinfo(np.int64).min

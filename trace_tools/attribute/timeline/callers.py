@@ -6,12 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from trace_tools.attribute.timeline.launches import processes
+from trace_tools.attribute.timeline.nesting import around, innermost, outermost, select
+from trace_tools.attribute.timeline.ranges import Entries, Timeline
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.util.arrays import Ints, groups, ints
-
-from .launches import processes
-from .nesting import around, innermost, outermost, select
-from .ranges import Entries, Timeline
 
 
 def calling_threads(trace: Trace, nodes: CpuEvents, forward_thread: Ints, timeline: Timeline, entries: Entries) -> Ints:

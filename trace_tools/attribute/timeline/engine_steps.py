@@ -14,10 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.timeline.nesting import outer_first, select
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.util.arrays import Bools, Ints, groups
-
-from .nesting import outer_first, select
 
 _COUNT = r"(\d{1,9})"
 _NEW_AND_CACHED = re.compile(rf"execute_new_{_COUNT}_cached_{_COUNT}")

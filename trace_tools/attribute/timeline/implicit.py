@@ -12,13 +12,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trace_tools.attribute.timeline.autograd import autograd_nodes
+from trace_tools.attribute.timeline.nesting import holders, outermost, select
 from trace_tools.model.labelmap import Graph, Pin
 from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.util.arrays import groups
-
-from .autograd import autograd_nodes
-from .nesting import holders, outermost, select
 
 
 class ImplicitLabels(enum.IntEnum):

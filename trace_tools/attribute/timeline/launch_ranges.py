@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.timeline.backward import BackwardPasses
+from trace_tools.attribute.timeline.ranges import Entries, Timeline
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Role, Trace
 from trace_tools.util.arrays import Bools, Ints
-
-from ..options import Options
-from .backward import BackwardPasses
-from .ranges import Entries, Timeline
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trace_tools.attribute.timeline.nesting import middle
+from trace_tools.attribute.timeline.shared_correlations import true_calls
 from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.trace import Trace, TrackId
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, narrow, run_starts, take
-
-from .nesting import middle
-from .shared_correlations import true_calls
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ import re
 
 import numpy as np
 
+from trace_tools.attribute.timeline.autograd import autograd_nodes, forward_ops
+from trace_tools.attribute.timeline.nesting import holders, innermost, parents, select
+from trace_tools.attribute.timeline.op_inputs import arguments, tensor_inputs
 from trace_tools.model.labelmap import OpCall
 from trace_tools.model.op_info import OpInfo, is_users_code
 from trace_tools.model.trace import Role, Trace
 from trace_tools.util.arrays import Ints, take
-
-from .autograd import autograd_nodes, forward_ops
-from .nesting import holders, innermost, parents, select
-from .op_inputs import arguments, tensor_inputs
 
 _FRAME = re.compile(r"(?P<file>[^<].*?)\((?P<line>\d+)\): .*")
 _LIBRARY_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[.\d]*)/")

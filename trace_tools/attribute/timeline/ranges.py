@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.timeline.nesting import concatenate, outer_first
 from trace_tools.model import markers
 from trace_tools.model.labelmap import MAX_DEPTH
 from trace_tools.model.paths import ROOT, Paths
@@ -15,8 +16,6 @@ from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.read.roles import MODULE_PREFIX
 from trace_tools.util.arrays import Ints, groups, ints
 from trace_tools.util.errors import InputError
-
-from .nesting import concatenate, outer_first
 
 
 class Range(NamedTuple):

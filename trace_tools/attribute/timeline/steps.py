@@ -8,16 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trace_tools.attribute.timeline.engine_steps import (
+    EngineBatch,
+    by_start,
+    engine_steps,
+    has_engine_steps,
+    parse_batch,
+)
+from trace_tools.attribute.timeline.launches import Launches, processes
+from trace_tools.attribute.timeline.nesting import concatenate, innermost, select
 from trace_tools.model import markers
 from trace_tools.model.paths import matcher
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.read.roles import STEP
 from trace_tools.util.arrays import Bools, Ints, ints, take
 from trace_tools.util.errors import InputError
-
-from .engine_steps import EngineBatch, by_start, engine_steps, has_engine_steps, parse_batch
-from .launches import Launches, processes
-from .nesting import concatenate, innermost, select
 
 #: Where a range such as `3-` ends.
 _NO_END = 1 << 62

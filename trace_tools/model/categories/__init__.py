@@ -8,11 +8,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...util.errors import InputError
-from ..kernel_names import parse_name, short_name
-from .communication import communicates
-from .rules import ATEN_RULES, KERNEL_RULES, LAST_RULES
-from .words import first_fit, spell
+from trace_tools.model.categories.communication import communicates
+from trace_tools.model.categories.rules import ATEN_RULES, KERNEL_RULES, LAST_RULES
+from trace_tools.model.categories.words import first_fit, spell
+from trace_tools.model.kernel_names import parse_name, short_name
+from trace_tools.util.errors import InputError
 
 CATEGORIES = (
     *("gemm", "attention", "moe", "convolution", "normalization", "elementwise", "reduction", "indexing"),

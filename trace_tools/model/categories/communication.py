@@ -5,8 +5,8 @@ Only a function's own name and its namespaces count. A compute kernel may well h
 
 from __future__ import annotations
 
-from ..kernel_names import parse_name
-from .words import Phrases, spell
+from trace_tools.model.categories.words import Phrases, spell
+from trace_tools.model.kernel_names import parse_name
 
 _BY_LIBRARY = {
     "NCCL, RCCL, MSCCL, oneCCL": "^nccl* ^rccl* ^msccl* ^oneccl* ^one_rank_reduce",

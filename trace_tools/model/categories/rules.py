@@ -7,7 +7,7 @@ is often a matrix product by name too. Communication is settled before any of th
 
 from __future__ import annotations
 
-from .words import Rule
+from trace_tools.model.categories.words import Rule
 
 _INDUCTOR_TEMPLATE = "^triton_tem"
 _INDUCTOR_POINTWISE = "^triton_poi"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from . import figures, files, labels, reading, run, steps
+from trace_tools.model.warnings import figures, files, labels, reading, run, steps
 
 #: code -> (what is counted, what happened to those and what to do about it)
 KINDS: dict[str, tuple[str, str]] = reading.KINDS | labels.KINDS | run.KINDS | figures.KINDS | files.KINDS | steps.KINDS

@@ -9,14 +9,13 @@ import itertools
 from collections.abc import Callable
 
 from trace_tools.model.trace import Trace
+from trace_tools.read import foreign
+from trace_tools.read.contract import ChromeEvents, ReadOptions, TraceFormat
+from trace_tools.read.kineto import parts, scan
+from trace_tools.read.kineto.collect import Collected, collect
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import TraceFile
 from trace_tools.util.fork import in_background
-
-from .. import foreign
-from ..contract import ChromeEvents, ReadOptions, TraceFormat
-from . import parts, scan
-from .collect import Collected, collect
 
 
 def read(file: TraceFile, options: ReadOptions) -> list[Trace]:

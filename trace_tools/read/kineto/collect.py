@@ -11,18 +11,17 @@ import msgspec
 import numpy as np
 
 from trace_tools.model.trace import TrackId
+from trace_tools.read.builder import TraceBuilder
+from trace_tools.read.contract import ChromeEvents, ReadOptions
+from trace_tools.read.kineto.cpu_side import CpuSide
+from trace_tools.read.kineto.events import AnyEvent, Decoded, decode
+from trace_tools.read.kineto.gpu_side import GpuSide
+from trace_tools.read.kineto.pairs import PairJoiner
+from trace_tools.read.pieces import Chunk
+from trace_tools.read.roles import MISSED_IF_LOST, Group
+from trace_tools.read.tables import Columns, track_id
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.files import TraceFile
-
-from ..builder import TraceBuilder
-from ..contract import ChromeEvents, ReadOptions
-from ..pieces import Chunk
-from ..roles import MISSED_IF_LOST, Group
-from ..tables import Columns, track_id
-from .cpu_side import CpuSide
-from .events import AnyEvent, Decoded, decode
-from .gpu_side import GpuSide
-from .pairs import PairJoiner
 
 #: For `bytes.translate`: turns a string of groups into a mask of one group.
 _SELECTORS = {group: bytes(code == group for code in range(256)) for group in Group if group != Group.IGNORED}

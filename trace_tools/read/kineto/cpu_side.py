@@ -6,13 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from trace_tools.model.trace import OpInputs, Role, Signature, Thread
+from trace_tools.read import roles
+from trace_tools.read.builder import TraceBuilder
+from trace_tools.read.kineto.events import BATCH, AnyEvent, nanoseconds
+from trace_tools.read.roles import Group
+from trace_tools.read.tables import Columns, LazyDict, track_id
 from trace_tools.util.arrays import ints
-
-from .. import roles
-from ..builder import TraceBuilder
-from ..roles import Group
-from ..tables import Columns, LazyDict, track_id
-from .events import BATCH, AnyEvent, nanoseconds
 
 
 class CpuSide:

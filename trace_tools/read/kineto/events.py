@@ -11,10 +11,9 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
+from trace_tools.read.categories import Category
+from trace_tools.read.tables import NO_TIME
 from trace_tools.util.arrays import Ints, ints
-
-from ..categories import Category
-from ..tables import NO_TIME
 
 #: Values wait in lists until there are this many, because one numpy call costs as much as dozens of events.
 BATCH = 2048

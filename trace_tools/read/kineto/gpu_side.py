@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from trace_tools.model.trace import Annotation, Collective, Lane, Signature
+from trace_tools.read.builder import TraceBuilder
+from trace_tools.read.categories import GPU_KINDS
+from trace_tools.read.kineto.events import BATCH, AnyEvent, nanoseconds
+from trace_tools.read.tables import Columns, LazyDict, track_id
 from trace_tools.util.arrays import Ints, ints
-
-from ..builder import TraceBuilder
-from ..categories import GPU_KINDS
-from ..tables import Columns, LazyDict, track_id
-from .events import BATCH, AnyEvent, nanoseconds
 
 
 class GpuSide:

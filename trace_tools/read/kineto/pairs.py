@@ -6,8 +6,8 @@ from collections import defaultdict
 
 import msgspec
 
-from ..tables import NO_TIME
-from .events import AnyEvent, format_time, parse_time
+from trace_tools.read.kineto.events import AnyEvent, format_time, parse_time
+from trace_tools.read.tables import NO_TIME
 
 
 class PairJoiner:

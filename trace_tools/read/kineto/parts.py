@@ -10,10 +10,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from trace_tools.read.kineto.repair import BOUNDARY
 from trace_tools.util.files import TraceFile
 from trace_tools.util.fork import can_fork, cores
-
-from .repair import BOUNDARY
 
 #: The least content that is worth a process.
 MIN_PART = 32 << 20

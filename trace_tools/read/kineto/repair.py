@@ -6,7 +6,7 @@ import re
 
 import msgspec
 
-from .nesting import MAX_NESTING
+from trace_tools.read.kineto.nesting import MAX_NESTING
 
 #: How far past a value its end is looked for. Text must reach this far beyond it, unless the file ends first.
 LOOKAHEAD = 512

@@ -14,13 +14,12 @@ from typing import Generic
 
 import msgspec
 
+from trace_tools.read.foreign import RECORD, recognise
+from trace_tools.read.kineto.nesting import MAX_NESTING, too_deep
+from trace_tools.read.kineto.repair import BOUNDARY, LOOKAHEAD, Hopeless, Incomplete, repair
+from trace_tools.read.pieces import Chunk, Decode, Key, T
 from trace_tools.util import files
 from trace_tools.util.errors import InputError
-
-from ..foreign import RECORD, recognise
-from ..pieces import Chunk, Decode, Key, T
-from .nesting import MAX_NESTING, too_deep
-from .repair import BOUNDARY, LOOKAHEAD, Hopeless, Incomplete, repair
 
 MAX_EVENT = 64 << 20
 _MAX_HEADER_VALUE = 256 << 20

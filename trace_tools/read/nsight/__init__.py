@@ -14,10 +14,9 @@ import tempfile
 from collections.abc import Iterator
 
 from trace_tools.model.trace import Trace
+from trace_tools.read.contract import ReadOptions, TraceFormat
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import TraceFile
-
-from ..contract import ReadOptions, TraceFormat
 
 _SQLITE = b"SQLite format 3\0"
 _REPORT = re.compile(rb"NVIDIA Tegra Profiler Report")
@@ -28,7 +27,7 @@ def accepts(head: bytes) -> bool:
 
 
 def read(file: TraceFile, options: ReadOptions) -> list[Trace]:
-    from .export import read_export
+    from trace_tools.read.nsight.export import read_export
 
     return read_export(file, options)
 

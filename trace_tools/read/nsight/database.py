@@ -14,13 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from trace_tools.read.foreign import RECORD
+from trace_tools.read.tables import Columns, LazyDict
 from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import TraceFile
 from trace_tools.util.fork import cores
-
-from ..foreign import RECORD
-from ..tables import Columns, LazyDict
 
 BATCH = 1 << 14
 _MOST_THREADS = 4

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from trace_tools.model import markers
-
-from .database import Export
-from .ids import RecordedProcesses
+from trace_tools.read.nsight.database import Export
+from trace_tools.read.nsight.ids import RecordedProcesses
 
 TABLE = "NVTX_EVENTS"
 MARK, RANGES, _NAMES_DOMAIN = 34, (59, 60), 75

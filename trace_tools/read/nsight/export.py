@@ -10,19 +10,18 @@ import msgspec
 import numpy as np
 
 from trace_tools.model.trace import Trace
+from trace_tools.read.builder import TraceBuilder
+from trace_tools.read.contract import ReadOptions
+from trace_tools.read.header import DEVICE_FIGURES
+from trace_tools.read.nsight.database import Export, open_export
+from trace_tools.read.nsight.gpu import GpuRows
+from trace_tools.read.nsight.ids import RecordedProcesses
+from trace_tools.read.nsight.nodes import read_origins
+from trace_tools.read.nsight.nvtx import NvtxRows
+from trace_tools.read.roles import AUTOGRAD_THREAD, Group
+from trace_tools.read.tables import NO_TIME, per_distinct
 from trace_tools.util.arrays import ints
 from trace_tools.util.files import TraceFile
-
-from ..builder import TraceBuilder
-from ..contract import ReadOptions
-from ..header import DEVICE_FIGURES
-from ..roles import AUTOGRAD_THREAD, Group
-from ..tables import NO_TIME, per_distinct
-from .database import Export, open_export
-from .gpu import GpuRows
-from .ids import RecordedProcesses
-from .nodes import read_origins
-from .nvtx import NvtxRows
 
 _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 #: As in `cudaGraphLaunch_v10000`.

@@ -8,13 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from trace_tools.model.trace import Lane, Signature
+from trace_tools.read.builder import TraceBuilder
+from trace_tools.read.nsight.database import Export
+from trace_tools.read.nsight.demangle import demangle
+from trace_tools.read.nsight.ids import RecordedProcesses
+from trace_tools.read.tables import NO_TIME, LazyDict, per_distinct
 from trace_tools.util.arrays import Interner, groups
-
-from ..builder import TraceBuilder
-from ..tables import NO_TIME, LazyDict, per_distinct
-from .database import Export
-from .demangle import demangle
-from .ids import RecordedProcesses
 
 WHOLE_GRAPH = "(whole graph)"
 

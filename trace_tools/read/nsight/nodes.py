@@ -16,12 +16,11 @@ from __future__ import annotations
 import numpy as np
 
 from trace_tools.model.trace import NodeOrigin
+from trace_tools.read.builder import TraceBuilder
+from trace_tools.read.nsight.database import Export
+from trace_tools.read.nsight.ids import RecordedProcesses
+from trace_tools.read.tables import Columns
 from trace_tools.util.arrays import Ints, ints, run_starts
-
-from ..builder import TraceBuilder
-from ..tables import Columns
-from .database import Export
-from .ids import RecordedProcesses
 
 _TABLE = "CUDA_GRAPH_NODE_EVENTS"
 _MOST_COPIES = 64

@@ -10,16 +10,15 @@ import numpy as np
 
 from trace_tools.model import markers
 from trace_tools.model.trace import OpInputs
+from trace_tools.read.builder import TraceBuilder
+from trace_tools.read.nsight import emit_nvtx
+from trace_tools.read.nsight.database import Export
+from trace_tools.read.nsight.domains import MARK, RANGES, TABLE, Domains
+from trace_tools.read.nsight.emit_nvtx import RangeKind
+from trace_tools.read.nsight.ids import RecordedProcesses
+from trace_tools.read.roles import Group
+from trace_tools.read.tables import NO_TIME, Columns, LazyDict, per_distinct
 from trace_tools.util.arrays import Ints, K, ints
-
-from ..builder import TraceBuilder
-from ..roles import Group
-from ..tables import NO_TIME, Columns, LazyDict, per_distinct
-from . import emit_nvtx
-from .database import Export
-from .domains import MARK, RANGES, TABLE, Domains
-from .emit_nvtx import RangeKind
-from .ids import RecordedProcesses
 
 _MARKER = "graphlabel."
 

@@ -12,11 +12,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trace_tools.model.trace import Trace
+from trace_tools.read import kineto
+from trace_tools.read.contract import ReadOptions, TraceFormat
+from trace_tools.read.pieces import Chunk, Decode, Key, T
 from trace_tools.util.files import TraceFile
-
-from .. import kineto
-from ..contract import ReadOptions, TraceFormat
-from ..pieces import Chunk, Decode, Key, T
 
 
 def accepts(head: bytes) -> bool:
@@ -25,20 +24,20 @@ def accepts(head: bytes) -> bool:
         return False
     if not kineto.FORMAT.accepts(head):
         return True
-    from .packets import begins_with_packets
+    from trace_tools.read.pftrace.packets import begins_with_packets
 
     return begins_with_packets(head)
 
 
 def read(file: TraceFile, options: ReadOptions) -> list[Trace]:
-    from .columns import read_columns
+    from trace_tools.read.pftrace.columns import read_columns
 
     traces = None if options.positions else read_columns(file, options)
     return traces or kineto.read_events(chrome_events, file, options)
 
 
 def chrome_events(file: TraceFile, decode: Decode[T], warnings: Counter[str]) -> Iterator[Key | Chunk[T]]:
-    from . import events
+    from trace_tools.read.pftrace import events
 
     return events.chrome_events(file, decode, warnings)
 

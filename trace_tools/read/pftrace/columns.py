@@ -7,23 +7,22 @@ import functools
 import numpy as np
 
 from trace_tools.model.trace import Trace
+from trace_tools.read.builder import TraceBuilder
+from trace_tools.read.contract import ReadOptions
+from trace_tools.read.kineto.collect import EventSorter
+from trace_tools.read.kineto.events import AnyEvent, decode
+from trace_tools.read.pftrace.descriptions import ABSENT, SERIAL_ARGS, ArgScanner
+from trace_tools.read.pftrace.events import Translator, as_chunk, untimed_slice
+from trace_tools.read.pftrace.packets import PacketBlock, damage_named, packet_blocks
+from trace_tools.read.pftrace.schema import TracePacket
+from trace_tools.read.pftrace.slices import SlicePairer
+from trace_tools.read.pftrace.state import FileState, WriterState, parse
+from trace_tools.read.pftrace.track_events import TrackEvents
+from trace_tools.read.pftrace.wire import Hashes
+from trace_tools.read.roles import MISSED_IF_LOST, Group
+from trace_tools.read.tables import Columns, renumbered
 from trace_tools.util.arrays import Interner, Ints, groups, ints
 from trace_tools.util.files import TraceFile
-
-from ..builder import TraceBuilder
-from ..contract import ReadOptions
-from ..kineto.collect import EventSorter
-from ..kineto.events import AnyEvent, decode
-from ..roles import MISSED_IF_LOST, Group
-from ..tables import Columns, renumbered
-from .descriptions import ABSENT, SERIAL_ARGS, ArgScanner
-from .events import Translator, as_chunk, untimed_slice
-from .packets import PacketBlock, damage_named, packet_blocks
-from .schema import TracePacket
-from .slices import SlicePairer
-from .state import FileState, WriterState, parse
-from .track_events import TrackEvents
-from .wire import Hashes
 
 #: A packet with any of these changes what later events mean.
 _STATE = ("interned_data", "trace_packet_defaults", "track_descriptor", "chrome_events", "incremental_state_cleared")

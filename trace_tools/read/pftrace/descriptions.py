@@ -13,15 +13,14 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from trace_tools.read.kineto.events import Args, DetailedArgs
+from trace_tools.read.pftrace.conventions import FIELDS
+from trace_tools.read.pftrace.schema import DebugAnnotation
+from trace_tools.read.pftrace.state import WriterState, parse
+from trace_tools.read.pftrace.track_events import TrackEvents
+from trace_tools.read.pftrace.wire import Buffer, FoundFields, Hashes, Spans, mix
+from trace_tools.read.tables import Columns, per_distinct
 from trace_tools.util.arrays import Bools, Ints
-
-from ..kineto.events import Args, DetailedArgs
-from ..tables import Columns, per_distinct
-from .conventions import FIELDS
-from .schema import DebugAnnotation
-from .state import WriterState, parse
-from .track_events import TrackEvents
-from .wire import Buffer, FoundFields, Hashes, Spans, mix
 
 #: The column for each arg that differs between events that are otherwise alike.
 SERIAL_ARGS = {"correlation": "correlation", "graph node id": "node_id", "Sequence number": "sequence_number"}

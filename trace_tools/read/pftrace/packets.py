@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.read.pftrace.wire import Buffer, FoundFields, Malformed
 from trace_tools.util import files
 from trace_tools.util.arrays import Bools, Ints
 from trace_tools.util.errors import InputError
-
-from .wire import Buffer, FoundFields, Malformed
 
 _PACKET = 0x0A
 # A packet may hold a whole label map, which is larger than any event.

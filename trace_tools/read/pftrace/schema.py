@@ -10,7 +10,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from .fields import ENUMS, MESSAGES
+from trace_tools.read.pftrace.fields import ENUMS, MESSAGES
 
 _PACKAGE = "graphlabel.perfetto"
 _Field = descriptor_pb2.FieldDescriptorProto

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.read.tables import Columns
 from trace_tools.util.arrays import Bools, Ints, run_starts
-
-from ..tables import Columns
 
 
 class SlicePairer:

@@ -10,15 +10,14 @@ from typing import Any
 import msgspec
 from google.protobuf.message import DecodeError
 
+from trace_tools.read.foreign import RECORD
+from trace_tools.read.kineto.nesting import too_deep
+from trace_tools.read.pftrace.conventions import KEY_PREFIX
+from trace_tools.read.pftrace.schema import TracePacket
+from trace_tools.read.pftrace.tracks import TrackPlaces, text
+from trace_tools.read.pftrace.wire import Malformed
+from trace_tools.read.pieces import Key
 from trace_tools.util.errors import InputError
-
-from ..foreign import RECORD
-from ..kineto.nesting import too_deep
-from ..pieces import Key
-from .conventions import KEY_PREFIX
-from .schema import TracePacket
-from .tracks import TrackPlaces, text
-from .wire import Malformed
 
 _FIRST_PRIVATE_CLOCK = 64
 _MAX_CACHED = 1 << 15

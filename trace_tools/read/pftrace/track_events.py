@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from trace_tools.read.categories import Category
+from trace_tools.read.pftrace.packets import PacketBlock
+from trace_tools.read.pftrace.schema import TrackEvent
+from trace_tools.read.pftrace.state import WriterState, parse
+from trace_tools.read.pftrace.wire import FoundFields, Hashes, mix
+from trace_tools.read.roles import Group
+from trace_tools.read.tables import renumbered
 from trace_tools.util.arrays import Bools, Ints, ints
-
-from ..categories import Category
-from ..roles import Group
-from ..tables import renumbered
-from .packets import PacketBlock
-from .schema import TrackEvent
-from .state import WriterState, parse
-from .wire import FoundFields, Hashes, mix
 
 
 class TrackEvents:

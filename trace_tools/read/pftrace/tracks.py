@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trace_tools.model.trace import TrackId
-
-from .conventions import Origin
+from trace_tools.read.pftrace.conventions import Origin
 
 #: Tracks with no number of their own are numbered from here, above any real process, thread or stream.
 _MADE_UP = 1 << 30

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trace_tools.read.pftrace.fields import MESSAGES
 from trace_tools.util.arrays import Ints
-
-from .fields import MESSAGES
 
 Hashes = NDArray[np.uint64]
 

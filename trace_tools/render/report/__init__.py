@@ -3,7 +3,7 @@
 Python works out every figure and sentence, with the code that the terminal uses. The scripts in `assets` draw them.
 """
 
-from .comparison import diff_page
-from .summary import report_page
+from trace_tools.render.report.comparison import diff_page
+from trace_tools.render.report.summary import report_page
 
 __all__ = ["diff_page", "report_page"]

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from trace_tools.model.warnings import KINDS, TraceWarning
+from trace_tools.render.report.page import Json
 from trace_tools.util.words import counted
-
-from .page import Json
 
 _TOO_LOW = "Times here may be too low."
 _NO_INNER_NAMES = "The time counts in full, but is not split by the code inside the graph."

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trace_tools.analyse.compare.diff import DiffData
+from trace_tools.render.diff import change_cells, change_percent, check_lines, conclusion, elapsed_changes, work_tables
+from trace_tools.render.document import Text
+from trace_tools.render.headline import filter_flags
+from trace_tools.render.report.caveats import caveats
+from trace_tools.render.report.page import Json, blocks, elapsed_bar, filter_notice, html_page
+from trace_tools.render.report.trees import KernelList, outline
 from trace_tools.util.words import counted, duration
-
-from ..diff import change_cells, change_percent, check_lines, conclusion, elapsed_changes, work_tables
-from ..document import Text
-from ..headline import filter_flags
-from .caveats import caveats
-from .page import Json, blocks, elapsed_bar, filter_notice, html_page
-from .trees import KernelList, outline
 
 _HEADINGS = ("Before", "After", "Change", "Noise", "Verdict")
 

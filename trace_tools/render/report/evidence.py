@@ -7,8 +7,7 @@ from trace_tools.analyse.fold import fold_path
 from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.results import Finding
 from trace_tools.model.paths import ROOT, Path
-
-from .page import Json
+from trace_tools.render.report.page import Json
 
 #: Findings about the largest row of another tree than that of labels.
 _TREES: dict[str, By] = {"largest_kernel": "kernel", "largest_category": "category"}

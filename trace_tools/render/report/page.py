@@ -13,10 +13,9 @@ from importlib import resources
 from typing import Any
 
 from trace_tools.analyse.results import Breakdown
+from trace_tools.render.document import Block, Text
+from trace_tools.render.headline import PART_NAMES
 from trace_tools.util.text import printable
-
-from ..document import Block, Text
-from ..headline import PART_NAMES
 
 Json = dict[str, Any]
 

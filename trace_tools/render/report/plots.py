@@ -11,12 +11,11 @@ from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import join
 from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.render.data import builtins
+from trace_tools.render.report.page import Json
+from trace_tools.render.report.trees import KernelList
 from trace_tools.util.arrays import Ints, groups
 from trace_tools.util.words import duration
-
-from ..data import builtins
-from .page import Json
-from .trees import KernelList
 
 _REPLAY_POINTS = 6000
 _HEAT_MAP_ROWS = 24

@@ -11,15 +11,14 @@ from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.results import Finding, StepInfo, StepKind
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import ROOT
-
-from ..document import Text
-from ..headline import coverage, filter_flags, how_long_a_step_takes, summed_time
-from ..side_tables import block_tables, graph_table, outlier_table, rank_table
-from . import plots
-from .caveats import caveats
-from .evidence import evidence, view_of
-from .page import Json, blocks, elapsed_bar, filter_notice, html_page
-from .trees import KernelList, label_tree
+from trace_tools.render.document import Text
+from trace_tools.render.headline import coverage, filter_flags, how_long_a_step_takes, summed_time
+from trace_tools.render.report import plots
+from trace_tools.render.report.caveats import caveats
+from trace_tools.render.report.evidence import evidence, view_of
+from trace_tools.render.report.page import Json, blocks, elapsed_bar, filter_notice, html_page
+from trace_tools.render.report.trees import KernelList, label_tree
+from trace_tools.render.side_tables import block_tables, graph_table, outlier_table, rank_table
 
 
 def report_page(report: ReportData) -> str:

@@ -11,12 +11,11 @@ from trace_tools.analyse.options import ViewOptions
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.kernel_names import distinct_short_names
 from trace_tools.model.paths import ROOT, Path
+from trace_tools.render.label_columns import views
+from trace_tools.render.report.page import Json
+from trace_tools.render.side_tables import outlier_matters
 from trace_tools.util.arrays import Interner
 from trace_tools.util.words import duration
-
-from ..label_columns import views
-from ..side_tables import outlier_matters
-from .page import Json
 
 #: A kernel's name is kept whole up to this length.
 _LONGEST_NAME = 20_000

@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import re
 
+from trace_tools.analyse.roofline.formulas import attention, convolutions, memory_bound, products
+from trace_tools.analyse.roofline.formulas.tensors import FORMULAS, NotRecorded, Work, short_dtype, tensors_in
 from trace_tools.model.labelmap import OpCall
-
-from . import attention, convolutions, memory_bound, products
-from .tensors import FORMULAS, NotRecorded, Work, short_dtype, tensors_in
 
 # Importing a file of formulas registers them.
 __all__ = ["MOST", "Work", "attention", "convolutions", "describe", "memory_bound", "products", "work_of"]

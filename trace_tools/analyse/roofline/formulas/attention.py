@@ -7,9 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from trace_tools.model.labelmap import OpCall
-
-from .tensors import (
+from trace_tools.analyse.roofline.formulas.tensors import (
     NotRecorded,
     Tensor,
     Work,
@@ -21,6 +19,7 @@ from .tensors import (
     size,
     tensor,
 )
+from trace_tools.model.labelmap import OpCall
 
 
 class Schema(NamedTuple):

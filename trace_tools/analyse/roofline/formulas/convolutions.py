@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from trace_tools.model.labelmap import OpCall
-
-from .tensors import (
+from trace_tools.analyse.roofline.formulas.tensors import (
     NotRecorded,
     Tensor,
     Work,
@@ -19,6 +17,7 @@ from .tensors import (
     tensor,
     tensors_in,
 )
+from trace_tools.model.labelmap import OpCall
 
 #: Until torch 1.11, each gradient had an op of its own.
 ONE_GRADIENT = [

@@ -9,9 +9,7 @@ import functools
 import itertools
 import math
 
-from trace_tools.model.labelmap import OpCall
-
-from .tensors import (
+from trace_tools.analyse.roofline.formulas.tensors import (
     NotRecorded,
     Tensor,
     Work,
@@ -24,6 +22,7 @@ from .tensors import (
     tensor,
     tensors_in,
 )
+from trace_tools.model.labelmap import OpCall
 
 #: By the number of leading arguments that may be tensors to read. One after those is `out=`.
 _ELEMENTWISE = {

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from trace_tools.model.labelmap import OpCall
-
-from .tensors import (
+from trace_tools.analyse.roofline.formulas.tensors import (
     NotRecorded,
     Tensor,
     Work,
@@ -18,6 +16,7 @@ from .tensors import (
     tensor,
     tensors_in,
 )
+from trace_tools.model.labelmap import OpCall
 
 
 def _product(a: Tensor, b: Tensor, *also_read: Tensor | None, out_dtype: str | None = None) -> Work:

@@ -12,13 +12,12 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
+from trace_tools.annotate.formats.pftrace import wire
+from trace_tools.annotate.rewrite.events import FLOW_PHASES, OddEvent, WholeEvent, members, to_json
 from trace_tools.read.pftrace.conventions import FIELDS
 from trace_tools.read.pftrace.schema import DebugAnnotation, InternedData, TrackEvent
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.memo import Memo
-
-from ...rewrite.events import FLOW_PHASES, OddEvent, WholeEvent, members, to_json
-from . import wire
 
 #: The "serial" args, which differ between events that are otherwise alike. They are encoded in bulk, and the rest of
 #: an event's args, its "template", is encoded once and cached.

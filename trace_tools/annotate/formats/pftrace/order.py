@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.annotate.layout.lanes import first_fit
 from trace_tools.util.arrays import Ints, windows
-
-from ...layout.lanes import first_fit
 
 
 def rearrange(start: Ints, duration: Ints) -> tuple[Ints, Ints]:

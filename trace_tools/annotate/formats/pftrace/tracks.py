@@ -8,13 +8,12 @@ from typing import Any
 
 import msgspec
 
+from trace_tools.annotate.formats.pftrace.fields import HashNumbering
+from trace_tools.annotate.rewrite.events import WholeEvent, id_of, members, to_json
 from trace_tools.read.pftrace.conventions import Origin
 from trace_tools.read.pftrace.schema import TrackDescriptor
 from trace_tools.util.arrays import Interner
 from trace_tools.util.memo import Memo
-
-from ...rewrite.events import WholeEvent, id_of, members, to_json
-from .fields import HashNumbering
 
 #: The arg that holds each kind of metadata, and its type.
 _METADATA: dict[str | None, tuple[str, type]] = {

@@ -14,11 +14,11 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from trace_tools.read.pftrace.conventions import KEY_PREFIX, Origin
-from trace_tools.read.pftrace.schema import Trace, TracePacket
-from trace_tools.util.arrays import Bools, Column, Ints, ints
-
-from ...rewrite.events import (
+from trace_tools.annotate.formats.pftrace import wire
+from trace_tools.annotate.formats.pftrace.fields import RepeatedFields
+from trace_tools.annotate.formats.pftrace.order import rearrange
+from trace_tools.annotate.formats.pftrace.tracks import ProtoTracks
+from trace_tools.annotate.rewrite.events import (
     ABSENT,
     FLOW_PHASES,
     OddEvent,
@@ -30,10 +30,9 @@ from ...rewrite.events import (
     members,
     times,
 )
-from . import wire
-from .fields import RepeatedFields
-from .order import rearrange
-from .tracks import ProtoTracks
+from trace_tools.read.pftrace.conventions import KEY_PREFIX, Origin
+from trace_tools.read.pftrace.schema import Trace, TracePacket
+from trace_tools.util.arrays import Bools, Column, Ints, ints
 
 _BATCH = 2048
 _COPY = 1 << 20

@@ -24,18 +24,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from trace_tools.attribute.sources.borrowed import doubts
+from trace_tools.attribute.sources.borrowed.alignment import AlignmentBudget
+from trace_tools.attribute.sources.borrowed.around import RangesAround, below, narrowed_labels, ranges_around
+from trace_tools.attribute.sources.borrowed.captures import has_capture
+from trace_tools.attribute.sources.borrowed.fits import Fit, Reference, fit_groups
+from trace_tools.attribute.sources.borrowed.order import Locations, locations_by_order
+from trace_tools.attribute.sources.borrowed.replay_groups import group_replays
+from trace_tools.attribute.sources.contract import Evidence, LabelSource, NeedsDetails, Verdicts
+from trace_tools.attribute.sources.storing import EventLabel, store
+from trace_tools.attribute.timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules
 from trace_tools.model.trace import Trace
-
-from ...timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules
-from ..contract import Evidence, LabelSource, NeedsDetails, Verdicts
-from ..storing import EventLabel, store
-from . import doubts
-from .alignment import AlignmentBudget
-from .around import RangesAround, below, narrowed_labels, ranges_around
-from .captures import has_capture
-from .fits import Fit, Reference, fit_groups
-from .order import Locations, locations_by_order
-from .replay_groups import group_replays
 
 
 class BorrowedSource(LabelSource[Trace]):

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from trace_tools.attribute.sources.borrowed.alignment import TooCostly
+from trace_tools.attribute.sources.borrowed.fits import Fit
+from trace_tools.attribute.sources.borrowed.locate import Location, labels_at
+from trace_tools.attribute.sources.contract import Evidence
+from trace_tools.attribute.sources.launch_labels import ranges_both_ways, shared_names
+from trace_tools.attribute.sources.storing import EntryPath, EventLabel
+from trace_tools.attribute.timeline.launch_ranges import LaunchRanges
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.arrays import ints, take
-
-from ...timeline.launch_ranges import LaunchRanges
-from ..contract import Evidence
-from ..launch_labels import ranges_both_ways, shared_names
-from ..storing import EntryPath, EventLabel
-from .alignment import TooCostly
-from .fits import Fit
-from .locate import Location, labels_at
 
 
 class RangesAround(NamedTuple):

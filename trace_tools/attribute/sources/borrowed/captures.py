@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.borrowed.alignment import KernelSequence
+from trace_tools.attribute.sources.borrowed.sequences import KERNEL, MEMCPY, MEMSET, LaunchSequence, Vocabulary
+from trace_tools.attribute.sources.launch_labels import launch_labels
+from trace_tools.attribute.timeline.launches import processes
+from trace_tools.attribute.timeline.nesting import middle
 from trace_tools.model.trace import Trace
 from trace_tools.read.roles import FORK
 from trace_tools.util.arrays import Ints, groups, ints, run_starts, take
-
-from ...options import Options
-from ...timeline.launches import processes
-from ...timeline.nesting import middle
-from ..launch_labels import launch_labels
-from .alignment import KernelSequence
-from .sequences import KERNEL, MEMCPY, MEMSET, LaunchSequence, Vocabulary
 
 _ADDS_NODE = re.compile(r"Memcpy|Memset|Launch(?!HostFunc)")
 _KINDS = {"Memcpy": MEMCPY, "Memset": MEMSET, "Launch": KERNEL}

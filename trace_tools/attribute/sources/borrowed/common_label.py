@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 
+from trace_tools.attribute.hiding import hidden_names
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.launch_labels import names
+from trace_tools.attribute.sources.storing import CallOfLaunch, EntryPath, EventLabel
 from trace_tools.model.op_info import OpInfo
 from trace_tools.model.paths import common_depth
-
-from ...hiding import hidden_names
-from ...options import Options
-from ..launch_labels import names
-from ..storing import CallOfLaunch, EntryPath, EventLabel
 
 UNKNOWN = EventLabel(ambiguous=True)
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..storing import EventLabel
-from .alignment import TooCostly
-from .fits import Fit
-from .sequences import LaunchSequence
+from trace_tools.attribute.sources.borrowed.alignment import TooCostly
+from trace_tools.attribute.sources.borrowed.fits import Fit
+from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence
+from trace_tools.attribute.sources.storing import EventLabel
 
 #: So few events, or so few kinds of them, can agree with other code by chance.
 _FEW_EVENTS = 8

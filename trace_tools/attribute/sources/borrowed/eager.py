@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence, Vocabulary
+from trace_tools.attribute.sources.launch_labels import launch_labels
+from trace_tools.attribute.timeline.launches import find_launches, processes
+from trace_tools.attribute.timeline.steps import find_steps
 from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.trace import Trace, TrackId
 from trace_tools.util.arrays import Interner, groups, run_starts
-
-from ...options import Options
-from ...timeline.launches import find_launches, processes
-from ...timeline.steps import find_steps
-from ..launch_labels import launch_labels
-from .sequences import LaunchSequence, Vocabulary
 
 
 class EagerSequences(NamedTuple):

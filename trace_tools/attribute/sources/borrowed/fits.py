@@ -8,20 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.borrowed.alignment import AlignmentBudget, TooCostly
+from trace_tools.attribute.sources.borrowed.captures import CaptureIndex, recorded_captures
+from trace_tools.attribute.sources.borrowed.common_label import LabelMerger
+from trace_tools.attribute.sources.borrowed.eager import eager_sequences
+from trace_tools.attribute.sources.borrowed.lend import Aligner
+from trace_tools.attribute.sources.borrowed.locate import Location, in_captures, in_eager, labels_at
+from trace_tools.attribute.sources.borrowed.replay_groups import ReplayGroup
+from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence, Vocabulary
+from trace_tools.attribute.sources.storing import EventLabel
 from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import ints
-
-from ...options import Options
-from ..storing import EventLabel
-from .alignment import AlignmentBudget, TooCostly
-from .captures import CaptureIndex, recorded_captures
-from .common_label import LabelMerger
-from .eager import eager_sequences
-from .lend import Aligner
-from .locate import Location, in_captures, in_eager, labels_at
-from .replay_groups import ReplayGroup
-from .sequences import LaunchSequence, Vocabulary
 
 
 class Reference:

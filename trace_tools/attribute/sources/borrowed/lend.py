@@ -7,13 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.sources.borrowed.alignment import (
+    AlignmentBudget,
+    Alignments,
+    KernelSequence,
+    align_branches,
+    align_in_order,
+)
+from trace_tools.attribute.sources.borrowed.common_label import UNKNOWN, LabelMerger, open_throughout
+from trace_tools.attribute.sources.borrowed.replay_groups import ReplayGroup
+from trace_tools.attribute.sources.borrowed.sequences import KERNEL, MEMCPY, MEMSET, LaunchSequence
+from trace_tools.attribute.sources.storing import EventLabel
 from trace_tools.util.arrays import Bools, Ints
-
-from ..storing import EventLabel
-from .alignment import AlignmentBudget, Alignments, KernelSequence, align_branches, align_in_order
-from .common_label import UNKNOWN, LabelMerger, open_throughout
-from .replay_groups import ReplayGroup
-from .sequences import KERNEL, MEMCPY, MEMSET, LaunchSequence
 
 
 class Loan(NamedTuple):

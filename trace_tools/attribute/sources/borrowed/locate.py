@@ -10,18 +10,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from trace_tools.attribute.sources.borrowed.alignment import EDIT, StretchFit, nearest_stretches
+from trace_tools.attribute.sources.borrowed.captures import CaptureIndex
+from trace_tools.attribute.sources.borrowed.common_label import UNKNOWN
+from trace_tools.attribute.sources.borrowed.eager import EagerSequences
+from trace_tools.attribute.sources.borrowed.lend import Aligner
+from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence
+from trace_tools.attribute.sources.borrowed.windows import with_margins, with_repeats
+from trace_tools.attribute.sources.launch_labels import shared_names
+from trace_tools.attribute.sources.storing import EventLabel
 from trace_tools.model.paths import Path
 from trace_tools.util.arrays import Ints
-
-from ..launch_labels import shared_names
-from ..storing import EventLabel
-from .alignment import EDIT, StretchFit, nearest_stretches
-from .captures import CaptureIndex
-from .common_label import UNKNOWN
-from .eager import EagerSequences
-from .lend import Aligner
-from .sequences import LaunchSequence
-from .windows import with_margins, with_repeats
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,13 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from trace_tools.attribute.sources.borrowed.fits import Fit
+from trace_tools.attribute.sources.borrowed.locate import Location
+from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence
+from trace_tools.attribute.sources.contract import Evidence
+from trace_tools.attribute.timeline.steps import find_steps
 from trace_tools.util.arrays import Interner
-
-from ...timeline.steps import find_steps
-from ..contract import Evidence
-from .fits import Fit
-from .locate import Location
-from .sequences import LaunchSequence
 
 _LONGEST_PASS = 4096
 

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trace_tools.attribute.sources.borrowed.alignment import KernelSequence
+from trace_tools.attribute.sources.borrowed.sequences import MEMCPY, MEMSET, Vocabulary
+from trace_tools.attribute.sources.contract import Evidence
 from trace_tools.model.lanes import stream_of_lane
 from trace_tools.util.arrays import Ints, run_starts
-
-from ..contract import Evidence
-from .alignment import KernelSequence
-from .sequences import MEMCPY, MEMSET, Vocabulary
 
 
 @dataclass(eq=False)

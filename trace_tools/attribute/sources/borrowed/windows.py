@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.attribute.sources.borrowed.alignment import AlignmentBudget
+from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence
 from trace_tools.util.arrays import Ints
-
-from .alignment import AlignmentBudget
-from .sequences import LaunchSequence
 
 #: So many names are compared for all periods at once, which rules out nearly all of them cheaply.
 _FIRST_LOOK = 16

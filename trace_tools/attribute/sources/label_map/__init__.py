@@ -6,17 +6,16 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts, read_up_to
+from trace_tools.attribute.sources.label_map.choose import GraphChooser
+from trace_tools.attribute.sources.label_map.prepared import ReplayEvents
+from trace_tools.attribute.sources.label_map.spelling import KernelSpelling
+from trace_tools.attribute.sources.match import Match
 from trace_tools.model import labelmap
 from trace_tools.model.labelmap import Graph
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import run_starts
 from trace_tools.util.files import TraceFile
-
-from ..contract import Evidence, LabelSource, Verdicts, read_up_to
-from ..match import Match
-from .choose import GraphChooser
-from .prepared import ReplayEvents
-from .spelling import KernelSpelling
 
 _BOM = b"\xef\xbb\xbf"
 _FORMAT = re.compile(rb'"format"\s*:\s*"graphlabel\.labels"')

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from trace_tools.attribute.sources.label_map.by_structure import match_by_structure
+from trace_tools.attribute.sources.label_map.placement import Candidates, SearchBudget
+from trace_tools.attribute.sources.label_map.prepared import PreparedGraph, ReplayEvents
+from trace_tools.attribute.sources.label_map.resolve import resolve
+from trace_tools.attribute.sources.match import Match, Source, at_nodes
 from trace_tools.util.arrays import Bools, Ints, take
-
-from ..match import Match, Source, at_nodes
-from .by_structure import match_by_structure
-from .placement import Candidates, SearchBudget
-from .prepared import PreparedGraph, ReplayEvents
-from .resolve import resolve
 
 
 def match_by_id(events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget) -> Match | None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.attribute.sources.label_map.placement import SearchBudget, place
+from trace_tools.attribute.sources.label_map.prepared import PreparedGraph, ReplayEvents
+from trace_tools.attribute.sources.label_map.resolve import resolve
+from trace_tools.attribute.sources.match import Match, Source
 from trace_tools.util.arrays import Bools, Ints, run_starts, take
-
-from ..match import Match, Source
-from .placement import SearchBudget, place
-from .prepared import PreparedGraph, ReplayEvents
-from .resolve import resolve
 
 
 def match_by_structure(

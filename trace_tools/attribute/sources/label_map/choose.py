@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.label_map.by_id import match_by_id
+from trace_tools.attribute.sources.label_map.by_structure import match_by_structure
+from trace_tools.attribute.sources.label_map.placement import SearchBudget
+from trace_tools.attribute.sources.label_map.prepared import PreparedGraph, ReplayEvents
+from trace_tools.attribute.sources.label_map.resolve import around_all_nodes
+from trace_tools.attribute.sources.label_map.shortlist import Shortlist
+from trace_tools.attribute.sources.label_map.spelling import KernelSpelling
+from trace_tools.attribute.sources.match import Match, agree
 from trace_tools.model.labelmap import Graph
-
-from ...options import Options
-from ..match import Match, agree
-from .by_id import match_by_id
-from .by_structure import match_by_structure
-from .placement import SearchBudget
-from .prepared import PreparedGraph, ReplayEvents
-from .resolve import around_all_nodes
-from .shortlist import Shortlist
-from .spelling import KernelSpelling
 
 
 class GraphChooser:

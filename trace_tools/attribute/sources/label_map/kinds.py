@@ -7,11 +7,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from trace_tools.attribute.sources.label_map.spelling import KernelSpelling
 from trace_tools.model.labelmap import Graph
 from trace_tools.model.trace import Signature
 from trace_tools.util.arrays import Interner, Ints, ints
-
-from .spelling import KernelSpelling
 
 #: The driver may run a copy or a memset as one of its own kernels, such as `memcpy32_post`.
 _DRIVER_KERNEL = re.compile(

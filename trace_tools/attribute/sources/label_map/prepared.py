@@ -7,15 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trace_tools.attribute.options import Options
+from trace_tools.attribute.sources.label_map.kinds import Classes
+from trace_tools.attribute.sources.label_map.placement import Slots
+from trace_tools.attribute.sources.label_map.spelling import KernelSpelling
+from trace_tools.attribute.sources.match import Scopes
 from trace_tools.model.labelmap import Graph
 from trace_tools.model.trace import Signature, Trace
 from trace_tools.util.arrays import Bools, Ints, ints, run_starts
-
-from ...options import Options
-from ..match import Scopes
-from .kinds import Classes
-from .placement import Slots
-from .spelling import KernelSpelling
 
 
 class ReplayEvents:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.attribute.sources.label_map.placement import Candidates
+from trace_tools.attribute.sources.label_map.prepared import PreparedGraph
+from trace_tools.attribute.sources.match import Match, Source, at_nodes
 from trace_tools.model.paths import common_depth
 from trace_tools.util.arrays import Bools, Ints, ints
-
-from ..match import Match, Source, at_nodes
-from .placement import Candidates
-from .prepared import PreparedGraph
 
 
 def resolve(graph: PreparedGraph, candidates: Candidates, in_body: Bools, source: Source, partial: bool) -> Match:

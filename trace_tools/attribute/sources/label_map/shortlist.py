@@ -6,8 +6,8 @@ import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from .kinds import true_kind
-from .prepared import PreparedGraph, ReplayEvents
+from trace_tools.attribute.sources.label_map.kinds import true_kind
+from trace_tools.attribute.sources.label_map.prepared import PreparedGraph, ReplayEvents
 
 
 class Shortlist:

@@ -7,12 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts, read_up_to
+from trace_tools.attribute.sources.mark_kernels import safe_pickle
+from trace_tools.attribute.sources.mark_kernels.marks import Mark, NodeMarks, from_args, from_pickle
+from trace_tools.attribute.sources.storing import EntryPath, EventLabel, LabelEntry, store
 from trace_tools.util.files import TraceFile
-
-from ..contract import Evidence, LabelSource, Verdicts, read_up_to
-from ..storing import EntryPath, EventLabel, LabelEntry, store
-from . import safe_pickle
-from .marks import Mark, NodeMarks, from_args, from_pickle
 
 _SPREAD_KEY = "cudaGraphInlineAnnotated"
 _NO_MARK = Mark()

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from trace_tools.attribute.sources.mark_kernels import safe_pickle
 from trace_tools.model.labelmap import MAX_DEPTH
 from trace_tools.model.trace import Annotation
 from trace_tools.util.errors import InputError
-
-from . import safe_pickle
 
 #: A label that was given as a string is under "str" in torch 2.12 and 2.13, and under "name" since.
 _NAME_KEYS = ("name", "str")

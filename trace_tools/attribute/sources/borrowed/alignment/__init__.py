@@ -1,9 +1,14 @@
 """Pairs the events of a replay with a sequence of launches that may differ a little. Knows nothing of labels."""
 
-from .basics import AlignmentBudget, Alignments, KernelSequence, TooCostly
-from .branches import align_branches
-from .in_order import align_in_order
-from .stretches import EDIT, StretchFit, nearest_stretches
+from trace_tools.attribute.sources.borrowed.alignment.basics import (
+    AlignmentBudget,
+    Alignments,
+    KernelSequence,
+    TooCostly,
+)
+from trace_tools.attribute.sources.borrowed.alignment.branches import align_branches
+from trace_tools.attribute.sources.borrowed.alignment.in_order import align_in_order
+from trace_tools.attribute.sources.borrowed.alignment.stretches import EDIT, StretchFit, nearest_stretches
 
 __all__ = [
     "EDIT",

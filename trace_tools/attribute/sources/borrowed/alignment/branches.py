@@ -6,9 +6,8 @@ from collections import Counter
 
 import numpy as np
 
+from trace_tools.attribute.sources.borrowed.alignment.basics import Alignments, KernelSequence
 from trace_tools.util.arrays import Bools, Ints, groups
-
-from .basics import Alignments, KernelSequence
 
 
 def align_branches(events: KernelSequence, launches: KernelSequence, stream: Ints) -> Alignments:

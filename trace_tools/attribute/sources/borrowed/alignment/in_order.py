@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.attribute.sources.borrowed.alignment.basics import (
+    UNREACHABLE,
+    AlignmentBudget,
+    Alignments,
+    KernelSequence,
+    TooCostly,
+    same_shape,
+    within_band,
+)
 from trace_tools.util.arrays import Bools, Ints
-
-from .basics import UNREACHABLE, AlignmentBudget, Alignments, KernelSequence, TooCostly, same_shape, within_band
 
 MAX_CELLS = 1 << 24
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.sources.borrowed.alignment.basics import UNREACHABLE, AlignmentBudget, within_band
 from trace_tools.util.arrays import Ints
-
-from .basics import UNREACHABLE, AlignmentBudget, within_band
 
 #: The cost of an event with no launch, and of one launch with no event. Each further launch in a row costs only 1,
 #: as the profiler loses records in bursts.

@@ -18,13 +18,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from trace_tools.attribute.sources.label_map.placement.candidates import Candidates
+from trace_tools.attribute.sources.label_map.placement.narrow import SlotWindows
+from trace_tools.attribute.sources.label_map.placement.search import Exhausted, SearchBudget, all_pairs
+from trace_tools.attribute.sources.label_map.placement.serial import subsequence_windows
+from trace_tools.attribute.sources.label_map.placement.slots import Slots
 from trace_tools.util.arrays import Bools, Ints
-
-from .candidates import Candidates
-from .narrow import SlotWindows
-from .search import Exhausted, SearchBudget, all_pairs
-from .serial import subsequence_windows
-from .slots import Slots
 
 __all__ = ["SearchBudget", "Candidates", "Slots", "place"]
 

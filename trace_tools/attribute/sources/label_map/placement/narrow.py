@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from trace_tools.attribute.sources.label_map.placement.candidates import Candidates
+from trace_tools.attribute.sources.label_map.placement.slots import Slots
 from trace_tools.util.arrays import Bools, Ints, run_starts, take
-
-from .candidates import Candidates
-from .slots import Slots
 
 #: Narrowing may go on gaining for many rounds. What so many leave open is for the search.
 _ROUNDS = 3

@@ -11,9 +11,8 @@ from operator import getitem
 
 import numpy as np
 
+from trace_tools.attribute.sources.label_map.placement.narrow import SlotWindows
 from trace_tools.util.arrays import Ints, ints
-
-from .narrow import SlotWindows
 
 _MAX_STATES = 5_000
 

@@ -6,9 +6,8 @@ from bisect import bisect_right
 
 import numpy as np
 
+from trace_tools.attribute.sources.label_map.placement.narrow import SlotWindows
 from trace_tools.util.arrays import Ints, groups, ints
-
-from .narrow import SlotWindows
 
 
 def subsequence_windows(windows: SlotWindows) -> bool:
