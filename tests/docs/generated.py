@@ -12,12 +12,12 @@ from trace_tools.model import warnings
 
 _SESSION = re.compile(r"```console\n\$ graphlabel ([^\n]*)\n.*?```", re.DOTALL)
 _STAGES = {
-    "Reading": warnings.reading,
-    "Labelling": warnings.labels,
-    "Steps": warnings.steps,
-    "Figures": warnings.figures,
-    "Several files, and output": warnings.files,
-    "`graphlabel run`": warnings.run,
+    "Reading": warnings.READING,
+    "Labelling": warnings.LABELS,
+    "Steps": warnings.STEPS,
+    "Figures": warnings.FIGURES,
+    "Several files, and output": warnings.FILES,
+    "`graphlabel run`": warnings.RUN,
 }
 
 
@@ -44,7 +44,7 @@ def with_every_warning(text):
     """Everything from the first heading on is the warnings' own text."""
     sections = [text.partition("\n## ")[0].rstrip()]
     for title, stage in _STAGES.items():
-        rows = [f"| `{code}` | *n* {unit}s {message} |" for code, (unit, message) in stage.KINDS.items()]
+        rows = [f"| `{code}` | *n* {unit}s {message} |" for code, (unit, message) in stage.items()]
         rows = [row.replace(": |", ": *the files, by name* |") for row in rows]
         sections.append("\n".join([f"## {title}", "", "| Code | Message |", "|---|---|", *rows]))
     return "\n\n".join(sections) + "\n"

@@ -21,7 +21,7 @@ from tests.render.report.pages import (
     whole_table,
 )
 from tests.support import shared
-from trace_tools.model.warnings import KINDS, run
+from trace_tools.model.warnings import KINDS, RUN
 from trace_tools.render.report.caveats import MEANINGS
 
 
@@ -183,7 +183,7 @@ def test_a_warning_says_what_it_means_for_the_figures(show):
 
 
 def test_every_warning_that_a_page_can_have_has_a_meaning():
-    assert MEANINGS.keys() == KINDS.keys() - run.KINDS.keys() - {"coarse_times"}
+    assert MEANINGS.keys() == KINDS.keys() - RUN.keys() - {"coarse_times"}
 
 
 def test_a_filter_is_named_at_the_top(show):
