@@ -10,7 +10,7 @@ import pytest
 import graphlabel
 from tests.support import cpu, gpu, graph, launch, write_map
 from trace_tools.read import scan
-from trace_tools.read.pieces import Chunk
+from trace_tools.read.contract import Chunk
 from trace_tools.util import files
 
 ROUNDS = int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 150))

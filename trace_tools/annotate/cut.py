@@ -16,8 +16,8 @@ from trace_tools.annotate.scene import chained
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.timeline.steps import Numbers, find_steps
 from trace_tools.model.trace import TrackId
+from trace_tools.read.contract import Chunk
 from trace_tools.read.kineto.events import parse_time
-from trace_tools.read.pieces import Chunk
 from trace_tools.read.tables import NO_TIME
 from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, run_starts, take
 from trace_tools.util.errors import InputError

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 from trace_tools.model.trace import Trace
 from trace_tools.read import foreign, kineto, nsight, pftrace
-from trace_tools.read.contract import ReadOptions, TraceFormat
-from trace_tools.read.pieces import Chunk, Decode, Key, T
+from trace_tools.read.contract import Chunk, Decode, Key, ReadOptions, T, TraceFormat
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress, StrPath, TraceFile, opened
 

@@ -20,8 +20,8 @@ from typing import Any, BinaryIO, Protocol
 from trace_tools import read
 from trace_tools.annotate.rewrite.events import FLOW_PHASES, WholeEvent, decode, encode
 from trace_tools.annotate.rewrite.rewriter import NamedTrack, Rewriter
+from trace_tools.read.contract import Chunk
 from trace_tools.read.kineto import parts
-from trace_tools.read.pieces import Chunk
 from trace_tools.util.files import TraceFile
 from trace_tools.util.fork import in_background
 

@@ -17,8 +17,8 @@ from trace_tools.annotate.rewrite.other_gpu_events import OtherGpuEvents
 from trace_tools.annotate.rewrite.positions import GpuPositions
 from trace_tools.annotate.scene import Scene
 from trace_tools.model.trace import TrackId
+from trace_tools.read.contract import Chunk
 from trace_tools.read.kineto.events import parse_time
-from trace_tools.read.pieces import Chunk
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.memo import Memo
 

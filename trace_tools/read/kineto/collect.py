@@ -1,25 +1,25 @@
-"""Collects a file's pieces: sends each decoded event to the side of the trace that keeps it."""
+"""Turns decoded events into batches of columns, and hands those to a `TraceBuilder`."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from trace_tools.model.trace import TrackId
+from trace_tools.model.trace import Annotation, Collective, Lane, OpInputs, Role, Signature, Thread, TrackId
+from trace_tools.read import roles
 from trace_tools.read.builder import TraceBuilder
-from trace_tools.read.contract import ChromeEvents, ReadOptions
-from trace_tools.read.kineto.cpu_side import CpuSide
-from trace_tools.read.kineto.events import AnyEvent, Decoded, decode
-from trace_tools.read.kineto.gpu_side import GpuSide
-from trace_tools.read.kineto.pairs import PairJoiner
-from trace_tools.read.pieces import Chunk
-from trace_tools.read.roles import MISSED_IF_LOST, Group
-from trace_tools.read.tables import Columns, track_id
+from trace_tools.read.contract import ChromeEvents, Chunk, ReadOptions
+from trace_tools.read.kineto.events import BATCH, AnyEvent, Decoded, decode, format_time, nanoseconds, parse_time
+from trace_tools.read.roles import GPU_KINDS, MISSED_IF_LOST, Group
+from trace_tools.read.tables import NO_TIME, Columns, LazyDict, track_id
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.files import TraceFile
 
@@ -133,3 +133,184 @@ class EventSorter:
         ends = positions.tolist()
         self._builder.pair_ends.update({begins[end]: end for end in ends if end in begins})
         return ints(begins.get(end, end) for end in ends)
+
+
+class GpuSide:
+    def __init__(self, builder: TraceBuilder) -> None:
+        self._builder = builder
+        self._description: LazyDict[int] = LazyDict(self._describe)
+        self._pending: dict[str, list[Any]] = defaultdict(list)
+
+    def add(self, events: list[AnyEvent], regular: bool, positions: Ints | None) -> None:
+        # Only numbers are kept, so that the events are freed while they are still in the processor's cache.
+        pending = self._pending
+        for name, values in self._values(events).items():
+            pending[name] += values
+        pending["ts"] += [e.ts for e in events]
+        pending["dur"] += [e.dur for e in events]
+        if positions is not None:
+            pending["positions"].append(positions)
+        if len(pending["ts"]) >= BATCH or not regular:
+            self.flush(regular)
+
+    def flush(self, regular: bool) -> None:
+        pending, self._pending = self._pending, defaultdict(list)
+        if pending:
+            start, duration = nanoseconds(pending.pop("ts"), regular), nanoseconds(pending.pop("dur"), regular)
+            positions = {"position": np.concatenate(pending.pop("positions"))} if "positions" in pending else {}
+            self._builder.add_gpu(_as_columns(pending) | positions | {"start": start, "duration": duration})
+
+    def columns(self, events: list[AnyEvent]) -> Columns:
+        return _as_columns(self._values(events))
+
+    def _values(self, events: list[AnyEvent]) -> dict[str, list[int]]:
+        args = [e.args for e in events]
+        description, annotations, collectives = self._description, self._builder.annotations, self._builder.collectives
+        values = {
+            "description": [
+                description[e.cat, e.name, a.grid, a.block, a.bytes, a.device, a.stream, e.pid, e.tid]
+                for e, a in zip(events, args, strict=True)
+            ],
+            "correlation": [a.correlation for a in args],
+            "graph_id": [a.graph_id for a in args],
+            "node_id": [a.node_id for a in args],
+            "annotation": [
+                annotations[Annotation(a.annotation, a.name or a.old_name, a.autograd_phase)]
+                if a.annotation or a.name or a.old_name
+                else 0
+                for a in args
+            ],
+        }
+        if self._builder.options.details:
+            values["collective"] = [
+                collectives[Collective(a.collective, a.elements_in, a.elements_out, a.group_size, a.dtype)]
+                if a.collective
+                else -1
+                for a in args
+            ]
+        return values
+
+    def _describe(self, key: tuple[Any, ...]) -> int:
+        """The numbers of an event's signature and lane, in one integer so that one look-up finds both."""
+        category, name, grid, block, size, device, stream, pid, tid = key
+        signature = Signature(GPU_KINDS[category], name, grid, block, size)
+        place = (pid if device is None else device, tid if stream is None else stream, pid, tid)
+        return self._builder.signatures[signature] << 32 | self._builder.lanes[Lane(*map(track_id, place))]
+
+
+def _as_columns(values: dict[str, list[int]]) -> Columns:
+    columns = {name: ints(column) for name, column in values.items()}
+    description = columns.pop("description")
+    return columns | {"signature": description >> 32, "lane": description & 0xFFFFFFFF}
+
+
+class CpuSide:
+    def __init__(self, builder: TraceBuilder) -> None:
+        self._builder = builder
+        self._details = builder.options.details
+        self._pending: dict[int, list[AnyEvent]] = defaultdict(list)
+        self._thread: LazyDict[int] = LazyDict(lambda pair: builder.threads[Thread(*map(track_id, pair))])
+        self._call_is_kept: LazyDict[bool] = LazyDict(
+            lambda name: roles.call_matters(name) or roles.call_waits(name) or self._details and roles.call_forks(name)
+        )
+        self._op_has_role: LazyDict[bool] = LazyDict(lambda name: roles.role_of_op(name) is not Role.OP)
+
+    def add(self, group: int, events: Iterable[AnyEvent], regular: bool) -> None:
+        self._pending[group] += self._worth_converting(group, events)
+        if len(self._pending[group]) >= BATCH or not regular:
+            self._convert(group, regular)
+
+    def flush(self, regular: bool) -> None:
+        for group in self._pending:
+            self._convert(group, regular)
+
+    def _worth_converting(self, group: int, events: Iterable[AnyEvent]) -> Iterable[AnyEvent]:
+        """Most events say nothing about labels. The builder would drop them too, but only after time is spent."""
+        if group == Group.CALL:
+            is_kept = self._call_is_kept
+            return [e for e in events if is_kept[e.name]]
+        if group == Group.FRAME and not self._details:
+            prefix = roles.MODULE_PREFIX
+            return [e for e in events if prefix in e.name]
+        if group == Group.OP and not self._details:
+            has_role = self._op_has_role
+            return [e for e in events if e.args.sequence >= 0 or has_role[e.name]]
+        return events
+
+    def _convert(self, group: int, regular: bool) -> None:
+        events, self._pending[group] = self._pending[group], []
+        if events:
+            start = nanoseconds([e.ts for e in events], regular)
+            duration = nanoseconds([e.dur for e in events], regular)
+            self._builder.add(group, self.columns(group, events) | {"start": start, "duration": duration})
+
+    def columns(self, group: int, events: list[AnyEvent]) -> Columns:
+        thread = self._thread
+        return {
+            "thread": ints([thread[e.pid, e.tid] for e in events]),
+            "name": self._builder.names.numbers([e.name for e in events]),
+            **(self._call_columns(events) if group == Group.CALL else self._op_columns(group, events)),
+        }
+
+    def _call_columns(self, events: list[AnyEvent]) -> Columns:
+        names, signatures = self._builder.names, self._builder.signatures
+        args = [e.args for e in events]
+        columns = {"correlation": ints([a.correlation for a in args])}
+        if any([a.kernel for a in args]):  # noqa: C419 (a list is faster)
+            columns["kernel"] = ints([names[a.kernel] if a.kernel else -1 for a in args])
+            if self._details:
+                columns["signature"] = ints(
+                    signatures[Signature("kernel", a.kernel, a.grid, a.block, -1)] if a.kernel else -1 for a in args
+                )
+        return columns
+
+    def _op_columns(self, group: int, events: list[AnyEvent]) -> Columns:
+        args = [e.args for e in events]
+        columns = {
+            "sequence_number": ints([a.sequence for a in args]),
+            "forward_thread": ints([a.forward_thread for a in args]),
+        }
+        if self._details and group in (Group.OP, Group.OLD_OP, Group.RANGE):
+            inputs: LazyDict[int] = LazyDict(lambda texts: self._builder.op_inputs[OpInputs(*texts)])
+            # Adding to empty bytes is the fastest way to copy a `Raw`.
+            columns["inputs"] = ints(
+                [inputs[b"" + a.dims, b"" + a.types, b"" + a.strides, b"" + a.concrete] for a in args]
+            )
+        return columns
+
+
+class PairJoiner:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, str], list[tuple[int, AnyEvent]]] = defaultdict(list)
+
+    @property
+    def seen(self) -> bool:
+        return bool(self._open)
+
+    def join(self, events: list[AnyEvent], first_position: int) -> dict[int, int]:
+        """Puts the complete event in the place of each `E`. Returns the position of each `B` by that of its `E`."""
+        begins = {}
+        for index, event in enumerate(events):
+            if event.ph == "B":
+                event.ts = event.ts and event.ts.copy()  # a Raw would keep its whole chunk alive
+                self._open[str(event.pid), str(event.tid)].append((first_position + index, event))
+            elif event.ph == "E" and (stack := self._open[str(event.pid), str(event.tid)]):
+                begins[first_position + index], begin = stack.pop()
+                events[index] = _complete(begin, event)
+        return begins
+
+    def unfinished(self) -> list[AnyEvent]:
+        return [event for stack in self._open.values() for _, event in stack]
+
+
+def _complete(begin: AnyEvent, end: AnyEvent) -> AnyEvent:
+    start, stop = parse_time(begin.ts), parse_time(end.ts)
+    duration = None if NO_TIME in (start, stop) else msgspec.Raw(format_time(stop - start))
+    blank = type(begin.args)()
+    late = {
+        field: value
+        for field in begin.args.__struct_fields__
+        if (value := getattr(end.args, field, getattr(blank, field))) != getattr(blank, field)
+    }
+    args = msgspec.structs.replace(begin.args, **late)
+    return msgspec.structs.replace(begin, ph="X", dur=duration, args=args)

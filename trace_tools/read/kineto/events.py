@@ -11,7 +11,7 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from trace_tools.read.categories import Category
+from trace_tools.read.roles import Category
 from trace_tools.read.tables import NO_TIME
 from trace_tools.util.arrays import Ints, ints
 

@@ -14,10 +14,9 @@ from typing import Generic
 
 import msgspec
 
+from trace_tools.read.contract import Chunk, Decode, Key, T
 from trace_tools.read.foreign import RECORD, recognise
-from trace_tools.read.kineto.nesting import MAX_NESTING, too_deep
-from trace_tools.read.kineto.repair import BOUNDARY, LOOKAHEAD, Hopeless, Incomplete, repair
-from trace_tools.read.pieces import Chunk, Decode, Key, T
+from trace_tools.read.kineto.repair import BOUNDARY, LOOKAHEAD, MAX_NESTING, Hopeless, Incomplete, repair, too_deep
 from trace_tools.util import files
 from trace_tools.util.errors import InputError
 

@@ -13,10 +13,8 @@ from trace_tools.model.trace import Trace
 from trace_tools.read.builder import TraceBuilder
 from trace_tools.read.contract import ReadOptions
 from trace_tools.read.header import DEVICE_FIGURES
-from trace_tools.read.nsight.database import Export, open_export
-from trace_tools.read.nsight.gpu import GpuRows
-from trace_tools.read.nsight.ids import RecordedProcesses
-from trace_tools.read.nsight.nodes import read_origins
+from trace_tools.read.nsight.database import Export, RecordedProcesses, open_export
+from trace_tools.read.nsight.gpu import GpuRows, read_origins
 from trace_tools.read.nsight.nvtx import NvtxRows
 from trace_tools.read.roles import AUTOGRAD_THREAD, Group
 from trace_tools.read.tables import NO_TIME, per_distinct

@@ -13,8 +13,7 @@ from collections.abc import Iterator
 
 from trace_tools.model.trace import Trace
 from trace_tools.read import kineto
-from trace_tools.read.contract import ReadOptions, TraceFormat
-from trace_tools.read.pieces import Chunk, Decode, Key, T
+from trace_tools.read.contract import Chunk, Decode, Key, ReadOptions, T, TraceFormat
 from trace_tools.util.files import TraceFile
 
 
@@ -24,7 +23,7 @@ def accepts(head: bytes) -> bool:
         return False
     if not kineto.FORMAT.accepts(head):
         return True
-    from trace_tools.read.pftrace.packets import begins_with_packets
+    from trace_tools.read.pftrace.wire import begins_with_packets
 
     return begins_with_packets(head)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from trace_tools.read.contract import Chunk, Decode, Key, T
 from trace_tools.read.kineto.events import format_time
-from trace_tools.read.pftrace.conventions import FIELDS
-from trace_tools.read.pftrace.packets import damage_named, packet_blocks
+from trace_tools.read.pftrace.fields import FIELDS
 from trace_tools.read.pftrace.schema import Trace, TrackEvent
 from trace_tools.read.pftrace.state import FileState, WriterState, json_number, parse
-from trace_tools.read.pieces import Chunk, Decode, Key, T
+from trace_tools.read.pftrace.wire import damage_named, packet_blocks
 from trace_tools.util.files import TraceFile
 
 _FIELDS_MEMBER = b'"%s":' % FIELDS.encode()

@@ -14,7 +14,7 @@ from msgspec import Raw
 
 from trace_tools.annotate.formats.pftrace import wire
 from trace_tools.annotate.rewrite.events import FLOW_PHASES, OddEvent, WholeEvent, members, to_json
-from trace_tools.read.pftrace.conventions import FIELDS
+from trace_tools.read.pftrace.fields import FIELDS
 from trace_tools.read.pftrace.schema import DebugAnnotation, InternedData, TrackEvent
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.memo import Memo

@@ -10,7 +10,7 @@ import msgspec
 
 from trace_tools.annotate.formats.pftrace.fields import HashNumbering
 from trace_tools.annotate.rewrite.events import WholeEvent, id_of, members, to_json
-from trace_tools.read.pftrace.conventions import Origin
+from trace_tools.read.pftrace.fields import Origin
 from trace_tools.read.pftrace.schema import TrackDescriptor
 from trace_tools.util.arrays import Interner
 from trace_tools.util.memo import Memo

@@ -30,7 +30,7 @@ from trace_tools.annotate.rewrite.events import (
     members,
     times,
 )
-from trace_tools.read.pftrace.conventions import KEY_PREFIX, Origin
+from trace_tools.read.pftrace.fields import KEY_PREFIX, Origin
 from trace_tools.read.pftrace.schema import Trace, TracePacket
 from trace_tools.util.arrays import Bools, Column, Ints, ints
 
