@@ -22,8 +22,8 @@ test-engines: .venv/ready $(VLLM_ENV)/bin/vllm $(SGLANG_ENV)/bin/sglang
 
 # With Python 3.10 and the lowest version of each dependency that pyproject.toml allows. Not part of CI.
 LOWEST_PYTHON ?= python3.10
-# These use the perfetto package, as the first release does, and that needs a newer protobuf than we do.
-NOT_WITH_THE_LOWEST = tests/annotate/test_protobuf.py tests/read/test_pftrace.py tests/compatibility/test_same_figures.py tests/nsight
+# These use the perfetto package, which needs a newer protobuf than we do.
+NOT_WITH_THE_LOWEST = tests/annotate/test_protobuf.py tests/read/test_pftrace.py tests/nsight
 test-lowest: .venv-lowest/ready tools
 	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(NOT_WITH_THE_LOWEST:%=--ignore %) $(PYTEST_ARGS)
 

@@ -6,7 +6,6 @@ import json
 import sys
 
 import click
-from click.testing import CliRunner
 from graphlabel_cli.main import main
 
 import graphlabel
@@ -66,13 +65,6 @@ def attributes(trace):
         "a diff's label": diff.labels[0],
     }
     return {what: [name for name in dir(value) if not name.startswith("_")] for what, value in results.items()}
-
-
-def outputs(command_lines):
-    """The standard output of each command line, which must succeed."""
-    results = [CliRunner().invoke(main, list(map(str, line)), catch_exceptions=False) for line in command_lines]
-    assert [result.stderr for result in results if result.exit_code] == []
-    return [result.stdout for result in results]
 
 
 if __name__ == "__main__":
