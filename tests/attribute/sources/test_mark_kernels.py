@@ -13,7 +13,7 @@ import graphlabel
 from tests.attribute.made_up import Recording, Work, label
 from tests.attribute.seeds import seeds
 from tests.support import assert_expected, rows_by_path, run, shared, warning_counts
-from trace_tools.attribute.sources.mark_kernels import marks, safe_pickle
+from trace_tools.attribute.sources import mark_kernels, safe_pickle
 from trace_tools.util.errors import InputError
 
 STEP = [Work("gemm"), Work("Memset (Device)"), Work("gemm")]
@@ -173,7 +173,7 @@ def test_any_damage_gives_labels_or_a_refusal():
         for _ in range(rng.randint(1, 3)):
             data[rng.randrange(len(data))] = rng.randrange(256)
         try:
-            outcomes[type(marks.from_pickle(bytes(data), "file"))] += 1
+            outcomes[type(mark_kernels.from_pickle(bytes(data), "file"))] += 1
         except InputError:
             outcomes[InputError] += 1
     assert set(outcomes) == {dict, InputError}

@@ -12,7 +12,7 @@ import numpy as np
 
 from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts
 from trace_tools.attribute.sources.launch_labels import launch_labels, names
-from trace_tools.attribute.sources.storing import EntryPath, EventLabel, store
+from trace_tools.attribute.sources.stored import EntryPath, EventLabel, store
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Ints, ints
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from trace_tools.attribute.options import Backward, Options
-from trace_tools.attribute.sources.storing import CallOfLaunch, EntryPath, EventLabel, LabelEntry
+from trace_tools.attribute.sources.stored import CallOfLaunch, EntryPath, EventLabel, LabelEntry
 from trace_tools.attribute.timeline.launch_ranges import LaunchRanges, find_launch_ranges
 from trace_tools.attribute.timeline.nesting import innermost
 from trace_tools.attribute.timeline.ops import OpTree, describe_ops

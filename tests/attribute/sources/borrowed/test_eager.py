@@ -6,8 +6,7 @@ import graphlabel
 from tests.attribute.made_up import Recording, Work, assert_never_wrong, borrow, label, model, paths_of
 from tests.support import cpu, rows_by_path, run, warning_counts, write_map
 from tests.support import graph as map_graph
-from trace_tools.attribute.sources.borrowed import lend
-from trace_tools.attribute.sources.borrowed.alignment import in_order
+from trace_tools.attribute.sources.borrowed import alignment, lend
 from trace_tools.model import labelmap
 
 STEP = model()
@@ -242,7 +241,7 @@ def test_a_cut_off_lender_is_reported(tmp_path):
 
 def test_equal_replays_are_aligned_once(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(lend, "align_in_order", lambda *args: calls.append(1) or in_order.align_in_order(*args))
+    monkeypatch.setattr(lend, "align_in_order", lambda *args: calls.append(1) or alignment.align_in_order(*args))
     graph, eager = Recording(), Recording()
     for _ in range(20):
         graph.replay(STEP)
@@ -254,9 +253,9 @@ def test_equal_replays_are_aligned_once(tmp_path, monkeypatch):
 def test_a_long_replay_needs_only_a_narrow_table(tmp_path, monkeypatch):
     step = model(600)
     shown = step[:500] + step[501:]
-    monkeypatch.setattr(in_order, "MAX_CELLS", 10 * len(step))
+    monkeypatch.setattr(alignment, "MAX_CELLS", 10 * len(step))
     assert borrow(tmp_path, Recording().replay(shown), Recording().eager(step)).paths == [paths_of(shown)]
-    monkeypatch.setattr(in_order, "MAX_CELLS", len(step))
+    monkeypatch.setattr(alignment, "MAX_CELLS", len(step))
     result = borrow(tmp_path, Recording().replay(shown), Recording().eager(step))
     assert (set(result.paths[0]), result.warnings) == ({()}, {"borrow_limit": 1})
 

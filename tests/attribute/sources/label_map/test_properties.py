@@ -13,7 +13,7 @@ from tests.attribute.sources.label_map.random_graphs import (
     random_nodes,
     random_replay,
 )
-from trace_tools.attribute.sources.label_map.placement import search, slots
+from trace_tools.attribute.sources.label_map import placement, slots
 
 
 def cases(seed):
@@ -28,7 +28,7 @@ def assert_never_wrong(nodes, events, paths):
 @pytest.mark.parametrize("limit", ["none", "no search", "too wide"])
 def test_no_event_gets_a_label_that_is_not_its_own_or_an_ancestor(tmp_path, monkeypatch, limit):
     if limit == "no search":
-        monkeypatch.setattr(search, "_MAX_STATES", 0)
+        monkeypatch.setattr(placement, "_MAX_STATES", 0)
     if limit == "too wide":
         monkeypatch.setattr(slots, "MAX_CHAINS", 1)
     for rng in cases(limit):

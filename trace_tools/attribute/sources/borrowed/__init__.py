@@ -24,15 +24,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trace_tools.attribute.sources.borrowed import doubts
 from trace_tools.attribute.sources.borrowed.alignment import AlignmentBudget
 from trace_tools.attribute.sources.borrowed.around import RangesAround, below, narrowed_labels, ranges_around
 from trace_tools.attribute.sources.borrowed.captures import has_capture
-from trace_tools.attribute.sources.borrowed.fits import Fit, Reference, fit_groups
+from trace_tools.attribute.sources.borrowed.fits import (
+    Fit,
+    Reference,
+    count_lone_short_replays,
+    fit_groups,
+    other_readings,
+    proves_same_code,
+    with_partial_marked,
+    without_contested,
+)
+from trace_tools.attribute.sources.borrowed.lend import group_replays
 from trace_tools.attribute.sources.borrowed.order import Locations, locations_by_order
-from trace_tools.attribute.sources.borrowed.replay_groups import group_replays
 from trace_tools.attribute.sources.contract import Evidence, LabelSource, NeedsDetails, Verdicts
-from trace_tools.attribute.sources.storing import EventLabel, store
+from trace_tools.attribute.sources.stored import EventLabel, store
 from trace_tools.attribute.timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules
 from trace_tools.model.trace import Trace
 
@@ -74,11 +82,11 @@ def _borrow(evidence: Evidence, reference: Reference, replays: Sequence[int], ve
     fits, too_costly = fit_groups(groups, reference, evidence.options, AlignmentBudget())
     verdicts.failures |= {launch: "borrow_limit" for group in too_costly for launch in group.replays}
 
-    fits = doubts.with_partial_marked(doubts.without_contested(fits), _lost_records(evidence.trace))
-    if len(fits) < len(groups) and not any(map(doubts.proves_same_code, fits)):
+    fits = with_partial_marked(without_contested(fits), _lost_records(evidence.trace))
+    if len(fits) < len(groups) and not any(map(proves_same_code, fits)):
         return
-    verdicts.warnings["borrow_unconfirmed"] += doubts.count_lone_short_replays(fits)
-    for index, labels in doubts.other_readings(fits).items():
+    verdicts.warnings["borrow_unconfirmed"] += count_lone_short_replays(fits)
+    for index, labels in other_readings(fits).items():
         if fits[index].group.launched:
             verdicts.warnings["borrow_unconfirmed"] += 1
         else:  # it is known to lack records

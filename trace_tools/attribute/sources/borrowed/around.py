@@ -11,7 +11,7 @@ from trace_tools.attribute.sources.borrowed.fits import Fit
 from trace_tools.attribute.sources.borrowed.locate import Location, labels_at
 from trace_tools.attribute.sources.contract import Evidence
 from trace_tools.attribute.sources.launch_labels import ranges_both_ways, shared_names
-from trace_tools.attribute.sources.storing import EntryPath, EventLabel
+from trace_tools.attribute.sources.stored import EntryPath, EventLabel
 from trace_tools.attribute.timeline.launch_ranges import LaunchRanges
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.arrays import ints, take

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.hiding import hidden_names
+from trace_tools.attribute.options import Options
 from trace_tools.attribute.sources.borrowed.alignment import (
     AlignmentBudget,
     Alignments,
@@ -14,11 +20,149 @@ from trace_tools.attribute.sources.borrowed.alignment import (
     align_branches,
     align_in_order,
 )
-from trace_tools.attribute.sources.borrowed.common_label import UNKNOWN, LabelMerger, open_throughout
-from trace_tools.attribute.sources.borrowed.replay_groups import ReplayGroup
-from trace_tools.attribute.sources.borrowed.sequences import KERNEL, MEMCPY, MEMSET, LaunchSequence
-from trace_tools.attribute.sources.storing import EventLabel
-from trace_tools.util.arrays import Bools, Ints
+from trace_tools.attribute.sources.borrowed.sequences import KERNEL, MEMCPY, MEMSET, LaunchSequence, Vocabulary
+from trace_tools.attribute.sources.contract import Evidence
+from trace_tools.attribute.sources.launch_labels import names
+from trace_tools.attribute.sources.stored import CallOfLaunch, EntryPath, EventLabel
+from trace_tools.model.lanes import stream_of_lane
+from trace_tools.model.op_info import OpInfo
+from trace_tools.model.paths import common_depth
+from trace_tools.util.arrays import Bools, Ints, run_starts
+
+
+@dataclass(eq=False)
+class ReplayGroup:
+    """The events are in the order of their node ids, which is that of their launches, or else in start order."""
+
+    kernels: KernelSequence
+    signature: Ints
+    #: For a replay's events in start order, their rows here. A copy that gave two events has one row.
+    row_of_event: Ints
+    node_id: Ints | None
+    #: Whether the events ran on several streams and have no ids, so that their order proves less.
+    interleaved: bool
+    #: Whether some of those on different streams even ran at the same time, which shows parallel branches.
+    concurrent: bool
+    #: False if the launch is not in the trace. Then the trace began during the replay, which may lack its beginning.
+    launched: bool
+    #: How many of the trace's own captures had ended by the launch.
+    captures_before: int
+    replays: list[int] = field(default_factory=list)
+    graph_ids: set[int] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return len(self.kernels)
+
+    @functools.cached_property
+    def name_counts(self) -> Counter[int]:
+        return Counter(self.kernels.name.tolist())
+
+    @functools.cached_property
+    def signature_counts(self) -> Counter[int]:
+        return Counter(self.signature.tolist())
+
+    @functools.cached_property
+    def content(self) -> bytes:
+        """Equal for groups that show the same work. Parallel branches start in another order in each replay."""
+        return (np.sort(self.signature) if self.interleaved else self.signature).tobytes()
+
+
+def group_replays(
+    evidence: Evidence, replays: Sequence[int], vocabulary: Vocabulary, capture_ends: Ints
+) -> list[ReplayGroup]:
+    trace, gpu, launches = evidence.trace, evidence.trace.gpu, evidence.launches
+    kernels = vocabulary.kernels(trace.signatures)
+    streams = stream_of_lane(trace)
+    captures_before = np.searchsorted(capture_ends, launches.time[list(replays)], "right").tolist()
+    found: dict[tuple[object, ...], ReplayGroup] = {}
+    for launch, captures in zip(replays, captures_before, strict=True):
+        rows = launches.rows(launch)
+        signature, node_id, stream = gpu.signature[rows], gpu.node_id[rows], streams[gpu.lane[rows]]
+        has_ids, launched = bool(node_id.min() >= 0), bool(launches.call[launch] >= 0)
+        interleaved = not has_ids and bool((stream != stream[0]).any())
+        concurrent = interleaved and _overlap(stream, gpu.start[rows], gpu.duration[rows])
+        traits = (interleaved, concurrent, launched, captures)
+        key = (signature.tobytes(), node_id.tobytes(), traits)
+        if key not in found:
+            order = row_of_event = np.arange(len(signature))
+            if has_ids:
+                order, row_of_event = _in_launch_order(node_id, kernels.name[signature])
+            ids = node_id[order] if has_ids else None
+            found[key] = ReplayGroup(kernels[signature[order]], signature[order], row_of_event, ids, *traits)
+        found[key].replays.append(launch)
+        found[key].graph_ids |= {int(gpu.graph_id[rows.start])} - {0}
+    return list(found.values())
+
+
+def _overlap(stream: Ints, start: Ints, duration: Ints) -> bool:
+    """Whether any event began while the one before it, on another stream, was still running."""
+    return bool((run_starts(stream)[1:] & (np.diff(start) < duration[:-1])).any())
+
+
+def _in_launch_order(node_id: Ints, name: Ints) -> tuple[Ints, Ints]:
+    """The events by node id, less the second event of any copy; and where each event is in that list."""
+    order = np.argsort(node_id, kind="stable")
+    kept = run_starts(node_id[order]) | run_starts(name[order]) | ~np.isin(name[order], (MEMCPY, MEMSET))
+    return order[kept], (np.cumsum(kept) - 1)[np.argsort(order)]
+
+
+UNKNOWN = EventLabel(ambiguous=True)
+
+
+class LabelMerger:
+    """`layer0/mlp` and `layer1/mlp` have nothing in common, and the result is ambiguous.
+
+    With `--hide 'layer*'` both are plainly `mlp`. Nor does a difference count in the kind of backward path that is not
+    shown.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self._is_hidden = hidden_names(options)
+        self._at_launch = options.backward == "launch"
+
+    def common(self, labels: Iterable[EventLabel]) -> EventLabel:
+        return functools.reduce(self._merge, labels)
+
+    def common_per_event(self, readings: Iterable[Sequence[EventLabel]]) -> list[EventLabel]:
+        """Each reading has a label for every event of one replay."""
+        return [self.common(labels) for labels in zip(*readings, strict=True)]
+
+    def _merge(self, one: EventLabel, other: EventLabel) -> EventLabel:
+        if one is other:
+            return one
+        path, differs = self._common_path(one.path, other.path)
+        launch_path, launch_differs = self._common_path(one.launch_path, other.launch_path)
+        backward = one.backward and other.backward
+        if self._at_launch:
+            path, differs = path if backward else launch_path, launch_differs
+        op = one.op
+        if op != other.op:
+            op = OpInfo._make(ours if ours == theirs else None for ours, theirs in zip(op, other.op, strict=True))
+        ambiguous = differs or one.ambiguous or other.ambiguous or one.backward != other.backward
+        return EventLabel(path, launch_path, backward, op, ambiguous, _common_call(one.call, other.call))
+
+    def _common_path(self, one: EntryPath, other: EntryPath) -> tuple[EntryPath, bool]:
+        """The deepest common ancestor, and whether anything that is shown was lost."""
+        if names(one) == names(other):
+            return one, False
+        one, other = (tuple(entry for entry in path if not self._is_hidden(entry.name)) for path in (one, other))
+        depth = common_depth(names(one), names(other))
+        return one[:depth], depth < max(len(one), len(other))
+
+
+def _common_call(one: CallOfLaunch | None, other: CallOfLaunch | None) -> CallOfLaunch | None:
+    """Of two calls of one op with equal arguments, either describes the event."""
+    return one if one and other and one.ops.describe(one.row) == other.ops.describe(other.row) else None
+
+
+def open_throughout(neighbours: Sequence[EventLabel]) -> EventLabel:
+    """The label of an event that the reference lacks: the ranges that stayed open all through its neighbours."""
+    path = neighbours[0].path
+    for label in neighbours:
+        for other in (label.path, label.launch_path):
+            pairs = enumerate(zip(path, other, strict=False))
+            path = path[: next((depth for depth, (ours, theirs) in pairs if ours != theirs), len(other))]
+    return EventLabel(path, path, all(label.backward for label in neighbours), ambiguous=True)
 
 
 class Loan(NamedTuple):

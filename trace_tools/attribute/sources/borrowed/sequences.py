@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from trace_tools.attribute.sources.borrowed.alignment import KernelSequence
-from trace_tools.attribute.sources.label_map.kinds import true_kind
-from trace_tools.attribute.sources.label_map.spelling import as_kineto_writes
+from trace_tools.attribute.sources.label_map.prepared import as_kineto_writes, true_kind
 from trace_tools.attribute.sources.launch_labels import names
-from trace_tools.attribute.sources.storing import EventLabel
+from trace_tools.attribute.sources.stored import EventLabel
 from trace_tools.model.trace import Signature
 from trace_tools.util.arrays import Interner, Ints
 

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts, read_up_to
 from trace_tools.attribute.sources.label_map.choose import GraphChooser
-from trace_tools.attribute.sources.label_map.prepared import ReplayEvents
-from trace_tools.attribute.sources.label_map.spelling import KernelSpelling
+from trace_tools.attribute.sources.label_map.prepared import KernelSpelling, ReplayEvents
 from trace_tools.attribute.sources.match import Match
 from trace_tools.model import labelmap
 from trace_tools.model.labelmap import Graph
