@@ -3,11 +3,8 @@
 import json
 from decimal import Decimal
 
-import numpy as np
-
 from tests.analyse.made_up import load_for_editing
 from trace_tools.attribute.load import Labelling, load
-from trace_tools.attribute.timeline.steps import find_steps
 
 
 class Editable:
@@ -18,9 +15,7 @@ class Editable:
         positions = labelled.trace.gpu.position.tolist()
         #: By each GPU event's place in the file.
         self.path = {at: labelled.paths.parts[path] for at, path in zip(positions, labelled.path, strict=True)}
-        step = find_steps(labelled.trace, labelled.launches).of_launch
-        if (step < 0).all():
-            step[labelled.replays.launch] = np.arange(len(labelled.replays))
+        step = labelled.steps.of_launch
         self.step = dict(zip(positions, labelled.launches.per_event(step).tolist(), strict=True))
 
     def write(self, target, factor=lambda path, name: 1, keep=lambda step: True, **header):

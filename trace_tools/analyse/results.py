@@ -6,9 +6,9 @@ from typing import Literal
 
 import msgspec
 
+from trace_tools.attribute.steps import Unit as Unit
+from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.paths import Path
-
-Unit = Literal["step", "replay", "trace"]
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -102,18 +102,59 @@ class StepFigures(Record, frozen=True):
     longest_gap_ns: int | None
 
 
+class StepBatch(StepFigures, frozen=True):
+    """An engine's steps of one kind and one batch size."""
+
+    batch: int
+    #: The mean over its steps, and how many that makes per second of elapsed time. None where the trace does not say.
+    tokens: float | None
+    tokens_per_second: float | None
+
+
 class StepKind(StepFigures, frozen=True):
-    """An engine's steps of one kind."""
+    """The steps that do the same work. All fields but `kind` are an engine's."""
 
     kind: str
     min_batch: int | None
     max_batch: int | None
+    tokens: float | None = None
+    tokens_per_second: float | None = None
+    batches: tuple[StepBatch, ...] = ()
+
+
+class StepCycle(StepFigures, frozen=True):
+    """Kinds of step that repeat in a fixed order. The figures are those of a whole cycle, and `count` counts cycles."""
+
+    #: How many steps of each kind a cycle has.
+    steps: dict[str, int]
+
+
+class WarmUp(Record, frozen=True):
+    """The leading steps that are set aside."""
+
+    count: int
+    elapsed_ns: int
+    causes: tuple[str, ...] = ()
 
 
 class StepInfo(StepFigures, frozen=True):
     unit: Unit
     devices: int
     kinds: tuple[StepKind, ...]
+    cycle: StepCycle | None
+    warm_up: WarmUp
+
+    @property
+    def main(self) -> StepFigures:
+        """What the headline and the findings speak of: the cycle, else the most prominent kind, else any step."""
+        return self.cycle or (self.kinds[0] if self.kinds else self)
+
+    def noun(self, steps: StepFigures | None = None) -> str:
+        """What to call one of `steps`, by default of `main`: `cycle`, `decode step`, `step`, `replay` or `trace`."""
+        steps = steps or self.main
+        if isinstance(steps, StepCycle):
+            return "cycle"
+        return f"{steps.kind} step" if isinstance(steps, StepKind) else unit_noun(self.unit)
 
 
 class CategoryRow(Record, frozen=True):

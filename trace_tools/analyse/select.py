@@ -1,18 +1,20 @@
-"""What a step is in this trace, and which events the user's filter passes."""
+"""Which events the user's filter passes, and which steps and replays count in figures."""
 
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from trace_tools.analyse.options import EventFilter
-from trace_tools.analyse.results import Unit
+from trace_tools.analyse.results import WarmUp
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.timeline.steps import Numbers, find_steps
+from trace_tools.attribute.steps import Steps, Unit
+from trace_tools.attribute.timeline.steps import Numbers
 from trace_tools.model.paths import matcher
-from trace_tools.util.arrays import Bools, Ints, ints, take
+from trace_tools.util.arrays import Bools, Ints, take
 from trace_tools.util.errors import InputError
 
 
@@ -51,6 +53,8 @@ class Selected(Struct, frozen=True):
     #: Every step, and which of them count in statistics.
     all_steps: Units
     counted_steps: Bools
+    #: Those that would count, were they not set aside as warm-up.
+    warm_up_steps: Bools
     #: Only those that count.
     steps: Units
     replays: Units
@@ -63,7 +67,8 @@ def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
     of_launch = np.full(len(launches), -1, np.int32)
     of_launch[replays.launch] = np.arange(len(replays))
     all_replays = Units(np.arange(len(replays)), of_launch)
-    unit, all_steps = _steps(labelled, wanted, all_replays)
+    found = labelled.steps
+    all_steps = Units(found.number, found.of_launch, found.kinds, found.titles)
 
     chosen = np.ones(len(launches), bool)
     if wanted.graph:
@@ -79,8 +84,11 @@ def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
         cause = "no GPU event passes all of --graph, --steps, --replays and --device"
         raise InputError(labelled.trace.origin, cause, "Leave one of them out")
 
-    partial = replays.launch[replays.partial & chosen[replays.launch]]
-    counted = all_steps.holding(chosen) & (~all_steps.holding(partial) | (unit == "trace"))
+    counted = all_steps.holding(chosen) & ~found.lost
+    # Whoever asks for steps by number gets them, warm or not.
+    is_set_aside = not (wanted.steps or wanted.replays) and bool((counted & ~found.warm_up).any())
+    warm_up = counted & found.warm_up & is_set_aside
+    counted &= ~warm_up
     steps = all_steps.only(counted)
     outside_steps = int(launches.count[chosen & (steps.of_launch < 0)].sum())
     if wanted.whole_steps:
@@ -89,16 +97,23 @@ def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
     if on_device is not None:
         events = on_device if events is None else events & on_device
     whole_replays = all_replays.only(chosen[replays.launch] & ~replays.partial)
-    return Selected(chosen, events, unit, all_steps, counted, steps, whole_replays, outside_steps)
+    return Selected(chosen, events, found.unit, all_steps, counted, warm_up, steps, whole_replays, outside_steps)
 
 
-def _steps(labelled: LabelledTrace, wanted: EventFilter, replays: Units) -> tuple[Unit, Units]:
-    found = find_steps(labelled.trace, labelled.launches, wanted.step_label, wanted.engine_steps)
-    if wanted.step_label is not None or (found.of_launch >= 0).any():
-        return "step", Units(found.number, found.of_launch, found.kinds, found.titles)
-    if len(labelled.replays.names) == 1:
-        return "replay", replays
-    return "trace", Units(ints([0]), np.zeros(len(labelled.launches), np.int8))
+def step_facts(steps: Steps, selected: Selected) -> dict[str, Any]:
+    """The fields of `StepTimes` that are known without measuring, for the steps that count."""
+    counted, aside = selected.counted_steps, selected.warm_up_steps
+    # A cycle that lacks a step is no cycle.
+    cycle = np.where(np.isin(steps.cycle, steps.cycle[~counted]), -1, steps.cycle)
+    causes = dict.fromkeys(cause for row in np.flatnonzero(aside).tolist() for cause in steps.causes[row])
+    return {
+        "batch": steps.batch[counted],
+        "tokens": steps.tokens[counted],
+        "cycle": cycle[counted],
+        "causes": tuple(itertools.compress(steps.causes, counted.tolist())),
+        "from_engine": steps.from_engine,
+        "warm_up": WarmUp(int(aside.sum()), steps.warm_up_ns if aside.any() else 0, tuple(causes)),
+    }
 
 
 def _in_graphs(labelled: LabelledTrace, patterns: tuple[str, ...]) -> Bools:

@@ -14,7 +14,7 @@ from trace_tools.annotate.rewrite.events import PairMatcher, WholeEvent, decode,
 from trace_tools.annotate.rewrite.positions import GpuPositions
 from trace_tools.annotate.scene import chained
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.timeline.steps import Numbers, find_steps
+from trace_tools.attribute.timeline.steps import Numbers
 from trace_tools.model.trace import TrackId
 from trace_tools.read.contract import Chunk
 from trace_tools.read.kineto.events import parse_time
@@ -100,7 +100,7 @@ class _ProcessCut:
                 called = np.where(launches.call < 0, start, take(calls.start, launches.call))
                 self.cpu = _hulls(part, called, np.maximum(end, called + take(calls.duration, launches.call)))
             elif options.steps:
-                part, self.cpu = self._of_steps(options.steps, options.step_label)
+                part, self.cpu = self._of_steps(options.steps)
         except InputError as error:
             self.nothing_kept = error
         self.gpu = _hulls(part, start, end)
@@ -123,15 +123,12 @@ class _ProcessCut:
         part[launch] = np.cumsum(first) - 1
         return part
 
-    def _of_steps(self, numbers: Numbers, label: str | None) -> tuple[Ints, _Stretches]:
-        trace = self.labelled.trace
-        steps = find_steps(trace, self.labelled.launches, label, self.labelled.options.engine_steps)
+    def _of_steps(self, numbers: Numbers) -> tuple[Ints, _Stretches]:
+        trace, steps = self.labelled.trace, self.labelled.steps
         chosen = numbers.holds(steps.number)
-        if not len(steps):
+        if not steps.are_ranges:
             raise InputError(
-                trace.origin,
-                "it has no ProfilerStep ranges",
-                "Pass --engine-steps or --step-label, or cut with --replays",
+                trace.origin, "it has no ProfilerStep ranges and no loop", "Pass --step-label, or cut with --replays"
             )
         if not chosen.any():
             cause = f"it has steps {steps.number.min()} to {steps.number.max()}, so none of {numbers.text}"

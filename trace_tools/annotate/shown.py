@@ -14,7 +14,6 @@ from trace_tools.analyse.select import select
 from trace_tools.annotate.options import AnnotateOptions
 from trace_tools.annotate.rates import EventRates, rates_of
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.timeline.steps import find_steps
 from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import Paths, join
 from trace_tools.util.arrays import Interner, Ints, run_starts
@@ -47,7 +46,7 @@ class ShownProcess:
 def show(labelled: LabelledTrace, options: AnnotateOptions) -> ShownProcess:
     measure = options.measure
     paths, path = labelled.paths, labelled.path
-    bands = {STEPS: _steps(labelled, options), BLOCKS: _blocks(labelled)}
+    bands = {STEPS: _steps(labelled), BLOCKS: _blocks(labelled)}
     if measure.by != "label":
         grouping = GROUPINGS[measure.by]
         paths, path, _ = grouping.group(labelled, select(labelled, measure.filter), measure)
@@ -61,16 +60,14 @@ def show(labelled: LabelledTrace, options: AnnotateOptions) -> ShownProcess:
     return ShownProcess(labelled, paths, path, {name: band for name, band in bands.items() if band}, rates, warnings)
 
 
-def _steps(labelled: LabelledTrace, options: AnnotateOptions) -> Band | None:
+def _steps(labelled: LabelledTrace) -> Band | None:
     """An engine's steps, whose ranges are no longer labels."""
-    if not labelled.options.engine_steps:
-        return None
-    steps = find_steps(labelled.trace, labelled.launches, options.step_label, engine=True)
-    if not any(steps.titles):
+    steps = labelled.steps
+    if not steps.from_engine:
         return None
     numbered = zip(steps.number.tolist(), steps.titles, strict=True)
     titles: list[tuple[str, dict[str, object]]] = [(title or "step", {"step": number}) for number, title in numbered]
-    return Band(labelled.launches.per_event(steps.of_launch), np.arange(len(steps)), titles)
+    return Band(labelled.launches.per_event(steps.of_launch), np.arange(len(titles)), titles)
 
 
 def _blocks(labelled: LabelledTrace) -> Band | None:

@@ -23,12 +23,13 @@ from trace_tools.attribute.replays import Replays, collect_replays, in_order, is
 from trace_tools.attribute.sources import SOURCES
 from trace_tools.attribute.sources.contract import Evidence, NeedsDetails, Verdicts
 from trace_tools.attribute.sources.match import Scopes, Source
+from trace_tools.attribute.steps import Steps
+from trace_tools.attribute.steps.find import find_steps
 from trace_tools.attribute.timeline import implicit
 from trace_tools.attribute.timeline.implicit import ImplicitLabels
 from trace_tools.attribute.timeline.launch_ranges import LaunchRanges, find_launch_ranges
 from trace_tools.attribute.timeline.launches import Launches, find_launches
 from trace_tools.attribute.timeline.ranges import Range, labelling_ranges
-from trace_tools.attribute.timeline.steps import find_steps
 from trace_tools.model.labelmap import Graph
 from trace_tools.model.paths import ROOT, Paths
 from trace_tools.model.trace import Trace
@@ -48,6 +49,7 @@ class LabelledTrace:
     launches: Launches
     launch_ranges: LaunchRanges
     replays: Replays
+    steps: Steps
     paths: Paths
     path: Ints
     source: Ints
@@ -110,6 +112,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
         launches=launches,
         launch_ranges=launch_ranges,
         replays=replays,
+        steps=find_steps(trace, launches, replays, options),
         paths=paths,
         path=path,
         source=source,
@@ -143,7 +146,11 @@ def _label_names(
 
 def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
     trace, launches, options = labelled.trace, labelled.launches, labelled.options
-    steps = find_steps(trace, launches, options.step_label, options.engine_steps)
+    steps = labelled.steps
+    if not steps.are_ranges:
+        steps = steps._replace(of_launch=np.full(len(launches), -1))
+    if not steps.from_engine:
+        steps = steps._replace(kinds=("",) * len(steps.number))
     entry = labelled.launch_ranges.entry
     blocks = find_blocks(trace, launches, labelled.replays, steps, entry, labelled.paths, labelled.path, options.auto)
     if blocks:

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable
 
 from trace_tools.attribute.options import Options
-from trace_tools.attribute.timeline.engine_steps import is_engine_range
+from trace_tools.attribute.steps.engines import is_engine_range
 from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.paths import matcher
 
 
 def hidden_names(options: Options) -> Callable[[str], bool]:
-    """A test for the names that `--hide` matches, torch's own bookkeeping ranges and, on request, engines' steps."""
+    """A test for the names that `--hide` matches, torch's own bookkeeping ranges and engines' steps."""
     by_user = matcher(options.hide)
 
     @functools.cache

@@ -17,12 +17,12 @@ class Options:
     #: Whether `nn.Module: ` events are labels. None: only where labels were borrowed, so that both sides agree.
     modules: bool | None = None
     #: Whether the ranges that vLLM and SGLang put around each step mark steps, and so are no labels.
-    engine_steps: bool = False
+    engine_steps: bool = True
     #: Whether to add inferred blocks where kernels with no finer labels repeat.
     repeats: bool = False
     #: Whether the result is for people, who have no use for a path per kernel in a very long series of blocks.
     auto: bool = False
-    #: The name of the ranges that mark steps, if the user chose one. A block never spans two steps.
+    #: The name of the range, op or kernel that marks steps, if the user chose one.
     step_label: str | None = None
     #: Patterns of libraries' NVTX domains whose ranges are labels too, in a Nsight Systems trace.
     nvtx_domains: tuple[str, ...] = ()

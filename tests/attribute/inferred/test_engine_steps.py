@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import cpu, gpu, launch, rows_by_path, write_trace
 from trace_tools.api import summarize
-from trace_tools.attribute.timeline.engine_steps import is_engine_range, parse_batch
+from trace_tools.attribute.steps.engines import is_engine_range, parse_batch
 
 
 @pytest.mark.parametrize(

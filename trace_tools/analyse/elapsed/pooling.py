@@ -1,8 +1,11 @@
-"""From the step times of one file or many to the `steps` of a summary."""
+"""From the step times of one file or many to the `steps` of a summary.
+
+A set of figures is taken over *groups* of steps: a table of rows of `StepTimes`, with a line for each group. A group is
+a single step, or the steps of one cycle, whose times are added up.
+"""
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,21 +13,57 @@ from typing import Any
 import numpy as np
 
 from trace_tools.analyse.elapsed.sweep import PARTS, StepTimes
-from trace_tools.analyse.results import Breakdown, IdleReasons, StepInfo, StepKind, Unit
+from trace_tools.analyse.results import (
+    Breakdown,
+    IdleReasons,
+    StepBatch,
+    StepCycle,
+    StepInfo,
+    StepKind,
+    WarmUp,
+)
 from trace_tools.analyse.samples import Samples, spread
-from trace_tools.util.arrays import Bools
+from trace_tools.attribute.steps import Unit
+from trace_tools.util.arrays import Bools, Ints
 
 #: Each file's steps, with its rank if there are several.
 RankedSteps = Sequence[tuple[int | None, StepTimes]]
 
 
 def step_info(unit: Unit, ranked: RankedSteps) -> StepInfo:
-    names = Counter(kind for _, steps in ranked for kind in steps.kinds)
-    kinds = [_of_kind(ranked, name) for name in names] if any(names) else []
-    kinds.sort(key=_prominence, reverse=True)
-    everything = _figures(ranked, [np.ones(len(steps.number), bool) for _, steps in ranked])
-    devices = max(int(steps.devices.max(initial=0)) for _, steps in ranked)
-    return StepInfo(unit=unit, devices=devices, kinds=tuple(kinds), **everything)
+    files = [steps for _, steps in ranked]
+    names = Counter(kind for steps in files for kind in steps.kinds)
+    has_kinds = len(names) > 1 or (any(names) and any(steps.from_engine for steps in files))
+    kinds = sorted((_of_kind(ranked, name) for name in names if has_kinds), key=_prominence, reverse=True)
+    return StepInfo(
+        unit=unit,
+        devices=max(int(steps.devices.max(initial=0)) for steps in files),
+        kinds=tuple(kinds),
+        cycle=_cycle(ranked),
+        warm_up=_warm_up([steps.warm_up for steps in files]),
+        **_figures(ranked, [_singly(np.ones(len(steps.number), bool)) for steps in files]),
+    )
+
+
+def whole_cycles(steps: StepTimes) -> Ints:
+    """A line for each whole cycle, with the rows of its steps. No lines if the kinds form no cycle."""
+    rows = np.flatnonzero(steps.cycle >= 0)
+    return rows.reshape(len(np.unique(steps.cycle[rows])), -1) if len(rows) else rows.reshape(0, 1)
+
+
+def main_groups(info: StepInfo, steps: StepTimes) -> Ints:
+    """The groups of one file that `info.main` is taken over: its cycles, its steps of one kind, or all its steps."""
+    if info.cycle:
+        return whole_cycles(steps)
+    return _singly(_is_of_kind(steps, info.kinds[0].kind) if info.kinds else np.ones(len(steps.number), bool))
+
+
+def _singly(chosen: Bools) -> Ints:
+    return np.flatnonzero(chosen)[:, None]
+
+
+def _is_of_kind(steps: StepTimes, kind: str) -> Bools:
+    return np.array([(each or "unknown") == (kind or "unknown") for each in steps.kinds], bool)
 
 
 def _prominence(kind: StepKind) -> tuple[int, int]:
@@ -33,24 +72,62 @@ def _prominence(kind: StepKind) -> tuple[int, int]:
 
 
 def _of_kind(ranked: RankedSteps, kind: str) -> StepKind:
-    chosen = [np.array([each == kind for each in steps.kinds], bool) for _, steps in ranked]
-    titles = {
-        title for _, steps in ranked for title, each in zip(steps.titles, steps.kinds, strict=True) if each == kind
-    }
-    sizes = [int(size) for title in titles for size in re.findall(r"bs=(\d+)", title)]
-    least, most = min(sizes, default=None), max(sizes, default=None)
-    return StepKind(kind=kind or "unknown", min_batch=least, max_batch=most, **_figures(ranked, chosen))
+    chosen = [_is_of_kind(steps, kind) for _, steps in ranked]
+    sizes = sorted({size for (_, s), rows in zip(ranked, chosen, strict=True) for size in s.batch[rows].tolist()} - {0})
+    batches = []
+    for size in sizes:
+        of_size = [rows & (steps.batch == size) for (_, steps), rows in zip(ranked, chosen, strict=True)]
+        figures = _figures(ranked, list(map(_singly, of_size)))
+        batches.append(StepBatch(batch=size, **_tokens(ranked, of_size), **figures))
+    return StepKind(
+        kind=kind or "unknown",
+        min_batch=min(sizes, default=None),
+        max_batch=max(sizes, default=None),
+        batches=tuple(batches),
+        **_tokens(ranked, chosen),
+        **_figures(ranked, list(map(_singly, chosen))),
+    )
 
 
-def _figures(ranked: RankedSteps, chosen: Sequence[Bools]) -> dict[str, Any]:
-    """The fields that `StepInfo` and `StepKind` share, over the `chosen` steps of each file."""
+def _tokens(ranked: RankedSteps, chosen: Sequence[Bools]) -> dict[str, Any]:
+    """The rate is that of one rank: the ranks of a tensor-parallel engine all work on the same tokens."""
+    tokens, elapsed = (
+        np.concatenate([getattr(steps, name)[rows] for (_, steps), rows in zip(ranked, chosen, strict=True)])
+        for name in ("tokens", "elapsed")
+    )
+    if not len(tokens) or not tokens.all():
+        return {"tokens": None, "tokens_per_second": None}
+    rate = round(1e9 * int(tokens[elapsed > 0].sum()) / int(elapsed.sum()), 1) if elapsed.any() else None
+    return {"tokens": round(float(tokens.mean()), 2), "tokens_per_second": rate}
+
+
+def _cycle(ranked: RankedSteps) -> StepCycle | None:
+    """None unless every file has the same cycle, and one cycle at least has an elapsed time."""
+    groups = [whole_cycles(steps) for _, steps in ranked]
+    if not all(map(len, groups)):
+        return None
+    first, *others = (Counter(s.kinds[row] for row in rows[0]) for (_, s), rows in zip(ranked, groups, strict=True))
+    if any(other != first for other in others):
+        return None
+    cycle = StepCycle(steps=dict(first), **_figures(ranked, groups))
+    return cycle if cycle.elapsed else None
+
+
+def _warm_up(of_files: Sequence[WarmUp]) -> WarmUp:
+    """Steps are counted over all ranks, as `StepInfo.count` is."""
+    causes = dict.fromkeys(cause for each in of_files for cause in each.causes)
+    return WarmUp(sum(each.count for each in of_files), sum(each.elapsed_ns for each in of_files), tuple(causes))
+
+
+def _figures(ranked: RankedSteps, groups: Sequence[Ints]) -> dict[str, Any]:
+    """The fields of `StepFigures`, over the `groups` of each file."""
     samples, parts, count, time, longest_gap = [], [], 0, 0, 0
-    for (rank, steps), rows in zip(ranked, chosen, strict=True):
-        count, time = count + int(rows.sum()), time + int(steps.time[rows].sum())
-        if (timed := rows & (steps.devices > 0)).any():
-            elapsed = steps.elapsed[timed]
-            samples.append((rank, Samples(elapsed, int(steps.number[timed][elapsed.argmax()]))))
-            parts.append(steps.parts[timed])
+    for (rank, steps), rows in zip(ranked, groups, strict=True):
+        count, time = count + len(rows), time + int(steps.time[rows].sum())
+        if len(timed := rows[(steps.devices[rows] > 0).all(axis=1)]):
+            elapsed = steps.elapsed[timed].sum(axis=1)
+            samples.append((rank, Samples(elapsed, int(steps.number[timed[elapsed.argmax(), 0]]))))
+            parts.append(steps.parts[timed].sum(axis=1))
             longest_gap = max(longest_gap, int(steps.longest_gap[timed].max()))
     figures: dict[str, Any] = {"count": count, "time_ns": time, "elapsed": spread(samples)}
     if not parts:

@@ -14,8 +14,8 @@ from trace_tools.analyse.categories import is_kernel
 from trace_tools.analyse.elapsed import waits
 from trace_tools.analyse.elapsed.intervals import DeviceEvents, covered_before, on_each_device
 from trace_tools.analyse.elapsed.waits import Waits
-from trace_tools.analyse.results import Breakdown, IdleReasons
-from trace_tools.analyse.select import Selected
+from trace_tools.analyse.results import Breakdown, IdleReasons, WarmUp
+from trace_tools.analyse.select import Selected, step_facts
 from trace_tools.attribute import LabelledTrace
 from trace_tools.util.arrays import Bools, Ints
 
@@ -43,6 +43,14 @@ class StepTimes(Struct, frozen=True):
     parts: NDArray[np.float64]
     #: On any of them.
     longest_gap: Ints
+    #: As in `Steps`.
+    batch: Ints
+    tokens: Ints
+    cycle: Ints
+    causes: tuple[tuple[str, ...], ...]
+    #: These two are of the whole file.
+    from_engine: bool
+    warm_up: WarmUp
 
 
 class StepSweep:
@@ -70,7 +78,8 @@ class StepSweep:
         elapsed = (2 * sums[:, : _IDLE + 1].sum(axis=1) + divisor) // (2 * divisor)
         kinds, titles = (texts or ("",) * len(steps) for texts in (steps.kinds, steps.titles))
         parts = sums / divisor[:, None]
-        return StepTimes(steps.number, kinds, titles, time, devices, elapsed, parts, self._longest_gap[counted])
+        measured = time, devices, elapsed, parts, self._longest_gap[counted]
+        return StepTimes(steps.number, kinds, titles, *measured, **step_facts(self._labelled.steps, self._selected))
 
     def _windows(self, device: DeviceEvents) -> tuple[Ints, Ints, Bools]:
         """The steps on this device as they began, the edges of their windows, and which windows count."""
@@ -88,6 +97,7 @@ class StepSweep:
         counts = self._selected.counted_steps[steps] & has_selected[steps]
         if counts[:-1].any():
             counts[-1] = False
+        counts &= ~self._labelled.steps.end_lost[steps]
         return steps, np.append(first[steps], last[steps[-1:]]), counts
 
     def _sweep(self, device: DeviceEvents) -> None:

@@ -25,8 +25,8 @@ from trace_tools.attribute.inferred.patterns import Pattern, Patterns
 from trace_tools.attribute.inferred.stretches import find_stretches
 from trace_tools.attribute.inferred.tile import Tiler, Tiling
 from trace_tools.attribute.replays import Replays
+from trace_tools.attribute.steps import Steps
 from trace_tools.attribute.timeline.launches import Launches
-from trace_tools.attribute.timeline.steps import Steps
 from trace_tools.model.blocks import Position, block_part
 from trace_tools.model.categories import event_category
 from trace_tools.model.lanes import stream_of_lane
@@ -146,7 +146,7 @@ def _without_trifles(
     duration = trace.gpu.duration
     of_kind: Counter[str] = Counter()
     of_launch = np.add.reduceat(duration, launches.first, dtype=np.int64)
-    of_step = np.bincount(steps.of_launch + 1, of_launch, len(steps) + 1)
+    of_step = np.bincount(steps.of_launch + 1, of_launch, len(steps.number) + 1)
     for kind, time in zip(("", *steps.kinds), of_step.tolist(), strict=True):
         of_kind[kind] += time
     # What makes up most of an engine's step is kept however rare its batch size is.

@@ -12,8 +12,8 @@ import numpy as np
 from trace_tools.attribute.options import Options
 from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence, Vocabulary
 from trace_tools.attribute.sources.launch_labels import launch_labels
+from trace_tools.attribute.steps.marked import profiler_steps
 from trace_tools.attribute.timeline.launches import find_launches, processes
-from trace_tools.attribute.timeline.steps import find_steps
 from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.trace import Trace, TrackId
 from trace_tools.util.arrays import Interner, groups, run_starts
@@ -40,7 +40,7 @@ def eager_sequences(traces: Iterable[Trace], vocabulary: Vocabulary, options: Op
         rows = rows[np.argsort(launches.time[launch_of_event[rows]], kind="stable")]
         launch, lane = launch_of_event[rows], trace.gpu.lane[rows]
         labels = launch_labels(trace, launches.thread[launch], launches.time[launch], options)
-        step = find_steps(trace, launches).of_launch[launch]
+        step = profiler_steps(trace, launches).of_launch[launch]
         kernels = vocabulary.kernels(trace.signatures)[trace.gpu.signature[rows]]
         stream = Interner[TrackId]().numbers(one.stream for one in trace.lanes)[lane]
         device = device_of_lane(trace)[lane]

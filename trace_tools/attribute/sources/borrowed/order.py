@@ -14,7 +14,7 @@ from trace_tools.attribute.sources.borrowed.fits import Fit
 from trace_tools.attribute.sources.borrowed.locate import Location
 from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence
 from trace_tools.attribute.sources.contract import Evidence
-from trace_tools.attribute.timeline.steps import find_steps
+from trace_tools.attribute.steps.marked import profiler_steps
 from trace_tools.util.arrays import Interner
 
 _LONGEST_PASS = 4096
@@ -47,7 +47,7 @@ def locations_by_order(evidence: Evidence, fits: Sequence[Fit], captures: Captur
             locations.setdefault(kind, fit.locations)
             kind_of |= dict.fromkeys(fit.group.replays, kind)
     replays = sorted(kind_of, key=lambda launch: int(launches.time[launch]))
-    steps = find_steps(trace, launches).of_launch[replays].tolist()
+    steps = profiler_steps(trace, launches).of_launch[replays].tolist()
     graph_ids = trace.gpu.graph_id[launches.first[replays]].tolist()
     launched = list(map(_GraphLaunch, map(kind_of.__getitem__, replays), graph_ids, steps))
     left = _by_series(launched, locations, captures) | _by_graph_id(launched, locations, captures)
