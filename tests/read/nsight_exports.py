@@ -14,6 +14,7 @@ _TABLES = {
     "CUPTI_ACTIVITY_KIND_RUNTIME": "start, end, globalTid, correlationId, nameId",
     "CUDA_GRAPH_NODE_EVENTS": "start, end, globalTid, graphNodeId, originalGraphNodeId",
     "NVTX_EVENTS": "start, end, eventType, text, textId, globalTid, endGlobalTid, domainId",
+    "OSRT_API": "start, end, globalTid, nameId",
     "ThreadNames": "nameId, globalTid",
     "META_DATA_CAPTURE": "name, value",
 }
@@ -49,6 +50,9 @@ class Rows:
     def call(self, correlation, start, name="cudaLaunchKernel_v7000", duration=2):
         place = {"start": start, "end": start + duration, "globalTid": self.global_tid}
         self.add("CUPTI_ACTIVITY_KIND_RUNTIME", **place, correlationId=correlation, nameId=self.string(name))
+
+    def os_call(self, name, start, end):
+        self.add("OSRT_API", start=start, end=end, globalTid=self.global_tid, nameId=self.string(name))
 
     def gpu(self, kind, correlation, start, duration, **values):
         place = {"deviceId": self.device, "streamId": 7, "globalPid": MACHINE | self.pid << 24}

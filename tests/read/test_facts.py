@@ -7,7 +7,8 @@ import resource
 import pytest
 
 import graphlabel
-from tests.read.test_nsight_real import own_figures, traces
+from tests.read.nsight_exports import Rows
+from tests.read.test_nsight_real import export, own_figures, traces
 from tests.support import ROOT, cpu, gpu, launch, run, warning_counts, write_trace
 from trace_tools.model.trace import AnnotatedCopy, Collective, Device, Role
 
@@ -40,6 +41,30 @@ def test_the_calls_that_wait_for_the_gpu(tmp_path):
     events = [launch(n, 10 * n, name) for n, name in enumerate(waits + others, 1)]
     (trace,) = traces(write_trace(tmp_path / "t.json", events))
     assert [trace.names[name] for name in trace.cpu[Role.SYNC].name] == waits
+
+
+def names_of(trace, role):
+    return [trace.names[name] for name in trace.cpu[role].name]
+
+
+def test_details_hold_every_call_once_and_the_overhead(tmp_path):
+    calls = ["cudaLaunchKernel", "cudaEventQuery", "cudaStreamSynchronize"]
+    events = [launch(n, 10 * n, name) for n, name in enumerate(calls, 1)]
+    events.append(cpu("Lazy Function Loading", 10, 1, "overhead", pid=-1, tid=0))
+    (trace,) = traces(write_trace(tmp_path / "t.json", events), details=True)
+    assert [trace.names[name] for name in trace.calls.name] == ["cudaLaunchKernel"]
+    assert names_of(trace, Role.OTHER_CALL) == ["cudaEventQuery"]
+    assert names_of(trace, Role.OVERHEAD) == ["Lazy Function Loading"]
+
+
+def test_details_hold_the_os_calls_of_threads_that_call_cuda(tmp_path):
+    with Rows(tmp_path / "t.sqlite") as rows:
+        rows.launched("k", 1, 100, 10)
+        rows.os_call("fwrite", 200, 300)
+        rows.tid = 101
+        rows.os_call("poll", 0, 300)
+    assert names_of(traces(tmp_path / "t.sqlite", details=True)[0], Role.OS_CALL) == ["fwrite"]
+    assert names_of(traces(export("graph_level_mixed"), details=True)[0], Role.OVERHEAD) == ["Lazy Function Loading"]
 
 
 def test_details_hold_inputs_and_collectives(tmp_path):

@@ -166,6 +166,13 @@ class Role(enum.IntEnum):
     FRAME = 13
     #: A runtime call that makes the CPU wait for the GPU: a synchronize, a blocking copy or a free.
     SYNC = 14
+    # The rest only say what the CPU was doing, and are kept only when details were asked for.
+    #: A runtime call that is neither among `Trace.calls` nor a `SYNC`, such as `cudaEventQuery`.
+    OTHER_CALL = 15
+    #: The driver's or the profiler's own work, such as `Lazy Function Loading`. PyTorch's traces name no thread for it.
+    OVERHEAD = 16
+    #: A call to the operating system, such as `read`, that Nsight Systems saw on a thread that calls CUDA.
+    OS_CALL = 17
 
 
 @dataclass(frozen=True)

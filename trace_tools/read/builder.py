@@ -87,16 +87,19 @@ class TraceBuilder:
         self._gpu.extend(batch, self._has_times(batch, Group.GPU))
 
     def add_calls(self, batch: Columns, *, every_call: bool = False) -> None:
-        """Needs `start`, `duration`, `thread`, `name` and `correlation`. Calls that tell nothing are left out."""
+        """Needs `start`, `duration`, `thread`, `name` and `correlation`. Other calls than launches are details."""
         keep, name = self._has_times(batch, Group.CALL), batch["name"]
+        plain = {column: batch[column] for column in ("start", "duration", "thread", "name")}
+        plain = _with_defaults(plain, sequence_number=-1, forward_thread=0, inputs=-1)
         if (waits := keep & (self.names.ask(roles.call_waits, name) > 0)).any():
-            syncs = {column: batch[column] for column in ("start", "duration", "thread", "name")}
-            self._cpu[Role.SYNC].extend(_with_defaults(syncs, sequence_number=-1, forward_thread=0, inputs=-1), waits)
+            self._cpu[Role.SYNC].extend(plain, waits)
         batch = _with_defaults(batch, kernel=-1)
         matters = self.names.ask(roles.call_matters, name)
         if self.options.details:
             batch = _with_defaults(batch, signature=-1)
             matters |= self.names.ask(roles.call_forks, name)
+            if not every_call:
+                self._cpu[Role.OTHER_CALL].extend(plain, keep & ~waits & (matters == 0))
         keep &= every_call | (matters > 0)
         self._calls.extend(batch, keep)
         self._launching_threads.update(np.flatnonzero(np.bincount(batch["thread"][keep])).tolist())
@@ -118,7 +121,7 @@ class TraceBuilder:
             chosen = keep & (role == value)
             if value == Role.FORWARD:
                 chosen[_made_no_node(np.flatnonzero(chosen), batch)] = False
-            if value != Role.OP and (value != Role.FRAME or self.options.details):
+            if value != Role.OP and (self.options.details or value not in roles.DETAILS):
                 self._cpu[Role(value)].extend(batch, chosen)
 
     def _has_times(self, batch: Columns, group: int) -> Bools:

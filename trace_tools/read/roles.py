@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import re
 from collections.abc import Callable
 
@@ -24,6 +25,8 @@ class Group(enum.IntEnum):
     FRAME = 6
     WINDOW = 7
     METADATA = 8
+    OVERHEAD = 9
+    OS_CALL = 10
 
 
 #: The groups whose damaged records are worth a warning.
@@ -80,8 +83,9 @@ def role_of_frame(name: str) -> Role:
     return Role.MODULE if name.startswith(MODULE_PREFIX) else Role.FRAME
 
 
-def role_of_window(name: str) -> Role:
-    return Role.WINDOW
+def _always(role: Role, name: str) -> Role:
+    """No lambda, because the answers are pickled with their questions when a file is read in parts."""
+    return role
 
 
 def _marked(name: str) -> Role | None:
@@ -95,8 +99,12 @@ ROLE_OF_NAME: dict[int, Callable[[str], Role]] = {
     Group.OLD_OP: role_of_old_op,
     Group.RANGE: role_of_range,
     Group.FRAME: role_of_frame,
-    Group.WINDOW: role_of_window,
+    Group.WINDOW: functools.partial(_always, Role.WINDOW),
+    Group.OVERHEAD: functools.partial(_always, Role.OVERHEAD),
+    Group.OS_CALL: functools.partial(_always, Role.OS_CALL),
 }
+#: The roles that are kept only when details were asked for.
+DETAILS = (Role.FRAME, Role.OVERHEAD, Role.OS_CALL)
 
 
 class Category(str, enum.Enum):
@@ -129,6 +137,9 @@ class Category(str, enum.Enum):
     RANGE = "user_annotation", Group.RANGE
     FRAME = "python_function", Group.FRAME
     WINDOW = "Trace", Group.WINDOW
+    OVERHEAD = "overhead", Group.OVERHEAD
+    #: In a trace that `annotate` wrote from a recording of Nsight Systems.
+    OS_CALL = "os_runtime", Group.OS_CALL
     #: Not in any file: the category that events of the phase `M` are given.
     METADATA = "graphlabel metadata", Group.METADATA
     # As written in 2021.

@@ -40,14 +40,15 @@ def _drop_impossible(records: Records, clock_begins_at_zero: bool) -> int:
     if len(gpu["start"]) < 3:  # nothing to compare with
         longest = 1 << 62
     count = 0
-    for table in (*tables, records.cpu[Role.SYNC]):
+    uncounted = [records.cpu[role] for role in (Role.SYNC, Role.OTHER_CALL, Role.OVERHEAD)]
+    for table in (*tables, *uncounted):
         at_zero = table["start"] == 0
         if begins_at_zero and at_zero.any():
             launched_later = calls["correlation"][calls["start"] > 0]
             at_zero &= table is gpu and (table["duration"] == 0) | np.isin(table["correlation"], launched_later)
         impossible = at_zero | (table["duration"] > np.int64(min(longest, 1 << 62)))
         if impossible.any():
-            count += int(impossible.sum()) if table is not records.cpu[Role.SYNC] else 0
+            count += int(impossible.sum()) if any(table is counted for counted in tables) else 0
             keep_rows(table, ~impossible)
     return count
 

@@ -210,9 +210,7 @@ class CpuSide:
         self._details = builder.options.details
         self._pending: dict[int, list[AnyEvent]] = defaultdict(list)
         self._thread: LazyDict[int] = LazyDict(lambda pair: builder.threads[Thread(*map(track_id, pair))])
-        self._call_is_kept: LazyDict[bool] = LazyDict(
-            lambda name: roles.call_matters(name) or roles.call_waits(name) or self._details and roles.call_forks(name)
-        )
+        self._call_is_kept: LazyDict[bool] = LazyDict(lambda name: roles.call_matters(name) or roles.call_waits(name))
         self._op_has_role: LazyDict[bool] = LazyDict(lambda name: roles.role_of_op(name) is not Role.OP)
 
     def add(self, group: int, events: Iterable[AnyEvent], regular: bool) -> None:
@@ -226,13 +224,15 @@ class CpuSide:
 
     def _worth_converting(self, group: int, events: Iterable[AnyEvent]) -> Iterable[AnyEvent]:
         """Most events say nothing about labels. The builder would drop them too, but only after time is spent."""
+        if self._details:
+            return events
         if group == Group.CALL:
             is_kept = self._call_is_kept
             return [e for e in events if is_kept[e.name]]
-        if group == Group.FRAME and not self._details:
+        if group == Group.FRAME:
             prefix = roles.MODULE_PREFIX
             return [e for e in events if prefix in e.name]
-        if group == Group.OP and not self._details:
+        if group == Group.OP:
             has_role = self._op_has_role
             return [e for e in events if e.args.sequence >= 0 or has_role[e.name]]
         return events

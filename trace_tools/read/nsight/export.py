@@ -22,6 +22,12 @@ from trace_tools.util.arrays import ints
 from trace_tools.util.files import TraceFile
 
 _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+#: The tables that say what else a thread was doing.
+_INTERRUPTIONS = {
+    "CUPTI_ACTIVITY_KIND_OVERHEAD": Group.OVERHEAD,
+    "PROFILER_OVERHEAD": Group.OVERHEAD,
+    "OSRT_API": Group.OS_CALL,
+}
 #: As in `cudaGraphLaunch_v10000`.
 _API_VERSION = re.compile(r"_v\d{4,}$")
 #: The key in a PyTorch trace's `deviceProperties` for each column of `TARGET_INFO_GPU`.
@@ -46,6 +52,8 @@ def read_export(file: TraceFile, options: ReadOptions) -> list[Trace]:
         gpu = GpuRows(export, builder)
         processes = gpu.read()
         activity = _read_calls(export, builder, processes)
+        if options.details:
+            _read_interruptions(export, builder, processes)
         nvtx = NvtxRows(export, builder, processes)
         nvtx.read(max((end for _, end in activity.values()), default=0))
         _mark_autograd_threads(export, builder, processes, activity, nvtx.with_nodes)
@@ -89,6 +97,23 @@ def _read_calls(export: Export, builder: TraceBuilder, processes: RecordedProces
         batch["name"] = per_distinct(lambda n: builder.names[_API_VERSION.sub("", export.strings[n])], batch["name"])
         builder.add_calls(batch, every_call=builder.options.details)
     return activity
+
+
+def _read_interruptions(export: Export, builder: TraceBuilder, processes: RecordedProcesses) -> None:
+    """Only those of threads that call CUDA: the GPU never waits for another thread, except through one of these."""
+    callers = [tid for (tid,) in export.rows(_CALLS, "distinct globalTid", where=processes.sql())]
+    where = f"globalTid in ({', '.join(str(tid) for tid in callers if isinstance(tid, int))})"
+    for table, group in _INTERRUPTIONS.items():
+        columns = {
+            "start": f"coalesce(start, {NO_TIME})",
+            "duration": f"coalesce(end - start, {NO_TIME})",
+            "thread": "globalTid",
+            "name": export.column(table, "nameId", default=-1),
+        }
+        for batch in export.batches(table, columns, where):
+            batch["thread"] = per_distinct(lambda number: builder.threads[processes.thread(number)], batch["thread"])
+            batch["name"] = per_distinct(lambda number: builder.names[export.strings[number]], batch["name"])
+            builder.add_cpu(group, batch)
 
 
 def _mark_autograd_threads(
