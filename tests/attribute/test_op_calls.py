@@ -4,6 +4,7 @@ import pytest
 
 import graphlabel
 from tests.support import cpu, gpu, graph, launch, write_map, write_trace
+from trace_tools.analyse.events import event_table
 from trace_tools.attribute.load import Labelling, load
 from trace_tools.attribute.op_calls import declared_work, op_calls
 from trace_tools.model import markers
@@ -42,8 +43,12 @@ def replays(names=KERNELS, count=2):
     return events
 
 
-def nests(trace, labels=None, find=op_calls, describe=lambda call: call.op):
-    with load(trace, Labelling.of(labels), details=True) as (_, labelled):
+def ops_of(labelled):
+    return op_calls(labelled, event_table(labelled).op_of_launch)
+
+
+def nests(trace, labels=None, find=ops_of, describe=lambda call: call.op):
+    with load(trace, Labelling.of(labels)) as (_, labelled):
         tree = find(labelled)
     numbers, found = {}, []
     for row in tree.of_event.tolist():

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trace_tools.analyse.categories import event_categories
 from trace_tools.analyse.choices import By
+from trace_tools.analyse.events import Coded, EventTable, event_table
 from trace_tools.analyse.metrics.calls import calls_per_path
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.roofline.shapes import by_shape
 from trace_tools.analyse.select import Selected
 from trace_tools.analyse.tree import Tree
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.timeline.ops import launch_ops
 from trace_tools.model.paths import ROOT, Path, Paths
 from trace_tools.util.arrays import Interner, Ints, ints, sum_by, take, windows
 
@@ -35,37 +34,24 @@ class Grouping(NamedTuple):
     group: Callable[[LabelledTrace, Selected, MeasureOptions], Grouped]
     #: Whether paths run from a kernel, an op or the like outwards through its labels.
     inverted: bool = False
-    needs_details: bool = False
     #: The first part of the path of the events that the warning `origin_unknown` counts.
     unknown: str | None = None
 
 
-def turned_over(
-    name_events: Callable[[LabelledTrace, MeasureOptions], tuple[Sequence[str], Ints]],
-    needs_details: bool = False,
-    unknown: str | None = None,
-) -> Grouping:
-    """A tree with a name at the top, and below it the labels from the innermost outwards.
-
-    `name_events` gives the names, and for each event the index of its own.
-    """
+def _inverted(column: Callable[[EventTable], Coded[Any]], unknown: str | None = None) -> Grouping:
+    """A tree with a column's values at the top, and below each the labels from the innermost outwards."""
 
     def group(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
-        names, key = name_events(labelled, options)
-        return Grouped(*_under(labelled, key.astype(np.int32), names, lambda path: path[::-1]), None)
+        found = column(event_table(labelled, options.category))
+        names = [value or unknown or "" for value in found.values]
+        return Grouped(*_under(labelled, found.codes.astype(np.int32), names, lambda path: path[::-1]), None)
 
-    return Grouping(group, True, needs_details, unknown)
+    return Grouping(group, True, unknown)
 
 
 def _by_label(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
     ((_, calls),) = calls_per_path(labelled, selected.launches, np.zeros(len(labelled.launches), np.int8))
     return Grouped(labelled.paths, labelled.path, calls)
-
-
-def _kernel_names(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence[str], Ints]:
-    names: Interner[str] = Interner()
-    of_signature = names.numbers(signature.name for signature in labelled.trace.signatures)
-    return list(names), of_signature.astype(np.int32)[labelled.trace.gpu.signature]
 
 
 def _under(
@@ -110,38 +96,14 @@ def _kept_apart(labelled: LabelledTrace, selected: Selected, group: Ints, names:
     return Grouped(paths, path, ints(calls.get(number, 0) for number in range(len(paths))))
 
 
-def _origins(labelled: LabelledTrace, options: MeasureOptions) -> tuple[Sequence[str], Ints]:
-    return labelled.once(_find_origins, options.by)
-
-
-def _find_origins(labelled: LabelledTrace, by: By) -> tuple[Sequence[str], Ints]:
-    """Each event's op or source line: from its node in a replay, else from the CPU events around its launch."""
-    launches = labelled.launches
-    names: Interner[str] = Interner()
-    unknown = names[NO_OP if by == "op" else NO_SOURCE]
-    of_launch = np.full(len(launches), unknown, np.int32)
-    # The op around a replay's launch is not that of any of its kernels.
-    eager = np.flatnonzero(~launches.is_replay)
-    found = launch_ops(labelled.trace, launches.thread[eager], launches.time[eager])
-    of_launch[eager] = ints(names[text] if (text := getattr(info, by)) else unknown for info in found)
-    key = launches.per_event(of_launch)
-    of_node: dict[object, Ints] = {}
-    for launch, match in zip(labelled.replays.launch.tolist(), labelled.replays.match, strict=True):
-        if match:
-            if match.scopes not in of_node:
-                origins = (node.op if by == "op" else node.source for node in match.scopes.graph.nodes)
-                of_node[match.scopes] = ints([*(names[text] if text else unknown for text in origins), unknown])
-            key[launches.rows(launch)] = of_node[match.scopes][match.node]
-    return list(names), key
-
-
-def categories_by_op(labelled: LabelledTrace, options: MeasureOptions) -> tuple[list[str], Ints]:
-    names, op = labelled.once(_find_origins, "op")
-    return event_categories(labelled.trace, options.category, np.where(op == names.index(NO_OP), -1, op), names)
+def _by_phase(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
+    """One replay may hold several phases, so the calls here are events."""
+    phase = event_table(labelled, options.category).phase
+    return Grouped(*_under(labelled, phase.codes.astype(np.int32), phase.values, lambda path: path), None)
 
 
 def _by_shape(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
-    """Turned over like the others, but a call is one of the op, which may run several kernels."""
+    """Inverted like the others, but a call is one of the op, which may run several kernels."""
     names, of_event, begins_call = by_shape(labelled)
     paths, path = _under(labelled, of_event.astype(np.int32), names, lambda path: path[::-1])
     counted = begins_call if selected.events is None else begins_call & selected.events
@@ -152,9 +114,10 @@ GROUPINGS: dict[By, Grouping] = {
     "label": Grouping(_by_label),
     "graph": Grouping(_by_graph),
     "step": Grouping(_by_step),
-    "kernel": turned_over(_kernel_names),
-    "category": turned_over(categories_by_op, needs_details=True),
-    "op": turned_over(_origins, needs_details=True, unknown=NO_OP),
-    "source": turned_over(_origins, needs_details=True, unknown=NO_SOURCE),
-    "shape": Grouping(_by_shape, inverted=True, needs_details=True),
+    "phase": Grouping(_by_phase),
+    "kernel": _inverted(lambda table: table.name),
+    "category": _inverted(lambda table: table.category),
+    "op": _inverted(lambda table: table.op, unknown=NO_OP),
+    "source": _inverted(lambda table: table.line, unknown=NO_SOURCE),
+    "shape": Grouping(_by_shape, inverted=True),
 }

@@ -11,7 +11,7 @@ from msgspec import Struct
 from trace_tools.analyse.elapsed.sweep import StepTimes
 from trace_tools.analyse.fold import fold
 from trace_tools.analyse.group_by import GROUPINGS, Grouped
-from trace_tools.analyse.metrics import time, wanted_metrics
+from trace_tools.analyse.metrics import wanted_metrics
 from trace_tools.analyse.metrics.base import GroupedEvents
 from trace_tools.analyse.metrics.idle import sweep_steps
 from trace_tools.analyse.metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath, needs_its_kernels
@@ -177,7 +177,7 @@ def _private_columns(events: GroupedEvents) -> dict[str, Ints]:
     return {
         "first": events.tree.least(first),
         "step_ns": events.time(where=in_step),
-        "step_comm_ns": events.time(where=in_step & events.once(time.communicates)[gpu.signature]),
+        "step_comm_ns": events.time(where=in_step & events.table.signature_communicates[gpu.signature]),
     }
 
 

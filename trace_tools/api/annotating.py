@@ -9,7 +9,7 @@ from typing import Any
 from trace_tools.analyse.choices import By
 from trace_tools.annotate import Written, annotate_file
 from trace_tools.annotate.options import AnnotateOptions
-from trace_tools.api.request import Request, with_needs
+from trace_tools.api.request import Request
 from trace_tools.attribute.options import Backward
 from trace_tools.attribute.timeline.steps import Numbers
 from trace_tools.model.warnings import TraceWarning
@@ -62,7 +62,7 @@ def write_annotated(
     )
     # Here these two cut the trace, and filter nothing. And a timeline has room for every layer, so `auto` folds none.
     request = Request.of({**keywords, "replays": None, "steps": None})
-    measure = with_needs(replace(request.measure, fold=bool(keywords["fold"])))
+    measure = replace(request.measure, fold=bool(keywords["fold"]))
     if replays and steps:
         raise InputError("--replays", "it cannot be used together with --steps", "Pass one of the two")
     uses_steps = steps or request.labelling.options.repeats or measure.by == "step"

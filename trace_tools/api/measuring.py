@@ -9,7 +9,6 @@ from typing import Any
 from trace_tools.analyse.measure import Measured, measure
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.api.jobs import for_each_process
-from trace_tools.api.request import with_needs
 from trace_tools.attribute.load import Labelling
 from trace_tools.model.recordings import Recordings
 from trace_tools.util.files import StrPath, TraceFile
@@ -19,6 +18,5 @@ def measure_traces(
     traces: StrPath | Sequence[StrPath] | TraceFile, labelling: Labelling, options: MeasureOptions, **running: Any
 ) -> Recordings[Measured]:
     """`running` is passed on to `for_each_process`."""
-    options = with_needs(options)
     work = partial(measure, options=options)
-    return for_each_process(traces, labelling, work, details=options.needs_details, **running)
+    return for_each_process(traces, labelling, work, **running)

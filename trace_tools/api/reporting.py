@@ -53,11 +53,9 @@ def report(
     """
     request = Request.of(locals())
     check_output(output, force)
-    options = replace(request.measure, kernels=by != "kernel", per_step=True, needs_details=True)
+    options = replace(request.measure, kernels=by != "kernel", per_step=True)
     work = partial(measure_for_report, options=options)
-    found = for_each_process(
-        trace, request.labelling, work, details=True, jobs=jobs, scheduler=scheduler, progress=progress
-    )
+    found = for_each_process(trace, request.labelling, work, jobs=jobs, scheduler=scheduler, progress=progress)
     data = combine_for_report(found, options, request.view)
     write_page(output, report_page(data))
     return Summary(**vars(data.asked))

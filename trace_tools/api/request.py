@@ -5,13 +5,11 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from trace_tools.analyse.group_by import GROUPINGS
-from trace_tools.analyse.metrics import wanted_metrics
 from trace_tools.analyse.options import EventFilter, MeasureOptions, ViewOptions
 from trace_tools.api.options import BY_KEYWORD, Option
 from trace_tools.attribute.load import Labelling
@@ -58,12 +56,6 @@ def settled(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 def build(stage: Callable[..., T], values: Mapping[str, Any]) -> T:
     return stage(**{name: values[name] for name in inspect.signature(stage).parameters if name in values})
-
-
-def with_needs(options: MeasureOptions) -> MeasureOptions:
-    """Sets `needs_details` by what the grouping and the metrics need."""
-    needs = GROUPINGS[options.by].needs_details or any(metric.needs_details for metric in wanted_metrics(options))
-    return replace(options, needs_details=needs)
 
 
 def _checked(option: Option, value: Any) -> Any:

@@ -1,9 +1,8 @@
-"""The first half of every command: from what the user passed to a labelled trace. Files are read only here."""
+"""The first half of every command: from what the user passed to a labelled trace."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,8 +10,6 @@ from dataclasses import dataclass
 from trace_tools.attribute import LabelledTrace, attribute
 from trace_tools.attribute.label_files import LabelFiles, load_label_files
 from trace_tools.attribute.options import Backward, Options
-from trace_tools.attribute.sources.contract import NeedsDetails
-from trace_tools.attribute.timeline.implicit import ImplicitLabels
 from trace_tools.read import open_trace, read_traces
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress, StrPath, TraceFile
@@ -64,24 +61,11 @@ def _several(patterns: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def label_processes(
-    file: TraceFile, label_files: LabelFiles, options: Options, *, positions: bool = False, details: bool = False
+    file: TraceFile, label_files: LabelFiles, options: Options, *, positions: bool = False, details: bool = True
 ) -> Iterator[LabelledTrace]:
-    """Each process in the file, labelled when it is asked for.
-
-    Ops and Python frames are most of a trace and seldom needed, so they are skipped unless `details` is set. Two kinds
-    of trace turn out to need them: one that holds its own capture, and an annotated copy in which ops stand in for
-    modules. Those are read once more, as keeping the details just in case would cost every other trace time and memory.
-    A pipe has been copied to a file by then. Call this inside `unchanged`, in case the file is replaced meanwhile.
-    """
-    read = functools.partial(read_traces, file, positions=positions, nvtx_domains=options.nvtx_domains)
-    traces = read(details=details or label_files.implicit is ImplicitLabels.OPS)
-    for number in range(len(traces)):
-        try:
-            labelled = attribute(traces[number], label_files, options)
-        except NeedsDetails:
-            traces = read(details=True)
-            labelled = attribute(traces[number], label_files, options)
-        yield labelled
+    """Each process in the file, labelled when it is asked for. The file is read once."""
+    for trace in read_traces(file, positions=positions, details=True, nvtx_domains=options.nvtx_domains):
+        yield attribute(trace, label_files, options)
 
 
 @contextlib.contextmanager
@@ -91,9 +75,8 @@ def load(
     progress: Progress | None = None,
     *,
     positions: bool = False,
-    details: bool = False,
 ) -> Iterator[tuple[TraceFile, LabelledTrace]]:
     """For a file of one process. Inside the block, the file can be read again, even if it is standard input."""
     label_files = labelling.load_files()
     with open_trace(trace, progress) as file:
-        yield file, next(label_processes(file, label_files, labelling.options, positions=positions, details=details))
+        yield file, next(label_processes(file, label_files, labelling.options, positions=positions))

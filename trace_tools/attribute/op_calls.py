@@ -48,12 +48,13 @@ class _GraphCalls(NamedTuple):
     description: Ints
 
 
-def op_calls(labelled: LabelledTrace) -> CallTree[OpCall]:
-    """From the trace's own ops for eager events, which needs details, and from its graph for a replayed event."""
-    launches, tree = labelled.launches, OpTree(labelled.trace)
+def op_calls(labelled: LabelledTrace, of_launch: Ints) -> CallTree[OpCall]:
+    """From the trace's own ops for an eager event, and from its graph for a replayed one.
+
+    `of_launch` is `EventTable.op_of_launch`.
+    """
+    tree = OpTree(labelled.trace)
     descriptions: Interner[OpCall] = Interner()
-    # The op around a replay's launch is not that of any of its kernels.
-    of_launch = np.where(launches.is_replay, -1, innermost(tree.ops, launches.thread, launches.time))
     rows = np.flatnonzero(with_ancestors(of_launch, tree.parent))
     renumbered = np.full(len(tree.ops), -1)
     renumbered[rows] = np.arange(len(rows))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_tools.analyse.elapsed.sweep import StepTimes
-from trace_tools.analyse.group_by import categories_by_op
+from trace_tools.analyse.events import event_table
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.select import Selected, select
 from trace_tools.attribute import LabelledTrace
@@ -65,7 +65,7 @@ def step_timelines(
     if not times.devices.any():
         return {}
     selected = select(labelled, options.filter)
-    category_names, category = categories_by_op(labelled, options)
+    category = event_table(labelled, options.category).category
 
     @functools.cache
     def timeline(step: int) -> StepTimeline:
@@ -75,7 +75,7 @@ def step_timelines(
         gap_start, gap = _overlong_gap(start, start + gpu.duration[rows], elapsed)
         start -= gap * (start > gap_start)
         end, pixel = start + gpu.duration[rows], (elapsed - gap) // _PIXELS
-        categories = [category_names[number] for number in category[rows].tolist()]
+        categories = [category.values[number] for number in category.codes[rows].tolist()]
         names = [labelled.trace.signatures[number].name for number in gpu.signature[rows].tolist()]
         # Collectives run beside the other work, and would cut its labels into pieces.
         in_turn = np.array([name != "communication" for name in categories])

@@ -13,7 +13,7 @@ from trace_tools.analyse.metrics.idle import IdleTime
 from trace_tools.analyse.metrics.overlap import BusyTime, Communication
 from trace_tools.analyse.metrics.replay_gaps import ReplayGaps
 from trace_tools.analyse.metrics.roofline import Roofline
-from trace_tools.analyse.metrics.time import EagerTime, SummedTime, TinyKernels
+from trace_tools.analyse.metrics.time import EagerTime, SummedTime, TinyKernels, WallTime
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.results import KernelRow, Outlier, OverRanks, Record, Spread
 from trace_tools.model.paths import Path
@@ -30,6 +30,7 @@ class AllMetrics(
     TinyKernels,
     IdleTime,
     Roofline,
+    WallTime,
 ):
     """The list of metrics, in the order of their fields. It is a class so that type checkers know those fields."""
 

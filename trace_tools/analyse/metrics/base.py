@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from trace_tools.analyse.events import EventTable, event_table
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.results import KernelRow, Record
 from trace_tools.analyse.select import Selected
@@ -37,6 +38,10 @@ class GroupedEvents:
     #: A row per path. None where each event is a call.
     calls: Ints | None
     _known: dict[Callable[..., Any], Any] = field(default_factory=dict)
+
+    @property
+    def table(self) -> EventTable:
+        return event_table(self.labelled, self.options.category)
 
     def own_sum(self, values: Ints | Bools | None = None, where: Bools | None = None) -> Ints:
         """For each path, the sum of `values` over the events at exactly that path. With no values, their number."""
@@ -88,8 +93,6 @@ class Metric:
 
     #: The field of `MeasureOptions` that asks for the metric. With None, it is always measured.
     option: ClassVar[str | None] = None
-    #: Whether it needs the trace's ops, shapes and Python frames.
-    needs_details: ClassVar[bool] = False
     #: How two files' values of a field become one, where that is not `np.add`.
     combine: ClassVar[dict[str, np.ufunc]] = {}
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from trace_tools.analyse.elapsed.sweep import StepSweep
 from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
-from trace_tools.analyse.metrics.time import computes
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints
 
@@ -34,4 +33,4 @@ class IdleTime(Metric):
 
 
 def sweep_steps(events: GroupedEvents) -> StepSweep:
-    return StepSweep(events.labelled, events.selected, events.once(computes), events.path, len(events.tree))
+    return StepSweep(events.labelled, events.selected, events.table.signature_computes, events.path, len(events.tree))

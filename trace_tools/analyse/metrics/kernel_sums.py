@@ -13,7 +13,7 @@ from trace_tools.analyse.samples import Samples
 from trace_tools.analyse.select import Units
 from trace_tools.analyse.tree import Tree
 from trace_tools.model.paths import ROOT, Path, Paths
-from trace_tools.util.arrays import Bools, Interner, Ints, windows
+from trace_tools.util.arrays import Bools, Ints, windows
 
 #: A path, and the name of a kernel there.
 KernelKey = tuple[Path, str]
@@ -34,9 +34,7 @@ def needs_its_kernels(columns: dict[str, Ints]) -> Bools:
 class KernelsByPath:
     def __init__(self, events: GroupedEvents) -> None:
         self._events = events
-        names: Interner[str] = Interner()
-        self._name_of = names.numbers(signature.name for signature in events.labelled.trace.signatures)
-        self._names = list(names)
+        self._names, self._name_of_event = events.table.name.values, events.table.name.codes
         sums: tuple[Ints, ...] = (np.zeros(0, np.int64),) * 3
         for rows in windows(len(events.path)):
             pair = self._pairs(rows)
@@ -62,8 +60,7 @@ class KernelsByPath:
 
     def _pairs(self, rows: slice) -> Ints:
         """A number for each event's path and name."""
-        name = self._name_of[self._events.labelled.trace.gpu.signature[rows]]
-        return self._events.path[rows].astype(np.int64) * len(self._names) + name
+        return self._events.path[rows].astype(np.int64) * len(self._names) + self._name_of_event[rows]
 
     def _keys(self) -> list[KernelKey]:
         pairs = (divmod(pair, len(self._names)) for pair in self._pair.tolist())

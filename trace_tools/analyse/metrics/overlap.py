@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import Struct
 
 from trace_tools.analyse.elapsed.intervals import covered_before, on_each_device
-from trace_tools.analyse.metrics import time
 from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
 from trace_tools.analyse.metrics.replay_gaps import replay_spans
 from trace_tools.analyse.metrics.unions import Unions
@@ -42,7 +41,7 @@ class Communication(Metric):
 
     @staticmethod
     def measure(events: GroupedEvents) -> dict[str, Ints]:
-        communicates = events.once(time.communicates)[events.labelled.trace.gpu.signature]
+        communicates = events.table.signature_communicates[events.labelled.trace.gpu.signature]
         return {"comm_ns": events.time(where=communicates), "exposed_comm_ns": events.once(overlap).exposed_comm}
 
     @staticmethod
@@ -65,7 +64,7 @@ class Overlap(Struct, frozen=True):
 def overlap(events: GroupedEvents) -> Overlap:
     labelled, path, tree, spans = events.labelled, events.path, events.tree, events.once(replay_spans)
     trace, gpu = labelled.trace, labelled.trace.gpu
-    communicates, computes = events.once(time.communicates), events.once(time.computes)
+    communicates, computes = events.table.signature_communicates, events.table.signature_computes
     device = device_of_lane(trace)
     replays_of = dict(groups(device[gpu.lane[labelled.launches.first[labelled.replays.launch]]]))
     everything, communication = Unions(tree), Unions(tree)

@@ -72,7 +72,6 @@ class Roofline(Metric):
     bus_ns: int | None
 
     option = "roofline"
-    needs_details = True
 
     @staticmethod
     def measure(events: GroupedEvents) -> dict[str, Ints]:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from trace_tools.analyse.categories import TINY_NS, is_communication, is_kernel
 from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
 from trace_tools.model.paths import ROOT
-from trace_tools.util.arrays import Bools, Ints
+from trace_tools.util.arrays import Ints
 from trace_tools.util.words import duration, share
+
+#: A kernel shorter than this costs about as much to start as to run.
+TINY_NS = 5_000
 
 
 class SummedTime(Metric):
@@ -65,7 +67,7 @@ class TinyKernels(Metric):
     @staticmethod
     def measure(events: GroupedEvents) -> dict[str, Ints]:
         gpu = events.labelled.trace.gpu
-        tiny = (gpu.duration < TINY_NS) & events.once(computes)[gpu.signature]
+        tiny = (gpu.duration < TINY_NS) & events.table.signature_computes[gpu.signature]
         return {"tiny_events": events.total(where=tiny), "tiny_ns": events.time(where=tiny)}
 
     @staticmethod
@@ -75,11 +77,9 @@ class TinyKernels(Metric):
         yield time_column("critical", "In tiny", "tiny_ns")
 
 
-def communicates(events: GroupedEvents) -> Bools:
-    """For each signature: whether it is communication."""
-    return is_communication(events.labelled.trace, events.options.category)
+class WallTime(Metric):
+    wall_ns: int
 
-
-def computes(events: GroupedEvents) -> Bools:
-    """For each signature: whether it is a kernel that is not communication."""
-    return is_kernel(events.labelled.trace) & ~events.once(communicates)
+    @staticmethod
+    def measure(events: GroupedEvents) -> dict[str, Ints]:
+        return {"wall_ns": events.total(events.table.wall_time)}

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from trace_tools.analyse.categories import signature_categories
-from trace_tools.analyse.group_by import categories_by_op
 from trace_tools.analyse.metrics.base import GroupedEvents
 from trace_tools.analyse.overview.blocks import PatternSums, pattern_sums, pooled_patterns
 from trace_tools.analyse.overview.sums import selected_sums
@@ -22,7 +20,7 @@ from trace_tools.model.blocks import proven
 from trace_tools.model.kernel_names import brief_name, is_quantised
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Role
-from trace_tools.util.arrays import Bools, sum_by
+from trace_tools.util.arrays import Bools
 
 #: So many of the longest-running signatures are searched for a kernel that dominates.
 _LONGEST = 200
@@ -68,22 +66,19 @@ class Overview(Struct, frozen=True):
 
 def overview(events: GroupedEvents) -> Overview:
     labelled, trace = events.labelled, events.labelled.trace
-    names, of_signature = signature_categories(trace, events.options.category)
+    names, category = events.table.category.values, events.table.category.codes
+    of_signature = np.zeros(len(trace.signatures), np.int16)
+    of_signature[trace.gpu.signature] = category
     count, time = selected_sums(events, trace.gpu.signature, len(trace.signatures))
     kernels: Counter[tuple[str, str]] = Counter()
     quantised: Counter[tuple[str, str]] = Counter()
-    for number in np.argsort(-time, kind="stable")[:_LONGEST].tolist():
+    for number in np.argsort(-time, kind="stable")[: min(_LONGEST, np.count_nonzero(count))].tolist():
         name = trace.signatures[number].name
         key = brief_name(name), names[of_signature[number]]
         kernels[key] += int(time[number])
         if is_quantised(name):
             quantised[key] += int(time[number])
-    if events.options.by == "category":
-        # That tree knows each kernel's op, and the two must agree.
-        names, of_event = categories_by_op(labelled, events.options)
-        count, time = selected_sums(events, of_event, len(names))
-    else:
-        count, time = (sum_by(of_signature, sums, len(names)) for sums in (count, time))
+    count, time = selected_sums(events, category, len(names))
     by_lane, _ = selected_sums(events, trace.gpu.lane, len(trace.lanes))
     used = {trace.lanes[lane].device for lane in np.flatnonzero(by_lane)}
     by_source = selected_sums(events, labelled.source, len(Source))[0].tolist()

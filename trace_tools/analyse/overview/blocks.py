@@ -14,7 +14,6 @@ from trace_tools.analyse.overview.sums import selected_sums
 from trace_tools.analyse.results import BlockKernel, BlockPattern
 from trace_tools.analyse.samples import divide
 from trace_tools.model.blocks import Position, pattern_of
-from trace_tools.model.categories import by_user
 from trace_tools.model.paths import Path
 from trace_tools.util.arrays import sum_by
 
@@ -53,12 +52,22 @@ def pattern_sums(events: GroupedEvents) -> dict[str, PatternSums]:
         pattern.calls[parts[number]], pattern.time[parts[number]] = int(calls), int(time_of_path[number])
 
     counts, times = selected_sums(events, blocks.position_of_event, len(blocks.positions))
-    for ((letter, part), position), count, time in zip(blocks.positions.items(), counts, times, strict=True):
+    categories = _usual_categories(events)
+    for number, ((letter, part), position) in enumerate(blocks.positions.items()):
+        count, time = counts[number], times[number]
         if count:
-            category = by_user(position.kernel, events.options.category) or position.category
-            sums[letter].positions[part] = position._replace(category=category)
+            sums[letter].positions[part] = position._replace(category=categories[number])
             sums[letter].position_events[part], sums[letter].position_time[part] = int(count), int(time)
     return sums
+
+
+def _usual_categories(events: GroupedEvents) -> list[str]:
+    """For each position in a block, the category that has most of its time."""
+    blocks, category = events.labelled.blocks, events.table.category
+    key = (blocks.position_of_event.astype(np.int32) + 1) * len(category.values) + category.codes
+    cells = (len(blocks.positions) + 1, len(category.values))
+    times = sum_by(key, events.labelled.trace.gpu.duration, cells[0] * cells[1]).reshape(cells)
+    return [category.values[code] for code in times[1:].argmax(axis=1).tolist()]
 
 
 def pooled_patterns(files: Sequence[dict[str, PatternSums]]) -> dict[str, PatternSums]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.events import event_table
 from trace_tools.analyse.roofline.formulas import MOST, Work, work_of
 from trace_tools.analyse.roofline.older_traces import completed
 from trace_tools.attribute import LabelledTrace
@@ -32,7 +33,7 @@ class Declarations(NamedTuple):
 
 def counted_calls(labelled: LabelledTrace) -> CountedCalls:
     """A convolution is four nested ops and up to seven kernels. All of them count for the outermost."""
-    tree = completed(op_calls(labelled))
+    tree = completed(op_calls(labelled, event_table(labelled).op_of_launch))
     works = list(map(work_of, tree.descriptions))
     has_formula = np.array([work is not None for work in works], bool)[tree.description]
     return CountedCalls(tree, works, take(_outermost(tree.parent, has_formula), tree.of_event))

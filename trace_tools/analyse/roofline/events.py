@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trace_tools.analyse.categories import is_communication
+from trace_tools.analyse.events import event_table
 from trace_tools.analyse.roofline.calls import CountedCalls, Declarations, counted_calls, declarations
 from trace_tools.analyse.roofline.collectives import exchanged
 from trace_tools.analyse.roofline.formulas import Work
@@ -66,10 +66,9 @@ class _Modelled(NamedTuple):
 def event_work(
     labelled: LabelledTrace, peak_flops: float | None = None, peak_bandwidth: float | None = None
 ) -> EventWork:
-    """Needs a trace that was read with details."""
     trace, gpu = labelled.trace, labelled.trace.gpu
     calls = labelled.once(counted_calls)
-    communicates = is_communication(trace)[gpu.signature]
+    communicates = event_table(labelled).signature_communicates[gpu.signature]
     is_modelled, modelled = _model(trace, calls, declarations(labelled), communicates)
 
     all_peaks, of_lane = _peaks_of_lanes(trace, peak_flops, peak_bandwidth)

@@ -21,7 +21,6 @@ def for_each_process(
     labelling: Labelling,
     work: Callable[[LabelledTrace], Result],
     *,
-    details: bool = False,
     label_files: LabelFiles | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -29,15 +28,15 @@ def for_each_process(
 ) -> Recordings[Result]:
     """What `work` gives for each process of each trace, under its rank. Raises if no file can be used.
 
-    `work` and its result must be picklable. `details` keeps every op and Python frame. A caller that comes several
-    times passes the `label_files` that it has loaded, since a pipe can be read only once.
+    `work` and its result must be picklable. A caller that comes several times passes the
+    `label_files` that it has loaded, since a pipe can be read only once.
     """
     if jobs is not None and jobs < 1:
         raise InputError("jobs", f"{jobs} cannot be used", "Pass 1 or more")
     files = [] if isinstance(traces, TraceFile) else find_traces(traces, besides=labelling.labels)
     if "-" in files and (len(files) > 1 or scheduler):
         raise InputError("standard input", "other processes cannot read it", "Save it to a file, and pass that")
-    job = FileJob(label_files or labelling.load_files(), labelling.options, work, details)
+    job = FileJob(label_files or labelling.load_files(), labelling.options, work)
     per_file = [job(traces, progress)] if isinstance(traces, TraceFile) else _run(job, files, jobs, scheduler, progress)
     found: list[tuple[Identity, Result] | InputError] = []
     for results in per_file:

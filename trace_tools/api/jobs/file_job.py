@@ -28,12 +28,11 @@ class FileJob(Generic[Result]):
     label_files: LabelFiles
     options: Options
     work: Callable[[LabelledTrace], Result]
-    details: bool
 
     def __call__(self, trace: str | TraceFile, progress: Progress | None = None) -> FileResults[Result]:
         try:
             with _open(trace, progress) as file, unchanged(file):
-                processes = label_processes(file, self.label_files, self.options, details=self.details)
+                processes = label_processes(file, self.label_files, self.options)
                 return [(Identity.of(labelled.trace, file.name), self.work(labelled)) for labelled in processes]
         except InputError as error:
             return InputError(*error.args)  # a fresh one, whose traceback keeps no trace alive

@@ -10,7 +10,7 @@ Older profilers write only the first two, and Nsight Systems only the first.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,6 +22,14 @@ Shape = tuple[int, ...]
 _NOT_TENSORS = ("", "Scalar", "ScalarList", "TensorList", "GenericList")
 
 
+class TensorInputs(NamedTuple):
+    """Of the arguments of an op that are tensors."""
+
+    shapes: tuple[Shape, ...]
+    #: None where only shapes were recorded.
+    dtypes: tuple[str, ...] | None
+
+
 def arguments(dims: bytes, types: bytes, strides: bytes, values: bytes) -> tuple[Argument, ...]:
     """Every argument, by position. Empty if shapes were not recorded."""
     shapes = _items(dims) or []
@@ -29,17 +37,19 @@ def arguments(dims: bytes, types: bytes, strides: bytes, values: bytes) -> tuple
     return tuple(map(_argument, shapes, *others))
 
 
-def tensor_inputs(dims: bytes, types: bytes) -> tuple[tuple[Shape, ...] | None, tuple[str, ...] | None]:
-    """The shapes and the dtypes of the arguments that are tensors, or None for what was not recorded."""
+def tensor_inputs(dims: bytes, types: bytes) -> TensorInputs | None:
+    """None if shapes were not recorded."""
     if (shapes := _items(dims)) is None:
-        return None, None
+        return None
     dtypes = _items(types, len(shapes))
     tensors = [
         (shape, dtype_name(dtype))
         for item, dtype in zip(shapes, dtypes or [None] * len(shapes), strict=True)
         if (shape := _shape(item)) is not None and dtype not in _NOT_TENSORS
     ]
-    return tuple(shape for shape, _ in tensors), None if dtypes is None else tuple(dtype for _, dtype in tensors)
+    return TensorInputs(
+        tuple(shape for shape, _ in tensors), None if dtypes is None else tuple(dtype for _, dtype in tensors)
+    )
 
 
 def _argument(dims: object, type_name: object, strides: object, value: object) -> Argument:

@@ -1,4 +1,4 @@
-"""The op that made a launch, and the user's code that called it. Needs a trace that was read with details."""
+"""The op that made a launch, and the user's code that called it."""
 
 from __future__ import annotations
 
@@ -47,30 +47,25 @@ class OpTree:
         return self._described[key]
 
 
-def launch_ops(trace: Trace, thread: Ints, time: Ints) -> list[OpInfo]:
-    """For launches on `thread` (-1 for none) at `time`. One in backward has the source of its forward code."""
-    return describe_ops(trace, innermost(trace.cpu[Role.OP], thread, time), thread, time)
-
-
 def describe_ops(trace: Trace, op: Ints, thread: Ints, time: Ints) -> list[OpInfo]:
-    """The same, where `op` has the row of the innermost op around each launch."""
+    """For launches on `thread` at `time`, where `op` has the row of the innermost op around each."""
     ops = trace.cpu[Role.OP]
     tensors = functools.cache(lambda inputs: tensor_inputs(*trace.op_inputs[inputs][:2]))
 
     @functools.cache
     def describe(name: int, inputs: int, frame: int) -> OpInfo:
-        source = _source(trace.names[frame]) if frame >= 0 else None
-        shapes, dtypes = tensors(inputs) if name >= 0 else (None, None)
+        source = source_line(trace.names[frame]) if frame >= 0 else None
+        shapes, dtypes = (name >= 0 and tensors(inputs)) or (None, None)
         return OpInfo(trace.names[name] if name >= 0 else None, shapes, dtypes, source)
 
-    columns = (take(ops.name, op), take(ops.inputs, op), _user_frames(trace, thread, time))
+    columns = (take(ops.name, op), take(ops.inputs, op), user_frames(trace, thread, time))
     return list(map(describe, *(column.tolist() for column in columns)))
 
 
-def _user_frames(trace: Trace, thread: Ints, time: Ints) -> Ints:
-    """The name of the innermost frame of the user's code, or -1."""
+def user_frames(trace: Trace, thread: Ints, time: Ints) -> Ints:
+    """The name of the innermost frame of the user's code, or -1. A launch in backward gets that of its forward code."""
     frames = trace.cpu[Role.FRAME]
-    users = [name for name in np.unique(frames.name).tolist() if _source(trace.names[name])]
+    users = [name for name in np.unique(frames.name).tolist() if source_line(trace.names[name])]
     frames = select(frames, np.isin(frames.name, users))
     found = innermost(frames, thread, time)
     nodes = autograd_nodes(trace)
@@ -83,7 +78,7 @@ def _user_frames(trace: Trace, thread: Ints, time: Ints) -> Ints:
     return take(frames.name, found)
 
 
-def _source(frame: str) -> str | None:
+def source_line(frame: str) -> str | None:
     """The profiler writes `file(line): function`, and leaves out the part of the file that is on `sys.path`."""
     if not (parts := _FRAME.fullmatch(frame)):
         return None
