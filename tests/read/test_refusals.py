@@ -1,16 +1,21 @@
 """What is no trace, or is past a limit, gets exit status 2 and one message that names the file."""
 
 import base64
+import contextlib
 import gzip
 import json
 import pickle
+import re
 import resource
+import sqlite3
+import subprocess
+import sys
 import zlib
 
 import pytest
 
 import graphlabel
-from tests.support import cpu, gpu, graph, launch, run, write_map, write_trace
+from tests.support import cpu, gpu, graph, launch, run, shared, write_map, write_trace
 
 NOT_TRACES = {
     "empty": (b"", "is empty"),
@@ -37,6 +42,66 @@ def test_a_file_that_is_no_trace_is_named_for_what_it_is(tmp_path, kind):
     (tmp_path / "file.json").write_bytes(content)
     with pytest.raises(graphlabel.InputError, match=f"file.json: .*{cause}"):
         graphlabel.summarize(tmp_path / "file.json")
+
+
+def written_by(*command):
+    def write(path):
+        (path.parent / "program.py").write_text("sum(range(9))")
+        subprocess.run([sys.executable, "-m", *command, "-o", path, path.parent / "program.py"], check=True)
+
+    return write
+
+
+def database(*tables):
+    def write(path):
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            connection.executescript("".join(f"create table {table} (id);" for table in tables))
+
+    return write
+
+
+#: The XLA and pprof files begin as those of JAX do. The others that are spelt out follow their tools' manuals.
+OTHER_PROFILERS = {
+    "xplane": (b'\n\x14\x12\x0e/host:metadata"\x02\x08\x03\x22\x02vm', "XPlane profile of JAX.*nsys profile"),
+    "xplane of a GPU": (b"\n\x11\x08\x01\x12\r/device:GPU:0", "XPlane"),
+    "JAX's JSON": (
+        b'{"traceEvents":[{"ph":"M","pid":701,"name":"process_name","args":{"name":"/host:CPU"}}]}',
+        "JSON of JAX.*nsys profile",
+    ),
+    "pprof": (b"\n\x04\x08\x01\x10\x02\n\x04\x08\x03\x10\x04\x12\x02\x10\x01", "pprof"),
+    "any other protobuf": (b"\n\x03\x08\x96\x01\x12\x02\x01\x00", "cannot be read as a Perfetto trace.*torch.profiler"),
+    "rocprofv3's CSV": (b'"Kind","Agent_Id","Queue_Id","Kernel_Id"\n', "CSV file of rocprofv3.*torch.profiler"),
+    "rocprofv3's Perfetto": (b"\n\x22\xe2\x03\x1f\x08\x01\x12\x1bCOMPUTE AGENT [1] QUEUE [0]", "rocprofv3"),
+    "rocprof's JSON": (b'{"traceEvents":[{"ph":"X","name":"k","ts":"1","args":{"BeginNs":"1000"}}]}', "rocprof,"),
+    "rocpd": (database("rocpd_kernel_dispatch_0a1b"), "rocprofv3"),
+    "nvprof": (database("CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL", "StringTable"), "nvprof.*nsys profile"),
+    "cProfile": (written_by("cProfile"), "cProfile"),
+    "VizTracer": (written_by("viztracer"), "VizTracer"),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_PROFILERS)
+def test_another_profilers_file_is_named_and_never_called_damaged(tmp_path, kind):
+    content, words = OTHER_PROFILERS[kind]
+    path = tmp_path / "file.json"
+    content(path) if callable(content) else path.write_bytes(content)
+    with pytest.raises(graphlabel.InputError) as caught:
+        graphlabel.summarize(path)
+    message = f"{caught.value.cause}. {caught.value.remedy}"
+    assert re.search(words, message) and "damaged" not in message
+
+
+def test_a_real_recording_of_rocprofv3():
+    with pytest.raises(graphlabel.InputError, match="JSON output of rocprofv3.*AMD GPU, record with torch.profiler"):
+        graphlabel.summarize(shared("traces/rocprofv3.json.gz"))
+
+
+def test_the_words_of_another_profiler_do_not_refuse_a_pytorch_trace(tmp_path):
+    words = [cpu("/host:CPU", 1, 50), cpu("x", 2, 40, args={"BeginNs": 1})]
+    with_kernel = write_trace(tmp_path / "a.json", [*words, launch(1, 10), gpu("k", 1, 20, 1)])
+    assert graphlabel.summarize(with_kernel).labels[0].events == 1
+    without = graphlabel.summarize(write_trace(tmp_path / "b.json", words, schemaVersion=1))
+    assert [warning.code for warning in without.warnings] == ["no_gpu_events"]
 
 
 def good_map():

@@ -32,8 +32,9 @@ def read_events(chrome_events: ChromeEvents, file: TraceFile, options: ReadOptio
         del found
         return read_events(chrome_events, file, dataclasses.replace(options, positions=True))
     traces = found.builder.finish()
-    if not len(traces[0].gpu) and (device := foreign.unreadable_device(file)):
-        traces[0].warnings[device] = traces[0].warnings.pop("no_gpu_events")
+    if not len(traces[0].gpu):
+        code = foreign.why_no_gpu_events(file, is_pytorchs="schemaVersion" in traces[0].header)
+        traces[0].warnings[code] = traces[0].warnings.pop("no_gpu_events")
     return traces
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from trace_tools.model.trace import Thread, TrackId
-from trace_tools.read.foreign import RECORD
+from trace_tools.read.foreign import RECORD, recognise_database
 from trace_tools.read.tables import Columns, LazyDict
 from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
@@ -119,6 +119,8 @@ def open_export(file: TraceFile) -> Iterator[Export]:
         with contextlib.ExitStack() as stack:
             count = 1 + min(cores(), _MOST_THREADS)
             export = Export(*(stack.enter_context(_connect(address)) for _ in range(count)))
+            if refusal := recognise_database(file.name, export.tables):
+                raise refusal
             if not any(name.startswith(("StringIds", "CUPTI_ACTIVITY_KIND_", "NVTX_EVENTS")) for name in export.tables):
                 raise InputError(file.name, "this SQLite database is no export of Nsight Systems", RECORD)
             yield export

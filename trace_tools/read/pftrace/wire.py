@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trace_tools.read.foreign import RECORD
 from trace_tools.read.pftrace.fields import MESSAGES
 from trace_tools.util import files
 from trace_tools.util.arrays import Bools, Ints
@@ -237,10 +238,13 @@ class PacketBlock(NamedTuple):
 
 @contextlib.contextmanager
 def damage_named(origin: str) -> Iterator[None]:
+    """Protobuf files have no signature, and most begin as a trace does. So only its name says that one is damaged."""
     try:
         yield
     except Malformed:
-        raise InputError(origin, "this Perfetto trace is damaged", _REMEDY) from None
+        if any(ending in origin.lower() for ending in (".pftrace", ".perfetto-trace")):
+            raise InputError(origin, "this Perfetto trace is damaged", _REMEDY) from None
+        raise InputError(origin, "this binary file cannot be read as a Perfetto trace", RECORD) from None
 
 
 def packet_blocks(file: files.TraceFile, warnings: Counter[str]) -> Iterator[PacketBlock]:
