@@ -36,6 +36,21 @@ Status nvmlDeviceGetHandleByIndex_v2(int index, Device **device) {
     return SUCCESS;
 }
 
+// The devices have no bus ids of their own. torch asks this only about its current device.
+Status nvmlDeviceGetHandleByPciBusId_v2(const char *, Device **device) {
+    *device = &devices[current_device];
+    return SUCCESS;
+}
+
+// torch fills in "no fabric" before it asks, and that is the answer.
+Status nvmlDeviceGetGpuFabricInfoV(Device *, void *) { return SUCCESS; }
+
+// For the message of an out-of-memory error.
+Status nvmlDeviceGetComputeRunningProcesses(Device *, unsigned *count, void *) {
+    *count = 0;
+    return SUCCESS;
+}
+
 Status nvmlDeviceGetName(Device *, char *name, unsigned size) {
     snprintf(name, size, "%s", DEVICE_NAME);
     return SUCCESS;

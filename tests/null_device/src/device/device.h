@@ -59,6 +59,10 @@ struct Allocation {
 
 cudaError_t allocate(void **pointer, size_t size, cudaMemoryType type);
 cudaError_t release(void *pointer);
+cudaError_t take_physical_memory(size_t size, int device);
+void return_physical_memory(size_t size, int device);
+void map_memory(uintptr_t start, size_t size, int device);
+void unmap_memory(uintptr_t start, size_t size);
 Allocation allocation_at(const void *pointer);
 size_t free_memory();
 void fill_memory(void *target, int value, size_t size);

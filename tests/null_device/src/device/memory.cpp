@@ -37,6 +37,33 @@ cudaError_t release(void *pointer) {
     return cudaSuccess;
 }
 
+// With virtual memory, a program takes physical memory and gives it an address in two separate steps.
+
+cudaError_t take_physical_memory(size_t size, int device) {
+    Lock lock;
+    if (size > DEVICE_MEMORY - used_memory[device]) return cudaErrorMemoryAllocation;
+    used_memory[device] += size;
+    return cudaSuccess;
+}
+
+void return_physical_memory(size_t size, int device) {
+    Lock lock;
+    used_memory[device] -= size;
+}
+
+void map_memory(uintptr_t start, size_t size, int device) {
+    Lock lock;
+    mprotect(reinterpret_cast<void *>(start), size, PROT_READ | PROT_WRITE);
+    allocations[start] = {cudaMemoryTypeDevice, start, size, device};
+}
+
+void unmap_memory(uintptr_t start, size_t size) {
+    Lock lock;
+    madvise(reinterpret_cast<void *>(start), size, MADV_DONTNEED);
+    mprotect(reinterpret_cast<void *>(start), size, PROT_NONE);
+    allocations.erase(allocations.lower_bound(start), allocations.lower_bound(start + size));
+}
+
 // The allocation that holds this address. For ordinary host memory, its type is "unregistered".
 Allocation allocation_at(const void *pointer) {
     Lock lock;
