@@ -6,7 +6,7 @@ import base64
 import binascii
 import zlib
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ MAX_BYTES = 256 << 20
 
 Phase = Literal["forward", "backward"]
 Kind = Literal["kernel", "memcpy", "memset", "other"]
+Bytes = Annotated[int, msgspec.Meta(ge=0, lt=1 << 56)]
 
 _REMEDY = "Write it again with graphlabel.save_labels(), or record the trace again"
 
@@ -84,6 +85,8 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     dtypes: tuple[str, ...] | None = None
     #: The user's code, as `file:line`.
     source: str | None = None
+    #: For a compiled kernel with ops from several lines: all of those, beginning with `source`.
+    lines: tuple[str, ...] | None = None
     #: The origins of a fused kernel, each a path below `scope`.
     fused: tuple[tuple[str, ...], ...] | None = None
     #: A child graph or conditional node whose body's events have no nodes of their own.
@@ -107,6 +110,47 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     evidence: str | None = None
 
 
+class MemoryOwner(msgspec.Struct, frozen=True, omit_defaults=True, array_like=True, gc=False):
+    """A label path, and the bytes that a capture allocated at exactly that path. It is stored as a list."""
+
+    name: str
+    #: An earlier index into `CaptureMemory.owners`. The first owner is the empty path, and has None.
+    parent: int | None
+    allocated: Bytes = 0
+    #: Of those: what was live when the graph first reached its peak, and what was still alive when the capture ended.
+    peak: Bytes = 0
+    kept: Bytes = 0
+    #: What the pool had to reserve for them.
+    grew: Bytes = 0
+    #: Of `peak`: what backward allocated, and what the program had freed but `record_stream` kept from being reused.
+    peak_backward: Bytes = 0
+    peak_put_off: Bytes = 0
+
+
+class CaptureMemory(msgspec.Struct, frozen=True, gc=False):
+    """What one capture allocated in its graph's memory pool."""
+
+    #: Its place among the captures of its process.
+    order: int
+    device: int
+    #: torch's id of the pool, and the handle of the stream that was captured.
+    pool: tuple[int, int]
+    stream: int
+    #: What the pool had reserved when the capture ended, and the most that was in use in it during the capture.
+    #: Both include what earlier captures left there.
+    pool_reserved: Bytes
+    pool_peak: Bytes
+    #: What the pools of all recorded captures held at its end. A pool that had been freed by then is not in it.
+    all_pools_reserved: Bytes
+    #: How many allocations it made, not counting workspaces.
+    allocations: int
+    #: What its peak would have been had `record_stream` put off no free.
+    prompt_peak: Bytes
+    #: The owner whose allocation made the graph reach its peak.
+    peak_owner: int
+    owners: tuple[MemoryOwner, ...]
+
+
 class Graph(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     key: str
     name: str
@@ -116,6 +160,7 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     meta: dict[str, Any] | None = None
     pinned: Pin | None = None
     calls: tuple[OpCall, ...] = ()
+    memory: CaptureMemory | None = None
 
 
 class _MapHeader(msgspec.Struct):
@@ -201,4 +246,17 @@ def _fault(graph: Graph) -> str | None:
         for dep in node.deps:
             if not 0 <= dep < index:
                 return f"node {index} depends on {dep}, which is not an earlier node"
+    return None if graph.memory is None else _memory_fault(graph.memory)
+
+
+def _memory_fault(memory: CaptureMemory) -> str | None:
+    depths: list[int] = []
+    for index, owner in enumerate(memory.owners):
+        if (owner.parent is None) != (index == 0) or (owner.parent is not None and not 0 <= owner.parent < index):
+            return f"the parent of memory owner {index} is not an earlier owner"
+        depths.append(0 if owner.parent is None else depths[owner.parent] + 1)
+        if depths[-1] > MAX_DEPTH + 1:  # A workspace adds one part to a path.
+            return f"labels are nested over the limit of {MAX_DEPTH} deep"
+    if not 0 <= memory.peak_owner < len(depths):
+        return f"its peak is in memory owner {memory.peak_owner}, which does not exist"
     return None

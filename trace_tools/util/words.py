@@ -43,3 +43,13 @@ def counted(count: int, noun: str) -> str:
 def listed(items: Sequence[str]) -> str:
     """`a, b and c`"""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def memory_size(size: int) -> str:
+    """Three significant digits in binary units, as torch gives memory: `76.0 MiB`."""
+    value, unit = float(size), "B"
+    for larger in ("KiB", "MiB", "GiB", "TiB"):
+        if value >= 999.5:
+            value, unit = value / 1024, larger
+    digits = 0 if unit == "B" or value >= 99.95 else 1 if value >= 9.995 else 2
+    return f"{value:.{digits}f} {unit}" if size else "0"
