@@ -83,7 +83,7 @@ def show(
     else:
         show_table(written)
     asides = [] if output.holds_notes else [note for note in dict.fromkeys(notes) if note]
-    finish(result._warnings_to_show(), strict, " ".join([*asides, *result._in_vain, *in_vain]))
+    finish(result._warnings_to_show(), strict, " ".join([*asides, *result.options_without_effect, *in_vain]))
 
 
 def without_place(format_: str, keywords: Sequence[str], options: Mapping[str, Any]) -> Iterator[str]:

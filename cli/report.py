@@ -29,4 +29,4 @@ def report(traces: tuple[str, ...], output: str, strict: bool, auto: bool | None
     with progress_bar("Reading") as progress:
         summary = reporting.report(traces, output, auto=auto is not False, progress=progress, **options)
     click.echo(f"Wrote {printable(output)}")
-    finish(summary.warnings, strict, " ".join([*summary._in_vain, *jobs_in_vain(options)]))
+    finish(summary.warnings, strict, " ".join([*summary.options_without_effect, *jobs_in_vain(options)]))

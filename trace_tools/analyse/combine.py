@@ -18,10 +18,9 @@ from trace_tools.analyse.findings.observations import Observations
 from trace_tools.analyse.group_by import GROUPINGS
 from trace_tools.analyse.measure import Measured, UnitSamples
 from trace_tools.analyse.metrics import FIELDS, METRICS, LabelRow
-from trace_tools.analyse.metrics.kernel_sums import KernelKey, needs_its_kernels
+from trace_tools.analyse.metrics.per_step import KernelKey, needs_its_kernels
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
-from trace_tools.analyse.overview import pooled
-from trace_tools.analyse.overview.blocks import block_patterns
+from trace_tools.analyse.overview import block_patterns, pooled
 from trace_tools.analyse.results import GraphRow, KernelRow
 from trace_tools.analyse.samples import Samples, spread
 from trace_tools.analyse.sort_filter import arranged
@@ -89,13 +88,13 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         findings=findings(seen),
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
-        _files=tuple(file.file for file in files),
-        _in_vain=in_vain_everywhere([file.in_vain for file in files]),
-        _facts=files[0].facts,
-        _sole_names=sole_names,
-        _overview=whole,
-        _options=options,
-        _view=view,
+        files=tuple(file.file for file in files),
+        options_without_effect=in_vain_everywhere([file.in_vain for file in files]),
+        facts=files[0].facts,
+        sole_names=sole_names,
+        overview=whole,
+        options=options,
+        view=view,
     )
 
 

@@ -13,13 +13,16 @@ from trace_tools.analyse.metrics.calls import calls_per_path
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.roofline.shapes import by_shape
 from trace_tools.analyse.select import Selected
-from trace_tools.analyse.tree import Tree
+from trace_tools.analyse.tree import Tree, fold
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.paths import ROOT, Path, Paths
 from trace_tools.util.arrays import Interner, Ints, ints, sum_by, take, windows
 
 OUTSIDE_GRAPHS, OUTSIDE_STEPS = "(outside graphs)", "(outside steps)"
 NO_OP, NO_SOURCE = "(op not recorded)", "(source not recorded)"
+
+#: A folded path, and one of the paths that it stands for.
+InstanceKey = tuple[Path, Path]
 
 
 class Grouped(NamedTuple):
@@ -36,6 +39,39 @@ class Grouping(NamedTuple):
     inverted: bool = False
     #: The first part of the path of the events that the warning `origin_unknown` counts.
     unknown: str | None = None
+
+
+def group_events(
+    labelled: LabelledTrace, selected: Selected, options: MeasureOptions
+) -> tuple[Grouped, dict[InstanceKey, tuple[int, int]]]:
+    """Gives each event its path in the tree that `--by` and `--fold` ask for, or `Tree.outside` if it is not selected.
+
+    The second result has the time and the calls of each path that folding merged into another.
+    """
+    grouped = GROUPINGS[options.by].group(labelled, selected, options)
+    if selected.events is not None:
+        grouped = grouped._replace(path=np.where(selected.events, grouped.path, np.int32(len(grouped.paths))))
+    return _folded(labelled, grouped, keep_first=options.by != "label") if options.fold else (grouped, {})
+
+
+def _folded(
+    labelled: LabelledTrace, grouped: Grouped, keep_first: bool
+) -> tuple[Grouped, dict[InstanceKey, tuple[int, int]]]:
+    old, tree = grouped.paths, Tree(grouped.paths)
+    paths, becomes = fold(old, keep_first, keep=labelled.blocks.position_parts)
+    if paths.parts == old.parts:
+        return grouped, {}
+    times = tree.totals(sum_by(grouped.path, labelled.trace.gpu.duration, len(tree)))
+    events = tree.totals(sum_by(grouped.path, np.ones(len(grouped.path), bool), len(tree)))
+    calls = events if grouped.calls is None else grouped.calls
+    instances = {
+        (paths.parts[becomes[n]], old.parts[n]): (int(times[n]), int(calls[n]))
+        for n in np.flatnonzero(events[:-1]).tolist()
+        if paths.parts[becomes[n]] != old.parts[n]
+    }
+    path = np.append(becomes, len(paths)).astype(np.int32)[grouped.path]
+    merged = None if grouped.calls is None else sum_by(becomes, grouped.calls, len(paths))
+    return Grouped(paths, path, merged), instances
 
 
 def _inverted(column: Callable[[EventTable], Coded[Any]], unknown: str | None = None) -> Grouping:

@@ -9,28 +9,28 @@ import numpy as np
 from msgspec import Struct
 
 from trace_tools.analyse.elapsed.sweep import StepTimes
-from trace_tools.analyse.fold import fold
-from trace_tools.analyse.group_by import GROUPINGS, Grouped
+from trace_tools.analyse.group_by import GROUPINGS, InstanceKey, group_events
 from trace_tools.analyse.metrics import wanted_metrics
 from trace_tools.analyse.metrics.base import GroupedEvents
 from trace_tools.analyse.metrics.idle import sweep_steps
-from trace_tools.analyse.metrics.kernel_sums import EventsAndTime, KernelKey, KernelsByPath, needs_its_kernels
 from trace_tools.analyse.metrics.overlap import overlap
-from trace_tools.analyse.metrics.per_step import samples_per_path
+from trace_tools.analyse.metrics.per_step import (
+    EventsAndTime,
+    KernelKey,
+    KernelsByPath,
+    needs_its_kernels,
+    samples_per_path,
+)
 from trace_tools.analyse.metrics.replay_gaps import replay_spans
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.overview import Overview, overview
 from trace_tools.analyse.results import Record, Unit
 from trace_tools.analyse.samples import Samples
-from trace_tools.analyse.select import Selected, Units, select
+from trace_tools.analyse.select import Units, select
 from trace_tools.analyse.tree import Tree
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.timeline.engine_steps import has_engine_steps
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.util.arrays import Bools, Ints, sum_by, take, windows
-
-#: A folded path, and one of the paths that it stands for.
-InstanceKey = tuple[Path, Path]
 
 
 class ReplayFigures(Struct, frozen=True):
@@ -84,7 +84,8 @@ class Measured:
 
 def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     selected = select(labelled, options.filter)
-    events, instances = _group(labelled, options, selected)
+    (paths, path, calls), instances = group_events(labelled, selected, options)
+    events = GroupedEvents(labelled, options, selected, paths, Tree(paths), path, calls)
     columns, facts = _private_columns(events), {}
     warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps if options.per_step else 0)
     for metric in wanted_metrics(options):
@@ -107,7 +108,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     if (unknown := GROUPINGS[options.by].unknown) and (unknown,) in events.paths.parts:
         warnings["origin_unknown"] += int(columns["events"][events.paths.parts.index((unknown,))])
     applied = {
-        "engine_steps": options.filter.engine_steps and has_engine_steps(labelled.trace),
+        "engine_steps": labelled.steps.from_engine,
         "repeats": whole.sources["inferred"],
         "fold": len(instances) > len({folded for folded, _ in instances}),
     }
@@ -131,40 +132,6 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         replays=_replay_figures(events),
         warnings=warnings,
     )
-
-
-def _group(
-    labelled: LabelledTrace, options: MeasureOptions, selected: Selected
-) -> tuple[GroupedEvents, dict[InstanceKey, tuple[int, int]]]:
-    """Gives each event its path in the tree that `--by` and `--fold` ask for."""
-    grouped = GROUPINGS[options.by].group(labelled, selected, options)
-    if selected.events is not None:
-        grouped = grouped._replace(path=np.where(selected.events, grouped.path, np.int32(len(grouped.paths))))
-    instances: dict[InstanceKey, tuple[int, int]] = {}
-    if options.fold:
-        grouped, instances = _folded(labelled, grouped, keep_first=options.by != "label")
-    paths, path, calls = grouped
-    return GroupedEvents(labelled, options, selected, paths, Tree(paths), path, calls), instances
-
-
-def _folded(
-    labelled: LabelledTrace, grouped: Grouped, keep_first: bool
-) -> tuple[Grouped, dict[InstanceKey, tuple[int, int]]]:
-    old, tree = grouped.paths, Tree(grouped.paths)
-    paths, becomes = fold(old, keep_first, keep=labelled.blocks.position_parts)
-    if paths.parts == old.parts:
-        return grouped, {}
-    times = tree.totals(sum_by(grouped.path, labelled.trace.gpu.duration, len(tree)))
-    events = tree.totals(sum_by(grouped.path, np.ones(len(grouped.path), bool), len(tree)))
-    calls = events if grouped.calls is None else grouped.calls
-    instances = {
-        (paths.parts[becomes[n]], old.parts[n]): (int(times[n]), int(calls[n]))
-        for n in np.flatnonzero(events[:-1]).tolist()
-        if paths.parts[becomes[n]] != old.parts[n]
-    }
-    path = np.append(becomes, len(paths)).astype(np.int32)[grouped.path]
-    merged = None if grouped.calls is None else sum_by(becomes, grouped.calls, len(paths))
-    return Grouped(paths, path, merged), instances
 
 
 def _private_columns(events: GroupedEvents) -> dict[str, Ints]:

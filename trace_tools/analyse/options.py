@@ -17,8 +17,6 @@ class EventFilter:
     steps: Numbers | None = None
     replays: Numbers | None = None
     device: Numbers | None = None
-    step_label: str | None = None
-    engine_steps: bool = False
     #: Only the steps that count in per-step figures.
     whole_steps: bool = False
 

@@ -14,7 +14,7 @@ from trace_tools.model.warnings import TraceWarning
 
 @dataclass(frozen=True, repr=False)
 class SummaryData:
-    """The public attributes are the fields of the summary JSON."""
+    """The fields of the summary JSON, and from `files` on what else the renderers need to know."""
 
     #: The row for the whole trace first.
     labels: tuple[LabelRow, ...]
@@ -33,18 +33,18 @@ class SummaryData:
     ranks: Ranks | None
     #: What a trace that no GPU recorded says of itself.
     simulated: str | None
-    _files: tuple[str, ...]
+    files: tuple[str, ...]
     #: A sentence for each option that found nothing to act on.
-    _in_vain: tuple[str, ...]
+    options_without_effect: tuple[str, ...]
     #: What each metric says of the whole trace, by its option.
-    _facts: dict[str, Record]
+    facts: dict[str, Record]
     #: For a folded path whose instances all end in one name, that name.
-    _sole_names: dict[Path, str]
-    _overview: Overview
-    _options: MeasureOptions
-    _view: ViewOptions
+    sole_names: dict[Path, str]
+    overview: Overview
+    options: MeasureOptions
+    view: ViewOptions
 
     @property
-    def _is_only_a_capture(self) -> bool:
+    def is_only_a_capture(self) -> bool:
         """Then its few GPU events are not the work that the user wants to know about."""
-        return bool(self._overview.captures) and not self.graphs
+        return bool(self.overview.captures) and not self.graphs

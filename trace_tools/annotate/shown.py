@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.analyse.fold import fold
-from trace_tools.analyse.group_by import GROUPINGS
+from trace_tools.analyse.group_by import GROUPINGS, group_events
 from trace_tools.analyse.select import select
 from trace_tools.annotate.options import AnnotateOptions
 from trace_tools.annotate.rates import EventRates, rates_of
@@ -45,16 +44,10 @@ class ShownProcess:
 
 def show(labelled: LabelledTrace, options: AnnotateOptions) -> ShownProcess:
     measure = options.measure
-    paths, path = labelled.paths, labelled.path
+    (paths, path, _), _ = group_events(labelled, select(labelled, measure.filter), measure)
     bands = {STEPS: _steps(labelled), BLOCKS: _blocks(labelled)}
-    if measure.by != "label":
-        grouping = GROUPINGS[measure.by]
-        paths, path, _ = grouping.group(labelled, select(labelled, measure.filter), measure)
-        if grouping.inverted:
-            bands[f"by {measure.by}"] = _runs(labelled, paths, path, measure.by)
-    if measure.fold:
-        paths, becomes = fold(paths, keep_first=measure.by != "label", keep=labelled.blocks.position_parts)
-        path = becomes[path]
+    if GROUPINGS[measure.by].inverted:
+        bands[f"by {measure.by}"] = _runs(labelled, paths, path, measure.by)
     warnings: Counter[str] = Counter()
     rates = rates_of(labelled, measure, warnings) if measure.roofline else None
     return ShownProcess(labelled, paths, path, {name: band for name, band in bands.items() if band}, rates, warnings)

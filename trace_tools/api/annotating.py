@@ -26,7 +26,7 @@ def annotate(
     backward: Backward = "forward",
     modules: bool | None = None,
     nvtx_domains: str | Sequence[str] = (),
-    engine_steps: bool = False,
+    engine_steps: bool = True,
     repeats: bool = False,
     auto: bool = False,
     replays: str | int | range | None = None,

@@ -9,9 +9,8 @@ from dataclasses import replace
 from trace_tools.analyse.choices import By, Gate, NumbersLike
 from trace_tools.analyse.compare.diff import THRESHOLD, Limits, compare
 from trace_tools.analyse.measure import Measured
-from trace_tools.api.measuring import measure_traces
 from trace_tools.api.reporting import check_output, write_page
-from trace_tools.api.request import Request
+from trace_tools.api.request import Request, measure_traces
 from trace_tools.api.results import Diff
 from trace_tools.attribute.options import Backward
 from trace_tools.model.recordings import Recordings
@@ -30,7 +29,7 @@ def diff(
     backward: Backward = "forward",
     modules: bool | None = None,
     nvtx_domains: str | Sequence[str] = (),
-    engine_steps: bool = False,
+    engine_steps: bool = True,
     repeats: bool = False,
     auto: bool = False,
     graph: str | Sequence[str] = (),

@@ -74,13 +74,19 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
             "NAME",
             "--nvtx-domain",
         ),
-        _switch("engine_steps", _ALL, "The ranges that vLLM and SGLang put around each step are steps, not labels."),
+        Option(
+            "engine_steps",
+            _ALL,
+            "The ranges that vLLM and SGLang put around each step are steps, not labels. On by default.",
+            default=True,
+            flag="--engine-steps/--no-engine-steps",
+        ),
         _switch("repeats", _ALL, "Where kernels with no finer labels repeat, show each repetition as a block."),
         _switch(
             "auto",
             _ALL,
-            "Choose among --engine-steps, --repeats and --fold. On by default for what people read, and off for "
-            "what programs do.",
+            "Choose how rows are shown: per step, folded, and with blocks. On by default for what people read, and "
+            "off for what programs do.",
             "--auto/--no-auto",
         ),
     ),
@@ -129,7 +135,9 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         Option("steps", _ANALYSES, "Only these steps, as in 3, 3-5, 3- or 1,4-6.", "RANGE"),
         Option("replays", _ANALYSES, "Only these replays, numbered from 0.", "RANGE"),
         Option("device", _ANALYSES, "Only these devices.", "RANGE"),
-        Option("step_label", _ANALYSES, "The range that marks a step, in place of ProfilerStep.", "PATTERN"),
+        Option(
+            "step_label", _ANALYSES, "The range, op or kernel that marks a step, in place of what is found.", "PATTERN"
+        ),
     ),
     "What do like things cost together?": (
         _switch("fold", _ALL, "Merge numbered labels, so that layers.0 to layers.31 become layers.*."),
@@ -137,8 +145,8 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         Option(
             "by",
             _ALL,
-            "graph and step keep each graph, or each kind of engine step, apart. kernel, category, op, source and "
-            "shape turn the tree over, to show the labels that call each.",
+            "graph, step and phase keep each graph, kind of step or phase of training apart. kernel, category, op, "
+            "source and shape turn the tree over, to show the labels that call each.",
             "WHAT",
             "label",
             choices=get_args(By),

@@ -28,7 +28,7 @@ def report(
     backward: Backward = "forward",
     modules: bool | None = None,
     nvtx_domains: str | Sequence[str] = (),
-    engine_steps: bool = False,
+    engine_steps: bool = True,
     repeats: bool = False,
     auto: bool = False,
     graph: str | Sequence[str] = (),

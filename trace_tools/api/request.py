@@ -1,21 +1,26 @@
-"""From the keywords of a public function to the options of each stage."""
+"""From the keywords of a public function to the options of each stage, and on to what is measured in each file."""
 
 from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from trace_tools.analyse.group_by import GROUPINGS
+from trace_tools.analyse.measure import Measured, measure
 from trace_tools.analyse.options import EventFilter, MeasureOptions, ViewOptions
+from trace_tools.api.jobs import for_each_process
 from trace_tools.api.options import BY_KEYWORD, Option
 from trace_tools.attribute.load import Labelling
 from trace_tools.attribute.timeline.steps import Numbers
 from trace_tools.model.categories import UserRule
+from trace_tools.model.recordings import Recordings
 from trace_tools.util.errors import InputError
+from trace_tools.util.files import StrPath, TraceFile
 
 T = TypeVar("T")
 
@@ -41,8 +46,6 @@ class Request(Struct, frozen=True):
 def settled(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Every option's value: checked, with its default if it is not given, and with what other options imply."""
     values = {name: _checked(option, keywords.get(name, option.default)) for name, option in BY_KEYWORD.items()}
-    if values["auto"] or values["by"] == "step":
-        values["engine_steps"] |= keywords.get("step_label") is None
     if values["auto"]:
         # Each changes nothing in a trace that has no use for it. But a tree that is turned over names its
         # kernels or ops already, and a pattern is written for names as they are.
@@ -78,3 +81,11 @@ def _rate(value: str | float, flag: str) -> float:
     if not 1 <= rate < math.inf:
         raise InputError(flag, f"{value!r} is no rate", "Give it per second, as in 989e12")
     return rate
+
+
+def measure_traces(
+    traces: StrPath | Sequence[StrPath] | TraceFile, labelling: Labelling, options: MeasureOptions, **running: Any
+) -> Recordings[Measured]:
+    """`running` is passed on to `for_each_process`."""
+    work = partial(measure, options=options)
+    return for_each_process(traces, labelling, work, **running)

@@ -10,8 +10,7 @@ from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.warnings import TraceWarning
 from trace_tools.render import data
 from trace_tools.render.diff import diff_document
-from trace_tools.render.document import Document, warning_section
-from trace_tools.render.markup import html
+from trace_tools.render.document import Document, html, warning_section
 from trace_tools.render.summary import summary_document
 from trace_tools.render.terminal import lay_out, plain
 

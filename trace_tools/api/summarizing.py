@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from trace_tools.analyse.choices import By, NumbersLike, Sort
 from trace_tools.analyse.combine import combine
-from trace_tools.api.measuring import measure_traces
-from trace_tools.api.request import Request
+from trace_tools.api.request import Request, measure_traces
 from trace_tools.api.results import Summary
 from trace_tools.attribute.options import Backward
 from trace_tools.util.files import StrPath
@@ -22,7 +21,7 @@ def summarize(
     backward: Backward = "forward",
     modules: bool | None = None,
     nvtx_domains: str | Sequence[str] = (),
-    engine_steps: bool = False,
+    engine_steps: bool = True,
     repeats: bool = False,
     auto: bool = False,
     graph: str | Sequence[str] = (),

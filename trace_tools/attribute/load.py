@@ -30,7 +30,7 @@ class Labelling:
         hide: str | Sequence[str] = (),
         backward: Backward = "forward",
         modules: bool | None = None,
-        engine_steps: bool = False,
+        engine_steps: bool = True,
         repeats: bool = False,
         step_label: str | None = None,
         nvtx_domains: str | Sequence[str] = (),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from trace_tools.analyse.compare.diff import DiffData
-from trace_tools.analyse.metrics import FIELDS, wanted_metrics
+from trace_tools.analyse.metrics import wanted_metrics
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import Path, join
 from trace_tools.util.text import printable
@@ -20,6 +20,8 @@ from trace_tools.util.words import NO_LABEL
 
 if TYPE_CHECKING:
     import pandas
+
+_NOT_IN_THE_JSON = ("options", "view", "options_without_effect", "_merged_warnings")
 
 
 def builtins(value: object) -> Any:
@@ -31,9 +33,9 @@ def builtins(value: object) -> Any:
 
 
 def summary_dict(summary: SummaryData) -> dict[str, Any]:
-    optional = {"ranks": builtins(summary.ranks), "simulated": summary.simulated, **builtins(summary._facts)}
+    optional = {"ranks": builtins(summary.ranks), "simulated": summary.simulated, **builtins(summary.facts)}
     # A figure that was asked for and is unknown is null, while one that was not asked for is left out.
-    asked = dict.fromkeys(["path", *(name for metric in wanted_metrics(summary._options) for name in metric.fields())])
+    asked = dict.fromkeys(["path", *(name for metric in wanted_metrics(summary.options) for name in metric.fields())])
     return {
         "format": "graphlabel.summary",
         "version": 1,
@@ -41,7 +43,7 @@ def summary_dict(summary: SummaryData) -> dict[str, Any]:
         "graphs": builtins(summary.graphs),
         "sources": dict(summary.sources),
         "warnings": builtins(summary.warnings),
-        "by": summary._options.by,
+        "by": summary.options.by,
         "labelled_ns": summary.labelled_ns,
         "labelled_in_graph_ns": summary.labelled_in_graph_ns,
         "devices": list(summary.devices),
@@ -54,7 +56,7 @@ def summary_dict(summary: SummaryData) -> dict[str, Any]:
 
 
 def diff_dict(diff: DiffData) -> dict[str, Any]:
-    fields = (field.name for field in dataclasses.fields(diff) if not field.name.startswith("_"))
+    fields = (field.name for field in dataclasses.fields(diff) if field.name not in _NOT_IN_THE_JSON)
     return {"format": "graphlabel.diff", "version": 1} | {name: builtins(getattr(diff, name)) for name in fields}
 
 
@@ -94,9 +96,7 @@ def _flattened(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _column_names(records: Sequence[dict[str, Any]]) -> list[str]:
-    """The fields of newer metrics come last, so that a program that counts columns finds the others where they were."""
-    newer = FIELDS[FIELDS.index("tiny_ns") + 1 :]
-    return sorted({key: None for record in records for key in record}, key=lambda key: key in newer)
+    return list({key: None for record in records for key in record})
 
 
 def csv_text(rows: Sequence[msgspec.Struct]) -> str:

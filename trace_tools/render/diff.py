@@ -9,8 +9,7 @@ from shlex import quote
 from trace_tools.analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
 from trace_tools.analyse.compare.moves import without_moves
 from trace_tools.model.kernel_names import distinct_short_names
-from trace_tools.model.paths import ROOT, Path, join
-from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.model.paths import ROOT, Path, ShortPathNamer, join
 from trace_tools.render.document import Block, Document, Row, Style, Text, TextTable
 from trace_tools.render.headline import LEAST_PART, PART_NAMES, choices, filter_flags, without_the_gap
 from trace_tools.render.largest import most_rows_asked_for
@@ -30,9 +29,9 @@ _UNITS = {"step": "a step", "replay": "a replay", "trace": "the whole trace"}
 def diff_document(diff: DiffData) -> Document:
     top: list[Block] = [_side("Before", diff.before), _side("After", diff.after)]
     top += [Text(note, "yellow") for note in dict.fromkeys((diff.before.simulated, diff.after.simulated)) if note]
-    if flags := filter_flags(diff._options.filter):
+    if flags := filter_flags(diff.options.filter):
         top.append(Text(f"Only the events that pass {flags}."))
-    top += choices(diff._options, diff._view, diff.applied)
+    top += choices(diff.options, diff.view, diff.applied)
     verdicts: list[Block] = [Text(line, "" if n else "bold") for n, line in enumerate(conclusion(diff))]
     return [
         top,
@@ -178,7 +177,7 @@ def _label_table(diff: DiffData) -> list[Block]:
 
 def _worth_showing(diff: DiffData) -> list[DiffRow]:
     """A short tree whole. Of a long one, the largest changes, the labels above them, and then the top level."""
-    view = diff._view
+    view = diff.view
     if view.cuts:
         most = shown_whole = most_rows_asked_for(view)
     else:
@@ -199,12 +198,12 @@ def _kernels(diff: DiffData) -> list[Block]:
     """Under --by kernel, the tree has said it all."""
     if diff.by == "kernel":
         return []
-    is_bare = len(diff.labels) == 1 and not diff._view.cuts
+    is_bare = len(diff.labels) == 1 and not diff.view.cuts
     return _largest_kernel_changes(diff) if is_bare and diff.kernels else _came_and_went(diff)
 
 
 def _largest_kernel_changes(diff: DiffData) -> list[Block]:
-    shown = diff.kernels[: None if diff._view.all_rows else _KERNEL_CHANGES]
+    shown = diff.kernels[: None if diff.view.all_rows else _KERNEL_CHANGES]
     short = distinct_short_names(kernel.name for kernel in shown)
     rows = [Row(short[kernel.name], _times(kernel.before_ns, kernel.after_ns)) for kernel in shown]
     table = TextTable(("Kernels that changed most", "Before", "After", "Change"), rows)
@@ -215,7 +214,7 @@ def _came_and_went(diff: DiffData) -> list[Block]:
     """Under a label that came or went as a whole, its kernels are no news."""
     kept = (row for row in without_moves(diff.labels) if row.verdict not in ("added", "removed"))
     changed = [row for row in kept if row.kernels_added or row.kernels_removed]
-    most = None if diff._view.all_rows else _KERNEL_ROWS
+    most = None if diff.view.all_rows else _KERNEL_ROWS
     named = ShortPathNamer((row.path for row in diff.labels), 70)
     short = distinct_short_names(name for row in changed[:most] for name in row.kernels_added + row.kernels_removed)
     rows: list[Row] = []
@@ -238,7 +237,7 @@ def work_tables(diff: DiffData) -> list[Block]:
         Row("Of the hardware's limit", tuple(limits)),
     ]
     blocks: list[Block] = [TextTable((f"Work with a formula, per {diff.after.unit}", "Before", "After"), totals)]
-    most = None if diff._view.all_rows else _KERNEL_CHANGES
+    most = None if diff.view.all_rows else _KERNEL_CHANGES
     went, came = (side.own_shapes[:most] for side in sides)
     rows = [Row(each.shape, (duration(each.time_ns), "-")) for each in went]
     rows += [Row(each.shape, ("-", duration(each.time_ns))) for each in came]

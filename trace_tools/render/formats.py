@@ -36,8 +36,7 @@ def _csv(result: Any) -> str:
 
 
 def _markdown(result: Any) -> str:
-    from trace_tools.render.document import warning_section
-    from trace_tools.render.markup import markdown
+    from trace_tools.render.document import markdown, warning_section
 
     # Whoever reads the pull request does not see standard error.
     return markdown([*result._document(), warning_section(result._warnings_to_show())])

@@ -24,7 +24,6 @@ IDLE_REASONS = {
     "unknown_ns": "before work whose launch is not recorded",
 }
 _WITHOUT_EFFECT = {
-    "engine_steps": "--engine-steps found no step of vLLM or SGLang.",
     "repeats": "--repeats found no blocks.",
     "fold": "--fold found no labels to merge.",
 }
@@ -37,17 +36,17 @@ _SKEWED, _VERY_SKEWED = 0.05, 0.2
 
 def headline(summary: SummaryData) -> list[list[Text]]:
     """Paragraphs: the file, its steps, and its kernels."""
-    files = summary._files
+    files = summary.files
     title = os.path.basename(files[0]) if len(set(files)) == 1 else f"{len(set(files))} traces"
     top = [Text(title + (f" ({', '.join(summary.devices)})" if summary.devices else ""), "bold")]
     if summary.simulated:
         top.append(Text(summary.simulated, "yellow"))
-    if flags := filter_flags(summary._options.filter):
+    if flags := filter_flags(summary.options.filter):
         top.append(Text(f"Only the events that pass {flags}."))
     if not summary.labels[ROOT].events:
         return [[*top, Text("No GPU events.")]]
     return [
-        [*top, *choices(summary._options, summary._view, summary.applied)],
+        [*top, *choices(summary.options, summary.view, summary.applied)],
         how_long_a_step_takes(summary),
         [Text(summed_time(summary)), Text(_categories(summary)), Text(coverage(summary))],
     ]
@@ -68,16 +67,16 @@ def choices(options: MeasureOptions, view: ViewOptions, applied: Sequence[str]) 
     if view.auto:
         flags = listed([f"--{name.replace('_', '-')}" for name in _WITHOUT_EFFECT if name in applied])
         return [Text(f"--auto chose {flags or 'nothing: the labels are as they were recorded'}.", "dim")]
-    asked = {"engine_steps": options.filter.engine_steps, "repeats": view.repeats, "fold": options.fold}
+    asked = {"repeats": view.repeats, "fold": options.fold}
     return [Text(text, "dim") for name, text in _WITHOUT_EFFECT.items() if asked[name] and name not in applied]
 
 
 def _capture_note(summary: SummaryData) -> Iterator[Text]:
-    captures = f"the capture of {counted(summary._overview.captures, 'graph')}"
-    if summary._is_only_a_capture:
+    captures = f"the capture of {counted(summary.overview.captures, 'graph')}"
+    if summary.is_only_a_capture:
         text = "Captured kernels do not run, so they are in no figure here. To label a trace of the replays"
         yield Text(f"This trace holds {captures} and no replay. {text}, pass this one to its --labels.", "yellow")
-    elif summary._overview.captures and summary.steps.unit == "trace":
+    elif summary.overview.captures and summary.steps.unit == "trace":
         yield Text(f"This trace includes {captures}, during which the GPU is idle.", "yellow")
 
 
@@ -87,7 +86,7 @@ def _elapsed(summary: SummaryData) -> Iterator[Text]:
         yield Text(f"No {info.unit} is whole, so there is no elapsed time to give.", "bold")
         return
     first, *others = info.kinds or [info]
-    if summary._is_only_a_capture:
+    if summary.is_only_a_capture:
         yield Text(_takes("What ran beside the capture", first, info))
         return
     yield Text(_takes(_subject(first, info), first, info), "bold")
@@ -169,7 +168,7 @@ def _remarks(steps: StepFigures, summary: SummaryData) -> Iterator[str]:
     on = f" on {' with '.join(over)}" if over else ""
     if info.unit == "trace":
         mean = f"That is the mean{on}. " if on else ""
-        if summary._overview.from_nsight:
+        if summary.overview.from_nsight:
             yield f"{mean}No steps are marked: put an NVTX range around each, and name it with --step-label."
         else:
             yield f"{mean}No steps are marked: call the profiler's step(), or pass --step-label."

@@ -37,10 +37,10 @@ _PER_CALL = TableColumn(
 
 def views(summary: SummaryData, rows: Sequence[LabelRow]) -> list[View]:
     """The views that were asked for, else the plain one. `rows` are those that are shown."""
-    options = summary._options
+    options = summary.options
     of_metrics: dict[str, list[TableColumn]] = {}
     for metric in wanted_metrics(options):
-        for column in metric.columns(rows, summary._facts.get(metric.option or "")):
+        for column in metric.columns(rows, summary.facts.get(metric.option or "")):
             of_metrics.setdefault(column.view, []).append(column)
     plain = of_metrics.pop("", [])
     lead = [_TIME, _PER_CALL] if options.by == "shape" else [_TIME]
@@ -50,14 +50,14 @@ def views(summary: SummaryData, rows: Sequence[LabelRow]) -> list[View]:
         *(
             View(" ".join(filter(None, (column.meaning for column in columns))), [*lead, *columns])
             for option, columns in of_metrics.items()
-            if getattr(summary._view, option, False) or getattr(options, option, False)
+            if getattr(summary.view, option, False) or getattr(options, option, False)
         ),
     ]
     return asked or [_ranks(summary) if summary.ranks and not options.kernels else _plain(summary, rows, plain)]
 
 
 def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[TableColumn]) -> View:
-    root, flat = rows[ROOT], summary._view.flat
+    root, flat = rows[ROOT], summary.view.flat
     portion = _share(root, of_self=flat)
     if flat:
         own = _TIME._replace(heading="Self", of_label=lambda row: duration(row.self_ns if row.path else row.time_ns))
@@ -65,11 +65,11 @@ def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[Tabl
     else:
         own = TableColumn("", "Self", lambda row: duration(row.self_ns) if row.path and row.self_events else "-")
         says_more = any(0 < row.self_ns < row.time_ns for row in rows[1:])
-        columns = [_TIME, portion, own] if says_more or not summary._view.auto else [_TIME, portion]
-    if not (summary._view.auto or summary._options.fold):
+        columns = [_TIME, portion, own] if says_more or not summary.view.auto else [_TIME, portion]
+    if not (summary.view.auto or summary.options.fold):
         return View("", [*columns, *of_metrics, _CALLS])
     # In a flat list, Self is what the rows are ranked by.
-    dispensable = ("Fwd", "Busy", "Total" if flat else "Self") if summary._view.auto else ()
+    dispensable = ("Fwd", "Busy", "Total" if flat else "Self") if summary.view.auto else ()
     return View("", [*columns, *of_metrics, _PER_CALL, _CALLS], dispensable)
 
 
@@ -127,7 +127,7 @@ def _ranks(summary: SummaryData) -> View:
     whole = summary.labels[ROOT].ranks
     assert summary.ranks and whole
     # A microsecond more in a step of milliseconds names no rank on the first screen.
-    least_excess = TRIFLE * (whole.mean_ns + whole.comm_ns) if summary._view.auto else 0
+    least_excess = TRIFLE * (whole.mean_ns + whole.comm_ns) if summary.view.auto else 0
     columns = [
         _share(summary.labels[ROOT], of_self=False),
         time("Mean", "mean_ns"),
@@ -139,4 +139,4 @@ def _ranks(summary: SummaryData) -> View:
     if summary.labels[ROOT].comm_ns:
         columns.append(time("Comm", "comm_ns"))
         caption += ". Communication, which includes waiting, is only in Share and Comm."
-    return View(caption, [*columns, TableColumn("", "Straggler", straggler)], ("Min",) * summary._view.auto)
+    return View(caption, [*columns, TableColumn("", "Straggler", straggler)], ("Min",) * summary.view.auto)

@@ -5,16 +5,15 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator, Sequence
 
-from trace_tools.analyse.fold import unfold_sole
 from trace_tools.analyse.group_by import GROUPINGS
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.metrics.base import TableColumn
 from trace_tools.analyse.results import KernelRow
 from trace_tools.analyse.sort_filter import children
 from trace_tools.analyse.summary import SummaryData
+from trace_tools.analyse.tree import unfold_sole
 from trace_tools.model.blocks import pattern_of, proven
-from trace_tools.model.paths import ROOT, Path, join
-from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.model.paths import ROOT, Path, ShortPathNamer, join
 from trace_tools.render.document import Row, Style
 from trace_tools.render.kernel_names import KernelNames
 from trace_tools.render.largest import is_link, stands_for_several
@@ -28,14 +27,14 @@ class LabelLines:
     """`rows` are those that the table shows."""
 
     def __init__(self, summary: SummaryData, rows: Sequence[LabelRow]) -> None:
-        self._summary, self._view, self._rows = summary, summary._view, rows
+        self._summary, self._view, self._rows = summary, summary.view, rows
         self._below = children(rows)
         self._kernels = self._kernels_to_show()
         names = [kernel.name for kernels in self._kernels.values() for kernel in kernels]
-        tells_kinds = len(summary.steps.kinds) > 1 and summary._options.by == "label"
+        tells_kinds = len(summary.steps.kinds) > 1 and summary.options.by == "label"
         self._step_kinds = {pattern.pattern: pattern.step_kind for pattern in summary.blocks if tells_kinds}
-        self._inverted = GROUPINGS[summary._options.by].inverted
-        self._by_kernel = summary._options.by == "kernel"
+        self._inverted = GROUPINGS[summary.options.by].inverted
+        self._by_kernel = summary.options.by == "kernel"
         self._short = KernelNames(names + [row.path[0] for row in rows[1:] if self._by_kernel])
 
     def lines(self, columns: list[TableColumn]) -> list[Row]:
@@ -45,7 +44,7 @@ class LabelLines:
         return list(self._tree(self._rows[ROOT], 0, columns, counts))
 
     def _kernels_to_show(self) -> dict[Path, Sequence[KernelRow]]:
-        view, asked = self._view, self._summary._options.kernels
+        view, asked = self._view, self._summary.options.kernels
         # Unasked, a trace without labels lists its kernels. Those in a block are named by their positions.
         rows = [row for row in self._rows if row.kernels and (asked or proven(row.path) == row.path)]
         if view.all_rows:
@@ -82,7 +81,7 @@ class LabelLines:
 
     def _flat(self, columns: list[TableColumn]) -> Iterator[Row]:
         root, *rows = self._rows
-        by_label = self._summary._options.by == "label"
+        by_label = self._summary.options.by == "label"
         named = ShortPathNamer(self._shown(row.path) for row in rows) if by_label else join
         yield self._label(root, 0, columns)
         for row in rows:
@@ -106,13 +105,13 @@ class LabelLines:
 
     def _shown(self, path: Path) -> Path:
         """With a kernel's short name, and with no star in a name that stands for only one."""
-        parts = unfold_sole(path, self._summary._sole_names)
+        parts = unfold_sole(path, self._summary.sole_names)
         return (self._short[path[0]][0], *parts[1:]) if self._by_kernel and path else parts
 
     def _suffix(self, row: LabelRow) -> str:
         if not row.path or self._inverted:
             return ""
-        is_folded = stands_for_several(row) and row.path not in self._summary._sole_names
+        is_folded = stands_for_several(row) and row.path not in self._summary.sole_names
         kind = self._step_kinds.get(pattern_of(row.path[-1]) or "")
         return (f" ×{row.instances}" if is_folded else "") + (f" in {kind} steps" if kind else "")
 

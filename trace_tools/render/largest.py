@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from trace_tools.analyse.fold import fold_name
 from trace_tools.analyse.group_by import GROUPINGS
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.options import ViewOptions
 from trace_tools.analyse.sort_filter import children
 from trace_tools.analyse.summary import SummaryData
+from trace_tools.analyse.tree import fold_name
 from trace_tools.model.blocks import is_block, proven
 from trace_tools.model.paths import ROOT, Path
 
@@ -27,13 +27,13 @@ TRIFLE = 0.005
 
 
 def largest_rows(summary: SummaryData) -> Sequence[LabelRow]:
-    rows, view = summary.labels, summary._view
+    rows, view = summary.labels, summary.view
     if view.all_rows:
         return rows
     if view.cuts:
         most = most_rows_asked_for(view)
         return rows[:most] if view.flat else _grown(summary, rows, most, siblings=most, least=0)
-    if view.auto and not view.flat and not GROUPINGS[summary._options.by].inverted:
+    if view.auto and not view.flat and not GROUPINGS[summary.options.by].inverted:
         # The positions of a block have a table of their own.
         rows = tuple(row for row in rows if len(row.path) <= len(proven(row.path)) + 1)
     most = _FIRST_SCREEN if view.auto else _ROWS
@@ -44,12 +44,12 @@ def largest_rows(summary: SummaryData) -> Sequence[LabelRow]:
 
 def is_link(summary: SummaryData, row: LabelRow, below: Sequence[LabelRow]) -> bool:
     """Whether the row only leads to its one child, so that the first screen gives the two one line."""
-    if not (summary._view.auto and row.path and len(below) == 1 and below[0].events == row.events):
+    if not (summary.view.auto and row.path and len(below) == 1 and below[0].events == row.events):
         return False
-    if summary._options.by != "label" and len(row.path) == 1:
+    if summary.options.by != "label" and len(row.path) == 1:
         return False  # the top of the tree is what was asked for
     # A line has one time per call, and that of a layer or a block is too good to lose.
-    return GROUPINGS[summary._options.by].inverted or not (stands_for_several(row) or is_block(row.path[-1]))
+    return GROUPINGS[summary.options.by].inverted or not (stands_for_several(row) or is_block(row.path[-1]))
 
 
 def stands_for_several(row: LabelRow) -> bool:
@@ -76,7 +76,7 @@ def _grown(summary: SummaryData, rows: Sequence[LabelRow], most: int, siblings: 
 
     A row shows at most `siblings` children, and none with less time than `least`.
     """
-    view, by = summary._view, summary._options.by
+    view, by = summary.view, summary.options.by
     below = children(rows)
     place = {row.path: index for index, row in enumerate(rows)}
     kept: set[Path] = set()

@@ -12,8 +12,7 @@ from trace_tools.analyse.results import BlockPattern, GraphRow, RankRow
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.model.blocks import proven
-from trace_tools.model.paths import ROOT
-from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.model.paths import ROOT, ShortPathNamer
 from trace_tools.render.document import Block, Row, Text, TextTable
 from trace_tools.render.kernel_names import KernelNames
 from trace_tools.render.label_columns import slowest
@@ -29,9 +28,9 @@ _LEAST_EXCESS = 0.005
 
 
 def block_tables(summary: SummaryData) -> Iterator[list[Block]]:
-    view, shown = summary._view, summary.blocks
+    view, shown = summary.view, summary.blocks
     if view.auto and not view.all_rows:
-        is_asked_for = summary._options.by in ("label", "step", "graph") and not view.match
+        is_asked_for = summary.options.by in ("label", "step", "graph") and not view.match
         least = _LARGE_PATTERN * summary.labels[ROOT].time_ns
         shown = tuple(pattern for pattern in shown[:1] if is_asked_for and pattern.time_ns >= least)
         # Inside labelled code, a pair of like calls is no news.
@@ -91,8 +90,8 @@ def outlier_matters(row: LabelRow, whole_ns: int) -> bool:
 
 def outlier_table(summary: SummaryData, rows: Sequence[LabelRow]) -> list[Block]:
     """Blocks that stand out are named under their own table."""
-    view = summary._view
-    if GROUPINGS[summary._options.by].inverted and view.auto:
+    view = summary.view
+    if GROUPINGS[summary.options.by].inverted and view.auto:
         return []
     shows_trifles = view.all_rows or not view.auto
     odd = [
@@ -122,7 +121,7 @@ def graph_table(summary: SummaryData) -> list[Block]:
         waits = (mean(total, graph.replays) for total in (graph.gap_ns, graph.idle_before_ns))
         return f"{graph.replays:,}", *launch, *waits
 
-    view, graphs = summary._view, sorted(summary.graphs, key=lambda graph: -graph.time_ns)
+    view, graphs = summary.view, sorted(summary.graphs, key=lambda graph: -graph.time_ns)
     if not graphs:
         return []
     most = _FIRST_SCREEN + 1 if view.auto and not view.idle else _GRAPHS
@@ -149,7 +148,7 @@ def rank_table(summary: SummaryData) -> list[Block]:
         times = (duration(rank.work_ns), duration(rank.comm_ns) if rank.comm_ns else "-")
         return Row(name, (str(rank.rank), f"{rank.steps:,}", *times), style="red" if rank.rank == slow else "")
 
-    most = None if summary._view.all_rows else _RANKS
+    most = None if summary.view.all_rows else _RANKS
     busiest = sorted(ranks.files, key=lambda rank: (rank.rank != slow, -rank.work_ns))[:most]
     rows = [line(rank) for rank in sorted(busiest, key=lambda rank: rank.rank)]
     first = "File" if ranks.unit == "trace" else f"File (per {ranks.unit})"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 
-from trace_tools.analyse.fold import fold_name
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.summary import SummaryData
+from trace_tools.analyse.tree import fold_name
 from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT
 from trace_tools.render.document import Document, Text, TextTable
@@ -29,7 +29,7 @@ def summary_document(summary: SummaryData) -> Document:
     if summary.findings:
         document.append([Text("Findings", "bold"), *(Text(found.message, bullet=True) for found in summary.findings)])
     rows = largest_rows(summary)
-    lines, by = LabelLines(summary, rows), summary._options.by
+    lines, by = LabelLines(summary, rows), summary.options.by
     for view in views(summary, rows):
         headings = ("Label" if by == "label" else f"{by.capitalize()}, then label", *(c.heading for c in view.columns))
         table = TextTable(headings, lines.lines(view.columns), view.dispensable)
@@ -43,8 +43,8 @@ def summary_document(summary: SummaryData) -> Document:
 
 def _how_to_label(summary: SummaryData) -> Iterator[str]:
     """Only what would help with this trace. For replays, the warning `unlabelled_graph` says more."""
-    root, overview = summary.labels[ROOT], summary._overview
-    if summary._is_only_a_capture:
+    root, overview = summary.labels[ROOT], summary.overview
+    if summary.is_only_a_capture:
         return
     if overview.unused_modules and 2 * root.outside_graph_ns > root.time_ns:
         yield "This trace has the profiler's nn.Module events: --modules takes them as labels."
@@ -62,15 +62,15 @@ def _how_to_label(summary: SummaryData) -> Iterator[str]:
 
 
 def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Text]:
-    options = summary._options
-    if summary._view.match and len(rows) == 1:
+    options = summary.options
+    if summary.view.match and len(rows) == 1:
         yield Text("No label matches. A pattern must match a whole name or path, as '*attn*' does.", "dim")
     shows_kernels = options.by == "kernel" or summary.blocks or any(row.kernels for row in rows)
     if not shows_kernels and any(warning.code == "unlabelled_graph" for warning in summary.warnings):
         yield Text("To see inside a graph that has no labels, add --kernels or --by kernel.", "dim")
     if len(summary.steps.kinds) > 1 and options.by == "label" and (summary.labelled_ns or options.per_step):
         yield Text("This adds up all kinds of step: --by step keeps them apart.", "dim")
-    if summary._view.auto and options.by == "label" and _backward_is_under_forward(summary, rows):
+    if summary.view.auto and options.by == "label" and _backward_is_under_forward(summary, rows):
         yield Text("Backward kernels count under their forward code, unless you pass --backward launch.", "dim")
     if hidden := len(summary.labels) - len(rows):
         names = {row.path[-1] for row in summary.labels[1:]}
@@ -84,4 +84,4 @@ def _backward_is_under_forward(summary: SummaryData, rows: Sequence[LabelRow]) -
     labels = (row for row in rows[1:] if proven(row.path) == row.path)
     least = summary.labels[ROOT].time_ns / 10
     has_both = any(min(row.backward_ns, row.time_ns - row.backward_ns) > least for row in labels)
-    return has_both and summary._overview.backward_under_forward
+    return has_both and summary.overview.backward_under_forward

@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import structs
 
 from trace_tools.analyse.measure import Measured, UnitSamples
-from trace_tools.analyse.overview.blocks import PatternSums
+from trace_tools.analyse.overview import PatternSums
 from trace_tools.model.blocks import pattern_letter, pattern_of, with_letter
 from trace_tools.model.paths import Path
 

@@ -111,15 +111,15 @@ class DiffData:
     #: The same, with a warning about both traces given once.
     _merged_warnings: tuple[TraceWarning, ...]
     #: A sentence for each option that found nothing to act on in either trace.
-    _in_vain: tuple[str, ...]
-    _options: MeasureOptions
-    _view: ViewOptions
+    options_without_effect: tuple[str, ...]
+    options: MeasureOptions
+    view: ViewOptions
 
 
 def compare(
     found: Sequence[Recordings[Measured]], limits: Limits, options: MeasureOptions, view: ViewOptions
 ) -> DiffData:
-    before, after = (MeasuredSide(side, by_title=options.filter.engine_steps) for side in found)
+    before, after = (MeasuredSide(side, by_title=True) for side in found)
     threshold = limits.threshold / 100
     pairing = pair_steps(before.titles, after.titles)
     rows = list(_label_rows(before, after, pairing, threshold, options.by))
@@ -152,9 +152,9 @@ def compare(
         failed=_failed(rows, [change for change in (elapsed, *kinds) if change], limits, view),
         warnings=(*of_both, *_said_of("before", old), *_said_of("after", new)),
         _merged_warnings=(*of_both, *_merged(old, new)),
-        _in_vain=in_vain_everywhere([each.result.in_vain for side in found for each in side.counted]),
-        _options=options,
-        _view=view,
+        options_without_effect=in_vain_everywhere([each.result.in_vain for side in found for each in side.counted]),
+        options=options,
+        view=view,
     )
 
 

@@ -7,14 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trace_tools.analyse.fold import fold_path, unfold_sole
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.overview import Overview
 from trace_tools.analyse.results import BlockPattern, GraphRow, Ranks, Record, StepInfo
+from trace_tools.analyse.tree import fold_path, unfold_sole
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.model.blocks import proven
-from trace_tools.model.paths import ROOT, Path
-from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.model.paths import ROOT, Path, ShortPathNamer
 from trace_tools.util.words import share
 
 #: Less than this share of the busy time is a trifle. Idle time is left out, so that one long pause hides nothing else.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from trace_tools.analyse.findings.idle import largest_loss
 from trace_tools.analyse.findings.observations import Observations
-from trace_tools.analyse.fold import fold_name
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.results import Finding
+from trace_tools.analyse.tree import fold_name
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.model.blocks import pattern_of, proven
 from trace_tools.model.categories import COMMUNICATION

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -17,8 +17,10 @@ from trace_tools.analyse.results import KernelRow, Record
 from trace_tools.analyse.select import Selected
 from trace_tools.analyse.tree import Tree
 from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.timeline.launches import Launches
 from trace_tools.model.paths import Paths
-from trace_tools.util.arrays import Bools, Ints, windows
+from trace_tools.util import arrays
+from trace_tools.util.arrays import Bools, Ints, run_starts, windows
 from trace_tools.util.words import duration
 
 T = TypeVar("T")
@@ -119,3 +121,32 @@ class Metric:
     def columns(rows: Sequence[Any], facts: Any) -> Iterable[TableColumn]:
         """`rows` are the `LabelRow`s that the table shows, the root first. `facts` are those of `describe`."""
         return ()
+
+
+class LaunchBatch(NamedTuple):
+    #: Which of the launches that were asked for.
+    part: slice
+    #: The rows of their events, launch by launch, and where each launch's begin among these and how many it has.
+    rows: Ints
+    first: Ints
+    sizes: Ints
+
+
+def batches(launches: Launches, chosen: Ints, windows: int = 1) -> Iterator[LaunchBatch]:
+    """The chosen launches, whole, in batches of about `windows` times `arrays.WINDOW` events, to bound memory."""
+    piece = np.cumsum(launches.count[chosen], dtype=np.int64) // (arrays.WINDOW * windows)
+    cuts = [*np.flatnonzero(run_starts(piece)).tolist(), len(chosen)]
+    del piece
+    for part in map(slice, cuts, cuts[1:]):
+        count = launches.count[chosen[part]].astype(np.int64)
+        first = np.cumsum(count) - count
+        yield LaunchBatch(
+            part, np.repeat(launches.first[chosen[part]] - first, count) + np.arange(count.sum()), first, count
+        )
+
+
+def sum_equal(keys: Ints, *values: Ints) -> tuple[Ints, ...]:
+    """The distinct keys in order, and each column of `values` summed per key."""
+    order = np.argsort(keys, kind="stable")
+    first = np.flatnonzero(run_starts(keys[order]))
+    return keys[order[first]], *(np.add.reduceat(column[order], first, dtype=np.int64) for column in values)

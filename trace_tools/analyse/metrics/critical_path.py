@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn
-from trace_tools.analyse.metrics.batches import batches
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, batches
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.model.labelmap import Graph

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
-from trace_tools.analyse.metrics.batches import batches
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, batches, time_column
 from trace_tools.util.arrays import Ints
 
 

@@ -30,7 +30,7 @@ def diff_page(diff: DiffData) -> str:
         {
             "kind": "diff",
             "subtitle": "; ".join(f"{name}: {counted(side.steps, side.unit)}" for name, side in sides.items()),
-            "notices": [*simulated, *filter_notice(filter_flags(diff._options.filter))],
+            "notices": [*simulated, *filter_notice(filter_flags(diff.options.filter))],
             "headline": blocks([*sentences, *check_lines(diff)]),
             "bars": list(_bars(diff)),
             "warnings": list(_caveats(diff)),
@@ -48,7 +48,7 @@ def diff_page(diff: DiffData) -> str:
                 }
                 for each in diff.kernels
             ],
-            "work": blocks(work_tables(replace(diff, _view=replace(diff._view, all_rows=True)))),
+            "work": blocks(work_tables(replace(diff, _view=replace(diff.view, all_rows=True)))),
         },
     )
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from trace_tools.analyse.choices import By
-from trace_tools.analyse.fold import fold_path
 from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.results import Finding
+from trace_tools.analyse.tree import fold_path
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.render.report.page import Json
 

@@ -9,8 +9,7 @@ import numpy as np
 from trace_tools.analyse.metrics.roofline import RooflineFacts
 from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.summary import SummaryData
-from trace_tools.model.paths import join
-from trace_tools.model.short_paths import ShortPathNamer
+from trace_tools.model.paths import ShortPathNamer, join
 from trace_tools.render.data import builtins
 from trace_tools.render.report.page import Json
 from trace_tools.render.report.trees import KernelList
@@ -60,7 +59,7 @@ def _extremes(rows: Ints, durations: Ints, buckets: int) -> Ints:
 
 def roofline(summary: SummaryData) -> Json | None:
     """A point for each op and shape that has both FLOPs and bytes."""
-    facts = summary._facts.get("roofline")
+    facts = summary.facts.get("roofline")
     if not isinstance(facts, RooflineFacts):
         return None
     shapes = [shape for shape in facts.shapes if shape.flops and shape.bytes]

@@ -24,17 +24,17 @@ from trace_tools.render.side_tables import block_tables, graph_table, outlier_ta
 def report_page(report: ReportData) -> str:
     asked, folded = report.asked, report.trees["label", True]
     # The figures at the top are those of the tree that the page opens with.
-    summary = report.trees["label", asked._options.fold]
+    summary = report.trees["label", asked.options.fold]
     every_row = replace(summary, _view=ViewOptions(all_rows=True))
     kernels = KernelList(row.path[0] for row in report.trees["kernel", False].labels if len(row.path) == 1)
     has_events = summary.labels[ROOT].events > 0
-    files = set(asked._files)
+    files = set(asked.files)
     return html_page(
-        os.path.basename(asked._files[0]) if len(files) == 1 else f"{len(files)} traces",
+        os.path.basename(asked.files[0]) if len(files) == 1 else f"{len(files)} traces",
         {
             "kind": "report",
             "subtitle": ", ".join(summary.devices),
-            "notices": [*filter(None, [summary.simulated]), *filter_notice(filter_flags(asked._options.filter))],
+            "notices": [*filter(None, [summary.simulated]), *filter_notice(filter_flags(asked.options.filter))],
             "headline": blocks(how_long_a_step_takes(summary) if has_events else [Text("No GPU events.", "bold")]),
             "bars": list(_bars(summary.steps)),
             "categories": [
@@ -44,7 +44,7 @@ def report_page(report: ReportData) -> str:
             "totals": blocks([Text(summed_time(summary)), Text(coverage(summary))] if has_events else []),
             "findings": [{"text": each.message, "view": evidence(each, report)} for each in _findings(summary, asked)],
             "warnings": caveats(asked.warnings),
-            "start": {"by": asked._options.by, "fold": asked._options.fold, "columns": _first_columns(asked)},
+            "start": {"by": asked.options.by, "fold": asked.options.fold, "columns": _first_columns(asked)},
             "trees": [label_tree(tree, kernels) for tree in report.trees.values()],
             "can_fold": "fold" in folded.applied,
             "kernels": kernels.data(),

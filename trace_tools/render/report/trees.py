@@ -46,8 +46,8 @@ def outline(paths: Sequence[Path], by: str, kernels: KernelList, sole_names: dic
 
 
 def label_tree(summary: SummaryData, kernels: KernelList) -> Json:
-    rows, options = summary.labels, summary._options
-    return outline([row.path for row in rows], options.by, kernels, summary._sole_names) | {
+    rows, options = summary.labels, summary.options
+    return outline([row.path for row in rows], options.by, kernels, summary.sole_names) | {
         "by": options.by,
         "fold": options.fold,
         "time_ns": [row.time_ns for row in rows],
@@ -70,7 +70,7 @@ def _stands_out(row: LabelRow, whole_ns: int) -> str:
 def _column_sets(summary: SummaryData) -> Iterator[tuple[str, Json]]:
     """Each is the table that the terminal prints under one flag, with the same cells and the same caption."""
     # `kernels` keeps the table of ranks from taking the plain one's place, and `fold` adds the time per call.
-    plain = replace(summary._options, per_step=False, roofline=False, kernels=True, fold=True)
+    plain = replace(summary.options, per_step=False, roofline=False, kernels=True, fold=True)
 
     def table(title: str, view: ViewOptions, **flags: Any) -> Json:
         (shown,) = views(replace(summary, _options=replace(plain, **flags), _view=view), summary.labels)
