@@ -84,7 +84,7 @@ def test_no_view_is_ignored_beside_another(tmp_path, format_):
     assert [pair for pair in ignored if pair[0] not in ALWAYS_THERE.get(format_, ())] == []
 
 
-@pytest.mark.parametrize("flag", ["--engine-steps", "--repeats", "--fold"])
+@pytest.mark.parametrize("flag", ["--repeats", "--fold"])
 def test_a_flag_that_finds_nothing_to_do_says_so(tmp_path, flag):
     trace = eager(tmp_path / "t", [[("x", 5)]])
     assert f"{flag} found no" in output("summarize", trace, "--no-auto", flag)

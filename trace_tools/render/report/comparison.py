@@ -48,7 +48,7 @@ def diff_page(diff: DiffData) -> str:
                 }
                 for each in diff.kernels
             ],
-            "work": blocks(work_tables(replace(diff, _view=replace(diff.view, all_rows=True)))),
+            "work": blocks(work_tables(replace(diff, view=replace(diff.view, all_rows=True)))),
         },
     )
 

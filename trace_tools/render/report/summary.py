@@ -25,7 +25,7 @@ def report_page(report: ReportData) -> str:
     asked, folded = report.asked, report.trees["label", True]
     # The figures at the top are those of the tree that the page opens with.
     summary = report.trees["label", asked.options.fold]
-    every_row = replace(summary, _view=ViewOptions(all_rows=True))
+    every_row = replace(summary, view=ViewOptions(all_rows=True))
     kernels = KernelList(row.path[0] for row in report.trees["kernel", False].labels if len(row.path) == 1)
     has_events = summary.labels[ROOT].events > 0
     files = set(asked.files)
@@ -48,7 +48,7 @@ def report_page(report: ReportData) -> str:
             "trees": [label_tree(tree, kernels) for tree in report.trees.values()],
             "can_fold": "fold" in folded.applied,
             "kernels": kernels.data(),
-            "stands_out": blocks(outlier_table(replace(folded, _view=ViewOptions(auto=True)), folded.labels)),
+            "stands_out": blocks(outlier_table(replace(folded, view=ViewOptions(auto=True)), folded.labels)),
             "blocks": [blocks(section) for section in block_tables(every_row)],
             "timelines": list(plots.timelines(report, kernels)),
             "replays": plots.replay_series(report) | {"table": blocks(graph_table(every_row))},

@@ -73,7 +73,7 @@ def _column_sets(summary: SummaryData) -> Iterator[tuple[str, Json]]:
     plain = replace(summary.options, per_step=False, roofline=False, kernels=True, fold=True)
 
     def table(title: str, view: ViewOptions, **flags: Any) -> Json:
-        (shown,) = views(replace(summary, _options=replace(plain, **flags), _view=view), summary.labels)
+        (shown,) = views(replace(summary, options=replace(plain, **flags), view=view), summary.labels)
         columns = [(column.heading, list(map(column.of_label, summary.labels))) for column in shown.columns]
         caption = shown.caption or "Time is summed over all kernels of the label, in the whole trace."
         return {"title": title, "caption": caption, "columns": columns}
