@@ -15,6 +15,8 @@ _TABLES = ("summarize", "diff")
 _ANALYSES = ("summarize", "diff", "report")
 #: `open` has the options of `annotate`.
 _ALL = (*_ANALYSES, "annotate")
+#: `events` has the options that choose labels, and those that choose events.
+_LABELS, _FILTERS = (*_ALL, "events"), (*_ANALYSES, "events")
 
 
 class Option(NamedTuple):
@@ -45,22 +47,22 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
     "Where do the labels come from?": (
         Option(
             "labels",
-            _ALL,
+            _LABELS,
             "A label map, a mark_kernels pickle, or a trace (or folder of traces) to borrow labels from: "
             "the same step run eagerly, or a profiled capture. May be repeated.",
             "FILE",
             repeatable=True,
         ),
-        _repeatable("hide", _ALL, "Leave matching names out of every path, as in '## *'.", "PATTERN"),
+        _repeatable("hide", _LABELS, "Leave matching names out of every path, as in '## *'.", "PATTERN"),
         Option(
             "modules",
-            _ALL,
+            _LABELS,
             "Use the trace's nn.Module events as labels. The default is to do so only when --labels names a trace.",
             flag="--modules/--no-modules",
         ),
         Option(
             "backward",
-            _ALL,
+            _LABELS,
             "forward (the default) puts backward kernels under their forward code, and launch under the labels "
             "around backward().",
             "WHERE",
@@ -69,19 +71,19 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         ),
         _repeatable(
             "nvtx_domains",
-            _ALL,
+            _LABELS,
             "In a Nsight trace, also take the ranges of this library's NVTX domain, such as NCCL or cuBLAS.",
             "NAME",
             "--nvtx-domain",
         ),
         Option(
             "engine_steps",
-            _ALL,
+            _LABELS,
             "The ranges that vLLM and SGLang put around each step are steps, not labels. On by default.",
             default=True,
             flag="--engine-steps/--no-engine-steps",
         ),
-        _switch("repeats", _ALL, "Where kernels with no finer labels repeat, show each repetition as a block."),
+        _switch("repeats", _LABELS, "Where kernels with no finer labels repeat, show each repetition as a block."),
         _switch(
             "auto",
             _ALL,
@@ -131,16 +133,16 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
     "What does one step cost?": (
         _switch("per_step", _SUMMARIZE, "Mean, median, p95, min and max per step, and the slowest step."),
         _switch("per_replay", _SUMMARIZE, "The same per replay."),
-        _repeatable("graph", _ANALYSES, "Only replays of the graphs with this name.", "PATTERN"),
-        Option("steps", _ANALYSES, "Only these steps, as in 3, 3-5, 3- or 1,4-6.", "RANGE"),
-        Option("replays", _ANALYSES, "Only these replays, numbered from 0.", "RANGE"),
-        Option("device", _ANALYSES, "Only these devices.", "RANGE"),
+        _repeatable("graph", _FILTERS, "Only replays of the graphs with this name.", "PATTERN"),
+        Option("steps", _FILTERS, "Only these steps, as in 3, 3-5, 3- or 1,4-6.", "RANGE"),
+        Option("replays", _FILTERS, "Only these replays, numbered from 0.", "RANGE"),
+        Option("device", _FILTERS, "Only these devices.", "RANGE"),
         Option(
-            "step_label", _ANALYSES, "The range, op or kernel that marks a step, in place of what is found.", "PATTERN"
+            "step_label", _FILTERS, "The range, op or kernel that marks a step, in place of what is found.", "PATTERN"
         ),
     ),
     "What do like things cost together?": (
-        _switch("fold", _ALL, "Merge numbered labels, so that layers.0 to layers.31 become layers.*."),
+        _switch("fold", _LABELS, "Merge numbered labels, so that layers.0 to layers.31 become layers.*."),
         _switch("flat", _SUMMARIZE, "A list of labels, ranked by self time."),
         Option(
             "by",
@@ -152,7 +154,7 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
             choices=get_args(By),
         ),
         _repeatable(
-            "category", _ALL, "Put kernels whose name matches in this category. May be repeated.", "NAME=PATTERN"
+            "category", _LABELS, "Put kernels whose name matches in this category. May be repeated.", "NAME=PATTERN"
         ),
     ),
     "Where is the GPU idle?": (
@@ -169,7 +171,13 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         Option("peak_bandwidth", _ALL, "Its bytes per second, as in 3.35e12. Implies --roofline.", "RATE"),
     ),
     "Which rank is slow, of several files, a folder or a glob?": (
-        Option("jobs", ("summarize", "report"), "Read N files at once. The default is one per core.", "N", least=1),
+        Option(
+            "jobs",
+            ("summarize", "report", "events"),
+            "Read N files at once. The default is one per core.",
+            "N",
+            least=1,
+        ),
         Option(
             "scheduler",
             ("summarize", "report"),
