@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trace_tools.analyse.metrics import LabelRow, wanted_metrics
-from trace_tools.analyse.metrics.base import TableColumn
+from trace_tools.analyse.metrics.base import TableColumn, ratio
 from trace_tools.analyse.results import Spread
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import ROOT
@@ -20,18 +21,26 @@ class View(NamedTuple):
     dispensable: tuple[str, ...] = ()
 
 
-_TIME = TableColumn("", "Time", lambda row: duration(row.time_ns), of_part=lambda part: duration(part.time_ns))
+_TIME = TableColumn(
+    "",
+    "Time",
+    lambda row: duration(row.time_ns),
+    of_part=lambda part: duration(part.time_ns),
+    value=lambda row: row.time_ns,
+)
 _CALLS = TableColumn(
     "",
     "Calls",
     lambda row: f"{row.calls:,}" if row.path and row.calls else "",
     of_part=lambda part: f"{part.events:,}" if part.events else "",
+    value=lambda row: row.calls or None,
 )
 _PER_CALL = TableColumn(
     "",
     "Per call",
     lambda row: duration(row.time_ns / row.calls) if row.path and row.calls else "",
     of_part=lambda part: duration(part.time_ns / part.events) if part.events else "",
+    value=ratio("time_ns", "calls"),
 )
 
 
@@ -60,10 +69,19 @@ def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[Tabl
     root, flat = rows[ROOT], summary.view.flat
     portion = _share(root, of_self=flat)
     if flat:
-        own = _TIME._replace(heading="Self", of_label=lambda row: duration(row.self_ns if row.path else row.time_ns))
-        columns = [own, portion, TableColumn("", "Total", _TIME.of_label)]
+        own = _TIME._replace(
+            heading="Self",
+            of_label=lambda row: duration(row.self_ns if row.path else row.time_ns),
+            value=lambda row: row.self_ns,
+        )
+        columns = [own, portion, TableColumn("", "Total", _TIME.of_label, value=_TIME.value)]
     else:
-        own = TableColumn("", "Self", lambda row: duration(row.self_ns) if row.path and row.self_events else "-")
+        own = TableColumn(
+            "",
+            "Self",
+            lambda row: duration(row.self_ns) if row.path and row.self_events else "-",
+            value=lambda row: row.self_ns,
+        )
         says_more = any(0 < row.self_ns < row.time_ns for row in rows[1:])
         columns = [_TIME, portion, own] if says_more or not summary.view.auto else [_TIME, portion]
     if not (summary.view.auto or summary.options.fold):
@@ -79,24 +97,24 @@ def _share(root: LabelRow, of_self: bool) -> TableColumn:
         "Share",
         lambda row: share(row.self_ns if of_self and row.path else row.time_ns, root.time_ns),
         of_part=lambda part: share(part.time_ns, root.time_ns),
+        value=lambda row: row.self_ns if of_self else row.time_ns,
     )
 
 
 def _spread(field: str) -> list[TableColumn]:
-    def column(heading: str, text: Callable[[Spread], str]) -> TableColumn:
+    def column(heading: str, figure: str) -> TableColumn:
+        def value(row: Any) -> int | None:
+            return getattr(getattr(row, field), figure, None)
+
         def cell(row: Any, missing: str) -> str:
-            return text(found) if (found := getattr(row, field)) else missing
+            if not (found := getattr(row, field)):
+                return missing
+            return slowest(found) if figure == "slowest" else duration(getattr(found, figure))
 
-        return TableColumn(field, heading, lambda row: cell(row, "-"), of_part=lambda part: cell(part, ""))
+        return TableColumn(field, heading, lambda row: cell(row, "-"), of_part=lambda part: cell(part, ""), value=value)
 
-    return [
-        column("Mean", lambda spread: duration(spread.mean_ns)),
-        column("Median", lambda spread: duration(spread.median_ns)),
-        column("p95", lambda spread: duration(spread.p95_ns)),
-        column("Min", lambda spread: duration(spread.min_ns)),
-        column("Max", lambda spread: duration(spread.max_ns)),
-        column("Slowest", slowest),
-    ]
+    times = [column(heading, f"{heading.lower()}_ns") for heading in ("Mean", "Median", "p95", "Min", "Max")]
+    return [*times, column("Slowest", "slowest")]
 
 
 def slowest(spread: Spread) -> str:
@@ -117,7 +135,8 @@ def _per_replay() -> View:
 
 def _ranks(summary: SummaryData) -> View:
     def time(heading: str, field: str) -> TableColumn:
-        return TableColumn("", heading, lambda row: duration(value) if (value := getattr(row.ranks, field)) else "-")
+        value = operator.attrgetter(f"ranks.{field}")
+        return TableColumn("", heading, lambda row: duration(ns) if (ns := value(row)) else "-", value=value)
 
     def straggler(row: LabelRow) -> str:
         if not row.ranks or row.ranks.straggler is None or row.ranks.excess_ns < least_excess:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ class LabelStretch(NamedTuple):
 
     level: int
     path: Path
+    #: Whether they are the backward pass of the code that `path` names.
+    backward: bool
     start: int
     end: int
 
@@ -43,8 +45,7 @@ class KernelStretch(NamedTuple):
     end: int
 
 
-@dataclass(frozen=True)
-class StepTimeline:
+class StepTimeline(NamedTuple):
     number: int
     #: As in "decode bs=32", or "" where no engine says.
     title: str
@@ -79,7 +80,7 @@ def step_timelines(
         names = [labelled.trace.signatures[number].name for number in gpu.signature[rows].tolist()]
         # Collectives run beside the other work, and would cut its labels into pieces.
         in_turn = np.array([name != "communication" for name in categories])
-        labels = _label_stretches(labelled, labelled.path[rows][in_turn], start[in_turn], end[in_turn], pixel)
+        labels = _label_stretches(labelled, rows[in_turn], start[in_turn], end[in_turn], pixel)
         kernels = _kernel_stretches(categories, names, start, end, pixel)
         number, devices = int(times.number[step]), int(times.devices[step])
         return StepTimeline(number, times.titles[step], elapsed, devices, gap, gap_start, labels, kernels)
@@ -113,25 +114,26 @@ def _overlong_gap(start: Ints, end: Ints, elapsed: int) -> tuple[int, int]:
 
 
 def _label_stretches(
-    labelled: LabelledTrace, path: Ints, start: Ints, end: Ints, pixel: int
+    labelled: LabelledTrace, rows: Ints, start: Ints, end: Ints, pixel: int
 ) -> tuple[LabelStretch, ...]:
-    distinct, of_event = np.unique(path, return_inverse=True)
+    distinct, of_event = np.unique(labelled.path[rows], return_inverse=True)
+    backward = labelled.backward[rows]
     # Below a block come its single kernels, which have a row of their own.
     paths = [labelled.paths.parts[number] for number in distinct.tolist()]
     paths = [whole[: len(proven(whole)) + 1] for whole in paths]
     depths = range(1, max(map(len, paths), default=0) + 1)
-    branching = [depth for depth in depths if len({each[:depth] for each in paths if len(each) >= depth}) > 1]
+    branching = (depth for depth in depths if len({each[:depth] for each in paths if len(each) >= depth}) > 1)
     stretches = []
-    for level, depth in enumerate((branching or depths[-1:])[:_LEVELS]):
+    for level, depth in enumerate(list(itertools.islice(branching, _LEVELS)) or depths[-1:]):
         numbers: dict[Path, int] = {}
         label = ints(numbers.setdefault(each[:depth], len(numbers)) for each in paths)[of_event]
-        first = np.flatnonzero(np.diff(label, prepend=-1))
+        first = np.flatnonzero(np.diff(2 * label + backward, prepend=-1))
         # Where kernels overlap, a stretch gives way to the next.
         ends = np.minimum(np.maximum.reduceat(end, first), np.append(start[first[1:]], end.max()))
         for event, until in zip(first.tolist(), ends.tolist(), strict=True):
             name = paths[of_event[event]][:depth]
             if len(name) == depth and until - start[event] >= pixel:
-                stretches.append(LabelStretch(level, name, int(start[event]), until))
+                stretches.append(LabelStretch(level, name, bool(backward[event]), int(start[event]), until))
     return tuple(stretches)
 
 

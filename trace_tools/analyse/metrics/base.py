@@ -81,13 +81,21 @@ class TableColumn(NamedTuple):
     of_part: Callable[[KernelRow], str] = lambda part: ""
     #: Gives the time that it shows, if a label's is the sum of its own and its children's.
     additive: Callable[[Any], int] | None = None
+    #: The number behind a label's cell, by which a report sorts. A column of words has none.
+    value: Callable[[Any], float | None] | None = None
+
+
+def ratio(top: str, bottom: str) -> Callable[[Any], float | None]:
+    """The `value` of a column that shows one field of a label divided by another."""
+    return lambda row: getattr(row, top) / below if (below := getattr(row, bottom)) else None
 
 
 def time_column(view: str, heading: str, name: str, meaning: str = "", adds_up: bool = True) -> TableColumn:
     def cell(row: Any) -> str:
         return duration(time) if (time := getattr(row, name)) else "-"
 
-    return TableColumn(view, heading, cell, meaning, additive=operator.attrgetter(name) if adds_up else None)
+    value = operator.attrgetter(name)
+    return TableColumn(view, heading, cell, meaning, additive=value if adds_up else None, value=value)
 
 
 class Metric:

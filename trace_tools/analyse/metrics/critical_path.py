@@ -41,7 +41,7 @@ class CriticalPath(Metric):
         meaning = "Critical: on a replay's longest chain of dependencies."
         if unknown := rows[ROOT].critical_unknown_ns:
             meaning += f" ?: dependencies are unknown for {duration(unknown)} of replays, left out here."
-        yield TableColumn("critical", "Critical", critical, meaning)
+        yield TableColumn("critical", "Critical", critical, meaning, value=lambda row: row.critical_ns)
 
 
 def critical_events(labelled: LabelledTrace) -> Ints:

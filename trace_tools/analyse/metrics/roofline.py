@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, ratio
 from trace_tools.analyse.results import Record
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints, sum_by
@@ -115,20 +115,31 @@ class Roofline(Metric):
         whole = rows[ROOT]
         covered = f"Formula: the share of the time whose op has one, {share(whole.modelled_ns, whole.time_ns)} in all."
         meaning = f"{covered} The rates are over that time alone." if whole.modelled_ns else covered
-        yield TableColumn("roofline", "Formula", lambda row: share(row.modelled_ns, row.time_ns), meaning)
+        modelled = ratio("modelled_ns", "time_ns")
+        yield TableColumn(
+            "roofline", "Formula", lambda row: share(row.modelled_ns, row.time_ns), meaning, value=modelled
+        )
         if whole.flops:
-            yield TableColumn("roofline", "TFLOP/s", lambda row: _rate(row.flops, row.modelled_ns * 1e3))
+            yield _rate_column("TFLOP/s", ratio("flops", "modelled_ns"), 1e3)
         if whole.bytes:
-            yield TableColumn("roofline", "GB/s", lambda row: _rate(row.bytes, row.modelled_ns))
+            yield _rate_column("GB/s", ratio("bytes", "modelled_ns"))
         if whole.rated_ns and whole.ideal_ns is not None:
-            yield TableColumn("roofline", "Of limit", _of_limit, _limit_caption(rows, facts))
+            meaning = _limit_caption(rows, facts)
+            yield TableColumn(
+                "roofline",
+                "Of limit",
+                lambda row: of_limit(row.ideal_ns, row.rated_ns),
+                meaning,
+                value=ratio("ideal_ns", "rated_ns"),
+            )
             yield TableColumn("roofline", "Bound", _bound)
-            yield TableColumn("roofline", "Gain", _gain, "Gain: the time saved if it ran at the limit.")
+            meaning = "Gain: the time saved if it ran at the limit."
+            yield TableColumn("roofline", "Gain", _gain, meaning, value=lambda row: max(row.rated_ns - row.ideal_ns, 0))
         if whole.comm_bytes:
-            yield TableColumn("roofline", "Sent MB", lambda row: _rate(row.comm_bytes, 1e6))
+            yield _rate_column("Sent MB", lambda row: row.comm_bytes, 1e6)
         if whole.bus_bytes:
             meaning = "Bus GB/s: as nccl-tests counts it, but over a time that includes waiting for other ranks."
-            yield TableColumn("roofline", "Bus GB/s", lambda row: _rate(row.bus_bytes, row.bus_ns), meaning)
+            yield _rate_column("Bus GB/s", ratio("bus_bytes", "bus_ns"))._replace(meaning=meaning)
 
 
 def _shape_rows(events: GroupedEvents) -> tuple[ShapeRow, ...]:
@@ -146,17 +157,21 @@ def _shape_rows(events: GroupedEvents) -> tuple[ShapeRow, ...]:
     )
 
 
-def _rate(amount: float, per: float) -> str:
+def _rate_column(heading: str, value: Callable[[Any], float | None], unit: float = 1) -> TableColumn:
+    return TableColumn("roofline", heading, lambda row: rate(value(row) or 0, unit), value=value)
+
+
+def rate(amount: float, per: float) -> str:
     if not amount or not per:
         return "-"
     value = amount / per
     return "<0.01" if value < 0.01 else f"{value:,.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
 
 
-def _of_limit(row: Any) -> str:
-    if not row.rated_ns:
+def of_limit(ideal_ns: int | None, real_ns: int) -> str:
+    if ideal_ns is None or not real_ns:
         return "-"
-    return "<1%" if row.ideal_ns < 0.01 * row.rated_ns else f"{row.ideal_ns / row.rated_ns:.0%}"
+    return "<1%" if ideal_ns < 0.01 * real_ns else f"{ideal_ns / real_ns:.0%}"
 
 
 def _bound(row: Any) -> str:

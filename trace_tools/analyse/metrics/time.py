@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, time_column
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, ratio, time_column
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints
 from trace_tools.util.words import duration, share
@@ -40,7 +40,9 @@ class SummedTime(Metric):
             return int(row.time_ns - row.backward_ns)
 
         if rows[ROOT].backward_ns:
-            yield TableColumn("", "Fwd", lambda row: duration(ns) if (ns := forward(row)) else "-", additive=forward)
+            yield TableColumn(
+                "", "Fwd", lambda row: duration(ns) if (ns := forward(row)) else "-", additive=forward, value=forward
+            )
             yield time_column("", "Bwd", "backward_ns")
 
 
@@ -57,7 +59,9 @@ class EagerTime(Metric):
         def eager(row: Any) -> str:
             return share(row.outside_graph_ns, row.time_ns) if row.outside_graph_ns else "-"
 
-        yield TableColumn("idle", "Eager", eager, "Eager: share outside graphs.")
+        yield TableColumn(
+            "idle", "Eager", eager, "Eager: share outside graphs.", value=ratio("outside_graph_ns", "time_ns")
+        )
 
 
 class TinyKernels(Metric):
@@ -73,7 +77,13 @@ class TinyKernels(Metric):
     @staticmethod
     def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
         meaning = "Tiny: kernels under 5 µs."
-        yield TableColumn("critical", "Tiny", lambda row: f"{row.tiny_events:,}" if row.tiny_events else "-", meaning)
+        yield TableColumn(
+            "critical",
+            "Tiny",
+            lambda row: f"{row.tiny_events:,}" if row.tiny_events else "-",
+            meaning,
+            value=lambda row: row.tiny_events,
+        )
         yield time_column("critical", "In tiny", "tiny_ns")
 
 
