@@ -29,11 +29,11 @@ class Unsupported(Exception):
     """There is no driver that we can use. The message has the remedy."""
 
 
-class StreamCapture(msgspec.Struct, gc=False):
+class StreamCapture(NamedTuple):
     id: int
     graph: Any
-    #: The nodes that the stream's next node will depend on.
-    frontier: list[Any]
+    #: The handles of the nodes that the stream's next node will depend on.
+    frontier: list[int]
 
 
 class NodeWork(msgspec.Struct, eq=False):
@@ -92,6 +92,7 @@ class CudaDriver:
         # suffix. We never read that data, which dangles in 13.0.3.
         self._capture_info = getattr(bindings, "cuStreamGetCaptureInfo_v3", bindings.cuStreamGetCaptureInfo)
         self._edges = getattr(bindings, "cuGraphGetEdges_v2", bindings.cuGraphGetEdges)
+        self._dependents = getattr(bindings, "cuGraphNodeGetDependentNodes_v2", bindings.cuGraphNodeGetDependentNodes)
         self._get_nodes = bindings.cuGraphGetNodes
         self._active = bindings.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
 
@@ -101,14 +102,21 @@ class CudaDriver:
     def capture_on(self, stream: Any) -> StreamCapture | None:
         """The stream's capture, if it has one and that is still valid. Only then may its graph be touched."""
         status, state, number, graph, frontier, _, _ = self._capture_info(stream)
-        return StreamCapture(int(number), graph, frontier) if not status and state == self._active else None
+        if status or state != self._active:
+            return None
+        return StreamCapture(int(number), graph, list(map(int, frontier)))
 
-    def is_capturing(self, stream: Any) -> bool:
-        """The same test as `capture_on`, with nothing to unpack."""
-        status, state = self._api.cuStreamIsCapturing(stream)
-        return not status and bool(state == self._active)
+    def count_dependents(self, node: int) -> int:
+        status, _, _, count = self._dependents(node)
+        if status:
+            raise DriverError(f"cuGraphNodeGetDependentNodes gave {status.name}")
+        return int(count)
+
+    def dependents(self, node: int, count: int) -> list[int]:
+        return list(map(int, self._call(self._dependents, node, count)[0]))
 
     def count(self, graph: Any) -> int:
+        """The number of nodes. The driver walks the whole graph to find it."""
         status, _, count = self._get_nodes(graph)
         if status:
             raise DriverError(f"cuGraphGetNodes gave {status.name}")

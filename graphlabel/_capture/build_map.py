@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from graphlabel._capture.node_counts import NodeCounts, OutOfOrder
 from graphlabel._capture.op_calls import OpCallTable
 from graphlabel._capture.recorder import Recorder
-from graphlabel._core.frames import Frame, ancestry
+from graphlabel._core.frames import Frame, ancestry, nearest_named
 from graphlabel._core.meta import text
 from graphlabel._core.warnings import warn_once
 from graphlabel._driver import Listing, NodeWork
@@ -25,18 +26,14 @@ from trace_tools.model.labelmap import MAX_DEPTH, Graph, Node, Phase, Scope
 _DEMANGLE_LIMIT = 1024
 
 
-class OutOfOrder(Exception):
-    """The driver did not list the nodes in creation order, so counts say nothing about them."""
-
-
 def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str, Any] | None) -> Graph:
-    _check_order(recorder, listing)
+    _check_order(listing)
     scopes, calls = _ScopeTable(recorder), OpCallTable()
     blanks = {work: _blank(work) for work in set(listing.work)}
     ids: Sequence[int | None] = listing.ids or [None] * len(listing.work)
     placed: list[int | None] = []
     detailed = []
-    for start, end, frame in _stretches(recorder, len(listing.work)):
+    for start, end, frame in _stretches(recorder, listing):
         scope, details = scopes.place(frame)
         if frame is not None and (frame.op or frame.call):
             details |= calls.node_fields(frame)
@@ -61,12 +58,10 @@ def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str,
     return replace(graph, key=hashlib.sha256(msgspec.json.encode(graph)).hexdigest()[:16])
 
 
-def _check_order(recorder: Recorder, listing: Listing) -> None:
+def _check_order(listing: Listing) -> None:
     """CUDA does not promise creation order, so everything that could disprove it is checked."""
     _check_edges(listing)
     if listing.ids is not None and listing.ids != sorted(listing.ids):
-        raise OutOfOrder
-    if any(listing.positions[node] >= start for node, start in recorder.first_seen.items()):
         raise OutOfOrder
 
 
@@ -77,23 +72,46 @@ def _check_edges(listing: Listing) -> None:
                 raise OutOfOrder
 
 
-def _stretches(recorder: Recorder, total: int) -> Iterator[tuple[int, int, Frame | None]]:
+def _stretches(recorder: Recorder, listing: Listing) -> Iterator[tuple[int, int, Frame | None]]:
     """Each run of nodes that were added in one frame: its start, its end and the frame."""
-    starts, frames = recorder.starts, list(recorder.frames)
-    bounds = list(pairwise([*starts, total]))
+    counts, frames, total = recorder.counter.counts(listing), list(recorder.frames), len(listing.work)
+    starts, ends = counts.least, [*counts.most[1:], total]
     for marks in recorder.contested:
         shared = _common_ancestor([frames[index] for index in (marks.start - 1, *marks)])
-        if any(frames[index] is not shared and bounds[index][0] < bounds[index][1] for index in marks):
+        if any(frames[index] is not shared and starts[index] < ends[index] for index in marks):
             warn_once(
                 "concurrent_threads",
                 "several threads launched work into one capture at once. We cannot tell their nodes apart, so those "
                 "have only the label that the threads share. Let one thread launch at a time",
             )
         frames[marks.start : marks.stop] = [shared] * len(marks)
-    # What the capture held before we first counted, such as torch's own set-up, is in no label.
-    for (start, end), frame in zip([(0, starts[0]), *bounds], [None, *frames], strict=True):
+    if counts.least != counts.most:
+        starts, frames = _settle(counts, frames)
+        ends = [*starts[1:], total]
+    # What the capture held before our first look, such as torch's own set-up, is in no label.
+    for start, end, frame in zip([0, *starts], [starts[0], *ends], [None, *frames], strict=True):
         if start < end:
             yield start, end, frame
+
+
+def _settle(counts: NodeCounts, frames: list[Frame | None]) -> tuple[list[int], list[Frame | None]]:
+    """Exact starts and their frames, where some counts are ranges.
+
+    If the graph had 5 to 7 nodes when `block/a` gave way to `block/b`, nodes 5 and 6 may be in either, and get `block`.
+    """
+    starts, settled = sorted({*counts.least, *counts.most}), []
+    for start in starts:
+        first, last = bisect.bisect_right(counts.most, start) - 1, bisect.bisect_right(counts.least, start) - 1
+        possible = frames[first : last + 1]
+        settled.append(shared := _common_ancestor(possible))
+        if any(nearest_named(frame) is not nearest_named(shared) for frame in possible):
+            warn_once(
+                "hidden_stream",
+                "some nodes of a large graph were added on a stream that graphlabel could not follow, so they have "
+                "only the label around those that they may be in. Make the stream with torch.cuda.Stream(), and join "
+                "it to the capture with its wait_stream() or wait_event()",
+            )
+    return starts, settled
 
 
 def _common_ancestor(frames: list[Frame | None]) -> Frame | None:

@@ -1,12 +1,11 @@
-"""The log of one capture: how many nodes the graph had each time the current label changed."""
+"""The log of one capture: which frame was the current one while each stretch of the graph was added."""
 
 from __future__ import annotations
 
 import threading
 from typing import NamedTuple
 
-import torch
-
+from graphlabel._capture.node_counts import NodeCounter
 from graphlabel._core.frames import Frame, ancestry, around_ops, nearest_named
 from graphlabel._core.state import ThreadState, local, process
 from graphlabel._core.warnings import warn_fault
@@ -30,30 +29,25 @@ class _Guest(NamedTuple):
     stream: int
 
 
-def current_stream() -> int:
-    return int(torch.cuda.current_stream().cuda_stream)
-
-
 class Recorder:
-    """Notes the graph's node count whenever the current frame changes. The driver lists nodes in creation order.
+    """Notes how far the graph has grown whenever the current frame changes. Each such note is a *mark*.
 
     Example: `attention` is entered at 0 nodes and left at 3, and `mlp` entered at 4. Then nodes 0 to 2 are in
-    `attention`, node 3 is in no label, and `mlp` has the rest. Each such note is a mark.
+    `attention`, node 3 is in no label, and `mlp` has the rest.
 
-    Counting nodes sees every stream, but cannot tell which thread added one. So the latest label of any thread in the
-    capture holds, as when the others wait for it. Where threads turn out to have run at once, the stretch is noted as
-    contested.
+    The count covers every stream, but does not tell which thread added a node. So we assume that one thread works while
+    the others wait for it, as in backward, and use the frame that any of them entered last. Where two turn out to have
+    worked at once, the marks are noted as *contested*, and their nodes get only the path that the threads share.
     """
 
     def __init__(self, driver: CudaDriver, stream: int, capture: StreamCapture, *, notes_ops: bool) -> None:
         self.origin = local.thread
         self.opening = self.origin.top
         self.notes_ops = notes_ops
-        # One item per mark. The nodes from its start up to the next mark's were added in its frame.
-        self.starts: list[int] = []
+        #: It looks at the graph once per mark.
+        self.counter = NodeCounter(driver, stream, capture)
+        #: For each mark, the frame of the nodes that were added between it and the next.
         self.frames: list[Frame | None] = []
-        #: The count when each node first led the capturing stream. In creation order its position is below that.
-        self.first_seen: dict[int, int] = {}
         #: Ranges of marks.
         self.contested: list[range] = []
         self.spans: dict[ThreadState, list[AutogradSpan]] = {}
@@ -63,10 +57,7 @@ class Recorder:
         self._latest: dict[tuple[Frame | None, str], Frame] = {}
         self.valid = True
         self._driver = driver
-        self._id = capture.id
-        self._bare = StreamCapture(capture.id, capture.graph, [])
         self._stream_handle = stream
-        self._stream = driver.stream(stream)
         self._guests: dict[ThreadState, _Guest] = {}
         self._contested_from: int | None = None
         self._cursors: dict[ThreadState, tuple[int, Frame | None]] = {}
@@ -88,13 +79,15 @@ class Recorder:
         process.remove_recorder(self)
 
     def owns_current_stream(self) -> bool:
-        capture = self._driver.capture_on(self._driver.stream(current_stream()))
-        return capture is not None and capture.id == self._id
+        return self._capture_on(runtime.current_stream()) is not None
+
+    def _capture_on(self, stream: int) -> StreamCapture | None:
+        return self.counter.capture_on(self._driver.stream(stream))
 
     def admit(self, thread: ThreadState, entry: Frame) -> None:
         with self._lock:
             thread.recorder = self
-            self._guests[thread] = _Guest(entry, len(self.starts), current_stream())
+            self._guests[thread] = _Guest(entry, len(self.frames), runtime.current_stream())
 
     def place(self, frame: Frame) -> None:
         """Links a frame that is being entered into the capture's paths."""
@@ -135,39 +128,39 @@ class Recorder:
         """Call it after `thread.top` has changed. `left` is the frame that was left, if any."""
         try:
             with self._lock:
-                capture = self._look()
+                capture = self.counter.look() if self.valid else None
                 if capture is not None:
-                    start = self._driver.count(capture.graph)
                     self._note_autograd_nodes(thread)
                     self.frames.append(self._share(thread, left, capture) if self._guests else thread.top)
-                    self.starts.append(start)
-                    for node in capture.frontier:
-                        self.first_seen.setdefault(int(node), start)
                     return
         except Exception as error:
             warn_fault("a graph has no labels", error, "node_count")
         self.valid = False
         self.stop()
 
+    def note_wait(self, stream: int) -> None:
+        """Call it after a stream has waited for an event, which is how a stream joins a capture."""
+        try:
+            with self._lock:
+                if self.valid and self._capture_on(stream) is not None:
+                    self.counter.follow(stream)
+                    # The stream has new ends, and its next node may depend on these alone.
+                    if not self.counter.is_small and self.counter.look() is not None:
+                        self.frames.append(self.frames[-1])
+        except Exception as error:
+            warn_fault("a graph has no labels", error, "node_count")
+            self.valid = False
+
     def finish(self) -> Listing | None:
         """Reads the graph. Call it just before the capture ends; None if the capture has failed."""
         with self._lock:
-            capture = self._look()
+            capture = self._capture_on(self._stream_handle) if self.valid else None
             if capture is None:
                 return None
             self._note_autograd_nodes(self.origin)
             if self._contested_from is not None:
-                self.contested.append(range(self._contested_from, len(self.starts)))
+                self.contested.append(range(self._contested_from, len(self.frames)))
             return self._driver.list_nodes(capture.graph)
-
-    def _look(self) -> StreamCapture | None:
-        """The capture, if its graph may still be touched."""
-        if not self.valid:
-            return None
-        if self._driver.has_ids and not self._guests:  # Ids prove the order of the nodes, so no frontier is needed.
-            return self._bare if self._driver.is_capturing(self._stream) else None
-        capture = self._driver.capture_on(self._stream)
-        return capture if capture is not None and capture.id == self._id else None
 
     def _note_autograd_nodes(self, thread: ThreadState) -> None:
         if thread is not local.thread:
@@ -192,7 +185,7 @@ class Recorder:
             self._cursors.pop(thread, None)
             thread.recorder = None
         if self._contested_from is not None and not self._busy_guests():
-            self.contested.append(range(self._contested_from, len(self.starts)))
+            self.contested.append(range(self._contested_from, len(self.frames)))
             self._contested_from = None
         return next(reversed(self._guests), self.origin).top if departs else thread.top
 
@@ -203,10 +196,9 @@ class Recorder:
         """Whether the capturing stream got work of its own while the guest was on another stream."""
         if guest.stream == self._stream_handle or guest.entry.launch is not None:
             return False
-        theirs = self._driver.capture_on(self._driver.stream(guest.stream))
-        joined, entered_at = set(map(int, theirs.frontier if theirs else ())), self.starts[guest.first_mark]
-        latest = set(map(int, capture.frontier)) - joined
-        return any(node not in self.first_seen or self.first_seen[node] > entered_at for node in latest)
+        theirs = self._capture_on(guest.stream)
+        latest = set(capture.frontier).difference(theirs.frontier if theirs else ())
+        return any(self.counter.first_seen[node] > guest.first_mark for node in latest)
 
 
 def recorders() -> list[Recorder]:

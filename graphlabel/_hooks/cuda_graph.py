@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from graphlabel import _driver
-from graphlabel._capture.build_map import OutOfOrder, build_graph
-from graphlabel._capture.recorder import Recorder, current_stream
+from graphlabel._capture.build_map import build_graph
+from graphlabel._capture.node_counts import OutOfOrder
+from graphlabel._capture.recorder import Recorder, recorders
 from graphlabel._capture.registry import CapturedGraph, CaptureInProgress, ReplayListener, TorchGraph, registry
 from graphlabel._core import meta, nvtx
 from graphlabel._core.frames import ancestry
@@ -44,7 +45,7 @@ def _begin(graph: TorchGraph) -> None:
     name = options.name
     if name is None:
         name = f"graph{registry.next_number()}{engine_batch_size.batch_suffix()}"
-    driver, stream = _driver.connect(), current_stream()
+    driver, stream = _driver.connect(), runtime.current_stream()
     debug(f"the driver supports CUDA {driver.cuda_version}; node ids: {'yes' if driver.has_ids else 'no'}", once=True)
     capture = driver.capture_on(driver.stream(stream))
     if capture is None:
@@ -58,6 +59,7 @@ def _begin(graph: TorchGraph) -> None:
         cleanup.callback(recorder.stop)
         recorder.start()
         cleanup.enter_context(PATCHES.held())  # To see it end, even after uninstall().
+        cleanup.enter_context(WAIT_PATCHES.held())
         cleanup.enter_context(autograd.PATCHES.held())
         if options.ops:
             cleanup.enter_context(aten_ops.observing())
@@ -185,6 +187,25 @@ def _marked_replay(original: Function, graph: TorchGraph) -> Any:
     return result
 
 
+def _event_wait(original: Function) -> Function:
+    """`Stream.wait_stream` and `Stream.wait_event` end here too."""
+
+    def wait(self: Any, stream: Any = None) -> Any:
+        result = original(self, stream)
+        _note_wait(stream)
+        return result
+
+    return wait
+
+
+@runtime.untraced
+def _note_wait(stream: Any) -> None:
+    stream = torch.cuda.current_stream() if stream is None else stream
+    if runtime.is_from_torchs_pool(stream):
+        for recorder in recorders():
+            recorder.note_wait(stream.cuda_stream)
+
+
 def _replacements() -> Mapping[str, Callable[[Function], Function]]:
     """torch's own graph hooks (2.14) cannot replace these: the one for a capture's end runs when the graph is gone."""
     methods = {"capture_begin": _capture_begin, "capture_end": _capture_end, "reset": _reset, "replay": _replay}
@@ -197,3 +218,4 @@ def _replacements() -> Mapping[str, Callable[[Function], Function]]:
 
 
 PATCHES = Patches("CUDA graphs", _replacements())
+WAIT_PATCHES = Patches("side streams", {"torch.cuda.streams:Event.wait": _event_wait})

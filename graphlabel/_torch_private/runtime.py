@@ -35,6 +35,8 @@ add_trace_metadata: Callable[[str, str], None] = _torch.autograd._add_metadata_j
 demangle: Callable[[str], str] = _torch._C._demangle
 #: `torch.cuda.is_current_stream_capturing` without its wrapper, as every label asks. CPU builds lack it.
 is_stream_capturing: Callable[[], bool] = getattr(_torch._C, "_cuda_isCurrentStreamCapturing", bool)
+#: The handle of this thread's current stream. `torch.cuda.current_stream()` is too slow to ask at every label.
+current_stream: Callable[[], int] = functools.partial(getattr(_torch._C, "_cuda_getCurrentRawStream", int), -1)
 #: The number that this thread's next autograd node will get.
 next_sequence_number: Callable[[], int] = _torch.autograd._get_sequence_nr
 #: Differs between calls of backward(), and is -1 outside them.
@@ -54,6 +56,11 @@ def profiler_writes_traces() -> bool:
 def profiler_results(profiler: Any) -> object:
     """What STOP_PROFILER returned to this `torch.autograd.profiler.profile`."""
     return profiler.kineto_results
+
+
+def is_from_torchs_pool(stream: Any) -> bool:
+    """Such a stream is never destroyed. One that torch only wraps has its handle as its id."""
+    return isinstance(stream, torch.cuda.Stream) and stream.stream_id != stream.cuda_stream
 
 
 def sequence_number(node: Any) -> int:

@@ -72,7 +72,7 @@ def capture_s():
         return time.thread_time() - start - launching
 
     ours, peer = best(lambda: run(True), lambda: run(False), rounds=5)
-    assert max(counts) <= 2 * SCOPES + 2, "more than one node count per boundary"
+    assert max(counts) < SCOPES / 10, "a large graph is still counted at every label"
     return Figure(ours - peer, peer, "unlabelled", "s", 0.65)
 
 

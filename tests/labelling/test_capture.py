@@ -37,15 +37,6 @@ def test_nested_and_repeated_labels():
     assert [node.id for node in graph.nodes] == ([0, 1, 2, 3, 4, 5] if gpu.bindings_have_ids() else [None] * 6)
 
 
-def test_counts_nodes_once_per_boundary():
-    before = gpu.counts()
-    with capture():
-        for _ in range(50):
-            with label("a"):
-                launch()
-    assert gpu.counts() - before == 2 * 50 + 2  # And once each as the capture begins and ends.
-
-
 def test_decorators():
     class Thing:
         @label("method")

@@ -12,7 +12,8 @@ NAMES = {
     "devices",  # 1, up to 8.
     # The driver's answers about a graph. See also gpu.fail_after.
     "node_order",  # "creation", "reversed" or "last two swapped".
-    "walks_to_count",  # 0. With 1, counting takes time in proportion to the nodes.
+    "walks_to_count",  # 1: counting takes time in proportion to the nodes, as with a real driver. With 0 it is free.
+    "prunes_edges",  # 0. With 1, a stream that waits drops each dependency that another of its dependencies implies.
     # What the profiler makes of a replay.
     "ids",  # "full", as torch writes them; "low", with no graph id in the node id; or "none", as before torch 2.12.
     "copies",  # "event", "kernel" or "two events".

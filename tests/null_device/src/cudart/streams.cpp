@@ -31,6 +31,20 @@ static cudaError_t submit_node_of_type(const ApiCall &call, CUgraphNodeType type
     return remember(submit(call, work, stream));
 }
 
+// Removes each node that another one depends on, directly or not.
+static void prune(std::vector<Node *> &frontier) {
+    std::set<Node *> implied;
+    for (std::vector<Node *> pending = frontier; !pending.empty();) {
+        Node *node = pending.back();
+        pending.pop_back();
+        for (Node *dependency : node->dependencies) {
+            if (implied.insert(dependency).second) pending.push_back(dependency);
+        }
+    }
+    const auto is_implied = [&](Node *node) { return implied.count(node); };
+    frontier.erase(std::remove_if(frontier.begin(), frontier.end(), is_implied), frontier.end());
+}
+
 // The stream becomes part of the event's capture, and its next node will also depend on what came before the event.
 static cudaError_t join_capture(cudaStream_t handle, const Event &event) {
     Stream &stream = *stream_of(handle);
@@ -45,6 +59,7 @@ static cudaError_t join_capture(cudaStream_t handle, const Event &event) {
     for (Node *node : event.frontier) {
         if (!std::count(stream.frontier.begin(), stream.frontier.end(), node)) stream.frontier.push_back(node);
     }
+    if (setting("NULL_DEVICE_PRUNES_EDGES", 0)) prune(stream.frontier);
     return cudaSuccess;
 }
 
