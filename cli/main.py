@@ -22,6 +22,7 @@ from trace_tools.util.text import printable
 from .annotate import annotate
 from .diff import diff
 from .doctor import doctor
+from .memory import memory
 from .open import open_
 from .report import report
 from .run import run
@@ -85,6 +86,7 @@ main.add_command(summarize)
 main.add_command(annotate)
 main.add_command(open_)
 main.add_command(diff)
+main.add_command(memory)
 main.add_command(report)
 main.add_command(run)
 main.add_command(doctor)

@@ -13,7 +13,7 @@ from trace_tools.render.formats import OUTPUT_FORMATS
 from .stdout import finish, show_data, show_table
 
 if TYPE_CHECKING:
-    from trace_tools.api import Diff, Summary
+    from trace_tools.api import Diff, Memory, Summary
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,7 +73,7 @@ strict_option = click.option("--strict", is_flag=True, help="Exit with status 1 
 
 
 def show(
-    result: Summary | Diff, format_: str, strict: bool, notes: Sequence[str | None], in_vain: Iterable[str]
+    result: Summary | Diff | Memory, format_: str, strict: bool, notes: Sequence[str | None], in_vain: Iterable[str]
 ) -> None:
     """Prints the result. Standard error gets the `notes` that the format has no place for, and what is `in_vain`."""
     output = OUTPUT_FORMATS[format_]

@@ -11,6 +11,7 @@ from graphlabel._core.state import process as _process
 __all__ = [
     "Diff",
     "InputError",
+    "Memory",
     "Summary",
     "annotate",
     "capture",
@@ -18,6 +19,7 @@ __all__ = [
     "install",
     "label",
     "label_modules",
+    "memory",
     "profile",
     "report",
     "save_labels",
@@ -29,12 +31,14 @@ __all__ = [
 _HOMES = {
     "Diff": "trace_tools.api",
     "InputError": "trace_tools.util.errors",
+    "Memory": "trace_tools.api",
     "Summary": "trace_tools.api",
     "annotate": "trace_tools.api",
     "capture": "graphlabel._api.capture",
     "diff": "trace_tools.api",
     "install": "graphlabel._api.install",
     "label_modules": "graphlabel._hooks.modules",
+    "memory": "trace_tools.api",
     "profile": "graphlabel._api.profile",
     "report": "trace_tools.api",
     "save_labels": "graphlabel._api.capture",
@@ -47,7 +51,7 @@ if TYPE_CHECKING:
     from graphlabel._api.install import install, uninstall
     from graphlabel._api.profile import profile
     from graphlabel._hooks.modules import label_modules
-    from trace_tools.api import Diff, Summary, annotate, diff, report, summarize
+    from trace_tools.api import Diff, Memory, Summary, annotate, diff, memory, report, summarize
     from trace_tools.util.errors import InputError
 else:
 

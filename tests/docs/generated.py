@@ -17,6 +17,7 @@ _STAGES = {
     "Steps": warnings.STEPS,
     "Figures": warnings.FIGURES,
     "Several files, and output": warnings.FILES,
+    "`graphlabel memory`": warnings.MEMORY,
     "`graphlabel run`": warnings.RUN,
 }
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from trace_tools.api.annotating import annotate as annotate
     from trace_tools.api.diffing import diff as diff
+    from trace_tools.api.memory_use import Memory as Memory
+    from trace_tools.api.memory_use import memory as memory
     from trace_tools.api.reporting import report as report
     from trace_tools.api.results import Diff as Diff
     from trace_tools.api.results import Summary as Summary
@@ -15,8 +17,10 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Diff": ".results",
+    "Memory": ".memory_use",
     "Summary": ".results",
     "diff": ".diffing",
+    "memory": ".memory_use",
     "report": ".reporting",
     "annotate": ".annotating",
     "summarize": ".summarizing",

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas
 
 
-class _Printable:
+class Printable:
     """A result that shows itself as a table, with its warnings."""
 
     warnings: tuple[TraceWarning, ...]
@@ -38,7 +38,7 @@ class _Printable:
         return html([*self._document(), warning_section(self._warnings_to_show())])
 
 
-class Summary(SummaryData, _Printable):
+class Summary(SummaryData, Printable):
     """Where the time goes. It prints as a table, and its attributes are the fields of the summary JSON."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,8 +52,11 @@ class Summary(SummaryData, _Printable):
     def _document(self) -> Document:
         return summary_document(self)
 
+    def _folded(self) -> str:
+        return data.folded_text(self)
 
-class Diff(DiffData, _Printable):
+
+class Diff(DiffData, Printable):
     """What changed between two traces. It prints as a table, and its attributes are the fields of the diff JSON."""
 
     def to_dict(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_tools.model.labelmap import MemoryOwner
-from trace_tools.model.paths import Paths
+from trace_tools.model.paths import Path, Paths
 from trace_tools.util.arrays import Bools, Ints
 
 #: The time of a free that did not happen.
@@ -62,3 +62,10 @@ def bytes_by_owner(
     sums = [np.bincount(path, figure, len(paths)).astype(np.int64).tolist() for figure in figures]
     names = ["", *(parts[-1] for parts in paths.parts[1:])]
     return tuple(map(MemoryOwner, names, [None, *paths.parent[1:]], *sums))
+
+
+def owner_paths(owners: Sequence[MemoryOwner]) -> list[Path]:
+    paths: list[Path] = []
+    for owner in owners:
+        paths.append(() if owner.parent is None else (*paths[owner.parent], owner.name))
+    return paths

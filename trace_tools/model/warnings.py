@@ -218,6 +218,19 @@ STEPS = {
     ),
 }
 
+#: Warnings of `graphlabel memory`.
+MEMORY = {
+    "memory_not_recorded": (
+        "graph",
+        "captured without memory=True, and so missing from these figures. graphlabel.install(memory=True) records all.",
+    ),
+    "memory_events_missing": (
+        "gap",
+        "in the profiler's memory events, where the allocator's total moved with no event, as on a thread that is not "
+        "profiled. The peak is right, but what those allocations hold counts as older than the trace.",
+    ),
+}
+
 #: code -> (what is counted, what happened to those and what to do about it)
 KINDS: dict[str, tuple[str, str]] = READING | LABELS | RUN | FIGURES | FILES | STEPS
 
@@ -229,10 +242,10 @@ class TraceWarning:
     message: str
 
 
-def notices(counts: Counter[str]) -> tuple[TraceWarning, ...]:
-    """The warnings for `counts`, in the order of `KINDS`."""
+def notices(counts: Counter[str], kinds: dict[str, tuple[str, str]] = KINDS) -> tuple[TraceWarning, ...]:
+    """The warnings for `counts`, in the order of `kinds`."""
     return tuple(
         TraceWarning(code, count, f"{count:,} {unit}{'' if count == 1 else 's'} {text}")
-        for code, (unit, text) in KINDS.items()
+        for code, (unit, text) in kinds.items()
         if (count := int(counts[code]))
     )

@@ -139,8 +139,8 @@ def folded_text(summary: SummaryData) -> str:
         path = row.path or (NO_LABEL,)
         kernels = [((*path, kernel.name), kernel.time_ns) for kernel in row.kernels or ()]
         lines += [(path, shown[row.path] - sum(time for _, time in kernels)), *kernels]
-    return "\n".join(f"{_stack(path)} {time}" for path, time in lines if time)
+    return "\n".join(f"{folded_stack(path)} {time}" for path, time in lines if time)
 
 
-def _stack(path: Iterable[str]) -> str:
+def folded_stack(path: Iterable[str]) -> str:
     return ";".join(printable(part.replace("%", "%25").replace(";", "%3B")) for part in path)

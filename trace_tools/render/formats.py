@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class OutputFormat(NamedTuple):
-    #: From a public `Summary` or `Diff` to text, or to a document that is still to be fitted to the terminal.
+    #: From a public result to text, or to a document that is still to be fitted to the terminal.
     write: Callable[[Any], str | Document]
     #: Whether `--auto` is on by default.
     for_people: bool = False
@@ -42,12 +42,6 @@ def _markdown(result: Any) -> str:
     return markdown([*result._document(), warning_section(result._warnings_to_show())])
 
 
-def _folded(result: Any) -> str:
-    from trace_tools.render.data import folded_text
-
-    return folded_text(result)
-
-
 _ROOFLINE = ("roofline", "peak_flops", "peak_bandwidth")
 
 OUTPUT_FORMATS = {
@@ -56,7 +50,7 @@ OUTPUT_FORMATS = {
     "csv": OutputFormat(_csv, holds_notes=False, cannot_compare=(*_ROOFLINE, "fail_above")),
     "markdown": OutputFormat(_markdown, for_people=True),
     "folded": OutputFormat(
-        _folded,
+        lambda result: result._folded(),
         holds_notes=False,
         commands=("summarize",),
         cannot_show=("per_step", "per_replay", "idle", "critical", *_ROOFLINE),
