@@ -9,10 +9,8 @@ import zstandard
 
 import graphlabel
 from tests.analyse.made_up import eager, paper
-from tests.attribute.made_up import Recording, model
 from tests.support import COMMAND
 from trace_tools import annotate
-from trace_tools.attribute import load
 
 
 @pytest.fixture
@@ -104,21 +102,6 @@ def test_a_trace_that_changes_between_the_passes_of_annotate(trace, tmp_path, mo
     with pytest.raises(graphlabel.InputError, match="trace.json: (it changed while|cannot be read)"):
         graphlabel.annotate(trace, tmp_path / "out.json")
     assert not (tmp_path / "out.json").exists()
-
-
-def test_a_trace_that_is_replaced_before_its_details_are_read(tmp_path, monkeypatch):
-    own_capture = Recording().capture(model()).replay(model()).write(tmp_path / "own.json")
-    other = Recording().replay(model(2)).write(tmp_path / "other.json")
-    read_traces = load.read_traces
-
-    def replace_and_read(file, details, **options):
-        if details:
-            other.replace(own_capture)
-        return read_traces(file, details=details, **options)
-
-    monkeypatch.setattr(load, "read_traces", replace_and_read)
-    with pytest.raises(graphlabel.InputError, match="own.json: it changed while"):
-        graphlabel.summarize(own_capture)
 
 
 def test_an_error_names_its_parts(tmp_path):

@@ -47,31 +47,31 @@ def names_of(trace, role):
     return [trace.names[name] for name in trace.cpu[role].name]
 
 
-def test_details_hold_every_call_once_and_the_overhead(tmp_path):
+def test_a_trace_holds_every_call_once_and_the_overhead(tmp_path):
     calls = ["cudaLaunchKernel", "cudaEventQuery", "cudaStreamSynchronize"]
     events = [launch(n, 10 * n, name) for n, name in enumerate(calls, 1)]
     events.append(cpu("Lazy Function Loading", 10, 1, "overhead", pid=-1, tid=0))
-    (trace,) = traces(write_trace(tmp_path / "t.json", events), details=True)
+    (trace,) = traces(write_trace(tmp_path / "t.json", events))
     assert [trace.names[name] for name in trace.calls.name] == ["cudaLaunchKernel"]
     assert names_of(trace, Role.OTHER_CALL) == ["cudaEventQuery"]
     assert names_of(trace, Role.OVERHEAD) == ["Lazy Function Loading"]
 
 
-def test_details_hold_the_os_calls_of_threads_that_call_cuda(tmp_path):
+def test_a_trace_holds_the_os_calls_of_threads_that_call_cuda(tmp_path):
     with Rows(tmp_path / "t.sqlite") as rows:
         rows.launched("k", 1, 100, 10)
         rows.os_call("fwrite", 200, 300)
         rows.tid = 101
         rows.os_call("poll", 0, 300)
-    assert names_of(traces(tmp_path / "t.sqlite", details=True)[0], Role.OS_CALL) == ["fwrite"]
-    assert names_of(traces(export("graph_level_mixed"), details=True)[0], Role.OVERHEAD) == ["Lazy Function Loading"]
+    assert names_of(traces(tmp_path / "t.sqlite")[0], Role.OS_CALL) == ["fwrite"]
+    assert names_of(traces(export("graph_level_mixed"))[0], Role.OVERHEAD) == ["Lazy Function Loading"]
 
 
-def test_details_hold_inputs_and_collectives(tmp_path):
+def test_a_trace_holds_inputs_and_collectives(tmp_path):
     inputs = {"Input Dims": [[2, 3]], "Input type": ["float"], "Input Strides": [[1, 2]], "Concrete Inputs": [""]}
     sizes = {"Collective name": "allreduce", "In msg nelems": 6, "Out msg nelems": 12, "Group size": 8, "dtype": "Half"}
     events = [cpu("aten::t", 1, 5, "cpu_op", args=inputs), gpu("k", 1, 10, 1), gpu("nccl", 2, 20, 1, args=sizes)]
-    (trace,) = traces(write_trace(tmp_path / "t.json", events), details=True)
+    (trace,) = traces(write_trace(tmp_path / "t.json", events))
     assert list(map(json.loads, trace.op_inputs[trace.cpu[Role.OP].inputs[0]])) == list(inputs.values())
     assert (trace.gpu.collective.tolist(), trace.collectives) == ([-1, 0], (Collective(*sizes.values()),))
 

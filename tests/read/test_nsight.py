@@ -261,7 +261,7 @@ def test_which_names_are_emit_nvtxs_ops(path, text, label, op):
         rows.range(text, 0, 10)
         rows.launched("k", 1, 2, 7)
     assert times(path) == {label: 7}
-    (trace,) = traces(path, details=True)
+    (trace,) = traces(path)
     assert [trace.names[name] for name in trace.cpu[Role.OP].name] == ([op] if op else [])
 
 

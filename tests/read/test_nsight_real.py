@@ -91,7 +91,7 @@ def test_emit_nvtx_links_backward_to_its_forward_and_gives_shapes(tmp_path):
             rows.launched("gemm", correlation, end - 100, 10 * correlation)
     mine = rows_by_path(graphlabel.summarize(tmp_path / "t.sqlite"))["mine",]
     assert (mine["time_ns"], mine["backward_ns"]) == (30, 20)
-    (trace,) = traces(tmp_path / "t.sqlite", details=True)
+    (trace,) = traces(tmp_path / "t.sqlite")
     ops = trace.cpu[Role.OP]
     dims = {trace.names[name]: trace.op_inputs[inputs].dims for name, inputs in zip(ops.name, ops.inputs, strict=True)}
     assert json.loads(dims["aten::addmm"]) == [[3], [2, 4], [4, 3], [], []]

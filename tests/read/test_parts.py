@@ -28,7 +28,7 @@ def plain(value):
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 def content():
-    trace = read.read_traces(files.TraceFile("t", sys.argv[1]), positions=True, details=True)[0]
+    trace = read.read_traces(files.TraceFile("t", sys.argv[1]), positions=True)[0]
     result = plain(trace)
     # The two may number names differently, and keep different ops that made no autograd node.
     del result["cpu"][Role.FORWARD]

@@ -69,8 +69,8 @@ def content(trace):
     return list(map(rows, tables_of_events)), trace.warnings, trace.header, trace.graphs
 
 
-def assert_same_both_ways(path, details):
-    file, options = files.TraceFile("t", str(path)), ReadOptions(details=details)
+def assert_same_both_ways(path):
+    file, options = files.TraceFile("t", str(path)), ReadOptions()
     (fast,), (slow,) = read_columns(file, options), kineto.read_events(pftrace.chrome_events, file, options)
     assert content(fast) == content(slow)
     return fast
@@ -78,14 +78,13 @@ def assert_same_both_ways(path, details):
 
 @pytest.mark.parametrize("row", real_traces(".pftrace"))
 def test_real_traces_that_others_wrote(row):
-    trace = assert_same_both_ways(shared(f"traces/{row['file']}"), details=True)
+    trace = assert_same_both_ways(shared(f"traces/{row['file']}"))
     assert (len(trace.gpu), trace.gpu.duration.sum()) == (row["events"], row["time_ns"])
 
 
-@pytest.mark.parametrize("details", [False, True])
-def test_a_real_trace_that_annotate_wrote(tmp_path, details):
+def test_a_real_trace_that_annotate_wrote(tmp_path):
     graphlabel.annotate(shared("traces/leimao_callables_partial.json.gz"), tmp_path / "t.pftrace")
-    assert len(assert_same_both_ways(tmp_path / "t.pftrace", details).gpu) == 245
+    assert len(assert_same_both_ways(tmp_path / "t.pftrace").gpu) == 245
 
 
 @pytest.mark.parametrize("block", [7, 100, 1 << 18])
@@ -94,7 +93,7 @@ def test_odd_events_at_any_block_size(tmp_path, monkeypatch, block):
     odd += [cpu("outer", 2080, 15), cpu("inner", 2080, 15), gpu("large", 1 << 62, 2200, 1), gpu("none", None, 2300, 1)]
     graphlabel.annotate(write_trace(tmp_path / "t.json", [*events(), *odd]), tmp_path / "t.pftrace")
     monkeypatch.setattr(files, "BLOCK", block)
-    assert_same_both_ways(tmp_path / "t.pftrace", details=True)
+    assert_same_both_ways(tmp_path / "t.pftrace")
     assert rows_by_path(graphlabel.summarize(tmp_path / "t.pftrace"))["outer", "inner"]["time_ns"] == 3000
 
 
@@ -150,7 +149,7 @@ def test_random_traces(tmp_path, monkeypatch):
             data = perfetto.Trace(packet=[{"compressed_packets": zlib.compress(data)}]).SerializeToString()
         (tmp_path / "t.pftrace").write_bytes(data)
         monkeypatch.setattr(files, "BLOCK", rng.choice([30, 200, 1 << 18]))
-        assert_same_both_ways(tmp_path / "t.pftrace", details=seed % 2 == 0)
+        assert_same_both_ways(tmp_path / "t.pftrace")
 
 
 def test_any_mutation_gives_a_result_or_an_input_error(tmp_path):

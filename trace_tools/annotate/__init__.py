@@ -71,9 +71,7 @@ def annotate_file(
         refuse_existing(output)
 
     def label(file: TraceFile, chosen: Labelling) -> list[LabelledTrace]:
-        # A file with no events to copy is written out from its columns, which must then hold everything.
-        details = options.measure.needs_details or not read.has_chrome_events(file)
-        return list(label_processes(file, chosen.load_files(), chosen.options, positions=True, details=details))
+        return list(label_processes(file, chosen.load_files(), chosen.options, positions=True))
 
     with atomic_write(output) as target, contextlib.ExitStack() as stack:
         file = stack.enter_context(read.open_trace(trace, progress))

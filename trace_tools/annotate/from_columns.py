@@ -19,11 +19,13 @@ _GPU_CATEGORIES = {"kernel": "kernel", "memcpy": "gpu_memcpy", "memset": "gpu_me
 _CPU_CATEGORIES = {
     **dict.fromkeys((Role.STEP, Role.RANGE, Role.LABEL, Role.REPLAY, Role.FUSED), "user_annotation"),
     **dict.fromkeys((Role.EVALUATE, Role.BACKWARD, Role.OP), "cpu_op"),
+    Role.OVERHEAD: "overhead",
+    Role.OS_CALL: "os_runtime",
 }
 
 
 def chrome_events(processes: Sequence[LabelledTrace]) -> Iterator[list[WholeEvent]]:
-    """The traces must have been read with details. Reading the events gives the same columns again."""
+    """Reading the events gives the same columns again."""
     traces = [labelled.trace for labelled in processes]
     shift = _shift(traces)
     flow_ids = itertools.count(1)

@@ -21,7 +21,7 @@ from trace_tools.attribute.label_files import LabelFiles
 from trace_tools.attribute.options import Options
 from trace_tools.attribute.replays import Replays, collect_replays, in_order, is_one_event_for_a_graph, replay_markers
 from trace_tools.attribute.sources import SOURCES
-from trace_tools.attribute.sources.contract import Evidence, NeedsDetails, Verdicts
+from trace_tools.attribute.sources.contract import Evidence, Verdicts
 from trace_tools.attribute.sources.match import Scopes, Source
 from trace_tools.attribute.steps import Steps
 from trace_tools.attribute.steps.find import find_steps
@@ -75,11 +75,8 @@ class LabelledTrace:
 
 
 def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> LabelledTrace:
-    """Raises `NeedsDetails` for a trace that was read without details and cannot be labelled so."""
     implicit_labels = max(label_files.implicit, implicit.stored_in(trace))
     if implicit_labels is ImplicitLabels.OPS:
-        if not trace.has_details:
-            raise NeedsDetails
         trace = implicit.with_ops_as_modules(trace)
     warnings = trace.warnings.copy()
     launches = find_launches(trace, warnings)

@@ -62,7 +62,7 @@ def _offer(file: TraceFile, loaded: list[list[Any]], nvtx_domains: tuple[str, ..
 
 def _read(file: TraceFile, nvtx_domains: tuple[str, ...]) -> Sequence[Trace]:
     try:
-        return read_traces(file, details=True, nvtx_domains=nvtx_domains)
+        return read_traces(file, nvtx_domains=nvtx_domains)
     except InputError as error:
         remedy = _TAKES if error.remedy == foreign.RECORD else f"{error.remedy}. {_TAKES}"
         raise InputError(error.subject, error.cause, remedy) from None

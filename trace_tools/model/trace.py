@@ -99,7 +99,7 @@ class AnnotatedCopy(NamedTuple):
 
     #: The profiler's `nn.Module: ` events were labels.
     modules: bool
-    #: The outermost ops stood in for modules. They are in a trace only if it was read with details.
+    #: The outermost ops stood in for modules.
     ops_as_modules: bool
 
 
@@ -118,7 +118,7 @@ class GpuEvents:
     #: The node's id within its graph, or -1.
     node_id: Ints
     annotation: Ints
-    #: Indexes `Trace.collectives`, or -1. Empty unless details were asked for.
+    #: Indexes `Trace.collectives`, or -1.
     collective: Ints
     #: The event's place among all the events of the file. Empty unless it was asked for.
     position: Ints
@@ -138,7 +138,7 @@ class Calls:
     correlation: Ints
     #: The name of the kernel that the call says it launches, as ROCm's do: indexes `Trace.names`, or -1.
     kernel: Ints
-    #: That kernel with its grid and block, or -1. Empty unless details were asked for.
+    #: That kernel with its grid and block, or -1.
     signature: Ints
 
 
@@ -161,12 +161,12 @@ class Role(enum.IntEnum):
     ADD = 10
     #: The profiler's own span.
     WINDOW = 11
-    #: Any op, and a Python frame. Only when details were asked for.
+    #: Any op, and a Python frame.
     OP = 12
     FRAME = 13
     #: A runtime call that makes the CPU wait for the GPU: a synchronize, a blocking copy or a free.
     SYNC = 14
-    # The rest only say what the CPU was doing, and are kept only when details were asked for.
+    # The rest only say what the CPU was doing.
     #: A runtime call that is neither among `Trace.calls` nor a `SYNC`, such as `cudaEventQuery`.
     OTHER_CALL = 15
     #: The driver's or the profiler's own work, such as `Lazy Function Loading`. PyTorch's traces name no thread for it.
@@ -187,7 +187,7 @@ class CpuEvents:
     sequence_number: Ints
     #: The profiler's own number for the thread that ran the forward op, or 0.
     forward_thread: Ints
-    #: For `Role.OP`, and with details for `Role.RANGE`, an index into `Trace.op_inputs`. Else -1.
+    #: For `Role.OP` and `Role.RANGE`, an index into `Trace.op_inputs`. Else -1.
     inputs: Ints = field(default_factory=lambda: np.zeros(0, np.int16))
 
     def __len__(self) -> int:
@@ -211,8 +211,6 @@ class Trace:
     names: tuple[str, ...]
     op_inputs: tuple[OpInputs, ...]
     collectives: tuple[Collective, ...]
-    #: Whether it was read with details: every op and Python frame, and the columns that say so.
-    has_details: bool
     #: The rank that the file states for this process.
     rank: int | None
     #: The `pid` of the process that launched the work, as text. Empty if the trace has no launch.

@@ -29,12 +29,10 @@ def open_trace(path: StrPath, progress: Progress | None = None) -> Iterator[Trac
             yield prepared
 
 
-def read_traces(
-    file: TraceFile, *, positions: bool = False, details: bool = False, nvtx_domains: tuple[str, ...] = ()
-) -> list[Trace]:
+def read_traces(file: TraceFile, *, positions: bool = False, nvtx_domains: tuple[str, ...] = ()) -> list[Trace]:
     """A trace for each process that has GPU work, and at least one. `ReadOptions` explains the keywords."""
     with _format_of(file).prepare(file) as prepared:
-        return _format_of(prepared).read(prepared, ReadOptions(positions, details, nvtx_domains))
+        return _format_of(prepared).read(prepared, ReadOptions(positions, nvtx_domains))
 
 
 def is_trace(head: bytes) -> bool:

@@ -78,30 +78,27 @@ class TraceBuilder:
 
     def add_gpu(self, batch: Columns) -> None:
         """Needs `start`, `duration`, `correlation`, `signature` and `lane`. `node_id` may be all 64 bits."""
-        batch = _with_defaults(batch, graph_id=0, node_id=-1, annotation=0)
-        if self.options.details:
-            batch = _with_defaults(batch, collective=-1)
+        batch = _with_defaults(batch, graph_id=0, node_id=-1, annotation=0, collective=-1)
         graph, node = batch["graph_id"], batch["node_id"]
         graph = np.where(graph > 0, graph, np.maximum(node, 0) >> 32)
         batch |= {"graph_id": graph, "node_id": np.where((graph > 0) & (node >= 0), node & 0xFFFFFFFF, -1)}
         self._gpu.extend(batch, self._has_times(batch, Group.GPU))
 
     def add_calls(self, batch: Columns, *, every_call: bool = False) -> None:
-        """Needs `start`, `duration`, `thread`, `name` and `correlation`. Other calls than launches are details."""
+        """Needs `start`, `duration`, `thread`, `name` and `correlation`.
+
+        Calls that cannot launch anything go to `Role.OTHER_CALL`, unless `every_call` keeps them among `Trace.calls`.
+        """
         keep, name = self._has_times(batch, Group.CALL), batch["name"]
         plain = {column: batch[column] for column in ("start", "duration", "thread", "name")}
         plain = _with_defaults(plain, sequence_number=-1, forward_thread=0, inputs=-1)
         if (waits := keep & (self.names.ask(roles.call_waits, name) > 0)).any():
             self._cpu[Role.SYNC].extend(plain, waits)
-        batch = _with_defaults(batch, kernel=-1)
-        matters = self.names.ask(roles.call_matters, name)
-        if self.options.details:
-            batch = _with_defaults(batch, signature=-1)
-            matters |= self.names.ask(roles.call_forks, name)
-            if not every_call:
-                self._cpu[Role.OTHER_CALL].extend(plain, keep & ~waits & (matters == 0))
-        keep &= every_call | (matters > 0)
-        self._calls.extend(batch, keep)
+        if not every_call:
+            matters = self.names.ask(roles.call_matters, name) > 0
+            self._cpu[Role.OTHER_CALL].extend(plain, keep & ~waits & ~matters)
+            keep &= matters
+        self._calls.extend(_with_defaults(batch, kernel=-1, signature=-1), keep)
         self._launching_threads.update(np.flatnonzero(np.bincount(batch["thread"][keep])).tolist())
 
     def add_cpu(self, group: int, batch: Columns) -> None:
@@ -113,7 +110,7 @@ class TraceBuilder:
         if group == Group.OLD_OP:  # an autograd Function's name looks like a range's
             is_op |= (named == Role.RANGE) & numbered
         role = np.where(is_op & numbered, np.where(batch["forward_thread"] > 0, Role.BACKWARD, Role.FORWARD), named)
-        if self.options.details and is_op.any():
+        if is_op.any():
             ops = _with_defaults(batch, inputs=self.op_inputs[OpInputs()])
             self._cpu[Role.OP].extend(ops, keep & is_op & (role != Role.BACKWARD))
         batch["inputs"] = np.where(role == Role.RANGE, batch.get("inputs", -1), -1)
@@ -121,7 +118,7 @@ class TraceBuilder:
             chosen = keep & (role == value)
             if value == Role.FORWARD:
                 chosen[_made_no_node(np.flatnonzero(chosen), batch)] = False
-            if value != Role.OP and (self.options.details or value not in roles.DETAILS):
+            if value != Role.OP:
                 self._cpu[Role(value)].extend(batch, chosen)
 
     def _has_times(self, batch: Columns, group: int) -> Bools:
@@ -192,7 +189,6 @@ class TraceBuilder:
             names=tuple(self.names),
             op_inputs=tuple(self.op_inputs),
             collectives=tuple(self.collectives),
-            has_details=self.options.details,
             rank=process.rank if stated_rank is None else stated_rank,
             process=process.pid,
             merged=merged,

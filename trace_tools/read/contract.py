@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from trace_tools.model.trace import Trace
@@ -33,12 +32,9 @@ class Chunk(Generic[T]):
         self.events = events
 
 
-@dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(NamedTuple):
     #: Note each GPU event's place among the file's Chrome events, for a format that has those.
     positions: bool = False
-    #: Keep every op and Python frame, the inputs of ops, and the sizes of collectives.
-    details: bool = False
     #: Patterns for the libraries' NVTX domains whose ranges are labels too.
     nvtx_domains: tuple[str, ...] = ()
 
@@ -49,8 +45,7 @@ class ChromeEvents(Protocol):
     def __call__(self, file: TraceFile, decode: Decode[T], warnings: Counter[str]) -> Iterator[Key | Chunk[T]]: ...
 
 
-@dataclass(frozen=True)
-class TraceFormat:
+class TraceFormat(NamedTuple):
     #: How the names of such files end. This only decides which files of a folder are read.
     endings: tuple[str, ...]
     #: Whether a file that begins with these bytes, once decompressed, is of this format.

@@ -46,12 +46,8 @@ _MARKERS = ((markers.LABEL, Role.LABEL), (markers.REPLAY, Role.REPLAY), (markers
 
 
 def call_matters(name: str) -> bool:
-    """Calls that are unknown here are kept: they may launch something."""
-    return bool(_WORK.search(name) or not _NO_WORK.search(name))
-
-
-def call_forks(name: str) -> bool:
-    return FORK in name
+    """Whether the call may launch work or shape a capture. One that is unknown here may."""
+    return bool(_WORK.search(name) or FORK in name or not _NO_WORK.search(name))
 
 
 def call_waits(name: str) -> bool:
@@ -103,8 +99,6 @@ ROLE_OF_NAME: dict[int, Callable[[str], Role]] = {
     Group.OVERHEAD: functools.partial(_always, Role.OVERHEAD),
     Group.OS_CALL: functools.partial(_always, Role.OS_CALL),
 }
-#: The roles that are kept only when details were asked for.
-DETAILS = (Role.FRAME, Role.OVERHEAD, Role.OS_CALL)
 
 
 class Category(str, enum.Enum):

@@ -50,10 +50,6 @@ class Verdicts:
     names_considered: set[str] = field(default_factory=set)
 
 
-class NeedsDetails(Exception):
-    """Labelling needs the ops and Python frames of a trace that was read without them, to save time and memory."""
-
-
 class LabelSource(abc.ABC, Generic[Loaded]):
     """A source with no files of its own needs only `label`."""
 
@@ -74,7 +70,7 @@ class LabelSource(abc.ABC, Generic[Loaded]):
         raise NotImplementedError
 
     def take_from_trace(self, trace: Trace) -> Loaded | None:
-        """A file that no source accepts is read as a trace, with details, and offered to each source."""
+        """A file that no source accepts is read as a trace, and offered to each source."""
         return None
 
     def implicit_labels(self, loaded: Sequence[Loaded]) -> ImplicitLabels:

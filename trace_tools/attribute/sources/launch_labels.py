@@ -16,7 +16,7 @@ from trace_tools.util.arrays import Ints
 
 
 def launch_labels(trace: Trace, thread: Ints, time: Ints, options: Options) -> list[EventLabel]:
-    """For launches on `thread` at `time`. They have ops only if the trace was read with details."""
+    """For launches on `thread` at `time`."""
     forward, at_launch = ranges_both_ways(trace, thread, time, options)
     paths = _entry_paths(forward)
     launch_paths = paths if at_launch is forward else _entry_paths(at_launch)

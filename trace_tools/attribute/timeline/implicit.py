@@ -53,7 +53,7 @@ def have_only_ops(traces: Sequence[Trace]) -> bool:
 
 
 def with_ops_as_modules(trace: Trace) -> Trace:
-    """The outermost ops of forward code stand in for the modules that a trace, read with details, does not have."""
+    """The outermost ops of forward code stand in for the modules that a trace does not have."""
     if len(trace.cpu[Role.MODULE]):
         return trace
     ops = _of_the_user(trace, Role.OP)

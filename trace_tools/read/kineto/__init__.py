@@ -30,7 +30,7 @@ def read_events(chrome_events: ChromeEvents, file: TraceFile, options: ReadOptio
         raise InputError(file.name, "this JSON list holds no trace events", foreign.RECORD)
     if found.builder.needs_positions():
         del found
-        return read_events(chrome_events, file, dataclasses.replace(options, positions=True))
+        return read_events(chrome_events, file, options._replace(positions=True))
     traces = found.builder.finish()
     if not len(traces[0].gpu):
         code = foreign.why_no_gpu_events(file, is_pytorchs="schemaVersion" in traces[0].header)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,8 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from trace_tools.model.trace import Annotation, Collective, Lane, OpInputs, Role, Signature, Thread, TrackId
-from trace_tools.read import roles
+from trace_tools.model.trace import Annotation, Collective, Lane, OpInputs, Signature, Thread, TrackId
 from trace_tools.read.builder import TraceBuilder
 from trace_tools.read.contract import ChromeEvents, Chunk, ReadOptions
 from trace_tools.read.kineto.events import BATCH, AnyEvent, Decoded, decode, format_time, nanoseconds, parse_time
@@ -48,7 +46,7 @@ class Collected:
 def collect(chrome_events: ChromeEvents, options: ReadOptions, file: TraceFile) -> Collected:
     found = Collected(TraceBuilder(file.name, options))
     sorter = EventSorter(found.builder)
-    for piece in chrome_events(file, functools.partial(decode, details=options.details), found.builder.warnings):
+    for piece in chrome_events(file, decode, found.builder.warnings):
         found.ends_with_events = isinstance(piece, Chunk)
         if isinstance(piece, Chunk):
             found.has_events = found.has_events or any(event.ph for event in piece.events.events)
@@ -181,13 +179,12 @@ class GpuSide:
                 for a in args
             ],
         }
-        if self._builder.options.details:
-            values["collective"] = [
-                collectives[Collective(a.collective, a.elements_in, a.elements_out, a.group_size, a.dtype)]
-                if a.collective
-                else -1
-                for a in args
-            ]
+        values["collective"] = [
+            collectives[Collective(a.collective, a.elements_in, a.elements_out, a.group_size, a.dtype)]
+            if a.collective
+            else -1
+            for a in args
+        ]
         return values
 
     def _describe(self, key: tuple[Any, ...]) -> int:
@@ -207,35 +204,17 @@ def _as_columns(values: dict[str, list[int]]) -> Columns:
 class CpuSide:
     def __init__(self, builder: TraceBuilder) -> None:
         self._builder = builder
-        self._details = builder.options.details
         self._pending: dict[int, list[AnyEvent]] = defaultdict(list)
         self._thread: LazyDict[int] = LazyDict(lambda pair: builder.threads[Thread(*map(track_id, pair))])
-        self._call_is_kept: LazyDict[bool] = LazyDict(lambda name: roles.call_matters(name) or roles.call_waits(name))
-        self._op_has_role: LazyDict[bool] = LazyDict(lambda name: roles.role_of_op(name) is not Role.OP)
 
     def add(self, group: int, events: Iterable[AnyEvent], regular: bool) -> None:
-        self._pending[group] += self._worth_converting(group, events)
+        self._pending[group] += events
         if len(self._pending[group]) >= BATCH or not regular:
             self._convert(group, regular)
 
     def flush(self, regular: bool) -> None:
         for group in self._pending:
             self._convert(group, regular)
-
-    def _worth_converting(self, group: int, events: Iterable[AnyEvent]) -> Iterable[AnyEvent]:
-        """Most events say nothing about labels. The builder would drop them too, but only after time is spent."""
-        if self._details:
-            return events
-        if group == Group.CALL:
-            is_kept = self._call_is_kept
-            return [e for e in events if is_kept[e.name]]
-        if group == Group.FRAME:
-            prefix = roles.MODULE_PREFIX
-            return [e for e in events if prefix in e.name]
-        if group == Group.OP:
-            has_role = self._op_has_role
-            return [e for e in events if e.args.sequence >= 0 or has_role[e.name]]
-        return events
 
     def _convert(self, group: int, regular: bool) -> None:
         events, self._pending[group] = self._pending[group], []
@@ -258,10 +237,9 @@ class CpuSide:
         columns = {"correlation": ints([a.correlation for a in args])}
         if any([a.kernel for a in args]):  # noqa: C419 (a list is faster)
             columns["kernel"] = ints([names[a.kernel] if a.kernel else -1 for a in args])
-            if self._details:
-                columns["signature"] = ints(
-                    signatures[Signature("kernel", a.kernel, a.grid, a.block, -1)] if a.kernel else -1 for a in args
-                )
+            columns["signature"] = ints(
+                signatures[Signature("kernel", a.kernel, a.grid, a.block, -1)] if a.kernel else -1 for a in args
+            )
         return columns
 
     def _op_columns(self, group: int, events: list[AnyEvent]) -> Columns:
@@ -270,7 +248,7 @@ class CpuSide:
             "sequence_number": ints([a.sequence for a in args]),
             "forward_thread": ints([a.forward_thread for a in args]),
         }
-        if self._details and group in (Group.OP, Group.OLD_OP, Group.RANGE):
+        if group in (Group.OP, Group.OLD_OP, Group.RANGE):
             inputs: LazyDict[int] = LazyDict(lambda texts: self._builder.op_inputs[OpInputs(*texts)])
             # Adding to empty bytes is the fastest way to copy a `Raw`.
             columns["inputs"] = ints(

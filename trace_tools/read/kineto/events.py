@@ -45,9 +45,6 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     old_name: str = msgspec.field(default="", name="str")
     autograd_phase: str = ""
     kernel: str = ""
-
-
-class DetailedArgs(Args, frozen=True, gc=False):
     dims: msgspec.Raw = msgspec.field(default=_NULL, name="Input Dims")
     types: msgspec.Raw = msgspec.field(default=_NULL, name="Input type")
     strides: msgspec.Raw = msgspec.field(default=_NULL, name="Input Strides")
@@ -59,29 +56,28 @@ class DetailedArgs(Args, frozen=True, gc=False):
     dtype: str = ""
 
 
-A = TypeVar("A", bound=Args)
 M = TypeVar("M")
-_NO_ARGS: Any = DetailedArgs()
+_NO_ARGS: Any = Args()
 _MISSING: Any = None
 
 
-class _Common(msgspec.Struct, Generic[A, M], gc=False):
+class _Common(msgspec.Struct, Generic[M], gc=False):
     cat: Category = Category.OTHER
     name: str = ""
     pid: int | str = 0
     tid: int | str = 0
     ts: M = _MISSING
     dur: M = _MISSING
-    args: A = _NO_ARGS
+    args: Args = _NO_ARGS
 
 
-class KinetoEvent(_Common[A, M], Generic[A, M], gc=False):
+class KinetoEvent(_Common[M], Generic[M], gc=False):
     """An event of any phase."""
 
     ph: str = ""
 
 
-class _Complete(_Common[A, M], Generic[A, M], tag_field="ph", tag="X", gc=False):
+class _Complete(_Common[M], Generic[M], tag_field="ph", tag="X", gc=False):
     ph = "X"
 
 
@@ -98,7 +94,7 @@ _SKIPPED = [
     msgspec.defstruct("Skipped", [], tag_field="ph", tag=ph, gc=False, namespace={"ph": ph, "cat": Category.OTHER})
     for ph in "iICstfbne"
 ]
-AnyEvent = KinetoEvent[Any, Any]
+AnyEvent = KinetoEvent[Any]
 
 
 class Decoded(NamedTuple):
@@ -107,9 +103,9 @@ class Decoded(NamedTuple):
     regular: bool
 
 
-def decode(data: bytes, details: bool = False) -> Decoded:
+def decode(data: bytes) -> Decoded:
     """One event per element of the JSON array, whatever the element is."""
-    regular, loose, single = _decoders(details)
+    regular, loose, single = _decoders()
     try:
         return Decoded(regular.decode(data), True)
     except msgspec.ValidationError:
@@ -121,12 +117,11 @@ def decode(data: bytes, details: bool = False) -> Decoded:
 
 
 @functools.cache
-def _decoders(details: bool) -> tuple[msgspec.json.Decoder[Any], ...]:
+def _decoders() -> tuple[msgspec.json.Decoder[Any], ...]:
     event: Any = KinetoEvent
     complete: Any = _Complete
-    args = DetailedArgs if details else Args
-    loose = event[args, msgspec.Raw]
-    regular = functools.reduce(operator.or_, _SKIPPED, complete[args, _Micros] | _Metadata)
+    loose = event[msgspec.Raw]
+    regular = functools.reduce(operator.or_, _SKIPPED, complete[_Micros] | _Metadata)
     return (
         msgspec.json.Decoder(list[regular]),  # type: ignore[valid-type]
         msgspec.json.Decoder(list[loose], strict=False),  # type: ignore[valid-type]

@@ -52,8 +52,7 @@ def read_export(file: TraceFile, options: ReadOptions) -> list[Trace]:
         gpu = GpuRows(export, builder)
         processes = gpu.read()
         activity = _read_calls(export, builder, processes)
-        if options.details:
-            _read_interruptions(export, builder, processes)
+        _read_interruptions(export, builder, processes)
         nvtx = NvtxRows(export, builder, processes)
         nvtx.read(max((end for _, end in activity.values()), default=0))
         _mark_autograd_threads(export, builder, processes, activity, nvtx.with_nodes)
@@ -95,7 +94,7 @@ def _read_calls(export: Export, builder: TraceBuilder, processes: RecordedProces
             before = activity.get(number, (first, last))
             activity[number] = min(first, before[0]), max(last, before[1])
         batch["name"] = per_distinct(lambda n: builder.names[_API_VERSION.sub("", export.strings[n])], batch["name"])
-        builder.add_calls(batch, every_call=builder.options.details)
+        builder.add_calls(batch, every_call=True)
     return activity
 
 

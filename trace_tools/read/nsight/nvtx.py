@@ -205,8 +205,7 @@ class NvtxRows:
             self.first_start = first if self.first_start is None else min(first, self.first_start)
         if ops.any():
             batch["forward_thread"] = ints(is_node)[which]
-            if builder.options.details:
-                batch["inputs"] = builder.op_inputs.numbers(map(OpInputs, sizes))[which]
+            batch["inputs"] = builder.op_inputs.numbers(map(OpInputs, sizes))[which]
             builder.add_cpu(Group.OP, {name: column[ops] for name, column in batch.items()})
             self.with_nodes.update(global_tid[batch["forward_thread"] > 0].tolist())
 

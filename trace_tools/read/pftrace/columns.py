@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from trace_tools.model.trace import Trace
@@ -49,11 +47,10 @@ class _ColumnReader:
     def __init__(self, builder: TraceBuilder) -> None:
         self._builder = builder
         self._state = FileState(builder.origin)
-        self._args = ArgScanner(builder.options.details)
+        self._args = ArgScanner()
         self._pairer = SlicePairer()
         self._sorter = EventSorter(builder)
         self._translator = Translator(self._state, builder.warnings)
-        self._decode = functools.partial(decode, details=builder.options.details)
         self._writers: Interner[WriterState] = Interner()
         #: One decoded event for all the slices that are alike, and its number by their hash.
         self._descriptions: list[AnyEvent] = []
@@ -89,7 +86,7 @@ class _ColumnReader:
             self._builder.warnings["unreadable_event"] += self._pairer.ends_without_beginning
         else:
             self._state.check_has_tracks()
-        self._sorter.add(as_chunk(self._state.tracks.metadata(), self._decode), 0)
+        self._sorter.add(as_chunk(self._state.tracks.metadata(), decode), 0)
         self._sorter.flush()
 
     def _note_state(self, block: PacketBlock) -> Ints:
@@ -119,7 +116,7 @@ class _ColumnReader:
                 known[hashes[index]], row = len(known), rows[first[index]]
                 place = self._state.tracks[int(events.track[row]) % (1 << 64)].place
                 texts.append(untimed_slice(*events.decoded(row), place))
-        self._descriptions += as_chunk(texts, self._decode).events.events
+        self._descriptions += as_chunk(texts, decode).events.events
         description = np.full(len(likeness), _IGNORED)
         description[rows] = ints(map(known.__getitem__, hashes))[inverse]
         return description
@@ -129,7 +126,7 @@ class _ColumnReader:
         for row in rows.tolist():
             event, writer = events.decoded(row)
             self._translator.add_event(event, int(events.time[row]) % (1 << 64), writer, texts)
-        self._sorter.add(as_chunk(texts, self._decode), 0)
+        self._sorter.add(as_chunk(texts, decode), 0)
 
     def _add_slices(self, slices: Columns) -> None:
         """Each slice gets the columns of its description, but its own times and serial numbers."""

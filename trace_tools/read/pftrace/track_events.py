@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from trace_tools.read.kineto.events import Args, DetailedArgs
+from trace_tools.read.kineto.events import Args
 from trace_tools.read.pftrace.fields import FIELDS
 from trace_tools.read.pftrace.schema import DebugAnnotation, TrackEvent
 from trace_tools.read.pftrace.state import WriterState, parse
@@ -100,8 +100,8 @@ class _Use(enum.IntEnum):
 
 
 class ArgScanner:
-    def __init__(self, details: bool) -> None:
-        kept = (DetailedArgs if details else Args).__struct_encode_fields__
+    def __init__(self) -> None:
+        kept = Args.__struct_encode_fields__
         uses: dict[str, int] = dict.fromkeys(kept, _Use.HASH) | {FIELDS: _Use.FIELDS}
         uses |= {key: _Use.SERIAL + number for number, key in enumerate(SERIAL_ARGS)}
         self._uses = {msgspec.json.encode(key): use for key, use in uses.items()}

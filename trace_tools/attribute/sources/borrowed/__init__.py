@@ -39,7 +39,7 @@ from trace_tools.attribute.sources.borrowed.fits import (
 )
 from trace_tools.attribute.sources.borrowed.lend import group_replays
 from trace_tools.attribute.sources.borrowed.order import Locations, locations_by_order
-from trace_tools.attribute.sources.contract import Evidence, LabelSource, NeedsDetails, Verdicts
+from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts
 from trace_tools.attribute.sources.stored import EventLabel, store
 from trace_tools.attribute.timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules
 from trace_tools.model.trace import Trace
@@ -60,8 +60,6 @@ class BorrowedSource(LabelSource[Trace]):
         verdicts.warnings["damaged_lender"] = sum(map(_is_damaged, loaded))
         # Where the trace says when each node was added, its captures have already given all that they have.
         holds_capture = bool(replays) and has_capture(evidence.trace) and not evidence.trace.notes_node_origins
-        if holds_capture and not evidence.trace.has_details:
-            raise NeedsDetails
         if holds_capture or replays and loaded:
             traces = list(map(with_ops_as_modules, loaded)) if have_only_ops(loaded) else loaded
             reference = Reference(traces, evidence.trace if holds_capture else None, evidence.options)

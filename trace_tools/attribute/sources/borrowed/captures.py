@@ -52,7 +52,7 @@ def has_capture(trace: Trace) -> bool:
 
 
 def recorded_captures(trace: Trace, vocabulary: Vocabulary, options: Options) -> list[RecordedCapture]:
-    """In the order in which they ended. The trace must have been read with details."""
+    """In the order in which they ended."""
     if not has_capture(trace):
         return []
     calls, process = trace.calls, processes(trace)
