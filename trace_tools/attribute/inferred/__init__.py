@@ -13,26 +13,82 @@ docs/internals/blocks.md works through an example.
 
 from __future__ import annotations
 
+import difflib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.attribute.inferred.alphabet import MOST_SIGNATURES, Alphabet
-from trace_tools.attribute.inferred.cut import EXTRA
-from trace_tools.attribute.inferred.patterns import Pattern, Patterns
 from trace_tools.attribute.inferred.stretches import find_stretches
-from trace_tools.attribute.inferred.tile import Tiler, Tiling
+from trace_tools.attribute.inferred.templates import MOST_SIGNATURES, Alphabet
+from trace_tools.attribute.inferred.tile import EXTRA, Tiler, Tiling
 from trace_tools.attribute.replays import Replays
 from trace_tools.attribute.steps import Steps
 from trace_tools.attribute.timeline.launches import Launches
-from trace_tools.model.blocks import Position, block_part
+from trace_tools.model.blocks import Position, block_part, pattern_letter
 from trace_tools.model.categories import event_category
+from trace_tools.model.kernel_names import brief_name
 from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Ints, groups, ints, narrow, take
+
+#: Two templates are one pattern if this share of their positions agree in category, and half of that in name.
+_LEAST_LIKENESS = 0.8
+#: A new template is compared with this many patterns, the most used ones.
+_COMPARED = 16
+
+
+class Pattern(NamedTuple):
+    letter: str
+    positions: list[Position]
+    #: The path part of each position, as in `#07 Marlin`.
+    parts: list[str]
+
+
+class Patterns:
+    """Engines choose other kernels for the same layer at each batch size. Such variants share a pattern."""
+
+    def __init__(self) -> None:
+        self.all: list[Pattern] = []
+        self._of_kind: dict[str, list[Pattern]] = {}
+
+    def add(self, positions: list[Position], step_kind: str, beside: set[str]) -> tuple[Pattern, Ints]:
+        """The pattern for a template, and each position's number in it. It is none of the letters `beside`."""
+        known = self._of_kind.setdefault(step_kind, [])
+        for pattern in known[:_COMPARED]:
+            if pattern.letter not in beside and (numbers := _as_variant(positions, pattern.positions)) is not None:
+                return pattern, numbers
+        digits = max(2, len(str(len(positions))))
+        parts = [f"#{number:0{digits}} {brief_name(each.kernel)}" for number, each in enumerate(positions, 1)]
+        known.append(Pattern(pattern_letter(len(self.all)), positions, parts))
+        self.all.append(known[-1])
+        return known[-1], np.arange(len(positions))
+
+
+def _as_variant(new: list[Position], known: list[Position]) -> Ints | None:
+    longer = max(len(new), len(known))
+    if min(len(new), len(known)) < _LEAST_LIKENESS * longer:
+        return None
+    same_name = list(_equal_pairs([each.kernel for each in new], [each.kernel for each in known]))
+    if len(same_name) < _LEAST_LIKENESS / 2 * longer:
+        return None
+    numbers = np.full(len(new), EXTRA)
+    # Between two positions that agree in name, those that agree in category are paired.
+    for (a, b), (c, d) in zip([(-1, -1), *same_name], [*same_name, (len(new), len(known))], strict=True):
+        numbers[c : c + 1] = d
+        categories = ([each.category for each in side] for side in (new[a + 1 : c], known[b + 1 : d]))
+        for ours, theirs in _equal_pairs(*categories):
+            numbers[a + 1 + ours] = b + 1 + theirs
+    return numbers if np.count_nonzero(numbers != EXTRA) >= _LEAST_LIKENESS * longer else None
+
+
+def _equal_pairs(ours: list[str], theirs: list[str]) -> Iterator[tuple[int, int]]:
+    for a, b, size in difflib.SequenceMatcher(None, ours, theirs).get_matching_blocks():
+        yield from zip(range(a, a + size), range(b, b + size), strict=True)
+
 
 #: A pattern with less than this share of the time in its kind of step would only be clutter.
 _LEAST_SHARE = 0.01

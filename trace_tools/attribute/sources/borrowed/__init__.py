@@ -25,8 +25,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trace_tools.attribute.sources.borrowed.alignment import AlignmentBudget
-from trace_tools.attribute.sources.borrowed.around import RangesAround, below, narrowed_labels, ranges_around
-from trace_tools.attribute.sources.borrowed.captures import has_capture
 from trace_tools.attribute.sources.borrowed.fits import (
     Fit,
     Reference,
@@ -38,7 +36,15 @@ from trace_tools.attribute.sources.borrowed.fits import (
     without_contested,
 )
 from trace_tools.attribute.sources.borrowed.lend import group_replays
-from trace_tools.attribute.sources.borrowed.order import Locations, locations_by_order
+from trace_tools.attribute.sources.borrowed.order import (
+    Locations,
+    RangesAround,
+    below,
+    locations_by_order,
+    narrowed_labels,
+    ranges_around,
+)
+from trace_tools.attribute.sources.borrowed.sequences import has_capture
 from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts
 from trace_tools.attribute.sources.stored import EventLabel, store
 from trace_tools.attribute.timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules

@@ -10,11 +10,15 @@ import numpy as np
 
 from trace_tools.attribute.options import Options
 from trace_tools.attribute.sources.borrowed.alignment import AlignmentBudget, TooCostly
-from trace_tools.attribute.sources.borrowed.captures import CaptureIndex, recorded_captures
-from trace_tools.attribute.sources.borrowed.eager import eager_sequences
 from trace_tools.attribute.sources.borrowed.lend import Aligner, LabelMerger, ReplayGroup
 from trace_tools.attribute.sources.borrowed.locate import Location, in_captures, in_eager, labels_at
-from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence, Vocabulary
+from trace_tools.attribute.sources.borrowed.sequences import (
+    CaptureIndex,
+    LaunchSequence,
+    Vocabulary,
+    eager_sequences,
+    recorded_captures,
+)
 from trace_tools.attribute.sources.stored import EventLabel
 from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.trace import Trace

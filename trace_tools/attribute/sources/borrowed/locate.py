@@ -11,10 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trace_tools.attribute.sources.borrowed.alignment import EDIT, AlignmentBudget, StretchFit, nearest_stretches
-from trace_tools.attribute.sources.borrowed.captures import CaptureIndex
-from trace_tools.attribute.sources.borrowed.eager import EagerSequences
 from trace_tools.attribute.sources.borrowed.lend import UNKNOWN, Aligner
-from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence
+from trace_tools.attribute.sources.borrowed.sequences import CaptureIndex, EagerSequences, LaunchSequence
 from trace_tools.attribute.sources.launch_labels import shared_names
 from trace_tools.attribute.sources.stored import EventLabel
 from trace_tools.model.paths import Path
