@@ -21,7 +21,7 @@ from trace_tools.attribute.label_files import LabelFiles
 from trace_tools.attribute.options import Options
 from trace_tools.attribute.replays import Replays, collect_replays, in_order, is_one_event_for_a_graph, replay_markers
 from trace_tools.attribute.sources import SOURCES
-from trace_tools.attribute.sources.contract import Evidence, Verdicts
+from trace_tools.attribute.sources.contract import TraceToLabel, Verdicts
 from trace_tools.attribute.sources.match import Scopes, Source
 from trace_tools.attribute.steps import Steps
 from trace_tools.attribute.steps.find import find_steps
@@ -81,7 +81,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     warnings = trace.warnings.copy()
     launches = find_launches(trace, warnings)
     order = in_order(trace, launches)
-    verdicts = _ask_sources(Evidence(trace, launches, replay_markers(trace, launches), options), label_files, order)
+    verdicts = _ask_sources(TraceToLabel(trace, launches, replay_markers(trace, launches), options), label_files, order)
     replays = collect_replays(trace, launches, order, verdicts.matches)
 
     stored = [match.scopes.graph for match in dict.fromkeys(replays.match) if match and match.scopes.graph.pinned]
@@ -155,15 +155,15 @@ def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
     return replace(labelled, blocks=blocks)
 
 
-def _ask_sources(evidence: Evidence, label_files: LabelFiles, replays: list[int]) -> Verdicts:
+def _ask_sources(subject: TraceToLabel, label_files: LabelFiles, replays: list[int]) -> Verdicts:
     """Each source in turn, about the replays that are left. One that none can label is counted in one warning."""
-    whole_graphs = set(np.flatnonzero(is_one_event_for_a_graph(evidence.trace, evidence.launches)).tolist())
+    whole_graphs = set(np.flatnonzero(is_one_event_for_a_graph(subject.trace, subject.launches)).tolist())
     total, rank = Verdicts(), {code: rank for rank, code in enumerate(KINDS)}
     for source, loaded in zip(SOURCES, label_files.loaded, strict=True):
         left = [launch for launch in replays if launch not in total.matches]
         if not source.labels_whole_graphs:
             left = [launch for launch in left if launch not in whole_graphs]
-        verdicts = source.label(evidence, loaded, left)
+        verdicts = source.label(subject, loaded, left)
         total.matches |= verdicts.matches
         total.warnings += verdicts.warnings
         total.graphs += verdicts.graphs

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts
+from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts
 from trace_tools.attribute.sources.launch_labels import launch_labels, names
 from trace_tools.attribute.sources.stored import EntryPath, EventLabel, store
 from trace_tools.model.trace import Trace
@@ -21,15 +21,15 @@ _NodeId = tuple[int, int]
 
 
 class CaptureRangesSource(LabelSource[None]):
-    def label(self, evidence: Evidence, loaded: Sequence[None], replays: Sequence[int]) -> Verdicts:
-        trace, gpu, launches = evidence.trace, evidence.trace.gpu, evidence.launches
+    def label(self, subject: TraceToLabel, loaded: Sequence[None], replays: Sequence[int]) -> Verdicts:
+        trace, gpu, launches = subject.trace, subject.trace.gpu, subject.launches
         verdicts = Verdicts()
         if not trace.node_origins or not replays:
             return verdicts
         alike = launches.grouped_by(replays, (gpu.graph_id, gpu.node_id, gpu.signature))
-        of_node = _node_labels(evidence)
+        of_node = _node_labels(subject)
         firsts = [group[0] for group in alike]
-        at_launch = launch_labels(trace, launches.thread[firsts], launches.time[firsts], evidence.options)
+        at_launch = launch_labels(trace, launches.thread[firsts], launches.time[firsts], subject.options)
         for group, around in zip(alike, at_launch, strict=True):
             rows = launches.rows(group[0])
             nodes = zip(gpu.graph_id[rows].tolist(), gpu.node_id[rows].tolist(), strict=True)
@@ -37,14 +37,14 @@ class CaptureRangesSource(LabelSource[None]):
             # A range around the whole program was open during the capture too, but says nothing about the graph.
             known = names(around.path)
             if any(not entry.outer or entry.name not in known for label in labels for entry in label.path):
-                verdicts.matches |= store(evidence, group, labels, "annotation", shown_as="id")
+                verdicts.matches |= store(subject, group, labels, "annotation", shown_as="id")
         return verdicts
 
 
-def _node_labels(evidence: Evidence) -> dict[_NodeId, EventLabel]:
-    trace = evidence.trace
+def _node_labels(subject: TraceToLabel) -> dict[_NodeId, EventLabel]:
+    trace = subject.trace
     thread, time = (ints(column) for column in zip(*trace.node_origins.values(), strict=True))
-    labels = launch_labels(trace, thread, time, evidence.options)
+    labels = launch_labels(trace, thread, time, subject.options)
     began = _capture_began(trace, ints(graph for graph, _ in trace.node_origins), time)
 
     def marked(path: EntryPath, capture_start: int) -> EntryPath:

@@ -24,7 +24,7 @@ Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TraceToLabel:
     """The trace that is being labelled. A replay is known by its row in `launches`."""
 
     trace: Trace
@@ -78,7 +78,7 @@ class LabelSource(abc.ABC, Generic[Loaded]):
         return ImplicitLabels.NONE
 
     @abc.abstractmethod
-    def label(self, evidence: Evidence, loaded: Sequence[Loaded], replays: Sequence[int]) -> Verdicts:
+    def label(self, subject: TraceToLabel, loaded: Sequence[Loaded], replays: Sequence[int]) -> Verdicts:
         """`replays` are those that no earlier source has labelled. There may be none."""
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trace_tools.attribute.sources import safe_pickle
-from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts, read_up_to
+from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts, read_up_to
 from trace_tools.attribute.sources.stored import EntryPath, EventLabel, LabelEntry, store
 from trace_tools.model.labelmap import MAX_DEPTH
 from trace_tools.model.trace import Annotation
@@ -131,8 +131,8 @@ class MarkKernelsSource(LabelSource[NodeMarks]):
     def load(self, file: TraceFile) -> NodeMarks:
         return from_pickle(read_up_to(file, safe_pickle.MAX_BYTES), file.name)
 
-    def label(self, evidence: Evidence, loaded: Sequence[NodeMarks], replays: Sequence[int]) -> Verdicts:
-        trace, gpu, launches = evidence.trace, evidence.trace.gpu, evidence.launches
+    def label(self, subject: TraceToLabel, loaded: Sequence[NodeMarks], replays: Sequence[int]) -> Verdicts:
+        trace, gpu, launches = subject.trace, subject.trace.gpu, subject.launches
         verdicts = Verdicts(failures=dict.fromkeys(replays if loaded else (), "pickle_mismatch"))
         if len(trace.annotations) == 1 and not loaded:  # the first stands for none
             return verdicts
@@ -150,7 +150,7 @@ class MarkKernelsSource(LabelSource[NodeMarks]):
                 own = in_trace(number, says_spread or node[1] >= 0)
                 marks.append([own] if own.regions else pickled.get(node, [own]))
             if any(mark.regions for choices in marks for mark in choices):
-                verdicts.matches |= store(evidence, group, _labels(marks), "annotation")
+                verdicts.matches |= store(subject, group, _labels(marks), "annotation")
         return verdicts
 
 

@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from trace_tools.attribute.options import Options
-from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts
+from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts
 from trace_tools.attribute.sources.match import Match, Scopes, Source, at_nodes
 from trace_tools.attribute.timeline.ops import OpTree
 from trace_tools.model.labelmap import Graph, Node, OpCall, Phase, Pin, Scope
@@ -62,7 +62,7 @@ class EventLabel(NamedTuple):
 
 
 def store(
-    evidence: Evidence,
+    subject: TraceToLabel,
     replays: Sequence[int],
     labels: Sequence[EventLabel],
     source: Literal["annotation", "borrowed"],
@@ -74,7 +74,7 @@ def store(
     The first release refuses a map with any other `source` than these two. A source that is neither gives the nearer
     one, and its true `label_source` in `shown_as`.
     """
-    trace, launches = evidence.trace, evidence.launches
+    trace, launches = subject.trace, subject.launches
     scopes, calls = _ScopeList(), _CallList()
     nodes = []
     for number, label in zip(trace.gpu.signature[launches.rows(replays[0])].tolist(), labels, strict=True):
@@ -98,7 +98,7 @@ def store(
     pin = Pin(source, tuple(sorted(trace.gpu.correlation[launches.first[list(replays)]].tolist())), partial, shown_as)
     key = hashlib.sha256(msgspec.json.encode((scopes.items, nodes, pin))).hexdigest()[:12]
     graph = Graph(key, "", (), tuple(scopes.items), tuple(nodes), pinned=pin, calls=tuple(calls.items))
-    return dict.fromkeys(replays, stored_match(graph, evidence.options))
+    return dict.fromkeys(replays, stored_match(graph, subject.options))
 
 
 class _ScopeList:
@@ -143,12 +143,12 @@ class _CallList:
 
 
 class StoredSource(LabelSource[None]):
-    def label(self, evidence: Evidence, loaded: Sequence[None], replays: Sequence[int]) -> Verdicts:
-        trace, launches = evidence.trace, evidence.launches
+    def label(self, subject: TraceToLabel, loaded: Sequence[None], replays: Sequence[int]) -> Verdicts:
+        trace, launches = subject.trace, subject.launches
         by_correlation: dict[int, Match] = {}
         for graph in trace.graphs:
             if graph.pinned:
-                stored = stored_match(_respelt(graph), evidence.options)
+                stored = stored_match(_respelt(graph), subject.options)
                 by_correlation |= dict.fromkeys(graph.pinned.correlations, stored)
         verdicts = Verdicts()
         for launch in replays if by_correlation else ():

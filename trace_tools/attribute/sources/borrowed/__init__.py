@@ -45,7 +45,7 @@ from trace_tools.attribute.sources.borrowed.order import (
     ranges_around,
 )
 from trace_tools.attribute.sources.borrowed.sequences import has_capture
-from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts
+from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts
 from trace_tools.attribute.sources.stored import EventLabel, store
 from trace_tools.attribute.timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules
 from trace_tools.model.trace import Trace
@@ -61,15 +61,15 @@ class BorrowedSource(LabelSource[Trace]):
             return ImplicitLabels.NONE
         return ImplicitLabels.OPS if have_only_ops(loaded) else ImplicitLabels.MODULES
 
-    def label(self, evidence: Evidence, loaded: Sequence[Trace], replays: Sequence[int]) -> Verdicts:
+    def label(self, subject: TraceToLabel, loaded: Sequence[Trace], replays: Sequence[int]) -> Verdicts:
         verdicts = Verdicts(failures=dict.fromkeys(replays if loaded else (), "borrow_mismatch"))
         verdicts.warnings["damaged_lender"] = sum(map(_is_damaged, loaded))
         # Where the trace says when each node was added, its captures have already given all that they have.
-        holds_capture = bool(replays) and has_capture(evidence.trace) and not evidence.trace.notes_node_origins
+        holds_capture = bool(replays) and has_capture(subject.trace) and not subject.trace.notes_node_origins
         if holds_capture or replays and loaded:
             traces = list(map(with_ops_as_modules, loaded)) if have_only_ops(loaded) else loaded
-            reference = Reference(traces, evidence.trace if holds_capture else None, evidence.options)
-            _borrow(evidence, reference, replays, verdicts)
+            reference = Reference(traces, subject.trace if holds_capture else None, subject.options)
+            _borrow(subject, reference, replays, verdicts)
         return verdicts
 
 
@@ -81,12 +81,12 @@ def _lost_records(trace: Trace) -> bool:
     return _is_damaged(trace) or bool(trace.warnings["impossible_event"] or trace.warnings["overlong_event"])
 
 
-def _borrow(evidence: Evidence, reference: Reference, replays: Sequence[int], verdicts: Verdicts) -> None:
-    groups = group_replays(evidence, replays, reference.vocabulary, reference.own_capture_ends)
-    fits, too_costly = fit_groups(groups, reference, evidence.options, AlignmentBudget())
+def _borrow(subject: TraceToLabel, reference: Reference, replays: Sequence[int], verdicts: Verdicts) -> None:
+    groups = group_replays(subject, replays, reference.vocabulary, reference.own_capture_ends)
+    fits, too_costly = fit_groups(groups, reference, subject.options, AlignmentBudget())
     verdicts.failures |= {launch: "borrow_limit" for group in too_costly for launch in group.replays}
 
-    fits = with_partial_marked(without_contested(fits), _lost_records(evidence.trace))
+    fits = with_partial_marked(without_contested(fits), _lost_records(subject.trace))
     if len(fits) < len(groups) and not any(map(proves_same_code, fits)):
         return
     verdicts.warnings["borrow_unconfirmed"] += count_lone_short_replays(fits)
@@ -96,14 +96,14 @@ def _borrow(evidence: Evidence, reference: Reference, replays: Sequence[int], ve
         else:  # it is known to lack records
             fits[index] = replace(fits[index], locations=[], labels=labels)
 
-    by_order = locations_by_order(evidence, fits, reference.capture_numbers)
+    by_order = locations_by_order(subject, fits, reference.capture_numbers)
     fitted = [launch for fit in fits for launch in fit.group.replays]
     verdicts.names_considered = reference.vocabulary.range_names()
-    around = ranges_around(evidence, fitted, verdicts.names_considered)
+    around = ranges_around(subject, fitted, verdicts.names_considered)
     for fit in fits:
         for labels, launches in _final_labels(fit, by_order, around):
             in_start_order = [labels[row] for row in fit.group.row_of_event.tolist()]
-            verdicts.matches |= store(evidence, launches, in_start_order, "borrowed", fit.partial)
+            verdicts.matches |= store(subject, launches, in_start_order, "borrowed", fit.partial)
         if not fit.has_labels:
             verdicts.warnings["nothing_to_borrow"] += len(fit.group.replays)
 

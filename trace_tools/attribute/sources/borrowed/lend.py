@@ -21,7 +21,7 @@ from trace_tools.attribute.sources.borrowed.alignment import (
     align_in_order,
 )
 from trace_tools.attribute.sources.borrowed.sequences import KERNEL, MEMCPY, MEMSET, LaunchSequence, Vocabulary
-from trace_tools.attribute.sources.contract import Evidence
+from trace_tools.attribute.sources.contract import TraceToLabel
 from trace_tools.attribute.sources.launch_labels import names
 from trace_tools.attribute.sources.stored import CallOfLaunch, EntryPath, EventLabel
 from trace_tools.model.lanes import stream_of_lane
@@ -68,9 +68,9 @@ class ReplayGroup:
 
 
 def group_replays(
-    evidence: Evidence, replays: Sequence[int], vocabulary: Vocabulary, capture_ends: Ints
+    subject: TraceToLabel, replays: Sequence[int], vocabulary: Vocabulary, capture_ends: Ints
 ) -> list[ReplayGroup]:
-    trace, gpu, launches = evidence.trace, evidence.trace.gpu, evidence.launches
+    trace, gpu, launches = subject.trace, subject.trace.gpu, subject.launches
     kernels = vocabulary.kernels(trace.signatures)
     streams = stream_of_lane(trace)
     captures_before = np.searchsorted(capture_ends, launches.time[list(replays)], "right").tolist()

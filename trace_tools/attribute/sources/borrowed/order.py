@@ -15,7 +15,7 @@ from trace_tools.attribute.sources.borrowed.alignment import TooCostly
 from trace_tools.attribute.sources.borrowed.fits import Fit
 from trace_tools.attribute.sources.borrowed.locate import Location, labels_at
 from trace_tools.attribute.sources.borrowed.sequences import LaunchSequence
-from trace_tools.attribute.sources.contract import Evidence
+from trace_tools.attribute.sources.contract import TraceToLabel
 from trace_tools.attribute.sources.launch_labels import ranges_both_ways, shared_names
 from trace_tools.attribute.sources.stored import EntryPath, EventLabel
 from trace_tools.attribute.steps.marked import profiler_steps
@@ -39,9 +39,9 @@ class _GraphLaunch(NamedTuple):
     step: int
 
 
-def locations_by_order(evidence: Evidence, fits: Sequence[Fit], captures: CaptureNumbers) -> dict[int, Locations]:
+def locations_by_order(subject: TraceToLabel, fits: Sequence[Fit], captures: CaptureNumbers) -> dict[int, Locations]:
     """For the replays of which the order says anything: the locations that it leaves."""
-    trace, launches = evidence.trace, evidence.launches
+    trace, launches = subject.trace, subject.launches
     if not any(label.ambiguous for fit in fits for label in fit.labels):
         return {}
     kinds: Interner[Hashable] = Interner()
@@ -170,9 +170,9 @@ class RangesAround(NamedTuple):
     launch_path: Path
 
 
-def ranges_around(evidence: Evidence, replays: list[int], in_reference: set[str]) -> dict[int, RangesAround]:
-    launches = evidence.launches
-    both = ranges_both_ways(evidence.trace, launches.thread[replays], launches.time[replays], evidence.options)
+def ranges_around(subject: TraceToLabel, replays: list[int], in_reference: set[str]) -> dict[int, RangesAround]:
+    launches = subject.launches
+    both = ranges_both_ways(subject.trace, launches.thread[replays], launches.time[replays], subject.options)
 
     def paths(found: LaunchRanges) -> list[Path]:
         kept = [tuple(name for name in path if name in in_reference) for path in found.entries.paths.parts]

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trace_tools.attribute.sources.contract import Evidence, LabelSource, Verdicts, read_up_to
+from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts, read_up_to
 from trace_tools.attribute.sources.label_map.choose import GraphChooser
 from trace_tools.attribute.sources.label_map.prepared import KernelSpelling, ReplayEvents
 from trace_tools.attribute.sources.match import Match
@@ -42,45 +42,45 @@ class LabelMapSource(LabelSource[Graphs]):
     def take_from_trace(self, trace: Trace) -> Graphs:
         return trace.graphs
 
-    def label(self, evidence: Evidence, loaded: Sequence[Graphs], replays: Sequence[int]) -> Verdicts:
+    def label(self, subject: TraceToLabel, loaded: Sequence[Graphs], replays: Sequence[int]) -> Verdicts:
         given = [graph for graphs in loaded for graph in graphs if not graph.pinned]
-        graphs = labelmap.pool([*(graph for graph in evidence.trace.graphs if not graph.pinned), *given])
+        graphs = labelmap.pool([*(graph for graph in subject.trace.graphs if not graph.pinned), *given])
         if not graphs:
             return Verdicts()
-        matches = _match(evidence, graphs, replays)
+        matches = _match(subject, graphs, replays)
         keys = {graph.key for graph in graphs}
 
         def should_have_matched(launch: int) -> bool:
             """A program may label only some of its graphs. The user who names a map means it for all."""
-            marker = evidence.markers.get(launch)
+            marker = subject.markers.get(launch)
             return bool(given) or (not matches if marker is None else marker in keys)
 
         failed = [launch for launch in replays if launch not in matches and should_have_matched(launch)]
         return Verdicts(matches, dict.fromkeys(failed, "map_mismatch"), graphs=graphs)
 
 
-def _match(evidence: Evidence, graphs: Graphs, replays: Sequence[int]) -> dict[int, Match]:
-    spelling = KernelSpelling(graphs, evidence.trace)
-    chooser = GraphChooser(graphs, spelling, evidence.options)
-    groups = _equal_replays(evidence, replays)
+def _match(subject: TraceToLabel, graphs: Graphs, replays: Sequence[int]) -> dict[int, Match]:
+    spelling = KernelSpelling(graphs, subject.trace)
+    chooser = GraphChooser(graphs, spelling, subject.options)
+    groups = _equal_replays(subject, replays)
     matches: dict[int, Match] = {}
     # Ids go first for all replays, as they show which graphs are this run's, and so rule these out for the others.
     for attempt in (chooser.as_one_event, chooser.by_id, chooser.by_structure):
         for group in groups:
             if group[0] not in matches:
-                events = ReplayEvents(evidence.trace, evidence.launches.rows(group[0]), spelling)
-                if match := attempt(events, evidence.markers.get(group[0])):
+                events = ReplayEvents(subject.trace, subject.launches.rows(group[0]), spelling)
+                if match := attempt(events, subject.markers.get(group[0])):
                     matches.update(dict.fromkeys(group, match))
     return matches
 
 
-def _equal_replays(evidence: Evidence, replays: Sequence[int]) -> list[list[int]]:
+def _equal_replays(subject: TraceToLabel, replays: Sequence[int]) -> list[list[int]]:
     """Replays that show the same events in the same order get the same match, so each such group is matched once."""
-    gpu = evidence.trace.gpu
+    gpu = subject.trace.gpu
     starts_later = run_starts(gpu.start)
     groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for launch in replays:
-        rows = evidence.launches.rows(launch)
+        rows = subject.launches.rows(launch)
         columns = (gpu.signature[rows].tobytes(), gpu.node_id[rows].tobytes(), starts_later[rows][1:].tobytes())
-        groups[evidence.markers.get(launch), int(gpu.graph_id[rows.start]), columns].append(launch)
+        groups[subject.markers.get(launch), int(gpu.graph_id[rows.start]), columns].append(launch)
     return list(groups.values())
