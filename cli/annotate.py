@@ -34,8 +34,8 @@ def write_with_progress(trace: str, output: str, options: dict[str, Any]) -> Wri
         written = write_annotated(trace, output, options, progress)
     if options["auto"] and written.bands:
         show_note(f"--auto added tracks of {' and '.join(written.bands)}; --no-auto shows only the labels.")
-    if written.in_vain:
-        show_note(" ".join(written.in_vain))
+    if written.options_without_effect:
+        show_note(" ".join(written.options_without_effect))
     show_warnings(written.warnings)
     return written
 

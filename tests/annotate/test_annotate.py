@@ -211,7 +211,7 @@ def test_an_interrupt_leaves_no_partial_file(tmp_path, number):
 IN_PARTS = """
 import os, sys
 import graphlabel
-from trace_tools.annotate.rewrite import copying
+from trace_tools.annotate import copying
 from trace_tools.read.kineto import parts
 
 parts.MIN_PART, os.sched_getaffinity = 1, lambda pid: range(3)

@@ -25,7 +25,7 @@ from trace_tools.analyse.results import GraphRow, KernelRow
 from trace_tools.analyse.samples import Samples, spread
 from trace_tools.analyse.sort_filter import arranged
 from trace_tools.analyse.summary import SummaryData
-from trace_tools.attribute.in_vain import in_vain_everywhere
+from trace_tools.attribute import without_effect_in_all
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.model.recordings import Recordings
 from trace_tools.model.warnings import notices
@@ -89,7 +89,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
         files=tuple(file.file for file in files),
-        options_without_effect=in_vain_everywhere([file.in_vain for file in files]),
+        options_without_effect=without_effect_in_all([file.options_without_effect for file in files]),
         facts=files[0].facts,
         sole_names=sole_names,
         overview=whole,

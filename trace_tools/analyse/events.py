@@ -19,8 +19,7 @@ from trace_tools.analyse.phases import PHASES, event_phases
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.attribute.timeline.nesting import innermost
-from trace_tools.attribute.timeline.op_inputs import TensorInputs, tensor_inputs
-from trace_tools.attribute.timeline.ops import source_line, user_frames
+from trace_tools.attribute.timeline.ops import TensorInputs, source_line, tensor_inputs, user_frames
 from trace_tools.model import markers
 from trace_tools.model.categories import COMMUNICATION, COPY_KINDS, UserRule, by_user, event_category
 from trace_tools.model.categories.communication import communicates

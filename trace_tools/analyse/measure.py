@@ -62,7 +62,7 @@ class Measured:
     #: Which of "engine_steps", "repeats" and "fold" were asked for and made a difference.
     applied: frozenset[str]
     #: As in `LabelledTrace`.
-    in_vain: tuple[str, ...]
+    options_without_effect: tuple[str, ...]
     #: The root first.
     paths: list[Path]
     #: The fields of the metrics and those of `_private_columns`, with a row for each path.
@@ -117,7 +117,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         simulated=labelled.trace.note or None,
         modules=bool(labelled.options.modules),
         applied=frozenset(name for name, made_a_difference in applied.items() if made_a_difference),
-        in_vain=labelled.in_vain,
+        options_without_effect=labelled.options_without_effect,
         paths=[events.paths.parts[n] for n in kept.tolist()],
         columns={name: column[kept] for name, column in columns.items()},
         facts=facts,

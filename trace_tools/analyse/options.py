@@ -39,8 +39,6 @@ class MeasureOptions:
     auto: bool = False
     #: Whether each kernel gets the spreads that its label does.
     kernel_spreads: bool = False
-    #: Whether the file must be read with its ops, shapes and Python frames, which is slower.
-    needs_details: bool = False
 
 
 @dataclass(frozen=True)

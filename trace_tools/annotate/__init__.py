@@ -1,7 +1,7 @@
 """Annotation: a copy of a trace in which Perfetto shows the labels. docs/reference/annotated-trace.md has the format.
 
 The first pass reads and labels the trace. From its columns, `layout` decides where every kernel and span goes. The
-second pass, `rewrite`, copies the file's events one chunk at a time to a writer from `formats`.
+second pass, in `copying`, sends the file's events through the `rewriter`, one chunk at a time, to a writer.
 """
 
 from __future__ import annotations
@@ -14,20 +14,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
 from trace_tools import read
+from trace_tools.annotate import json_writer, pftrace
+from trace_tools.annotate.copying import Writer, copy_trace
 from trace_tools.annotate.cut import Cut
-from trace_tools.annotate.formats import json, pftrace
+from trace_tools.annotate.events import WholeEvent, to_json
 from trace_tools.annotate.from_columns import chrome_events
 from trace_tools.annotate.header import STAMP_KEY, earlier_stamp, top_level_keys
-from trace_tools.annotate.layout import lay_out
+from trace_tools.annotate.layout import lay_out, span_text
 from trace_tools.annotate.options import AnnotateOptions
-from trace_tools.annotate.rewrite.copying import Writer, copy_trace
-from trace_tools.annotate.rewrite.events import WholeEvent, to_json
-from trace_tools.annotate.rewrite.rewriter import Rewriter
-from trace_tools.annotate.rewrite.span_events import span_text
-from trace_tools.annotate.scene import Scene
-from trace_tools.annotate.shown import show
-from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.in_vain import in_vain_everywhere
+from trace_tools.annotate.rewriter import Rewriter
+from trace_tools.annotate.scene import Scene, show
+from trace_tools.attribute import LabelledTrace, without_effect_in_all
 from trace_tools.attribute.load import Labelling, label_processes
 from trace_tools.model.warnings import TraceWarning, notices
 from trace_tools.util.atomic import atomic_write, refuse_existing
@@ -38,9 +35,9 @@ from trace_tools.util.files import Progress, StrPath, TraceFile, unchanged
 OpenWriter = Callable[[BinaryIO, Mapping[str, bytes]], contextlib.AbstractContextManager[Writer]]
 
 FORMATS: dict[str, OpenWriter] = {
-    ".json": json.plain,
-    ".json.gz": json.gzip,
-    ".json.zst": json.zstd,
+    ".json": json_writer.plain,
+    ".json.gz": json_writer.gzip,
+    ".json.zst": json_writer.zstd,
     ".pftrace": pftrace.pftrace,
 }
 
@@ -52,7 +49,7 @@ class Written(NamedTuple):
     #: The kinds of spans that it has besides labels, such as `steps`.
     bands: tuple[str, ...]
     #: A sentence for each option that found nothing to act on.
-    in_vain: tuple[str, ...]
+    options_without_effect: tuple[str, ...]
 
 
 def annotate_file(
@@ -78,7 +75,7 @@ def annotate_file(
         stack.enter_context(unchanged(file))
         processes = label(file, labelling)
         warnings: Counter[str] = sum((process.warnings for process in processes), Counter())
-        in_vain = in_vain_everywhere([process.in_vain for process in processes])
+        options_without_effect = without_effect_in_all([process.options_without_effect for process in processes])
         # A converted or cut trace is written out and read anew, so that the result is labelled by what it holds.
         settled = Labelling(options=processes[0].options)
         if not read.has_chrome_events(file):
@@ -92,7 +89,7 @@ def annotate_file(
         with open_writer(target, top_level_keys(processes)) as writer:
             warnings += _write(file, Scene(shown), writer, options.keep_streams, near=target.name)
     bands = dict.fromkeys(name for process in shown for name in process.bands)
-    return Written(notices(warnings), processes[0].trace.note, tuple(bands), in_vain)
+    return Written(notices(warnings), processes[0].trace.note, tuple(bands), options_without_effect)
 
 
 @contextlib.contextmanager
@@ -101,7 +98,7 @@ def _temporary_trace(
 ) -> Iterator[TraceFile]:
     with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
         path = os.path.join(folder, "trace.json.gz")
-        with atomic_write(path) as target, json.gzip(target, top_level_keys(processes)) as writer:
+        with atomic_write(path) as target, json_writer.gzip(target, top_level_keys(processes)) as writer:
             for events in batches:
                 writer.write(events)
             writer.finish({key: value for key, value in processes[0].trace.header.items() if key == STAMP_KEY})

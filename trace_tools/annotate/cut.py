@@ -9,9 +9,8 @@ from itertools import compress
 import numpy as np
 
 from trace_tools import read
+from trace_tools.annotate.events import GpuPositions, PairMatcher, WholeEvent, decode, id_of, times
 from trace_tools.annotate.options import AnnotateOptions
-from trace_tools.annotate.rewrite.events import PairMatcher, WholeEvent, decode, id_of, times
-from trace_tools.annotate.rewrite.positions import GpuPositions
 from trace_tools.annotate.scene import chained
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.timeline.steps import Numbers

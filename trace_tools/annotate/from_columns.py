@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Raw
 
-from trace_tools.annotate.rewrite.events import WholeEvent, to_json
+from trace_tools.annotate.events import WholeEvent, to_json
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.trace import Role, Signature, Trace, TrackId
 from trace_tools.read.kineto.events import format_time

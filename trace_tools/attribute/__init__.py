@@ -7,22 +7,20 @@ then finds the scopes that each event's node was captured in.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import numpy as np
 
-from trace_tools.attribute.compose import scope_paths
-from trace_tools.attribute.hiding import hidden_names
-from trace_tools.attribute.in_vain import domains_in_vain, hiding_in_vain, modules_in_vain
 from trace_tools.attribute.inferred import NO_BLOCKS, Blocks, find_blocks
 from trace_tools.attribute.label_files import LabelFiles
-from trace_tools.attribute.options import Options
+from trace_tools.attribute.options import Options, hidden_names
 from trace_tools.attribute.replays import Replays, collect_replays, in_order, is_one_event_for_a_graph, replay_markers
 from trace_tools.attribute.sources import SOURCES
 from trace_tools.attribute.sources.contract import TraceToLabel, Verdicts
-from trace_tools.attribute.sources.match import Scopes, Source
+from trace_tools.attribute.sources.match import Scopes, Source, scope_paths
 from trace_tools.attribute.steps import Steps
 from trace_tools.attribute.steps.find import find_steps
 from trace_tools.attribute.timeline import implicit
@@ -31,8 +29,8 @@ from trace_tools.attribute.timeline.launch_ranges import LaunchRanges, find_laun
 from trace_tools.attribute.timeline.launches import Launches, find_launches
 from trace_tools.attribute.timeline.ranges import Range, labelling_ranges
 from trace_tools.model.labelmap import Graph
-from trace_tools.model.paths import ROOT, Paths
-from trace_tools.model.trace import Trace
+from trace_tools.model.paths import ROOT, Paths, matcher
+from trace_tools.model.trace import Role, Trace
 from trace_tools.model.warnings import KINDS
 from trace_tools.util.arrays import Bools, Ints, ints, take
 
@@ -62,7 +60,7 @@ class LabelledTrace:
     options: Options
     warnings: Counter[str]
     #: A sentence for each option that found nothing to act on.
-    in_vain: tuple[str, ...] = ()
+    options_without_effect: tuple[str, ...] = ()
     blocks: Blocks = NO_BLOCKS
     _known: dict[object, Any] = field(default_factory=dict, init=False)
 
@@ -85,7 +83,10 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     replays = collect_replays(trace, launches, order, verdicts.matches)
 
     stored = [match.scopes.graph for match in dict.fromkeys(replays.match) if match and match.scopes.graph.pinned]
-    in_vain = [*modules_in_vain(options, trace, label_files), *domains_in_vain(options, trace, label_files)]
+    options_without_effect = [
+        *_note_on_modules(options, trace, label_files),
+        *_notes_on_domains(options, trace, label_files),
+    ]
     if options.modules is None:
         options = replace(options, modules=bool(implicit_labels) or _has_just_borrowed(trace, stored))
     if options.modules:
@@ -103,7 +104,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     warnings["partial_replay"] += int(replays.partial.sum())
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
     graphs = (*verdicts.graphs, *stored)
-    in_vain += hiding_in_vain(options, _label_names(trace, launches, graphs, verdicts, options))
+    options_without_effect += _notes_on_hiding(options, _label_names(trace, launches, graphs, verdicts, options))
     labelled = LabelledTrace(
         trace=trace,
         launches=launches,
@@ -118,7 +119,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
         graphs=graphs,
         options=options,
         warnings=+warnings,
-        in_vain=tuple(in_vain),
+        options_without_effect=tuple(options_without_effect),
     )
     return _with_blocks(labelled) if options.repeats else labelled
 
@@ -203,3 +204,36 @@ def _label_events(
             backward[rows] |= match.backward
             from_graph[rows] = path[rows] != prefix
     return path, source, backward, from_graph
+
+
+# Which of the options that choose labels found nothing to act on in a trace, in a sentence each.
+
+
+def _note_on_modules(options: Options, trace: Trace, label_files: LabelFiles) -> Iterator[str]:
+    """A sentence if `--modules` or `--no-modules` was given and there are no modules."""
+    if options.modules is not None and not len(trace.cpu[Role.MODULE]) and not label_files.has_modules:
+        if options.modules:
+            yield "--modules found no nn.Module events: PyTorch's profiler records them with with_stack=True."
+        else:
+            yield "--no-modules found no nn.Module events to leave out."
+
+
+def _notes_on_domains(options: Options, trace: Trace, label_files: LabelFiles) -> Iterator[str]:
+    domains = [name.lower() for name in (*trace.nvtx_domains, *label_files.nvtx_domains)]
+    for pattern in options.nvtx_domains:
+        if not any(fnmatchcase(name, pattern.lower()) for name in domains):
+            yield f"--nvtx-domain {pattern!r} matches no NVTX domain of a Nsight Systems trace."
+
+
+def _notes_on_hiding(options: Options, names: Iterable[str]) -> Iterator[str]:
+    """A sentence for each pattern of `--hide` that matches none of `names`."""
+    distinct = set(names) if options.hide else ()
+    for pattern in options.hide:
+        if not any(map(matcher([pattern]), distinct)):
+            yield f"--hide {pattern!r} matches the whole name of no label."
+
+
+def without_effect_in_all(of_each_trace: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """The sentences that every trace has. An option that acts on even one trace has had an effect."""
+    first, *others = of_each_trace
+    return tuple(sentence for sentence in dict.fromkeys(first) if all(sentence in other for other in others))

@@ -61,10 +61,10 @@ def _several(patterns: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def label_processes(
-    file: TraceFile, label_files: LabelFiles, options: Options, *, positions: bool = False, details: bool = True
+    file: TraceFile, label_files: LabelFiles, options: Options, *, positions: bool = False
 ) -> Iterator[LabelledTrace]:
     """Each process in the file, labelled when it is asked for. The file is read once."""
-    for trace in read_traces(file, positions=positions, details=True, nvtx_domains=options.nvtx_domains):
+    for trace in read_traces(file, positions=positions, nvtx_domains=options.nvtx_domains):
         yield attribute(trace, label_files, options)
 
 

@@ -1,9 +1,15 @@
-"""The choices that change which path an event gets."""
+"""The choices that change which path an event gets, and the names that they leave out of every path."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
+
+from trace_tools.attribute.steps.engines import is_engine_range
+from trace_tools.model.op_info import is_bookkeeping
+from trace_tools.model.paths import matcher
 
 Backward = Literal["forward", "launch"]
 
@@ -26,3 +32,14 @@ class Options:
     step_label: str | None = None
     #: Patterns of libraries' NVTX domains whose ranges are labels too, in a Nsight Systems trace.
     nvtx_domains: tuple[str, ...] = ()
+
+
+def hidden_names(options: Options) -> Callable[[str], bool]:
+    """A test for the names that `--hide` matches, torch's own bookkeeping ranges and engines' steps."""
+    by_user = matcher(options.hide)
+
+    @functools.cache
+    def is_hidden(name: str) -> bool:
+        return by_user(name) or is_bookkeeping(name) or options.engine_steps and is_engine_range(name)
+
+    return is_hidden

@@ -20,7 +20,7 @@ from trace_tools.analyse.options import MeasureOptions, ViewOptions
 from trace_tools.analyse.results import Breakdown, Record, Unit
 from trace_tools.analyse.samples import divide
 from trace_tools.analyse.sort_filter import in_tree_order, narrowed
-from trace_tools.attribute.in_vain import in_vain_everywhere
+from trace_tools.attribute import without_effect_in_all
 from trace_tools.model.paths import Path
 from trace_tools.model.recordings import Recordings
 from trace_tools.model.warnings import TraceWarning, notices
@@ -152,7 +152,9 @@ def compare(
         failed=_failed(rows, [change for change in (elapsed, *kinds) if change], limits, view),
         warnings=(*of_both, *_said_of("before", old), *_said_of("after", new)),
         _merged_warnings=(*of_both, *_merged(old, new)),
-        options_without_effect=in_vain_everywhere([each.result.in_vain for side in found for each in side.counted]),
+        options_without_effect=without_effect_in_all(
+            [each.result.options_without_effect for side in found for each in side.counted]
+        ),
         options=options,
         view=view,
     )

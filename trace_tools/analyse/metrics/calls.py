@@ -11,8 +11,7 @@ import numpy as np
 
 from trace_tools.analyse.metrics.base import GroupedEvents, Metric
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.compose import scope_paths
-from trace_tools.attribute.sources.match import Match, Scopes
+from trace_tools.attribute.sources.match import Match, Scopes, scope_paths
 from trace_tools.attribute.timeline.ranges import Range
 from trace_tools.model.labelmap import Scope
 from trace_tools.model.paths import ROOT

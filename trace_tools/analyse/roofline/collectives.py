@@ -14,7 +14,7 @@ from trace_tools.analyse.roofline.formulas.tensors import item_size, short_dtype
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.op_calls import CallTree
 from trace_tools.attribute.timeline.nesting import innermost, select
-from trace_tools.attribute.timeline.op_inputs import arguments
+from trace_tools.attribute.timeline.ops import arguments
 from trace_tools.model.labelmap import Argument, OpCall
 from trace_tools.model.trace import Collective, CpuEvents, Role
 from trace_tools.util.arrays import Bools, Ints, ints, take

@@ -12,7 +12,7 @@ from trace_tools.analyse.roofline.calls import CountedCalls, counted_calls
 from trace_tools.analyse.roofline.collectives import exchange_of, ranges_around
 from trace_tools.analyse.roofline.formulas import describe
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.timeline.op_inputs import arguments
+from trace_tools.attribute.timeline.ops import arguments
 from trace_tools.model.labelmap import OpCall
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, take
 

@@ -1,4 +1,4 @@
-"""What every label source gives: the scope of each event of a replay."""
+"""What every label source gives, which is the scope of each event of a replay, and how scopes become paths."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trace_tools.attribute.hiding import hidden_names
-from trace_tools.attribute.options import Options
+from trace_tools.attribute.options import Options, hidden_names
 from trace_tools.model.labelmap import Graph
-from trace_tools.model.paths import Path, common_depth
+from trace_tools.model.paths import Path, Paths, common_depth
 from trace_tools.util.arrays import Bools, Ints, ints
 
 
@@ -121,3 +120,29 @@ def agree(matches: Sequence[Match]) -> Match:
             warnings=tuple(dict.fromkeys(merged.warnings + other.warnings + doubt)),
         )
     return merged
+
+
+def repeated_scopes(scopes: Scopes, around: tuple[str, ...]) -> set[int]:
+    """The `outer` scopes that are also among the ranges `around` a replay, and so must not appear again.
+
+    If capture and replay both happen inside `label("engine")`, the path is `engine/mlp`, not `engine/engine/mlp`.
+    """
+    repeated = set()
+    used = {-1: 0}  # how many of the ranges a scope and its ancestors have used up
+    for index, scope in enumerate(scopes.graph.scopes):
+        parent = scopes.parent[index]
+        if scope.outer and parent in used:
+            used[index] = used[parent]
+            if scope.name in around[used[parent] :]:
+                used[index] = around.index(scope.name, used[parent]) + 1
+                repeated.add(index)
+    return repeated
+
+
+def scope_paths(scopes: Scopes, prefix: int, paths: Paths) -> Ints:
+    """The path of each scope in a replay under the path `prefix`, and last, for index -1, `prefix` itself."""
+    repeated = repeated_scopes(scopes, paths.parts[prefix])
+    numbers = [prefix] * (len(scopes.parent) + 1)
+    for index, (parent, path) in enumerate(zip(scopes.parent, scopes.path, strict=False)):
+        numbers[index] = paths.child(numbers[parent], path[-1]) if path and index not in repeated else numbers[parent]
+    return np.array(numbers, np.int32)

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.attribute.hiding import hidden_names
-from trace_tools.attribute.options import Options
+from trace_tools.attribute.options import Options, hidden_names
 from trace_tools.attribute.sources.borrowed.alignment import (
     AlignmentBudget,
     Alignments,

@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Raw
 
-from trace_tools.annotate.rates import RATE_KEYS, Amounts, rate_args
-from trace_tools.annotate.rewrite.events import ABSENT, members, to_json
-from trace_tools.annotate.scene import Scene
-from trace_tools.annotate.shown import ShownProcess
+from trace_tools.annotate.events import ABSENT, members, to_json
+from trace_tools.annotate.scene import RATE_KEYS, Amounts, Scene, ShownProcess, rate_args
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.hiding import hidden_names
+from trace_tools.attribute.options import hidden_names
 from trace_tools.attribute.sources.match import Match, Scopes, Source
 from trace_tools.attribute.timeline.nesting import innermost
 from trace_tools.model import markers

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
-from trace_tools.annotate.rewrite.events import WholeEvent, encode, to_json
+from trace_tools.annotate.events import WholeEvent, encode, to_json
 
 _BLOCK = 1 << 20
 _BACKSLASH = ord("\\")

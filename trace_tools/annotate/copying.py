@@ -18,8 +18,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, Protocol
 
 from trace_tools import read
-from trace_tools.annotate.rewrite.events import FLOW_PHASES, WholeEvent, decode, encode
-from trace_tools.annotate.rewrite.rewriter import NamedTrack, Rewriter
+from trace_tools.annotate.events import FLOW_PHASES, WholeEvent, decode, encode
+from trace_tools.annotate.rewriter import NamedTrack, Rewriter
 from trace_tools.read.contract import Chunk
 from trace_tools.read.kineto import parts
 from trace_tools.util.files import TraceFile

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Raw
 
 from trace_tools.model.trace import TrackId
 from trace_tools.read.kineto.events import _Micros, format_time, nanoseconds, parse_time
 from trace_tools.read.tables import NO_TIME, track_id
-from trace_tools.util.arrays import Ints
+from trace_tools.util.arrays import Ints, ints
 
 ABSENT = Raw()
 FLOW_PHASES = frozenset("stf")
@@ -142,3 +143,25 @@ def _flatten(event: OddEvent) -> dict[str, Any]:
     fields = {key: getattr(event, key) for key in WholeEvent.__struct_fields__}
     known = {key: value for key, value in fields.items() if value is not None and value is not ABSENT}
     return known | {key: value for key, value in event.rest.items() if key not in known}
+
+
+class GpuPositions:
+    def __init__(self, position: Ints, pair_ends: dict[int, int]) -> None:
+        """`position` is each GPU event's place among all the events of the file."""
+        rows = np.arange(len(position), dtype=np.int32)
+        if pair_ends:
+            paired = rows[np.isin(position, list(pair_ends))]
+            position = np.append(position, ints(pair_ends[begin] for begin in position[paired].tolist()))
+            rows = np.append(rows, paired)
+        order = np.argsort(position, kind="stable")
+        self._position, self._rows = position[order].astype(np.int64), rows[order]
+        self._seen = 0
+
+    def seek(self, position: int) -> None:
+        self._seen = position
+
+    def advance(self, count: int) -> tuple[list[int], Ints]:
+        """The indexes of the GPU events among the next `count` events, and their rows. Both ends of a pair count."""
+        first, self._seen = self._seen, self._seen + count
+        low, high = self._position.searchsorted((first, self._seen))
+        return (self._position[low:high] - first).tolist(), self._rows[low:high]

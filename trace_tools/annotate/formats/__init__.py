@@ -1,1 +1,0 @@
-"""The formats that an annotated trace can be written in."""
