@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts
+from trace_tools.attribute.sources.contract import LabelSource, TraceToLabel, Verdicts
 from trace_tools.attribute.sources.launch_labels import launch_labels, names
 from trace_tools.attribute.sources.stored import EntryPath, EventLabel, store
 from trace_tools.model.trace import Trace

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trace_tools.attribute.sources import safe_pickle
-from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts, read_up_to
+from trace_tools.attribute.sources.contract import LabelSource, TraceToLabel, Verdicts, read_up_to
 from trace_tools.attribute.sources.stored import EntryPath, EventLabel, LabelEntry, store
 from trace_tools.model.labelmap import MAX_DEPTH
 from trace_tools.model.trace import Annotation

@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from trace_tools.attribute.options import Options
-from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts
+from trace_tools.attribute.sources.contract import LabelSource, TraceToLabel, Verdicts
 from trace_tools.attribute.sources.match import Match, Scopes, Source, at_nodes
 from trace_tools.attribute.timeline.ops import OpTree
 from trace_tools.model.labelmap import Graph, Node, OpCall, Phase, Pin, Scope

@@ -45,7 +45,7 @@ from trace_tools.attribute.sources.borrowed.order import (
     ranges_around,
 )
 from trace_tools.attribute.sources.borrowed.sequences import has_capture
-from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts
+from trace_tools.attribute.sources.contract import LabelSource, TraceToLabel, Verdicts
 from trace_tools.attribute.sources.stored import EventLabel, store
 from trace_tools.attribute.timeline.implicit import ImplicitLabels, have_only_ops, with_ops_as_modules
 from trace_tools.model.trace import Trace

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trace_tools.attribute.sources.contract import TraceToLabel, LabelSource, Verdicts, read_up_to
+from trace_tools.attribute.sources.contract import LabelSource, TraceToLabel, Verdicts, read_up_to
 from trace_tools.attribute.sources.label_map.choose import GraphChooser
 from trace_tools.attribute.sources.label_map.prepared import KernelSpelling, ReplayEvents
 from trace_tools.attribute.sources.match import Match
