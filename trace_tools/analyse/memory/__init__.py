@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from trace_tools.analyse.choices import MemorySort
 from trace_tools.analyse.memory.eager import EagerOwners
-from trace_tools.analyse.memory.findings import RecordedCapture, memory_findings
+from trace_tools.analyse.memory.findings import MeasuredCapture, memory_findings
 from trace_tools.analyse.memory.results import (
     BatchMemory,
     EagerMemory,
@@ -100,18 +100,18 @@ def measure_memory(
     )
 
 
-def _recorded_captures(graphs: Iterable[Graph], device: int | None) -> list[RecordedCapture]:
+def _recorded_captures(graphs: Iterable[Graph], device: int | None) -> list[MeasuredCapture]:
     """In the order of capture. A file may hold one capture twice: with its nodes, and for its memory alone."""
     by_order = {graph.memory.order: (graph.name, graph.memory) for graph in graphs if graph.memory is not None}
     pools: dict[object, int] = {}
     return [
-        RecordedCapture(name, pools.setdefault((memory.device, memory.pool), len(pools)), memory)
+        MeasuredCapture(name, pools.setdefault((memory.device, memory.pool), len(pools)), memory)
         for _, (name, memory) in sorted(by_order.items())
         if device in (None, memory.device)
     ]
 
 
-def _pools(captures: Sequence[RecordedCapture]) -> tuple[MemoryPool, ...]:
+def _pools(captures: Sequence[MeasuredCapture]) -> tuple[MemoryPool, ...]:
     in_pool = defaultdict(list)
     for capture in captures:
         in_pool[capture.pool].append(capture)
@@ -125,12 +125,12 @@ def _pools(captures: Sequence[RecordedCapture]) -> tuple[MemoryPool, ...]:
     return tuple(pools)
 
 
-def _batch_of(capture: RecordedCapture) -> str | None:
+def _batch_of(capture: MeasuredCapture) -> str | None:
     found = _BATCH.search(capture.name)
     return found[1] if found else None
 
 
-def _as_one_capture(pieces: Sequence[RecordedCapture]) -> tuple[list[MemoryOwner], int]:
+def _as_one_capture(pieces: Sequence[MeasuredCapture]) -> tuple[list[MemoryOwner], int]:
     """The owners of graphs that run one after the other, and the owner at their peak.
 
     What they allocated and what they grew the pool by add up. The peak is that of the piece with the highest, and what

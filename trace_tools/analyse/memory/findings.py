@@ -18,7 +18,7 @@ from trace_tools.util.words import counted, memory_size
 _LEAST_BYTES, _LEAST_SHARE = 8 << 20, 0.05
 
 
-class RecordedCapture(NamedTuple):
+class MeasuredCapture(NamedTuple):
     name: str
     #: Indexes the result's pools.
     pool: int
@@ -39,10 +39,10 @@ class RecordedCapture(NamedTuple):
 
 
 def memory_findings(
-    pools: Sequence[MemoryPool], captures: Sequence[RecordedCapture], reserved: int
+    pools: Sequence[MemoryPool], captures: Sequence[MeasuredCapture], reserved: int
 ) -> tuple[MemoryFinding, ...]:
     """Largest first. `reserved` is the most that the pools held at one time."""
-    in_pool: dict[int, list[RecordedCapture]] = defaultdict(list)
+    in_pool: dict[int, list[MeasuredCapture]] = defaultdict(list)
     for capture in captures:
         in_pool[capture.pool].append(capture)
     found = [*_put_off_frees(captures)]
@@ -55,7 +55,7 @@ def memory_findings(
     return tuple(sorted((each for each in found if each.bytes >= least), key=lambda each: -each.bytes))
 
 
-def _separate_pools(pools: list[MemoryPool], in_pool: dict[int, list[RecordedCapture]]) -> Iterator[MemoryFinding]:
+def _separate_pools(pools: list[MemoryPool], in_pool: dict[int, list[MeasuredCapture]]) -> Iterator[MemoryFinding]:
     """One pool would have to hold the largest of them, and what the others' graphs keep alive."""
     largest = max(pools, key=lambda pool: pool.reserved_bytes)
     others = [pool for pool in pools if pool is not largest]
@@ -72,7 +72,7 @@ def _separate_pools(pools: list[MemoryPool], in_pool: dict[int, list[RecordedCap
     )
 
 
-def _several_streams(pool: MemoryPool, captures: list[RecordedCapture]) -> Iterator[MemoryFinding]:
+def _several_streams(pool: MemoryPool, captures: list[MeasuredCapture]) -> Iterator[MemoryFinding]:
     """The allocator reuses a block only for the stream that it was first allocated for."""
     streams = {capture.memory.stream for capture in captures}
     grew = sum(capture.grew for capture in captures if capture.memory.stream != captures[0].memory.stream)
@@ -87,13 +87,13 @@ def _several_streams(pool: MemoryPool, captures: list[RecordedCapture]) -> Itera
     )
 
 
-def _small_to_large(pool: MemoryPool, captures: list[RecordedCapture]) -> Iterator[MemoryFinding]:
+def _small_to_large(pool: MemoryPool, captures: list[MeasuredCapture]) -> Iterator[MemoryFinding]:
     """A small graph fits into the segments that a large one left, but not the other way round.
 
     Only graphs of the same code are compared, as a forward and a backward graph, or the pieces of a model, must be
     captured in the order in which they run.
     """
-    alike: dict[object, list[RecordedCapture]] = defaultdict(list)
+    alike: dict[object, list[MeasuredCapture]] = defaultdict(list)
     for capture in captures:
         alike[capture.memory.stream, _code_of(capture.memory)].append(capture)
     grew, examples = 0, []
@@ -121,7 +121,7 @@ def _code_of(memory: CaptureMemory) -> frozenset[Path] | int:
     return paths or memory.allocations
 
 
-def _put_off_frees(captures: Sequence[RecordedCapture]) -> Iterator[MemoryFinding]:
+def _put_off_frees(captures: Sequence[MeasuredCapture]) -> Iterator[MemoryFinding]:
     if not captures:
         return
     worst = max(captures, key=lambda capture: capture.peak - capture.memory.prompt_peak)
