@@ -14,9 +14,8 @@ from trace_tools.analyse.memory.eager import eager_owners, fullest_device
 from trace_tools.analyse.memory.results import MemoryRow
 from trace_tools.api.request import Request
 from trace_tools.api.results import Printable
-from trace_tools.attribute.hiding import hidden_names
 from trace_tools.attribute.load import Labelling
-from trace_tools.attribute.options import Options
+from trace_tools.attribute.options import Options, hidden_names
 from trace_tools.attribute.sources.label_map import LabelMapSource
 from trace_tools.model.trace import Role, Trace
 from trace_tools.read import open_trace, read_traces

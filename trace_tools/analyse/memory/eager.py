@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.attribute.hiding import hidden_names
-from trace_tools.attribute.options import Options
+from trace_tools.attribute.options import Options, hidden_names
 from trace_tools.attribute.timeline.launch_ranges import find_launch_ranges
 from trace_tools.model.allocations import NEVER, Lifetimes, bytes_by_owner
 from trace_tools.model.labelmap import MemoryOwner
