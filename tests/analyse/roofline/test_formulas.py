@@ -40,6 +40,12 @@ CALLS = {
     ),
     # 16 heads in all, each with two products of 16 by 16 by 4. Grouped queries lower only the bytes.
     "attention": (("_scaled_dot_product_flash_attention", Q, KV, KV, 0.0, False), 16 * 2 * 2048, 2 * 2560),
+    "flex": (("triton_tem_fused_flex_attention_0", Q, KV, KV, T(1, 1, 1, 1, dtype="int")), 16 * 2 * 2048, 2 * 2560),
+    "flex's backward": (
+        ("triton_tem_fused_flex_attention_backward_1", Q, KV, KV, Q, T(1, 1, 1, 1, dtype="int")),
+        16 * 5 * 2048,
+        4 * 2560,
+    ),
     "causal": (("_scaled_dot_product_flash_attention", Q, KV, KV, 0.0, True), 16 * 2048, 2 * 2560),
     "one query": (("_scaled_dot_product_cudnn_attention", T(2, 8, 1, 4), KV, KV, N, False, 0.0, True), 4096, 2 * 640),
     "length first": (("_flash_attention_forward", *[T(2, 16, 8, 4)] * 3, N, N, 16, 16, 0.0, True), 32768, 2 * 4096),
@@ -91,3 +97,8 @@ def test_on_paper(tmp_path, call, flops, moved):
 def test_nothing_is_guessed(tmp_path, call):
     row = total(tmp_path, [op(*call), *kernel()])
     assert (row["flops"], row["bytes"], row["modelled_ns"]) == (0, 0, 0)
+
+
+def test_flex_attention_under_a_block_mask_has_no_formula(tmp_path):
+    call = op("triton_tem_fused_flex_attention_0", Q, KV, KV, T(1, 1, 4, 4, dtype="int"))
+    assert total(tmp_path, [call, *kernel()])["modelled_ns"] == 0

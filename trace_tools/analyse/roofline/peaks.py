@@ -4,7 +4,8 @@ The figures were checked against quotations of the datasheets and against other 
 datasheets themselves. The sources, by letter:
 
     M  stas00/ml-engineering, at 744d01e       T  torchtitan              I  Inductor 2.14's device table
-    Q  quotations of NVIDIA's datasheets       N  Nsight Systems exports  ?  some figures are not confirmed
+    Q  quotations of NVIDIA's datasheets       N  Nsight Systems exports  O  other public tables
+    ?  some figures are not confirmed
 
 Datasheets often give twice as much, for sparse matrices. GeForce cards are listed with FP32 accumulation, which is what
 PyTorch uses. AMD's FP32 is the matrix rate, and an MI250 is two devices.
@@ -36,18 +37,38 @@ _TABLE = {
     #                                                       fp32   tf32    fp16    bf16     fp8    fp4  memory
     "Tesla V100-SXM2-16GB|Tesla V100-SXM2-32GB":       Card( 15.7,     0,    125,      0,      0,     0,  900, "QN"),
     "Tesla V100-DGXS-16GB|Tesla V100-DGXS-32GB":       Card( 15.7,     0,    125,      0,      0,     0,  900, "QN"),
+    "Tesla T4":                                        Card(  8.1,     0,     65,      0,      0,     0,  320, "O"),
+    "NVIDIA A100-PCIE-40GB":                           Card( 19.5,   156,    312,    312,      0,     0, 1555, "O"),
     "NVIDIA A100-SXM4-40GB":                           Card( 19.5,   156,    312,    312,      0,     0, 1555, "QN"),
     "NVIDIA A100-SXM4-80GB":                           Card( 19.5,   156,    312,    312,      0,     0, 2039, "IM"),
     "NVIDIA A100 80GB PCIe":                           Card( 19.5,   156,    312,    312,      0,     0, 1940, "M"),
+    "NVIDIA A800-SXM4-80GB":                           Card( 19.5,   156,    312,    312,      0,     0, 2039, "O"),
+    "NVIDIA A800 80GB PCIe":                           Card( 19.5,   156,    312,    312,      0,     0, 1940, "?"),
     "NVIDIA H100 80GB HBM3":                           Card(   67, 494.5,    989,    989,   1979,     0, 3350, "MQ"),
     "NVIDIA H100 PCIe":                                Card(   51,   378,    756,    756,   1513,     0, 2000, "MT"),
     "NVIDIA H100 NVL":                                 Card(   60, 417.5,  835.5,  835.5, 1670.5,     0, 3900, "QT"),
     "NVIDIA H200":                                     Card(   67, 494.5,    989,    989,   1979,     0, 4800, "MT"),
+    "NVIDIA H200 NVL":                                 Card(   60, 417.5,  835.5,  835.5, 1670.5,     0, 4800, "?"),
+    "NVIDIA H800":                                     Card(   67, 494.5,    989,    989,   1979,     0, 3350, "O"),
+    "NVIDIA H800 PCIe":                                Card(   51,   378,    756,    756,   1513,     0, 2000, "?"),
+    "NVIDIA H20":                                      Card(   44,    74,    148,    148,    296,     0, 4000, "O?"),
+    "NVIDIA H20-3e":                                   Card(   44,    74,    148,    148,    296,     0, 4800, "O?"),
+    "NVIDIA GH200 480GB|NVIDIA GH200 120GB":           Card(   67, 494.5,    989,    989,   1979,     0, 4000, "O?"),
+    "NVIDIA GH200 144G HBM3e":                         Card(   67, 494.5,    989,    989,   1979,     0, 4900, "O"),
     "NVIDIA B200":                                     Card(   80,  1125,   2250,   2250,   4500,  9000, 8000, "MT"),
     "NVIDIA GB200":                                    Card(   80,  1250,   2500,   2500,   5000, 10000, 8000, "MT"),
+    "NVIDIA B300 SXM6 AC|NVIDIA B300":                 Card(   75,  1125,   2250,   2250,   4500, 13500, 8000, "O?"),
+    "NVIDIA GB300":                                    Card(   80,  1250,   2500,   2500,   5000, 15000, 8000, "O?"),
     "NVIDIA L4":                                       Card( 30.3,    60,    121,    121,  242.5,     0,  300, "Q"),
     "NVIDIA L40S":                                     Card( 91.6,   183,    362,    362,    733,     0,  864, "MQ"),
     "NVIDIA A10":                                      Card( 31.2,  62.5,    125,    125,      0,     0,  600, "Q?"),
+    "NVIDIA A10G":                                     Card(   35,    35,     70,     70,      0,     0,  600, "?"),
+    "NVIDIA RTX A6000":                                Card( 38.7,  77.4,  154.8,  154.8,      0,     0,  768, "O?"),
+    "NVIDIA RTX PRO 6000 Blackwell Workstation Edition":
+                                                       Card(  126, 251.9,  503.8,  503.8, 1007.6,  2015, 1792, "O"),
+    "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition":
+                                                       Card(  110, 219.5,  438.9,  438.9,  877.9,  1756, 1792, "?"),
+    "NVIDIA RTX PRO 6000 Blackwell Server Edition":    Card(  120,   234,    500,    500,   1000,  2000, 1597, "?"),
     "NVIDIA GeForce RTX 3090":                         Card( 35.6,  35.6,     71,     71,      0,     0,  936, "QN"),
     "NVIDIA GeForce RTX 4090":                         Card( 82.6,  82.6,  165.2,  165.2,  330.3,     0, 1008, "QN"),
     "NVIDIA GeForce RTX 5080":                         Card( 56.3,  56.3,  112.6,  112.6,    225,   900,  960, "Q?"),
@@ -57,6 +78,7 @@ _TABLE = {
     "AMD Instinct MI250X":                             Card( 47.9,     0,  191.5,  191.5,      0,     0, 1640, "MT?"),
     "AMD Instinct MI300X|AMD Instinct MI300X VF":      Card(163.4, 653.7, 1307.4, 1307.4, 2614.9,     0, 5300, "IM"),
     "AMD Instinct MI325X":                             Card(163.4, 653.7,   1307,   1307,   2610,     0, 6000, "MT"),
+    "AMD Instinct MI350X":                             Card(144.2,     0, 2309.6, 2309.6,   4614,  9227, 8000, "I?"),
     "AMD Instinct MI355X":                             Card(157.3,     0,   2500,   2500,   5000, 10100, 8000, "MT"),
 }
 # fmt: on

@@ -57,6 +57,12 @@ KERNEL_RULES = (
     Rule("attention", "selective_scan selective_state chunk_scan chunk_state chunk_cumsum state_passing bmm_chunk"),
     Rule("attention", "*mamba* ssm ssd delta_rule gdn kda fused_recurrent chunk_fwd chunk_bwd chunk_gla recompute_w_u"),
     Rule("attention", "chunk_local_cumsum chunk_scaled_dot solve_tril inverse_kernel indexer causal_conv1d"),
+    Rule("attention", "retention rwkv* nsa moba ^fwd_diag_kernel"),
+    # SageAttention quantises its inputs in kernels of its own. SpargeAttention builds on it.
+    Rule("attention", "^quant_int8kernel ^transpose_pad_permute_kernel ^mean_scale_kernel ^sub_mean_kernel"),
+    Rule("attention", "^quant_per_block_int8 ^quant_query_per_thread ^quant_key_per_thread pool_sim block_map_to_lut"),
+    Rule("attention", "^natten fna fna1d fna2d fna3d attend_ker attend_prep"),  # NATTEN, ThunderKittens
+    Rule("attention", "^split_k_reduce$ ms_deformable ^thd"),  # xFormers, Deformable DETR, Transformer Engine
     # The norms of cuDNN and MIOpen, before the rest of those libraries is taken for convolutions
     Rule("normalization", "bn_fw bn_bw bn_fwd bn_bwd"),
     Rule("normalization", f"{_NORMS} ln_fwd ln_bwd", given="*cudnn* ^mi_open ^miopen*"),

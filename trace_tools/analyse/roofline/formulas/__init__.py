@@ -19,13 +19,17 @@ MOST = 1 << 56
 #: A description shows this many of a call's tensors.
 _LISTED = 4
 
-# One that looks something up is handed the whole table, and a template's FLOPs are not recorded.
-_TRITON = re.compile(r"triton_(?:poi|red|per)_(?!.*(?:embedding|index|gather|scatter))")
+#: Inductor's kernels, by their names. One that looks something up is handed the whole table, so it has no formula.
+_COMPILED = {
+    re.compile(r"triton_(?:poi|red|per)_(?!.*(?:embedding|index|gather|scatter))"): memory_bound.each_tensor_once,
+    re.compile(r"triton_tem_.*flex_attention"): attention.flex_attention,
+}
 
 
 def work_of(call: OpCall) -> Work | None:
     """None for an op with no formula, and for a call that lacks what its formula needs."""
-    function = memory_bound.each_tensor_once if _TRITON.match(call.op) else FORMULAS.get(call.op.partition(".")[0])
+    compiled = (function for name, function in _COMPILED.items() if name.match(call.op))
+    function = next(compiled, FORMULAS.get(call.op.partition(".")[0]))
     try:
         work = function(call) if function else None
     except (NotRecorded, ValueError, ZeroDivisionError, IndexError):  # the last three: arguments that do not fit

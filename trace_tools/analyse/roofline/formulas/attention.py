@@ -18,6 +18,7 @@ from trace_tools.analyse.roofline.formulas.tensors import (
     short_dtype,
     size,
     tensor,
+    tensors_in,
 )
 from trace_tools.model.labelmap import OpCall
 
@@ -66,13 +67,32 @@ def attention(call: OpCall) -> Work:
     is_causal = bool(needs_flag) and flag(call, schema.causal)
     window = optional_numbers(call, schema.window) if schema.window else None
     twice_the_pairs = _twice_the_pairs(q.shape[length], k.shape[length], is_causal, window[0] if window else -1)
+    work = _work(q, k, v, q.shape[heads], twice_the_pairs, is_backward)
+    bias = size(optional_tensor(call, schema.bias) if schema.bias else None)
+    return work._replace(bytes=work.bytes + bias, shapes=work.shapes + (" causal" if is_causal else ""))
+
+
+def flex_attention(call: OpCall) -> Work:
+    """The kernel that Inductor makes of `flex_attention` or its backward. Its first arguments are q, k and v.
+
+    Its first four-dimensional table of integers lists the blocks that each query looks at. With one block, that is all
+    of them. With more, the mask skips some, and no trace records which.
+    """
+    q, k, v = (tensor(call, position, dimensions=4) for position in range(3))
+    blocks = next((each for each in tensors_in(call.inputs) if each.dtype == "int32" and len(each.shape) == 4), None)
+    if blocks is None or blocks.shape[2:] != (1, 1):
+        raise NotRecorded
+    return _work(q, k, v, q.shape[1], 2 * q.shape[2] * k.shape[2], is_backward="attention_backward" in call.op)
+
+
+def _work(q: Tensor, k: Tensor, v: Tensor, heads: int, twice_the_pairs: int, is_backward: bool) -> Work:
     key_size, value_size = q.shape[3], v.shape[3]
     per_pair = 3 * key_size + 2 * value_size if is_backward else key_size + value_size
     out = Tensor((*q.shape[:3], value_size), q.dtype)
     # The backward reads all that the forward read and wrote, and reads or writes a gradient for each.
-    moved = size(q, k, v, out) * (1 + is_backward) + size(optional_tensor(call, schema.bias) if schema.bias else None)
-    shapes = f"q {q} k {k}" + (f" v {v}" if v.shape != k.shape else "") + (" causal" if is_causal else "")
-    return Work(q.shape[0] * q.shape[heads] * twice_the_pairs * per_pair, moved, short_dtype(q.dtype), shapes)
+    moved = size(q, k, v, out) * (1 + is_backward)
+    shapes = f"q {q} k {k}" + (f" v {v}" if v.shape != k.shape else "")
+    return Work(q.shape[0] * heads * twice_the_pairs * per_pair, moved, short_dtype(q.dtype), shapes)
 
 
 def _twice_the_pairs(queries: int, keys: int, is_causal: bool, window: int) -> int:
