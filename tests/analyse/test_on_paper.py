@@ -259,7 +259,7 @@ def test_fold_names_the_instance_that_stands_out(tmp_path):
 def test_which_names_fold(tmp_path):
     names = ["h.11", "Block_3", "7", "layer12", "experts[3].w.2", "fp8", "conv2d", "bf16_gemm", "fc2", "bs=32"]
     summary = graphlabel.summarize(eager(tmp_path / "t", [[(name, 9) for name in names]]), fold=True, sort="start")
-    assert list(times(summary))[1:] == ["h.*", "Block_*", "*", "layer*", "experts[*].w.*", *names[5:]]
+    assert list(times(summary))[1:] == ["h.*", "Block_*", "7", "layer*", "experts[*].w.*", *names[5:]]
 
 
 def test_communication_is_known_by_the_functions_own_name(tmp_path):
@@ -318,3 +318,8 @@ def test_by_shape_names_the_collective_of_an_older_trace(tmp_path):
     events += [launch(1, 104), gpu("ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t", 1, 110, 5)]
     summary = graphlabel.summarize(write_trace(tmp_path / "t", events), by="shape", depth=1)
     assert [row.path for row in summary.labels] == [(), ("nccl:all_to_all 6144 fp32",)]
+
+
+def test_the_children_of_a_bare_sequential_do_not_fold(tmp_path):
+    trace = eager(tmp_path / "t.json", [[("0", 5), ("1", 1), ("2/fc.0", 3), ("2/fc.1", 3)]])
+    assert set(rows_by_path(graphlabel.summarize(trace, fold=True))) == {(), ("0",), ("1",), ("2",), ("2", "fc.*")}

@@ -63,7 +63,8 @@ _LONGEST_NAME = 1 << 16
 
 @functools.lru_cache(maxsize=4096)
 def fold_name(name: str) -> str:
-    return _INDEX.sub(r"\1*", name) if len(name) <= _LONGEST_NAME else name
+    """A bare number stays: the children of a `Sequential` that nothing names are no instances of one thing."""
+    return name if name.isdigit() or len(name) > _LONGEST_NAME else _INDEX.sub(r"\1*", name)
 
 
 def fold_path(path: Path) -> Path:
