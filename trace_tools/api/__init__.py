@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from trace_tools.api.annotating import annotate as annotate
     from trace_tools.api.diffing import diff as diff
+    from trace_tools.api.listing import events as events
     from trace_tools.api.memory_use import Memory as Memory
     from trace_tools.api.memory_use import memory as memory
     from trace_tools.api.reporting import report as report
@@ -20,6 +21,7 @@ _HOMES = {
     "Memory": ".memory_use",
     "Summary": ".results",
     "diff": ".diffing",
+    "events": ".listing",
     "memory": ".memory_use",
     "report": ".reporting",
     "annotate": ".annotating",

@@ -104,11 +104,11 @@ def csv_text(rows: Sequence[msgspec.Struct]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, _column_names(records), lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key: _inert(v) if isinstance(v, str) else v for key, v in r.items()} for r in records)
+    writer.writerows({key: inert(v) if isinstance(v, str) else v for key, v in r.items()} for r in records)
     return text.getvalue().removesuffix("\n")
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """A spreadsheet takes a cell that begins with an apostrophe for text, never for a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "'")) else text
