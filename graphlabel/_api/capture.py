@@ -28,13 +28,15 @@ def capture(
     meta: Mapping[str, Any] | None = None,
     model: torch.nn.Module | None = None,
     ops: bool = False,
+    memory: bool = False,
     **torch_kwargs: Any,
 ) -> Iterator[torch.cuda.CUDAGraph]:
     """Captures like `torch.cuda.graph(graph, **torch_kwargs)`, and notes which label each node was added in.
 
     Yields the graph, making one if none is given. `record_function` and NVTX ranges inside it are labels too. `model`
     adds that model's module paths. `ops=True` adds each node's op, its arguments and its source line. That needs a C++
-    compiler and makes the capture slower, but the graph is the same.
+    compiler and makes the capture slower, but the graph is the same. `memory=True` notes which label holds what in the
+    graph's memory pool, for `graphlabel.memory()`. It needs a C++ compiler too.
 
     Where labels cannot be had, as on a driver older than CUDA 12.3, it warns once and still captures.
     """
@@ -47,7 +49,8 @@ def capture(
             profiler.attach()
             cuda_graph.PATCHES.hold(HOLDER)
             label_file.keep_current()
-            stack.enter_context(registry.requesting(graph, CaptureOptions(name, snapshot(meta), ops, explicit=True)))
+            options = CaptureOptions(name, snapshot(meta), ops, explicit=True, memory=memory)
+            stack.enter_context(registry.requesting(graph, options))
             stack.enter_context(ranges.following())
             if model is not None:
                 stack.enter_context(label_modules(model))

@@ -16,11 +16,11 @@ from graphlabel._hooks.modules import labelling_all
 _installed = contextlib.ExitStack()
 
 
-def install(*, modules: bool = True, ops: bool = False) -> None:
+def install(*, modules: bool = True, ops: bool = False, memory: bool = False) -> None:
     """Labels every CUDA graph capture from now on, as `capture()` would, and eager kernels under a profiler.
 
-    `modules` adds the `nn.Module` paths of whatever model runs. `ops` is as in `capture()`. Call it before
-    `torch.compile` first runs: kernels that are compiled earlier get only the labels around the compiled code.
+    `modules` adds the `nn.Module` paths of whatever model runs. `ops` and `memory` are as in `capture()`. Call it
+    before `torch.compile` first runs: kernels that are compiled earlier get only the labels around the compiled code.
     A second call replaces the options of the first.
     """
     if not ENABLED:
@@ -33,7 +33,7 @@ def install(*, modules: bool = True, ops: bool = False) -> None:
         if modules:
             _installed.enter_context(labelling_all())
         label_file.keep_current()
-        registry.set_default(CaptureOptions(ops=ops))
+        registry.set_default(CaptureOptions(ops=ops, memory=memory))
 
 
 def uninstall() -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from graphlabel._capture.file_names import output_path
 from graphlabel._capture.registry import CapturedGraph, TorchGraph, registry
@@ -34,15 +35,26 @@ class _LabelFile:
         self._saved: weakref.WeakKeyDictionary[CapturedGraph, labelmap.Graph] = weakref.WeakKeyDictionary()
 
     def after_replay(self, graph: TorchGraph) -> None:
-        captured = registry.labels_of(graph)
-        if captured is None:
-            return
+        if (captured := registry.labels_of(graph)) is not None:
+            with self._warning_on_failure():
+                captured.note_executable(graph)
+                self._save_if_new([captured])
+
+    def at_exit(self) -> None:
+        """A graph's memory is worth saving even if it is never replayed."""
+        with self._warning_on_failure():
+            self._save_if_new(each for each in registry.live() if each.graph.memory is not None)
+
+    def _save_if_new(self, graphs: Iterable[CapturedGraph]) -> None:
+        if any(self._saved.get(each) is not each.graph for each in graphs):
+            self._graphs = labelmap.pool([*self._graphs, *registry.label_map()])
+            self._saved.update({each: each.graph for each in registry.live()})
+            write(output_path(self._template), self._graphs)
+
+    @contextlib.contextmanager
+    def _warning_on_failure(self) -> Iterator[None]:
         try:
-            captured.note_executable(graph)
-            if self._saved.get(captured) is not captured.graph:
-                self._graphs = labelmap.pool([*self._graphs, *registry.label_map()])
-                self._saved.update({each: each.graph for each in registry.live()})
-                write(output_path(self._template), self._graphs)
+            yield
         except InputError as error:
             warn_once("labels_not_saved", f"GRAPHLABEL_SAVE: {str(error).rstrip('.')}")
         except Exception as error:
@@ -55,7 +67,10 @@ _listening: list[contextlib.ExitStack] = []
 def keep_current() -> None:
     """Begins to keep the file that GRAPHLABEL_SAVE names, if it names one."""
     if (template := os.environ.get("GRAPHLABEL_SAVE")) and not _listening:
-        _listening.append(cuda_graph.listening(lambda _: None, _LabelFile(template).after_replay))
+        file = _LabelFile(template)
+        stack = cuda_graph.listening(lambda _: None, file.after_replay)
+        stack.callback(atexit.unregister, atexit.register(file.at_exit))
+        _listening.append(stack)
 
 
 def stop() -> None:

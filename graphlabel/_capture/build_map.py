@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from graphlabel._capture.memory import FramePaths
 from graphlabel._capture.node_counts import NodeCounts, OutOfOrder
 from graphlabel._capture.op_calls import OpCallTable
 from graphlabel._capture.recorder import Recorder
@@ -56,6 +57,14 @@ def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str,
         )
     graph = Graph("", name, (), tuple(scopes.scopes), tuple(nodes), meta, calls=tuple(calls.calls))
     return replace(graph, key=hashlib.sha256(msgspec.json.encode(graph)).hexdigest()[:16])
+
+
+def frame_paths(recorder: Recorder) -> FramePaths:
+    """What gives a capture's allocations the paths that its nodes get."""
+    frames = list(recorder.frames)
+    for marks in recorder.contested:
+        frames[marks.start : marks.stop] = [_common_ancestor(frames[marks.start - 1 : marks.stop])] * len(marks)
+    return FramePaths(frames, _ScopeTable(recorder).is_part)
 
 
 def _check_order(listing: Listing) -> None:
@@ -146,6 +155,10 @@ class _ScopeTable:
             details["phase"] = "backward"
         return scope, details
 
+    def is_part(self, frame: Frame) -> bool:
+        """Whether a named frame belongs in the graph's paths."""
+        return frame.captured or frame.outer or frame in self._left
+
     def _scope(self, innermost: Frame, phase: Phase) -> int | None:
         known = self._known[phase]
         new = []
@@ -155,7 +168,7 @@ class _ScopeTable:
             frame = frame.parent
         scope = None if frame is None else known[frame]
         for frame in reversed(new):
-            if frame.name is not None and (frame.captured or frame.outer or frame in self._left):
+            if frame.name is not None and self.is_part(frame):
                 scope = self._add(frame, frame.name, scope, phase)
             known[frame] = scope
         return scope

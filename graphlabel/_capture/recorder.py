@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from typing import NamedTuple
 
+from graphlabel._capture.memory import MemoryLog
 from graphlabel._capture.node_counts import NodeCounter
 from graphlabel._core.frames import Frame, ancestry, around_ops, nearest_named
 from graphlabel._core.state import ThreadState, local, process
@@ -44,6 +45,8 @@ class Recorder:
         self.origin = local.thread
         self.opening = self.origin.top
         self.notes_ops = notes_ops
+        #: With `memory=True`, set before the recorder starts.
+        self.memory: MemoryLog | None = None
         #: It looks at the graph once per mark.
         self.counter = NodeCounter(driver, stream, capture)
         #: For each mark, the frame of the nodes that were added between it and the next.
@@ -131,12 +134,17 @@ class Recorder:
                 capture = self.counter.look() if self.valid else None
                 if capture is not None:
                     self._note_autograd_nodes(thread)
-                    self.frames.append(self._share(thread, left, capture) if self._guests else thread.top)
+                    self._add_mark(self._share(thread, left, capture) if self._guests else thread.top)
                     return
         except Exception as error:
             warn_fault("a graph has no labels", error, "node_count")
         self.valid = False
         self.stop()
+
+    def _add_mark(self, frame: Frame | None) -> None:
+        self.frames.append(frame)
+        if self.memory is not None:
+            self.memory.mark()
 
     def note_wait(self, stream: int) -> None:
         """Call it after a stream has waited for an event, which is how a stream joins a capture."""
@@ -146,7 +154,7 @@ class Recorder:
                     self.counter.follow(stream)
                     # The stream has new ends, and its next node may depend on these alone.
                     if not self.counter.is_small and self.counter.look() is not None:
-                        self.frames.append(self.frames[-1])
+                        self._add_mark(self.frames[-1])
         except Exception as error:
             warn_fault("a graph has no labels", error, "node_count")
             self.valid = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ class CaptureOptions:
     ops: bool = False
     #: The user called `capture()`, so the labels around it are meant for the graph.
     explicit: bool = False
+    memory: bool = False
 
 
 class CaptureInProgress(NamedTuple):
@@ -47,6 +49,10 @@ class CapturedGraph:
     #: Kept for a backward pass that is captured later, in a graph of its own.
     autograd_spans: dict[ThreadState, list[AutogradSpan]]
     _marks: list[str] = field(default_factory=list)
+
+    def add_memory(self, memory: labelmap.CaptureMemory) -> None:
+        """Two captures of the same code now differ, so each gets a key of its own."""
+        self.graph = replace(self.graph, key=f"{self.graph.key}-{memory.order}", memory=memory)
 
     def note_executable(self, torch_graph: TorchGraph) -> None:
         """Each instantiation has a new id. Under `keep_graph` there may be none yet; before torch 2.9 we cannot ask."""
@@ -103,6 +109,11 @@ class GraphRegistry:
         """None if its capture is not to be labelled."""
         return self._requested.get(graph, self.default)
 
+    def records_memory(self, options: CaptureOptions) -> bool:
+        """A pool's figures are whole only with all of its graphs, so what is asked of the process holds for each."""
+        by_default = self.default is not None and self.default.memory
+        return options.memory or by_default or os.environ.get("GRAPHLABEL_MEMORY") == "1"
+
     def next_number(self) -> int:
         """For the name of a graph that was given none."""
         return next(self._numbers)
@@ -137,10 +148,14 @@ class GraphRegistry:
         self._profiled[captured] = None
 
     def end_profile(self) -> tuple[labelmap.Graph, ...]:
-        """The label map of the graphs that the profile replayed."""
+        """The label map of the graphs that the profile replayed, and the memory of all the others that have it."""
         profiled, self._profiled = self._profiled, {}
         self._last_profiled = labelmap.pool(captured.graph for captured in list(profiled))
-        return self._last_profiled
+        others = [each.graph for each in self.live() if each.graph.memory is not None and each not in profiled]
+        memory_alone = (
+            labelmap.Graph(f"{each.key}-memory", each.name, (), (), (), memory=each.memory) for each in others
+        )
+        return (*self._last_profiled, *memory_alone)
 
     def label_map(self) -> tuple[labelmap.Graph, ...]:
         """That of the live graphs, and of those replayed in the current or the last profile."""

@@ -69,5 +69,6 @@ def _versions() -> str:
     for package in ("graphlabel", "torch", "cuda-bindings", "nvtx", "triton", "vllm", "sglang"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found.append(f"{package} {importlib.metadata.version(package)}")
-    found += [f"{name}={value}" for name, value in os.environ.items() if name in ("GRAPHLABEL", "GRAPHLABEL_OPS")]
+    switches = ("GRAPHLABEL", "GRAPHLABEL_OPS", "GRAPHLABEL_MEMORY")
+    found += [f"{name}={value}" for name, value in os.environ.items() if name in switches]
     return ", ".join(found)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from graphlabel import _driver
-from graphlabel._capture.build_map import build_graph
+from graphlabel._capture.build_map import build_graph, frame_paths
+from graphlabel._capture.memory import MemoryLog
 from graphlabel._capture.node_counts import OutOfOrder
 from graphlabel._capture.recorder import Recorder, recorders
 from graphlabel._capture.registry import CapturedGraph, CaptureInProgress, ReplayListener, TorchGraph, registry
@@ -21,6 +22,7 @@ from graphlabel._core.warnings import debug, is_debugging, warn_fault, warn_once
 from graphlabel._hooks import aten_ops, autograd, engine_batch_size
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import runtime
+from graphlabel._torch_private.allocator_log import CannotRecord
 from trace_tools.model import markers
 
 Function = Callable[..., Any]
@@ -56,6 +58,10 @@ def _begin(graph: TorchGraph) -> None:
             frame.outer = options.explicit and frame.kind == "label"
     recorder = Recorder(driver, stream, capture, notes_ops=options.ops)
     with contextlib.ExitStack() as cleanup:
+        if registry.records_memory(options):
+            with _warning_without_memory():
+                recorder.memory = MemoryLog(stream)
+                cleanup.callback(recorder.memory.stop)
         cleanup.callback(recorder.stop)
         recorder.start()
         cleanup.enter_context(PATCHES.held())  # To see it end, even after uninstall().
@@ -67,7 +73,7 @@ def _begin(graph: TorchGraph) -> None:
 
 
 @runtime.untraced
-def _end(graph: TorchGraph) -> CapturedGraph | None:
+def _end(graph: TorchGraph) -> tuple[CapturedGraph, Recorder] | None:
     local.thread.in_seen_capture = False
     capture = registry.end_capture(graph)
     if capture is None:
@@ -87,7 +93,24 @@ def _end(graph: TorchGraph) -> CapturedGraph | None:
     if is_debugging():
         labelled = sum(node.scope is not None for node in built.nodes)
         debug(f"captured {name!r} (key {built.key}): {len(built.nodes)} nodes, {labelled} of them labelled")
-    return CapturedGraph(built, options.explicit, recorder.spans)
+    return CapturedGraph(built, options.explicit, recorder.spans), recorder
+
+
+@runtime.untraced
+def _add_memory(graph: TorchGraph, captured: CapturedGraph, recorder: Recorder) -> None:
+    if recorder.memory is not None:
+        with _warning_without_memory():
+            captured.add_memory(recorder.memory.measure(graph.pool(), frame_paths(recorder)))
+
+
+@contextlib.contextmanager
+def _warning_without_memory() -> Iterator[None]:
+    try:
+        yield
+    except CannotRecord as error:
+        warn_once("no_memory", f"memory is not recorded: {error}")
+    except Exception as error:
+        warn_fault("a graph's memory is not recorded", error, "memory")
 
 
 @contextlib.contextmanager
@@ -120,11 +143,13 @@ def _capture_end(original: Function) -> Function:
     """Also for `capture_end_pre`. Where `capture_end` calls that, the inner call finds nothing left to do."""
 
     def capture_end(self: TorchGraph, *args: Any, **kwargs: Any) -> Any:
-        captured = None
+        ended = None
         with _warning_on_failure("capture_end"):
-            captured = _end(self)  # First, because ending the capture destroys the graph.
+            ended = _end(self)  # First, because ending the capture destroys the graph.
         result = original(self, *args, **kwargs)
-        if captured is not None:
+        if ended is not None:
+            captured, recorder = ended
+            _add_memory(self, captured, recorder)
             registry.keep(self, captured)
             with _warning_on_failure("executable_id"):
                 captured.note_executable(self)

@@ -61,7 +61,7 @@ def _stopping() -> str | None:
         for frame in thread.frames():
             tracker.close_markers(frame)
     graphs = registry.end_profile()
-    debug(f"a profile has ended, in which {len(graphs)} different labelled graphs were replayed")
+    debug(f"a profile has ended, in which {sum(bool(g.nodes) for g in graphs)} different labelled graphs were replayed")
     if not graphs or not runtime.profiler_writes_traces():
         return None
     packed = json.dumps(labelmap.pack(graphs))

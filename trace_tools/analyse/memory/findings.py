@@ -49,18 +49,18 @@ def memory_findings(
     if reserved == sum(pool.reserved_bytes for pool in pools):  # Else some pools never existed side by side.
         for device in dict.fromkeys(pool.device for pool in pools):
             found += _separate_pools([pool for pool in pools if pool.device == device], in_pool)
-    for pool in pools:
-        found += (*_several_streams(pool, in_pool[pool.id]), *_small_to_large(pool, in_pool[pool.id]))
     least = max(_LEAST_BYTES, _LEAST_SHARE * reserved)
+    for pool in pools:
+        if pool.unused_bytes >= least:
+            found += (*_several_streams(pool, in_pool[pool.id]), *_small_to_large(pool, in_pool[pool.id]))
     return tuple(sorted((each for each in found if each.bytes >= least), key=lambda each: -each.bytes))
 
 
 def _separate_pools(pools: list[MemoryPool], in_pool: dict[int, list[MeasuredCapture]]) -> Iterator[MemoryFinding]:
-    """One pool would have to hold the largest of them, and what the others' graphs keep alive."""
-    largest = max(pools, key=lambda pool: pool.reserved_bytes)
-    others = [pool for pool in pools if pool is not largest]
-    kept = sum(owner.kept for pool in others for capture in in_pool[pool.id] for owner in capture.memory.owners)
-    saving = sum(pool.reserved_bytes for pool in others) - kept
+    """One pool would have to be as large as the largest of them, and hold all that their graphs keep alive."""
+    reserved = [pool.reserved_bytes for pool in pools]
+    kept = sum(owner.kept for pool in pools for capture in in_pool[pool.id] for owner in capture.memory.owners)
+    saving = sum(reserved) - max(*reserved, kept)
     graphs = counted(sum(pool.graphs for pool in pools), "graph")
     yield MemoryFinding(
         "separate_pools",
@@ -76,7 +76,7 @@ def _several_streams(pool: MemoryPool, captures: list[MeasuredCapture]) -> Itera
     """The allocator reuses a block only for the stream that it was first allocated for."""
     streams = {capture.memory.stream for capture in captures}
     grew = sum(capture.grew for capture in captures if capture.memory.stream != captures[0].memory.stream)
-    saving = min(grew, pool.unused_bytes)
+    saving = min(grew, _beyond_the_largest(pool, captures))
     yield MemoryFinding(
         "several_streams",
         saving,
@@ -104,7 +104,7 @@ def _small_to_large(pool: MemoryPool, captures: list[MeasuredCapture]) -> Iterat
             examples.append((series[0], series[place]))
     if examples:
         first, largest = max(examples, key=lambda pair: pair[1].grew)
-        saving = min(grew, pool.unused_bytes)
+        saving = min(grew, _beyond_the_largest(pool, captures))
         yield MemoryFinding(
             "small_to_large",
             saving,
@@ -113,6 +113,11 @@ def _small_to_large(pool: MemoryPool, captures: list[MeasuredCapture]) -> Iterat
             f"other order would save up to {memory_size(saving)}.",
             "Capture the largest graph first: smaller ones fit into the memory that it leaves.",
         )
+
+
+def _beyond_the_largest(pool: MemoryPool, captures: list[MeasuredCapture]) -> int:
+    """However its graphs are captured, a pool needs room for the largest."""
+    return pool.reserved_bytes - max(capture.peak for capture in captures)
 
 
 def _code_of(memory: CaptureMemory) -> frozenset[Path] | int:

@@ -1,0 +1,1 @@
+from tests.labelling.fixtures import clean_slate  # noqa: F401
