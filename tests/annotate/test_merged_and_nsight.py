@@ -8,7 +8,8 @@ import pytest
 
 import graphlabel
 from tests.annotate.outputs import ARROWS, GPU_EVENTS, SPANS, annotated, numbers, seen, self_times, time_by_label
-from tests.support import cpu, gpu, launch, shared, write_trace
+from tests.support import cpu, gpu, launch, shared, warning_counts, write_trace
+from trace_tools.attribute import load
 
 CPU_SIDE = "select category, count(*) count from slice where category in ('cuda_runtime', 'user_annotation') group by 1"
 
@@ -70,3 +71,29 @@ def test_a_nsight_export_becomes_a_perfetto_trace(tmp_path, name):
         (calls,) = database.execute("select count(*) from CUPTI_ACTIVITY_KIND_RUNTIME").fetchone()
     counts = {row["category"]: row["count"] for row in cpu_side}
     assert counts["cuda_runtime"] == calls and counts.get("user_annotation", 0) >= len(summary.labels) - 1
+
+
+def test_a_copy_warns_of_what_its_original_did(tmp_path):
+    for original, code in (("nsight/graph_level_mixed.sqlite", "whole_graph"), ("broken/truncated.json", "truncated")):
+        trace = shared(f"cases/{original}")
+        counts = warning_counts(graphlabel.summarize(trace))
+        assert code in counts
+        for name in ("copy.json", "copy of the copy.pftrace"):
+            written = graphlabel.annotate(trace, trace := tmp_path / name, force=True)
+            assert code in [warning.code for warning in written]
+            assert warning_counts(graphlabel.summarize(trace)) == counts
+
+
+def test_a_cut_of_a_nsight_export_reads_the_export_and_then_only_what_is_kept(tmp_path, monkeypatch):
+    export, sizes, read_traces = shared("cases/nsight/torch_graph_nodes.sqlite"), [], load.read_traces
+    whole = graphlabel.summarize(export, replays="3-4").labels[0]
+
+    def counting(*arguments, **options):
+        traces = read_traces(*arguments, **options)
+        sizes.append(len(traces[0].gpu))
+        return traces
+
+    monkeypatch.setattr(load, "read_traces", counting)
+    graphlabel.annotate(export, tmp_path / "cut.json", replays="3-4")
+    assert len(sizes) == 2 and sizes[0] > 300 and sizes[1] == whole.events == 6
+    assert graphlabel.summarize(tmp_path / "cut.json").labels[0].time_ns == whole.time_ns

@@ -10,16 +10,16 @@ import contextlib
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
 from trace_tools import read
 from trace_tools.annotate import json_writer, pftrace
 from trace_tools.annotate.copying import Writer, copy_trace
-from trace_tools.annotate.cut import Cut
-from trace_tools.annotate.events import WholeEvent, to_json
+from trace_tools.annotate.cut import Cut, events_in_file
+from trace_tools.annotate.events import to_json
 from trace_tools.annotate.from_columns import chrome_events
-from trace_tools.annotate.header import STAMP_KEY, earlier_stamp, top_level_keys
+from trace_tools.annotate.header import earlier_stamp, top_level_keys
 from trace_tools.annotate.layout import lay_out, span_text
 from trace_tools.annotate.options import AnnotateOptions
 from trace_tools.annotate.rewriter import Rewriter
@@ -27,6 +27,7 @@ from trace_tools.annotate.scene import Scene, show
 from trace_tools.attribute import LabelledTrace, without_effect_in_all
 from trace_tools.attribute.load import Labelling, label_processes
 from trace_tools.model.warnings import TraceWarning, notices
+from trace_tools.read.header import STAMP_KEY
 from trace_tools.util.atomic import atomic_write, refuse_existing
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress, StrPath, TraceFile, unchanged
@@ -76,14 +77,11 @@ def annotate_file(
         processes = label(file, labelling)
         warnings: Counter[str] = sum((process.warnings for process in processes), Counter())
         options_without_effect = without_effect_in_all([process.options_without_effect for process in processes])
-        # A converted or cut trace is written out and read anew, so that the result is labelled by what it holds.
-        settled = Labelling(options=processes[0].options)
-        if not read.has_chrome_events(file):
-            file = stack.enter_context(_temporary_trace(file.name, processes, chrome_events(processes)))
-            processes = label(file, settled)
-        if options.replays or options.steps:
-            file = stack.enter_context(_temporary_trace(file.name, processes, Cut(processes, options).events(file)))
-            processes = label(file, settled)
+        cut = Cut(processes, options) if options.replays or options.steps else None
+        if cut or not read.has_chrome_events(file):
+            # A cut or converted trace is written out and read anew, so that the result is labelled by what it holds.
+            file = stack.enter_context(_temporary_trace(file, processes, cut))
+            processes = label(file, Labelling(options=processes[0].options))
         shown = [show(process, options) for process in processes]
         warnings += sum((process.warnings for process in shown), Counter())
         with open_writer(target, top_level_keys(processes)) as writer:
@@ -93,16 +91,18 @@ def annotate_file(
 
 
 @contextlib.contextmanager
-def _temporary_trace(
-    name: str, processes: Sequence[LabelledTrace], batches: Iterable[list[WholeEvent]]
-) -> Iterator[TraceFile]:
+def _temporary_trace(file: TraceFile, processes: Sequence[LabelledTrace], cut: Cut | None) -> Iterator[TraceFile]:
+    """The trace as JSON, with only what `cut` keeps."""
+    is_converted = not read.has_chrome_events(file)
+    batches = chrome_events(processes) if is_converted else events_in_file(file, processes)
+    keys = top_level_keys(processes, with_losses=cut is None)  # the losses may all lie outside a cut
     with tempfile.TemporaryDirectory(prefix="graphlabel-") as folder:
         path = os.path.join(folder, "trace.json.gz")
-        with atomic_write(path) as target, json_writer.gzip(target, top_level_keys(processes)) as writer:
-            for events in batches:
-                writer.write(events)
+        with atomic_write(path) as target, json_writer.gzip(target, keys) as writer:
+            for batch in batches:
+                writer.write(cut.kept_of(batch) if cut else batch.events)
             writer.finish({key: value for key, value in processes[0].trace.header.items() if key == STAMP_KEY})
-        yield TraceFile(name, path)
+        yield TraceFile(file.name, path)
 
 
 def _write(file: TraceFile, scene: Scene, writer: Writer, keep_streams: bool, near: str) -> Counter[str]:

@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from trace_tools import read
-from trace_tools.annotate.events import GpuPositions, PairMatcher, WholeEvent, decode, id_of, times
+from trace_tools.annotate.events import EventBatch, GpuPositions, PairMatcher, WholeEvent, decode, id_of, times
 from trace_tools.annotate.options import AnnotateOptions
 from trace_tools.annotate.scene import chained
 from trace_tools.attribute import LabelledTrace
@@ -37,40 +37,45 @@ class _Stretches:
         return touching
 
 
-class Cut:
-    def __init__(self, processes: Sequence[LabelledTrace], options: AnnotateOptions) -> None:
-        cuts = [_ProcessCut(labelled, options) for labelled in processes]
-        errors = [cut.nothing_kept for cut in cuts if cut.nothing_kept]
-        if len(errors) == len(cuts):
-            raise errors[0]
-        self._cuts = cuts
+def events_in_file(file: TraceFile, processes: Sequence[LabelledTrace]) -> Iterator[EventBatch]:
+    """Scans the file that `processes` were read from."""
+    traces = [labelled.trace for labelled in processes]
+    pair_ends = {begin: end for trace in traces for begin, end in trace.pair_ends.items()}
+    positions = GpuPositions(chained([trace.gpu.position for trace in traces]), pair_ends)
+    for chunk in read.scan(file, decode, Counter()):
+        if isinstance(chunk, Chunk):
+            yield EventBatch(chunk.events, *positions.advance(len(chunk.events)))
 
-    def events(self, file: TraceFile) -> Iterator[list[WholeEvent]]:
-        traces = [cut.labelled.trace for cut in self._cuts]
-        pair_ends = {begin: end for trace in traces for begin, end in trace.pair_ends.items()}
-        positions = GpuPositions(chained([trace.gpu.position for trace in traces]), pair_ends)
-        kept_rows = chained([cut.kept for cut in self._cuts])
-        stretches_of, pairs = Memo(self._stretches_of), PairMatcher()
-        for chunk in read.scan(file, decode, Counter()):
-            if not isinstance(chunk, Chunk):
-                continue
-            events = chunk.events
-            start = times([event.ts for event in events])
-            end = start + np.maximum(times([event.dur for event in events]), 0)
-            phases = [event.ph for event in events]
-            keep = np.array([phase == "M" for phase in phases], bool)
-            pids: Interner[TrackId | None] = Interner()
-            pid_numbers = pids.numbers(event.pid for event in events)
-            for pid, (_, here) in zip(pids, groups(pid_numbers), strict=True):
-                for stretches in stretches_of[pid]:
-                    keep[here] |= stretches.touch(start[here], end[here])
-            indexes, rows = positions.advance(len(events))
-            keep[indexes] = kept_rows[rows]
-            _keep_flows_with_their_kernels(events, indexes, keep)
-            if {"B", "E", "b", "e"}.isdisjoint(phases):
-                yield list(compress(events, keep.tolist()))
-            else:
-                yield _with_whole_pairs(events, indexes, keep, pairs, stretches_of)
+
+class Cut:
+    """Raises if no process has any of the chosen steps or replays."""
+
+    def __init__(self, processes: Sequence[LabelledTrace], options: AnnotateOptions) -> None:
+        self._cuts = [_ProcessCut(labelled, options) for labelled in processes]
+        errors = [cut.nothing_kept for cut in self._cuts if cut.nothing_kept]
+        if len(errors) == len(self._cuts):
+            raise errors[0]
+        self._kept_rows = chained([cut.kept for cut in self._cuts])
+        self._stretches = Memo(self._stretches_of)
+        self._pairs = PairMatcher()
+
+    def kept_of(self, batch: EventBatch) -> list[WholeEvent]:
+        """Pass it every batch of the trace, in order."""
+        events = batch.events
+        start = times([event.ts for event in events]) - batch.shift
+        end = start + np.maximum(times([event.dur for event in events]), 0)
+        phases = [event.ph for event in events]
+        keep = np.array([phase == "M" for phase in phases], bool)
+        pids: Interner[TrackId | None] = Interner()
+        pid_numbers = pids.numbers(event.pid for event in events)
+        for pid, (_, here) in zip(pids, groups(pid_numbers), strict=True):
+            for stretches in self._stretches[pid]:
+                keep[here] |= stretches.touch(start[here], end[here])
+        keep[batch.gpu_indexes] = self._kept_rows[batch.gpu_rows]
+        _keep_flows_with_their_kernels(events, batch.gpu_indexes, keep)
+        if {"B", "E", "b", "e"}.isdisjoint(phases):
+            return list(compress(events, keep.tolist()))
+        return _with_whole_pairs(events, batch.gpu_indexes, keep, self._pairs, self._stretches)
 
     def _stretches_of(self, pid: TrackId | None) -> list[_Stretches]:
         """The times kept of a `pid`. One that is no process's own, such as the profiler's, follows them all."""

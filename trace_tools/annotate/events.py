@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -39,6 +39,17 @@ class OddEvent(WholeEvent, gc=False):
     """An event with fields that are unknown, or of an unusual type. Those are in `rest`."""
 
     rest: dict[str, Raw] = {}
+
+
+class EventBatch(NamedTuple):
+    """Consecutive events of a trace."""
+
+    events: list[WholeEvent]
+    #: Which of them are GPU events, and the row of each among the GPU events of all processes.
+    gpu_indexes: list[int]
+    gpu_rows: Ints
+    #: How much later their times are than those of the trace's columns.
+    shift: int = 0
 
 
 to_json = msgspec.json.encode

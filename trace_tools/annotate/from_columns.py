@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 from msgspec import Raw
 
-from trace_tools.annotate.events import WholeEvent, to_json
+from trace_tools.annotate.events import EventBatch, WholeEvent, to_json
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.trace import Role, Signature, Trace, TrackId
 from trace_tools.read.kineto.events import format_time
@@ -24,11 +25,12 @@ _CPU_CATEGORIES = {
 }
 
 
-def chrome_events(processes: Sequence[LabelledTrace]) -> Iterator[list[WholeEvent]]:
+def chrome_events(processes: Sequence[LabelledTrace]) -> Iterator[EventBatch]:
     """Reading the events gives the same columns again."""
     traces = [labelled.trace for labelled in processes]
     shift = _shift(traces)
     flow_ids = itertools.count(1)
+    gpu_categories, row = set(_GPU_CATEGORIES.values()), 0
     for labelled in processes:
         trace = labelled.trace
         flows = _flows(labelled, flow_ids)
@@ -36,7 +38,9 @@ def chrome_events(processes: Sequence[LabelledTrace]) -> Iterator[list[WholeEven
             _names(trace), _cpu(trace, shift), _calls(trace, shift, flows), _gpu(trace, shift, flows)
         )
         while batch := list(itertools.islice(events, _BATCH)):
-            yield batch
+            indexes = [index for index, event in enumerate(batch) if event.cat in gpu_categories]
+            yield EventBatch(batch, indexes, np.arange(row, row + len(indexes)), shift)
+            row += len(indexes)
 
 
 def _shift(traces: Sequence[Trace]) -> int:

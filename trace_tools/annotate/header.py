@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Final
 
 import msgspec
 
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model import labelmap
 from trace_tools.model.trace import Trace, TrackId
+from trace_tools.read.header import LOSSES, ORIGINAL_KEY, STAMP_KEY, Original
 from trace_tools.util.errors import InputError
 
 VERSION = 1
-STAMP_KEY = "graphlabel_annotation"
 MAP_KEY = "graphlabel_annotation_labels"
+
+#: In the order of `ImplicitLabels`.
+_IMPLICIT_LABELS: Final = ("none", "modules", "ops")
 
 CATEGORY = "graphlabel"
 #: The arrow to replay N has the id `FIRST_ARROW + N`, far from any correlation id.
@@ -45,14 +49,18 @@ def earlier_stamp(trace: Trace) -> Stamp | None:
         raise InputError(trace.origin, cause, "Annotate the original trace") from None
 
 
-def top_level_keys(processes: Sequence[LabelledTrace]) -> dict[str, bytes]:
-    """The input's own keys, and the label map of each process. The stamp is added last, after the events."""
+def top_level_keys(processes: Sequence[LabelledTrace], *, with_losses: bool = True) -> dict[str, bytes]:
+    """The input's own keys, and ours for each process. The stamp is added last, after the events."""
     headers = (labelled.trace.header.items() for labelled in processes)
-    keys = {
-        key: value for header in headers for key, value in header if key.partition("@")[0] not in (STAMP_KEY, MAP_KEY)
-    }
+    ours = (STAMP_KEY, MAP_KEY, ORIGINAL_KEY)
+    keys = {key: value for header in headers for key, value in header if key.partition("@")[0] not in ours}
     for labelled in processes:
+        trace = labelled.trace
         # Stored labels are found by correlation, which only means something within one process.
-        key = f"{MAP_KEY}@{labelled.trace.process}" if labelled.trace.merged else MAP_KEY
-        keys[key] = msgspec.json.encode(labelmap.pack(labelled.graphs))
+        suffix = f"@{trace.process}" if trace.merged else ""
+        keys[MAP_KEY + suffix] = msgspec.json.encode(labelmap.pack(labelled.graphs))
+        losses = {code: trace.warnings[code] for code in LOSSES if with_losses and trace.warnings[code]}
+        original = Original(_IMPLICIT_LABELS[labelled.implicit_labels], losses)
+        if original != Original():
+            keys[ORIGINAL_KEY + suffix] = msgspec.json.encode(original)
     return keys

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from msgspec import Raw
 
+from trace_tools.analyse.events import Coded, event_table
 from trace_tools.annotate.events import ABSENT, members, to_json
 from trace_tools.annotate.scene import RATE_KEYS, Amounts, Scene, ShownProcess, rate_args
-from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.options import hidden_names
-from trace_tools.attribute.sources.match import Match, Scopes, Source
-from trace_tools.attribute.timeline.nesting import innermost
-from trace_tools.model import markers
-from trace_tools.model.paths import ROOT, join
-from trace_tools.model.trace import Role
-from trace_tools.util.arrays import Interner, Ints, groups, ints, take
+from trace_tools.attribute.sources.match import Source
+from trace_tools.model.paths import join
+from trace_tools.util.arrays import Ints, groups
 from trace_tools.util.memo import Memo
 
 KEYS = (
@@ -25,14 +22,8 @@ KEYS = (
 )
 
 
-class _Detail(NamedTuple):
-    """What is known of an event besides its label."""
-
-    op: str | None = None
-    shapes: tuple[tuple[int, ...], ...] | None = None
-    dtypes: tuple[str, ...] | None = None
-    line: str | None = None
-    fused: tuple[tuple[str, ...], ...] | None = None
+#: `label_phase` for each phase of the table of events. A checkpoint recomputes during the backward pass.
+_PHASES = {"forward": "forward", "backward": "backward", "recompute": "backward", "optimizer": "optimizer"}
 
 
 class LabelArgs:
@@ -58,42 +49,39 @@ class LabelArgs:
 
 
 class _ProcessArgs:
-    """Many events share their args, so an event's detail, path, source and phase are packed into a cache's key."""
+    """The args of one process's events, from its table of events. Many events share theirs, so the text is cached."""
 
     def __init__(self, process: ShownProcess) -> None:
-        self._process = process
-        labelled = process.labelled
+        labelled, table = process.labelled, event_table(process.labelled)
+        self._paths = process.paths
         self._hidden = hidden_names(labelled.options)
-        details: Interner[_Detail] = Interner({_Detail(): 0})
-        self._detail = _details(labelled, details)
-        self._details = list(details)
+        self._coded: tuple[Coded[Any], ...] = (table.phase, table.op, table.inputs, table.line, table.fused)
+        self._columns = (process.path, labelled.source, *(column.codes for column in self._coded))
         self._texts = Memo(self._text, 1 << 16)
 
     def openings(self, rows: Ints) -> list[bytes]:
-        process, labelled = self._process, self._process.labelled
-        key = self._detail[rows].astype(np.int64) * len(process.paths) + process.path[rows]
-        key = (key * len(Source) + labelled.source[rows]) * 2 + labelled.backward[rows]
-        return list(map(self._texts.__getitem__, key.tolist()))
+        keys = zip(*(column[rows].tolist() for column in self._columns), strict=True)
+        return list(map(self._texts.__getitem__, keys))
 
-    def _text(self, key: int) -> bytes:
-        (rest, source), backward = divmod(key >> 1, len(Source)), key & 1
-        number, path = divmod(rest, len(self._process.paths))
-        parts, detail = self._process.paths.parts[path], self._details[number]
-        args: dict[str, object] = {}
-        if path != ROOT:
-            phase = "backward" if backward else "forward"
-            args = {"label": join(parts), "label_phase": phase, "label_source": Source(source).name.lower()}
-        below = ([part for part in origin if not self._hidden(part)] for origin in detail.fused or ())
-        extras = {
-            "label_op": detail.op,
+    def _text(self, key: tuple[int, ...]) -> bytes:
+        path, source, *codes = key
+        phase, op, inputs, line, fused = (column.values[code] for column, code in zip(self._coded, codes, strict=True))
+        shapes, dtypes = inputs or ((), ())
+        parts = self._paths.parts[path]
+        fused_below = ([part for part in origin if not self._hidden(part)] for origin in fused or ())
+        args = {
+            "label": join(parts),
+            "label_phase": parts and _PHASES.get(phase),
+            "label_source": parts and Source(source).name.lower(),
+            "label_op": op,
             # As text, since Perfetto would give every number of a list a row of its own.
-            "label_shapes": ", ".join(str(list(shape)) for shape in detail.shapes or ()),
-            "label_dtypes": ", ".join(detail.dtypes or ()),
-            "label_line": detail.line,
-            "label_fused": list(dict.fromkeys(join((*parts, *origin)) for origin in below)),
+            "label_shapes": ", ".join(str(list(shape)) for shape in shapes),
+            "label_dtypes": ", ".join(dtypes or ()),
+            "label_line": line,
+            "label_fused": list(dict.fromkeys(join((*parts, *origin)) for origin in fused_below)),
         }
-        args.update((name, value) for name, value in extras.items() if value)
-        return to_json(args)[:-1] + b"," if args else b""
+        known = {name: value for name, value in args.items() if value or name == "label" and parts}
+        return to_json(known)[:-1] + b"," if known else b""
 
 
 def without_label_args(args: Raw) -> Raw:
@@ -108,24 +96,3 @@ def without_label_args(args: Raw) -> Raw:
         return ABSENT
     opening = to_json(ours)[:-1] + b","
     return Raw(b"{" + text[len(opening) :] if text.startswith(opening) else to_json(rest))
-
-
-def _details(labelled: LabelledTrace, details: Interner[_Detail]) -> Ints:
-    trace, launches, replays = labelled.trace, labelled.launches, labelled.replays
-    fused = trace.cpu[Role.FUSED]
-    numbers = Memo(lambda name: details[_Detail(fused=markers.parse_fused(trace.names[name]))])
-    of_marker = ints(numbers[name] for name in fused.name.tolist())
-    marker = np.where(launches.is_replay, -1, innermost(fused, launches.thread, launches.time))
-    detail = launches.per_event(take(of_marker, marker, 0).astype(np.int32))
-
-    def of_nodes(scopes: Scopes) -> Ints:
-        return details.numbers(_Detail(n.op, n.shapes, n.dtypes, n.source, n.fused) for n in scopes.graph.nodes)
-
-    def of_events(match: Match) -> Ints | None:
-        return take(table, match.node, 0) if (table := tables[match.scopes]).any() else None
-
-    tables, columns = Memo(of_nodes), Memo(of_events, 1 << 14)
-    for launch, match in zip(replays.launch.tolist(), replays.match, strict=True):
-        if match and (column := columns[match]) is not None:
-            detail[launches.rows(launch)] = column
-    return detail

@@ -56,6 +56,8 @@ class LabelledTrace:
     from_graph: Bools
     #: The label map that an annotated copy must carry in order to give these labels again.
     graphs: tuple[Graph, ...]
+    #: What counted as a label besides ranges. An annotated copy must note that too.
+    implicit_labels: ImplicitLabels
     #: As given, with `modules` settled.
     options: Options
     warnings: Counter[str]
@@ -89,8 +91,8 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     ]
     if options.modules is None:
         options = replace(options, modules=bool(implicit_labels) or _has_just_borrowed(trace, stored))
-    if options.modules:
-        stored += implicit.to_store(trace, implicit_labels)
+    uses_modules = options.modules and len(trace.cpu[Role.MODULE]) > 0
+    implicit_labels = max(implicit_labels, ImplicitLabels.MODULES) if uses_modules else ImplicitLabels.NONE
 
     paths, is_hidden = Paths(), hidden_names(options)
     launch_ranges = find_launch_ranges(trace, launches.thread, launches.time, paths, options, is_hidden)
@@ -117,6 +119,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
         backward=backward,
         from_graph=from_graph,
         graphs=graphs,
+        implicit_labels=implicit_labels,
         options=options,
         warnings=+warnings,
         options_without_effect=tuple(options_without_effect),

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from trace_tools.model.op_info import dtype_name
 from trace_tools.util.errors import InputError
 
 FORMAT = "graphlabel.labels"
@@ -103,10 +104,11 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     This is how an annotated trace keeps labels that came from elsewhere than a capture. Its `deps` are unknown.
     """
 
-    source: Literal["annotation", "borrowed"]
+    #: What the labels rest on, as a summary's `sources` names it.
+    source: Literal["id", "annotation", "borrowed"]
     correlations: tuple[int, ...]
     partial: bool = False
-    #: The source to show, where `source` cannot name it: that must stay one of the two that the first release reads.
+    #: Only in files of version 0.1, which wrote the source `id` here. `loads` moves it to `source`.
     evidence: str | None = None
 
 
@@ -213,7 +215,14 @@ def loads(data: bytes, origin: object) -> tuple[Graph, ...]:
     for graph in graphs:
         if fault := _fault(graph):
             raise InputError(origin, f"bad label map (graph {graph.name!r}: {fault})", _REMEDY)
-    return graphs
+    return tuple(_migrated(graph, graph.pinned) if graph.pinned else graph for graph in graphs)
+
+
+def _migrated(graph: Graph, pin: Pin) -> Graph:
+    """A pinned graph as it is written today. Version 0.1 had `Pin.evidence`, and at first C++'s names for dtypes."""
+    nodes = (replace(n, dtypes=tuple(map(dtype_name, n.dtypes))) if n.dtypes else n for n in graph.nodes)
+    pin = replace(pin, source="id" if pin.evidence == "id" else pin.source, evidence=None)
+    return replace(graph, nodes=tuple(nodes), pinned=pin)
 
 
 def unpack(text: str, origin: object) -> tuple[Graph, ...]:

@@ -167,6 +167,10 @@ class TraceBuilder:
         processes = find_processes(records, list(self.threads), list(self.lanes), self.hints)
         traces = [self._trace(records, process, len(processes) > 1) for process in processes]
         traces[0].warnings.update(+self.warnings)  # what the file as a whole lost counts once
+        for trace in traces:
+            # An annotated copy may still hold the faulty records, which must not count twice.
+            losses = header.original(self.header, trace.process).losses
+            trace.warnings.update(Counter({code: losses.get(code, 0) for code in header.LOSSES}) - trace.warnings)
         return traces
 
     def _trace(self, records: Records, process: Process, merged: bool) -> Trace:
@@ -174,6 +178,8 @@ class TraceBuilder:
         if merged:
             records, lanes = records_of(process, records, lanes)
         warnings = tidy.tidy(records, lanes, self._clock_begins_at_zero)
+        is_whole_graph = np.array([signature.kind == "other" for signature in self.signatures], bool)
+        warnings += Counter(whole_graph=int(np.count_nonzero(is_whole_graph[records.gpu["signature"]])))
         packed_maps = dict.fromkeys(packed for owner, packed in self.maps if owner in ("", process.pid) or not merged)
         graphs = tuple(graph for packed in packed_maps for graph in labelmap.unpack(packed, self.origin))
         stated_rank = None if merged else header.rank(self.header)
@@ -194,7 +200,7 @@ class TraceBuilder:
             merged=merged,
             devices=header.devices(self.header),
             note=header.note(self.header),
-            annotated=header.annotated_copy(self.header, graphs),
+            annotated=header.annotated_copy(self.header, process.pid, graphs),
             header=self.header,
             graphs=graphs,
             pair_ends=self.pair_ends,

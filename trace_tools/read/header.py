@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,9 +12,24 @@ from trace_tools.model.trace import AnnotatedCopy, Device
 
 Header = Mapping[str, bytes]
 
-ANNOTATION_KEY = "graphlabel_annotation"
+STAMP_KEY = "graphlabel_annotation"
+#: In a file of several processes there is one for each, with `@` and its pid after this name.
+ORIGINAL_KEY = "graphlabel_annotation_original"
 #: The name in `deviceProperties` of each figure of a `Device`. Only traces made from a Nsight export have the last two.
 DEVICE_FIGURES = {"sm_count": "numSms", "memory_bandwidth": "memoryBandwidth", "clock_hz": "clockHz"}
+
+
+class Original(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What `annotate` knew of a process, and what the events of its copy do not show."""
+
+    #: Whether `nn.Module: ` events were labels, or the outermost ops in their place.
+    implicit_labels: Literal["none", "modules", "ops"] = "none"
+    #: By the code of its warning, what the original file had lost.
+    losses: dict[str, int] = {}
+
+
+#: The warnings that a copy carries on.
+LOSSES = ("truncated", "unreadable_event", "impossible_event", "overlong_event")
 
 
 def rank(header: Header) -> int | None:
@@ -46,16 +61,21 @@ def packed_map(key: str, value: bytes) -> tuple[str, str] | None:
     return key.partition("@")[2], msgspec.json.decode(value, type=str)
 
 
-def annotated_copy(header: Header, graphs: Iterable[Graph]) -> AnnotatedCopy | None:
-    """The options are in the annotation's own key or, in files of the first release, the keys of empty graphs."""
-    flags = {graph.key for graph in graphs if graph.pinned and not graph.nodes}
-    if ANNOTATION_KEY not in header and not flags:
+def original(header: Header, process: str) -> Original:
+    """It is empty unless `annotate` wrote the file."""
+    own_key = f"{ORIGINAL_KEY}@{process}"
+    found: Original = _value(header, own_key if own_key in header else ORIGINAL_KEY, Original)
+    return found
+
+
+def annotated_copy(header: Header, process: str, graphs: Iterable[Graph]) -> AnnotatedCopy | None:
+    """None unless `annotate` wrote the file."""
+    # Version 0.1 stored the implicit labels as the keys of empty graphs.
+    implicit = {graph.key for graph in graphs if graph.pinned and not graph.nodes}
+    implicit |= {original(header, process).implicit_labels} - {"none"}
+    if STAMP_KEY not in header and not implicit:
         return None
-    stamp = _value(header, ANNOTATION_KEY, dict)
-    return AnnotatedCopy(
-        modules=stamp.get("modules") is True or "modules" in flags,
-        ops_as_modules=stamp.get("ops_as_modules") is True or "ops" in flags,
-    )
+    return AnnotatedCopy(modules=bool(implicit), ops_as_modules="ops" in implicit)
 
 
 def _device(entry: dict[str, Any], place: int) -> Device:

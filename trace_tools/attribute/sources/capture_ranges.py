@@ -37,7 +37,7 @@ class CaptureRangesSource(LabelSource[None]):
             # A range around the whole program was open during the capture too, but says nothing about the graph.
             known = names(around.path)
             if any(not entry.outer or entry.name not in known for label in labels for entry in label.path):
-                verdicts.matches |= store(subject, group, labels, "annotation", shown_as="id")
+                verdicts.matches |= store(subject, group, labels, "id")
         return verdicts
 
 

@@ -22,7 +22,7 @@ from trace_tools.attribute.sources.match import Match, Scopes, Source, at_nodes
 from trace_tools.attribute.timeline.ops import OpTree
 from trace_tools.model.labelmap import Graph, Node, OpCall, Phase, Pin, Scope
 from trace_tools.model.markers import DeclaredWork
-from trace_tools.model.op_info import OpInfo, dtype_name
+from trace_tools.model.op_info import OpInfo
 
 
 class LabelEntry(NamedTuple):
@@ -65,15 +65,10 @@ def store(
     subject: TraceToLabel,
     replays: Sequence[int],
     labels: Sequence[EventLabel],
-    source: Literal["annotation", "borrowed"],
+    source: Literal["id", "annotation", "borrowed"],
     partial: bool = False,
-    shown_as: str | None = None,
 ) -> dict[int, Match]:
-    """One match for all of `replays`, which show the same events. `labels` are in the events' start order.
-
-    The first release refuses a map with any other `source` than these two. A source that is neither gives the nearer
-    one, and its true `label_source` in `shown_as`.
-    """
+    """One match for all of `replays`, which show the same events. `labels` are in the events' start order."""
     trace, launches = subject.trace, subject.launches
     scopes, calls = _ScopeList(), _CallList()
     nodes = []
@@ -95,7 +90,7 @@ def store(
             **label.op._asdict(),
         )
         nodes.append(node)
-    pin = Pin(source, tuple(sorted(trace.gpu.correlation[launches.first[list(replays)]].tolist())), partial, shown_as)
+    pin = Pin(source, tuple(sorted(trace.gpu.correlation[launches.first[list(replays)]].tolist())), partial)
     key = hashlib.sha256(msgspec.json.encode((scopes.items, nodes, pin))).hexdigest()[:12]
     graph = Graph(key, "", (), tuple(scopes.items), tuple(nodes), pinned=pin, calls=tuple(calls.items))
     return dict.fromkeys(replays, stored_match(graph, subject.options))
@@ -148,7 +143,7 @@ class StoredSource(LabelSource[None]):
         by_correlation: dict[int, Match] = {}
         for graph in trace.graphs:
             if graph.pinned:
-                stored = stored_match(_respelt(graph), subject.options)
+                stored = stored_match(graph, subject.options)
                 by_correlation |= dict.fromkeys(graph.pinned.correlations, stored)
         verdicts = Verdicts()
         for launch in replays if by_correlation else ():
@@ -163,16 +158,7 @@ class StoredSource(LabelSource[None]):
 def stored_match(graph: Graph, options: Options) -> Match:
     """The match for the replays that `graph` lists. An event in no scope has only the ranges around its replay."""
     assert graph.pinned
-    source = Source.__members__.get((graph.pinned.evidence or "").upper(), Source[graph.pinned.source.upper()])
+    source = Source[graph.pinned.source.upper()]
     match = at_nodes(Scopes(graph, options), np.arange(len(graph.nodes)), source, graph.pinned.partial)
     sources = [Source.AMBIGUOUS if n.ambiguous else Source.NONE if n.scope is None else source for n in graph.nodes]
     return replace(match, name=graph.name or None, source=np.array(sources, np.int8))
-
-
-def _respelt(graph: Graph) -> Graph:
-    """The first release stored borrowed dtypes by their C++ names."""
-
-    def respelt(node: Node) -> Node:
-        return msgspec.structs.replace(node, dtypes=tuple(map(dtype_name, node.dtypes))) if node.dtypes else node
-
-    return msgspec.structs.replace(graph, nodes=tuple(map(respelt, graph.nodes)))

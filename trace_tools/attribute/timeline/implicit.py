@@ -14,7 +14,6 @@ import numpy as np
 
 from trace_tools.attribute.timeline.autograd import autograd_nodes
 from trace_tools.attribute.timeline.nesting import holders, outermost, select
-from trace_tools.model.labelmap import Graph, Pin
 from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.util.arrays import groups
@@ -27,24 +26,11 @@ class ImplicitLabels(enum.IntEnum):
     OPS = 2
 
 
-# An annotated copy records the choice as an empty graph in its label map, which is where the first release looks.
-_FLAGS = {
-    ImplicitLabels.MODULES: Graph("modules", "", (), (), (), pinned=Pin("borrowed", ())),
-    ImplicitLabels.OPS: Graph("ops", "", (), (), (), pinned=Pin("borrowed", ())),
-}
-
-
 def stored_in(trace: Trace) -> ImplicitLabels:
+    """Those that `annotate` used when it wrote this trace."""
     if trace.annotated is None or not trace.annotated.modules:
         return ImplicitLabels.NONE
     return ImplicitLabels.OPS if trace.annotated.ops_as_modules else ImplicitLabels.MODULES
-
-
-def to_store(trace: Trace, used: ImplicitLabels) -> list[Graph]:
-    """What tells the reader of an annotated copy that modules were labels, and whether ops stood in for them."""
-    if not len(trace.cpu[Role.MODULE]):
-        return []
-    return [flag for labels, flag in _FLAGS.items() if labels <= max(used, ImplicitLabels.MODULES)]
 
 
 def have_only_ops(traces: Sequence[Trace]) -> bool:

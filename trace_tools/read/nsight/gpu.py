@@ -42,7 +42,7 @@ class GpuRows:
         self._table("KERNEL", self._kernel, ("demangledName", "shortName"), ("mangledName",), *shape)
         self._table("MEMCPY", _copy, ("bytes",), ("copyKind",), ("srcKind",), ("dstKind",))
         self._table("MEMSET", _memset, ("bytes",), ("memKind",))
-        self._builder.warnings["whole_graph"] += self._table("GRAPH_TRACE", _whole_graph, ("graphExecId",))
+        self._table("GRAPH_TRACE", _whole_graph, ("graphExecId",))
         processes = RecordedProcesses(dict.fromkeys(process for _, process in sorted(self.devices()) if process))
         for process, device, stream in self._streams:
             self._builder.lanes[Lane(device, stream, processes.gpu_pid(process, device), stream)]
@@ -52,8 +52,8 @@ class GpuRows:
         """Each device that was used, with the process that used it."""
         return {(device, process) for process, device, _ in self._streams}
 
-    def _table(self, kind: str, describe: Callable[..., Signature], *described_by: tuple[str, ...]) -> int:
-        """`describe` is given a value for each of `described_by`, or -1. Returns the number of rows."""
+    def _table(self, kind: str, describe: Callable[..., Signature], *described_by: tuple[str, ...]) -> None:
+        """Reads one table. `describe` is given a value for each of `described_by`, or -1."""
         table, builder, column = f"CUPTI_ACTIVITY_KIND_{kind}", self._builder, self._export.column
         columns = {
             "start": f"coalesce(start, {NO_TIME})",
@@ -66,7 +66,6 @@ class GpuRows:
         }
         columns |= {names[0]: column(table, *names, default=-1) for names in described_by}
         signatures: LazyDict[int] = LazyDict(lambda values: builder.signatures[describe(*values)])
-        count = 0
         for batch in self._export.batches(table, columns):
             described = [batch.pop(names[0]) for names in described_by]
             process, node = batch.pop("process"), batch["node_id"]
@@ -80,8 +79,6 @@ class GpuRows:
             for number, rows in groups(process[node > 0]):
                 self.nodes[number].update(node[node > 0][rows].tolist())
             builder.add_gpu(batch)
-            count += len(node)
-        return count
 
     def _kernel(self, name: int, mangled: int, *shape: int) -> Signature:
         grid, block = (() if min(part) < 0 else part for part in (shape[:3], shape[3:]))
