@@ -95,5 +95,5 @@ def test_a_cut_of_a_nsight_export_reads_the_export_and_then_only_what_is_kept(tm
 
     monkeypatch.setattr(load, "read_traces", counting)
     graphlabel.annotate(export, tmp_path / "cut.json", replays="3-4")
-    assert len(sizes) == 2 and sizes[0] > 300 and sizes[1] == whole.events == 6
-    assert graphlabel.summarize(tmp_path / "cut.json").labels[0].time_ns == whole.time_ns
+    assert len(sizes) == 2 and sizes[0] > 300 and sizes[1] == 10  # two replays, and 4 eager events between
+    assert graphlabel.summarize(tmp_path / "cut.json", replays="0-1").labels[0].time_ns == whole.time_ns
