@@ -24,7 +24,7 @@ FIELDS = [
     "tiny_ns",
 ]
 PARTS = ["compute_ns", "communication_ns", "copy_ns", "idle_ns"]
-REASONS = ["launch_ns", "sync_ns", "replay_ns", "stall_ns", "queued_ns", "blocked_ns", "unknown_ns"]
+REASONS = ["launch_ns", "sync_ns", "replay_ns", "stall_ns", "queued_ns", "blocked_ns", "unknown_ns", "peer_ns"]
 MICROSECOND, MILLISECOND = 1000, 1_000_000
 
 
@@ -53,6 +53,8 @@ class Event:
     stream: object = 7
     #: The call that launched it, where idle time is to be explained and the call was recorded.
     launch: Call | None = None
+    #: When the range of its step begins and ends, if a range marks it.
+    step_range: tuple | None = None
 
     @property
     def time(self):
@@ -169,19 +171,38 @@ def spreads(events, key, partial):
     return {path: spread(found, len(whole) if key == "step" else 0) for path, found in times.items()}
 
 
+def used_devices(events):
+    """The events of each device, but for one with under a fiftieth of the busiest one's selected work."""
+    devices = list(grouped(events, "device").values())
+    work = [sum(event.time for event in on_device if event.selected) for on_device in devices]
+    return [on_device for on_device, own in zip(devices, work, strict=True) if not own or 50 * own >= max(work)]
+
+
 def step_windows(events, partial):
     """Each (step, device) with an elapsed time: the step, the device's events, and when that time starts and ends."""
     chosen = grouped([event for event in events if event.selected], "step")
     whole = {number for number, step in chosen.items() if not any(event.replay in partial for event in step)}
-    for on_device in grouped(events, "device").values():
+    only, *more = grouped(events, "step").values() or [None]
+    for on_device in used_devices(events):
         steps = grouped(on_device, "step")
         begins = sorted((min(event.start for event in step), number) for number, step in steps.items())
         counts = [number in whole and any(event.selected for event in steps[number]) for _, number in begins]
         for place, (begin, number) in enumerate(begins):
             if counts[place] and place + 1 < len(begins):
                 yield number, on_device, begin, begins[place + 1][0]
+            elif counts[place] and not more and only[0].step_range:
+                times = [*only[0].step_range, *(time for event in only for time in (event.start, event.end))]
+                yield number, on_device, min(times), max(times)
             elif counts[place] and sum(counts) == 1:
                 yield number, on_device, begin, max(event.end for event in steps[number])
+
+
+def within(stretches, begin, end):
+    """The `moments` of a device, cut to a window. Nothing runs before its first event or after its last."""
+    first, last = (stretches[0][0], stretches[-1][1]) if stretches else (begin, begin)
+    for now, then, running in [(begin, first, set()), *stretches, (last, end, set())]:
+        if max(now, begin) < min(then, end):
+            yield max(now, begin), min(then, end), running
 
 
 def first_of(together):
@@ -198,15 +219,15 @@ def elapsed_figures(events, partial):
             known[id(on_device)] = on_device, list(moments(on_device)), grouped(on_device, "start")
         _, stretches, starting = known[id(on_device)]
         parts = Counter()
-        for now, then, running in stretches:
-            if begin <= now and then <= end:
-                kernels = [event for event in running if event.is_kernel]
-                if any(not event.is_comm for event in kernels):
-                    parts["compute_ns"] += then - now
-                else:
-                    parts["communication_ns" if kernels else "copy_ns" if running else "idle_ns"] += then - now
-                if not running:
-                    idle.update(dict.fromkeys(first_of(starting[then]).above, then - now))
+        for now, then, running in within(stretches, begin, end):
+            kernels = [event for event in running if event.is_kernel]
+            if any(not event.is_comm for event in kernels):
+                parts["compute_ns"] += then - now
+            else:
+                parts["communication_ns" if kernels else "copy_ns" if running else "idle_ns"] += then - now
+            if not running:
+                later = [time for time in starting if time >= then] if then not in starting else [then]
+                idle.update(dict.fromkeys(first_of(starting[min(later)]).above if later else [()], then - now))
         assert parts.total() == end - begin
         windows[number].append(parts)
     if not windows:
@@ -220,18 +241,45 @@ def elapsed_figures(events, partial):
     return spread(elapsed), breakdown, idle
 
 
-def why_idle(event, since, events, waits):
-    """The parts of the gap from `since` to the start of `event`. `waits` are the calls that wait for the GPU."""
-    length, call = event.start - since, event.launch
+def why_idle(event, device, since, until, events, waits):
+    """The reason for each microsecond of a gap that `event` ends, or that a lone step's range does if that is None.
+
+    `waits` are the calls that wait for the GPU. Everything must begin and end on a whole microsecond.
+    """
+    times = range(since, until, MICROSECOND)
+    others = [e for on_device in used_devices(events) for e in on_device if e.device != device]
+    beside = {time for time in times if any(e.start <= time < e.end for e in others)}
+
+    def is_waiting(thread, time):
+        return any(w.thread == thread and w.start <= time < w.end for w in waits)
+
+    if event is None:
+        reasons = {time: "sync_ns" if is_waiting(main_thread(events), time) else "launch_ns" for time in times}
+        return reasons | dict.fromkeys(beside, "peer_ns")
+    call, ready = event.launch, since
     if event.replay is not None and any(e.replay == event.replay and e.start < event.start for e in events):
-        return Counter({"replay_ns" if length <= 50 * MICROSECOND else "stall_ns": length})
-    if call is None:
-        return Counter(unknown_ns=length)
-    if call.end <= since:
-        return Counter({"queued_ns" if length <= MILLISECOND else "blocked_ns": length})
-    waited = any(w.thread == call.thread and w.start < since <= w.end + 5 * MICROSECOND for w in waits)
-    blocked = event.start - call.end if event.start - call.end > MILLISECOND else 0
-    return Counter({"sync_ns" if waited else "launch_ns": length - blocked, "blocked_ns": blocked})
+        reason = "replay_ns" if until - since <= 50 * MICROSECOND else "stall_ns"
+    elif call is None:
+        reason = "unknown_ns"
+    elif call.end <= since:
+        reason = "queued_ns" if until - since <= MILLISECOND else "blocked_ns"
+    else:
+        waited = any(w.thread == call.thread and w.start < since <= w.end + 5 * MICROSECOND for w in waits)
+        reason, ready = "sync_ns" if waited else "launch_ns", min(call.end, until)
+    reasons = dict.fromkeys(times, reason)
+    if reason in ("sync_ns", "launch_ns") and until - ready > MILLISECOND:
+        reasons |= {time: "blocked_ns" for time in times if time >= ready}
+    mostly_beside = 2 * MICROSECOND * sum(time >= ready for time in beside) >= until - ready
+    is_held_back = until - ready > 10 * MICROSECOND and mostly_beside and reason not in ("replay_ns", "unknown_ns")
+    for time in beside:
+        if is_held_back or (reasons[time] in ("sync_ns", "launch_ns") and is_waiting(call.thread, time)):
+            reasons[time] = "peer_ns"
+    return reasons
+
+
+def main_thread(events):
+    """Thread 1 marks the steps, and so is the main one if it launches anything."""
+    return min(event.launch.thread for event in events if event.launch)
 
 
 def idle_figures(events, waits):
@@ -239,16 +287,18 @@ def idle_figures(events, waits):
     windows, charged, longest = defaultdict(list), defaultdict(Counter), 0
     for number, on_device, begin, end in step_windows(events, ()):
         parts = Counter()
-        for now, then, running in moments(on_device):
-            if begin <= now and then <= end and not running:
-                event = first_of([event for event in on_device if event.start == then])
-                gap = why_idle(event, now, events, waits)
-                gap["graph_saving_ns"] = (gap["launch_ns"] + gap["queued_ns"]) * (event.replay is None)
+        for now, then, running in within(list(moments(on_device)), begin, end):
+            if not running:
+                start = min((event.start for event in on_device if event.start >= then), default=None)
+                event = start and first_of([event for event in on_device if event.start == start])
+                reasons = Counter(why_idle(event, on_device[0].device, now, then, events, waits).values())
+                gap = Counter({reason: count * MICROSECOND for reason, count in reasons.items()})
+                gap["graph_saving_ns"] = (gap["launch_ns"] + gap["queued_ns"]) * bool(event and event.replay is None)
                 gap["long_waits_ns"] = gap["graph_saving_ns"] * (gap["graph_saving_ns"] > MILLISECOND)
                 gap["stalls"] = int(gap["stall_ns"] > 0)
                 parts.update(gap)
                 longest = max(longest, then - now)
-                for path in event.above:
+                for path in event.above if event else [()]:
                     charged[path].update(gap)
         windows[number].append(parts)
     means = Counter()
@@ -280,6 +330,8 @@ def check_elapsed(summary, events, partial):
         assert all(abs(steps["breakdown"][name] - breakdown[name]) <= 0.501 for name in PARTS)
         assert abs(sum(steps["breakdown"].values()) - elapsed["mean_ns"]) <= 3
         assert abs(sum(steps["idle"].values()) - breakdown["idle_ns"]) <= 4
+        for_cpu = steps["idle"]["launch_ns"] + steps["idle"]["sync_ns"]
+        assert sum(row["time_ns"] for row in steps["cpu"]) == for_cpu
         assert steps["graph_saving_ns"] <= steps["breakdown"]["idle_ns"]
 
 

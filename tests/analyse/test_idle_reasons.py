@@ -33,6 +33,8 @@ class Program:
                 action()
             self.now += 2
             self.raw.append(cpu(f"ProfilerStep#{self.step}", began, self.now - began - 1))
+            for event in self.events:
+                event.step_range = event.step_range or (began * 1000, (self.now - 1) * 1000)
         rng.shuffle(self.raw)
 
     def call(self, lasts):
@@ -65,11 +67,12 @@ class Program:
             event.launch = self.call(2)
 
     def copy(self):
-        self.record(event := self.run("Memcpy DtoH"), "gpu_memcpy")
+        name = self.rng.choice(["Memcpy DtoH", "Memcpy DtoH", "Memcpy DtoD", "Memcpy HtoD (Pinned -> Device)"])
+        self.record(event := self.run(name), "gpu_memcpy")
         lasts = self.rng.choice([1, event.end // 1000 - self.now])
         self.raw.append(launch(self.correlation, self.now, "cudaMemcpyAsync", lasts, tid=self.thread))
         event.launch = self.call(lasts)
-        self.waits += [event.launch] * (event.launch.end >= event.end)
+        self.waits += [event.launch] * (event.launch.end >= event.end and name == "Memcpy DtoH")
 
     def replay(self):
         events = [self.run(f"k{node}") for node in range(3)]

@@ -46,6 +46,8 @@ class Made:
                 self.raw.append(cpu(f"ProfilerStep#{step}", now - 2, 39))
             self.raw += [cpu(name, now - 1, 5) for name in around]
             (self.replay if rng.random() < 0.6 or correlation == 1 else self.eager)(correlation, now, step, around)
+        for event in self.events:
+            event.step_range = ((1008 + 40 * event.step) * 1000, (1047 + 40 * event.step) * 1000)
         self.replays.sort(key=lambda made: min(event.start for event in made[0]))
         for number, (events, *_) in enumerate(self.replays):
             for event in events:

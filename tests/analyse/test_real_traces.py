@@ -41,7 +41,8 @@ def check_against_reference(trace, labels=None):
         event.backward = bool(labelled.backward[row])
         correlations.append(e["args"].get("correlation"))
         if call := calls.get(correlations[-1]):
-            event.step = next((n for n, began, ended in steps if began <= call[0] + call[1] // 2 <= ended), None)
+            around = (step for step in steps if step[1] <= call[0] + call[1] // 2 <= step[2])
+            event.step, *event.step_range = next(around, [None])
         events.append(event)
 
     replays, launched = labelled.replays, {}

@@ -12,7 +12,7 @@ import numpy as np
 from trace_tools.analyse.compare.block_letters import with_common_letters
 from trace_tools.analyse.compare.outliers import odd_one_out
 from trace_tools.analyse.compare.ranks import compare_ranks
-from trace_tools.analyse.elapsed.pooling import step_info
+from trace_tools.analyse.elapsed.pooling import accounts, step_info
 from trace_tools.analyse.findings import findings
 from trace_tools.analyse.findings.observations import Observations
 from trace_tools.analyse.group_by import GROUPINGS
@@ -92,6 +92,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         options_without_effect=without_effect_in_all([file.options_without_effect for file in files]),
         facts=files[0].facts,
         sole_names=sole_names,
+        accounts=accounts(steps, [file.step_times for _, file in stepped]),
         overview=whole,
         options=options,
         view=view,

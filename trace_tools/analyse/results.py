@@ -89,6 +89,14 @@ class IdleReasons(Record, frozen=True):
     queued_ns: int
     blocked_ns: int
     unknown_ns: int
+    peer_ns: int
+
+
+class CpuRow(Record, frozen=True):
+    """The mean time per step in which the GPU waited for the CPU, and the CPU was at exactly this path."""
+
+    path: Path
+    time_ns: int
 
 
 class StepFigures(Record, frozen=True):
@@ -100,6 +108,7 @@ class StepFigures(Record, frozen=True):
     graph_saving_ns: int | None
     long_waits_ns: int | None
     longest_gap_ns: int | None
+    cpu: tuple[CpuRow, ...] | None
 
 
 class StepBatch(StepFigures, frozen=True):
@@ -140,6 +149,8 @@ class WarmUp(Record, frozen=True):
 class StepInfo(StepFigures, frozen=True):
     unit: Unit
     devices: int
+    #: The devices that are so little used that they count in no mean.
+    spare_devices: tuple[int | str, ...]
     kinds: tuple[StepKind, ...]
     cycle: StepCycle | None
     warm_up: WarmUp

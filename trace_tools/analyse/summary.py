@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from trace_tools.analyse.elapsed.account import Account
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
 from trace_tools.analyse.overview import Overview
@@ -40,9 +41,16 @@ class SummaryData:
     facts: dict[str, Record]
     #: For a folded path whose instances all end in one name, that name.
     sole_names: dict[Path, str]
+    #: The owners of all steps, of each kind and of the cycle, by `steps.noun`.
+    accounts: dict[str, Account]
     overview: Overview
     options: MeasureOptions
     view: ViewOptions
+
+    @property
+    def account(self) -> Account:
+        """That of the step which the headline is about."""
+        return self.accounts[self.steps.noun()]
 
     @property
     def is_only_a_capture(self) -> bool:

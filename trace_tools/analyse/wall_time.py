@@ -39,7 +39,7 @@ def own_and_wall_times(trace: Trace, kind_of_signature: Ints) -> tuple[Ints, Int
                 later = on_stream[1:]
                 start[later] = np.clip(np.maximum.accumulate(end[on_stream])[:-1], start[later], end[later])
             own[rows] = end - start
-            wall[rows] = _shares(start, end, kind_of_signature[gpu.signature[rows]])
+            wall[rows] = divide_time(start, end, kind_of_signature[gpu.signature[rows]])
     return own, wall
 
 
@@ -50,7 +50,7 @@ def _overlaps_another(start: Ints, end: Ints) -> Bools:
     return overlaps
 
 
-def _shares(start: Ints, end: Ints, kind: Ints) -> Ints:
+def divide_time(start: Ints, end: Ints, kind: Ints) -> Ints:
     """Cuts time at every start and end. The same events run all through each piece, and divide it among them."""
     if (start[1:] >= end[:-1]).all():
         return end - start

@@ -7,22 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from trace_tools.analyse.elapsed.lone_gap import LoneGap, lone_gap
 from trace_tools.analyse.options import EventFilter, MeasureOptions, ViewOptions
-from trace_tools.analyse.results import Breakdown, IdleReasons, StepFigures, StepInfo, StepKind
+from trace_tools.analyse.results import Breakdown, StepFigures, StepInfo, StepKind
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import ROOT
+from trace_tools.render.account import PART_NAMES as PART_NAMES
+from trace_tools.render.account import idle_sentence
 from trace_tools.render.document import Text
 from trace_tools.util.words import counted, duration, listed, share
 
-PART_NAMES = {"compute_ns": "compute", "communication_ns": "communication", "copy_ns": "copies", "idle_ns": "idle"}
-IDLE_REASONS = {
-    "launch_ns": "waiting for the CPU's next launch",
-    "sync_ns": "after synchronisations",
-    "replay_ns": "in short gaps inside replays",
-    "stall_ns": "stalled inside replays",
-    "queued_ns": "between kernels that were already queued",
-    "blocked_ns": "with work launched but not running",
-    "unknown_ns": "before work whose launch is not recorded",
-}
 _WITHOUT_EFFECT = {
     "repeats": "--repeats found no blocks.",
     "fold": "--fold found no labels to merge.",
@@ -98,7 +90,11 @@ def _elapsed(summary: SummaryData) -> Iterator[Text]:
         and first.breakdown
         and first.breakdown.idle_ns >= _LEAST_IDLE * first.elapsed.mean_ns
     ):
-        yield Text(f"Idle{', with that gap' if _lone_gap(first, info) else ''}: {_idle_reasons(first.idle)}.")
+        reasons = idle_sentence(summary.accounts[info.noun(first)])
+        yield Text(f"Idle{', with that gap' if _lone_gap(first, info) else ''}: {reasons}.")
+    if spare := info.spare_devices:
+        named = f"Device {spare[0]} is" if len(spare) == 1 else f"Devices {listed(list(map(str, spare)))} are"
+        yield Text(f"{named} hardly used, and not averaged in.")
     if others:
         yield Text(f"Other steps: {'; '.join(map(_in_brief, others))}.")
 
@@ -184,12 +180,6 @@ def _remarks(steps: StepFigures, summary: SummaryData) -> Iterator[str]:
         yield f"That is the first of two {info.unit}s{on}: the last has no successor to end it."
     elif on:
         yield f"That is the mean{on}."
-
-
-def _idle_reasons(idle: IdleReasons) -> str:
-    times = sorted(((getattr(idle, field), text) for field, text in IDLE_REASONS.items()), reverse=True)
-    whole = sum(time for time, _ in times)
-    return ", ".join(f"{duration(time)} {text}" for time, text in times[:3] if time >= 0.05 * whole)
 
 
 def summed_time(summary: SummaryData) -> str:

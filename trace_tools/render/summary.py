@@ -10,6 +10,7 @@ from trace_tools.analyse.summary import SummaryData
 from trace_tools.analyse.tree import fold_name
 from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT
+from trace_tools.render.account import account_sections
 from trace_tools.render.document import Document, Text, TextTable
 from trace_tools.render.headline import headline
 from trace_tools.render.label_columns import views
@@ -28,6 +29,8 @@ def summary_document(summary: SummaryData) -> Document:
         return document
     if summary.findings:
         document.append([Text("Findings", "bold"), *(Text(found.message, bullet=True) for found in summary.findings)])
+    if summary.view.idle:
+        document += account_sections(summary)
     rows = largest_rows(summary)
     lines, by = LabelLines(summary, rows), summary.options.by
     for view in views(summary, rows):

@@ -69,8 +69,11 @@ class _Renaming:
             UnitSamples(self._by_path(samples.labels), self._by_kernel(samples.kernels))
             for samples in (file.per_step, file.per_replay)
         )
+        owners = file.step_times.owners
+        labels = owners.labels.renamed(list(map(self._path, owners.labels.owners)))
         return replace(
             file,
+            step_times=file.step_times._replace(owners=owners._replace(labels=labels)),
             paths=list(map(self._path, file.paths)),
             overview=structs.replace(file.overview, blocks=blocks),
             per_step=per_step,

@@ -10,7 +10,7 @@ import numpy as np
 from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.trace import GpuEvents, Trace
 from trace_tools.util import arrays
-from trace_tools.util.arrays import Ints, groups, windows
+from trace_tools.util.arrays import Bools, Ints, groups, take, windows
 
 
 class Intervals(NamedTuple):
@@ -48,6 +48,9 @@ class DeviceEvents:
             yield stretch
             at, size = at + len(stretch.rows), arrays.WINDOW
 
+    def busy(self) -> Periods:
+        return Periods.union(*(Periods.covering(start, end) for _, start, end in self.in_any_order()))
+
     def _intervals(self, first: int, stop: int) -> Intervals:
         rows = np.arange(first, stop) if self._order is None else self._order[first:stop]
         start = self._gpu.start[rows].astype(np.int64)
@@ -71,3 +74,39 @@ def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
     covered = np.cumsum(reach - np.maximum(start, np.append(start[0], reach[:-1])))
     at = np.searchsorted(start, times, "right") - 1
     return np.where(at < 0, 0, covered[at] - np.maximum(reach[at] - times, 0))
+
+
+class Periods(NamedTuple):
+    """Stretches of time that are in order and do not overlap. Each holds its start and not its end."""
+
+    start: Ints
+    end: Ints
+
+    @staticmethod
+    def covering(start: Ints, end: Ints) -> Periods:
+        """The time that lies in at least one of any intervals."""
+        order = np.argsort(start, kind="stable")
+        start, reach = start[order], np.maximum.accumulate(end[order])
+        is_apart = start[1:] > reach[:-1]
+        return Periods(np.append(start[:1], start[1:][is_apart]), np.append(reach[:-1][is_apart], reach[-1:]))
+
+    @staticmethod
+    def union(*several: Periods) -> Periods:
+        return Periods.covering(*map(np.concatenate, zip(*several, strict=True)))
+
+    def overlap(self, start: Ints, end: Ints) -> Bools:
+        """For each of any intervals: whether it shares some time with these."""
+        return np.searchsorted(self.end, start, "right") < np.searchsorted(self.start, end)
+
+    def hold(self, times: Ints) -> Bools:
+        return self.overlap(times, times + 1)
+
+    def cut_at(self, times: Ints, since: int, until: int) -> tuple[Ints, Ints, Ints]:
+        """What lies from `since` to `until`, cut at each of `times`: the row, start and end of each piece."""
+        near = slice(np.searchsorted(self.end, since, "right"), np.searchsorted(self.start, until))
+        cuts = np.concatenate((times, self.start[near], self.end[near]))
+        cuts = np.sort(np.append(cuts[(cuts > since) & (cuts < until)], (since, max(since, until))))
+        start, end = cuts[:-1], cuts[1:]
+        row = np.searchsorted(self.start[near], start, "right") - 1
+        inside = (start < end) & (start < take(self.end[near], row, since))
+        return row[inside] + near.start, start[inside], end[inside]

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from trace_tools.analyse.elapsed.account import Account, cpu_rows, mean_account
 from trace_tools.analyse.elapsed.sweep import PARTS, StepTimes
 from trace_tools.analyse.results import (
     Breakdown,
     IdleReasons,
     StepBatch,
     StepCycle,
+    StepFigures,
     StepInfo,
     StepKind,
     WarmUp,
@@ -38,6 +40,7 @@ def step_info(unit: Unit, ranked: RankedSteps) -> StepInfo:
     return StepInfo(
         unit=unit,
         devices=max(int(steps.devices.max(initial=0)) for steps in files),
+        spare_devices=tuple(dict.fromkeys(device for steps in files for device in steps.spare_devices)),
         kinds=tuple(kinds),
         cycle=_cycle(ranked),
         warm_up=_warm_up([steps.warm_up for steps in files]),
@@ -56,6 +59,28 @@ def main_groups(info: StepInfo, steps: StepTimes) -> Ints:
     if info.cycle:
         return whole_cycles(steps)
     return _singly(_is_of_kind(steps, info.kinds[0].kind) if info.kinds else np.ones(len(steps.number), bool))
+
+
+def accounts(info: StepInfo, files: Sequence[StepTimes]) -> dict[str, Account]:
+    """For all steps, each kind and the cycle, by `info.noun`."""
+    return {info.noun(figures): account_of(figures, files) for figures in (info, *info.kinds, info.cycle) if figures}
+
+
+def account_of(figures: StepFigures, files: Sequence[StepTimes]) -> Account:
+    """The owners of the mean step of `figures`, which are those of all steps, of a kind or of the cycle."""
+    if isinstance(figures, StepCycle):
+        groups = [whole_cycles(steps) for steps in files]
+    elif isinstance(figures, StepKind):
+        groups = [_singly(_is_of_kind(steps, figures.kind)) for steps in files]
+    else:
+        groups = [_singly(np.ones(len(steps.number), bool)) for steps in files]
+    return mean_account([(steps.owners, _timed(steps, rows)) for steps, rows in zip(files, groups, strict=True)])
+
+
+def _timed(steps: StepTimes, groups: Ints) -> Ints:
+    """The groups all of whose steps have an elapsed time."""
+    timed: Ints = groups[(steps.devices[groups] > 0).all(axis=1)]
+    return timed
 
 
 def _singly(chosen: Bools) -> Ints:
@@ -77,7 +102,7 @@ def _of_kind(ranked: RankedSteps, kind: str) -> StepKind:
     batches = []
     for size in sizes:
         of_size = [rows & (steps.batch == size) for (_, steps), rows in zip(ranked, chosen, strict=True)]
-        figures = _figures(ranked, list(map(_singly, of_size)))
+        figures = _figures(ranked, list(map(_singly, of_size)), with_cpu=False)
         batches.append(StepBatch(batch=size, **_tokens(ranked, of_size), **figures))
     return StepKind(
         kind=kind or "unknown",
@@ -119,20 +144,23 @@ def _warm_up(of_files: Sequence[WarmUp]) -> WarmUp:
     return WarmUp(sum(each.count for each in of_files), sum(each.elapsed_ns for each in of_files), tuple(causes))
 
 
-def _figures(ranked: RankedSteps, groups: Sequence[Ints]) -> dict[str, Any]:
+def _figures(ranked: RankedSteps, groups: Sequence[Ints], with_cpu: bool = True) -> dict[str, Any]:
     """The fields of `StepFigures`, over the `groups` of each file."""
     samples, parts, count, time, longest_gap = [], [], 0, 0, 0
     for (rank, steps), rows in zip(ranked, groups, strict=True):
         count, time = count + len(rows), time + int(steps.time[rows].sum())
-        if len(timed := rows[(steps.devices[rows] > 0).all(axis=1)]):
+        if len(timed := _timed(steps, rows)):
             elapsed = steps.elapsed[timed].sum(axis=1)
             samples.append((rank, Samples(elapsed, int(steps.number[timed[elapsed.argmax(), 0]]))))
             parts.append(steps.parts[timed].sum(axis=1))
             longest_gap = max(longest_gap, int(steps.longest_gap[timed].max()))
-    figures: dict[str, Any] = {"count": count, "time_ns": time, "elapsed": spread(samples)}
+    figures: dict[str, Any] = {"count": count, "time_ns": time, "elapsed": spread(samples), "cpu": None}
     if not parts:
         return figures | dict.fromkeys(("breakdown", "idle", "graph_saving_ns", "long_waits_ns", "longest_gap_ns"))
     means = dict(zip(PARTS, map(round, np.concatenate(parts).mean(axis=0).tolist()), strict=True))
+    if with_cpu:
+        tallies = [(steps.owners.cpu, _timed(steps, rows)) for (_, steps), rows in zip(ranked, groups, strict=True)]
+        figures["cpu"] = cpu_rows(tallies, means["launch_ns"] + means["sync_ns"])
     return figures | {
         "breakdown": Breakdown(*(means[name] for name in Breakdown.__struct_fields__)),
         "idle": IdleReasons(*(means[name] for name in IdleReasons.__struct_fields__)),

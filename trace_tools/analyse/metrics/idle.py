@@ -33,4 +33,4 @@ class IdleTime(Metric):
 
 
 def sweep_steps(events: GroupedEvents) -> StepSweep:
-    return StepSweep(events.labelled, events.selected, events.table.signature_computes, events.path, len(events.tree))
+    return StepSweep(events.labelled, events.selected, events.table, events.path, events.paths)

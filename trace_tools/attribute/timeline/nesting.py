@@ -91,6 +91,28 @@ def outer_first(events: CpuEvents, rows: Ints) -> Ints:
     return rows[np.lexsort((-events.duration[rows], events.start[rows]))]
 
 
+class Nest:
+    """Events that are sorted with the outer ones first. Each holds its start and not its end."""
+
+    def __init__(self, start: Ints, end: Ints) -> None:
+        self.start, self.end = start, end
+        self._ends = np.append(end, _NEVER)
+        self._outer = _previous_greater(self._ends)
+
+    def open_at(self, times: Ints) -> Ints:
+        """The row of the last to begin of those that hold each time, or -1."""
+        return self._last_open(np.searchsorted(self.start, times, "right") - 1, times)
+
+    def parents(self) -> Ints:
+        """For each event, the row of the last one before it that holds its middle, or -1."""
+        return self._last_open(np.arange(len(self.start)) - 1, middle(self.start, self.end - self.start))
+
+    def _last_open(self, at: Ints, times: Ints) -> Ints:
+        at[np.maximum.accumulate(self._ends)[at] <= times] = -1
+        _climb(at, times + 1, self._ends, self._outer)
+        return at
+
+
 def _previous_greater(end: Ints) -> Ints:
     """For events in start order, the last earlier one that does not end sooner, or -1."""
     outer = np.arange(-1, len(end) - 1)
