@@ -43,8 +43,8 @@ def test_devices_and_files_give_their_mean(tmp_path):
     events = [cpu("ProfilerStep#1", 100, 50), launch(1, 101), launch(2, 105)]
     events += [gpu("k", 1, 110, 10, device=0), gpu("Memcpy", 2, 110, 30, "gpu_memcpy", device=1)]
     steps = steps_of(write_trace(tmp_path / "two.json", events))
-    assert (steps["devices"], steps["elapsed"]["mean_ns"]) == (2, 20_000)
-    assert micros(steps["breakdown"]) == {"compute": 5, "copy": 15}
+    assert (steps["devices"], steps["elapsed"]["mean_ns"]) == (2, 50_000)
+    assert micros(steps["breakdown"]) == {"compute": 5, "copy": 15, "idle": 30}
     files = [eager(tmp_path / f"{us}.json", [[("x", us)]] * 3) for us in (10, 30)]
     assert steps_of(files, jobs=1)["elapsed"].items() >= {"mean_ns": 30_000, "slowest_rank": 1}.items()
 
@@ -63,15 +63,23 @@ def test_each_gap_has_its_reason_and_is_charged_to_the_label_that_came_late(tmp_
         gpu("k", 6, 2230, 10),
         cpu("graph", 2241, 10),
         *replay(7, 2243, [(0, "a", 2250, 10), (1, "b", 2261, 10), (2, "c", 2371, 10)]),
-        cpu("ProfilerStep#1", 90, 3000),
+        cpu("ProfilerStep#1", 98, 2200),
     ]
     summary = graphlabel.summarize(write_trace(tmp_path / "t", events))
-    reasons = {"queued": 2, "launch": 31 + 10, "sync": 30, "blocked": 2000, "unknown": 7, "replay": 1, "stall": 100}
+    reasons = {
+        "queued": 2,
+        "launch": 12 + 31 + 10,
+        "sync": 30,
+        "blocked": 2000,
+        "unknown": 7,
+        "replay": 1,
+        "stall": 100,
+    }
     assert micros(summary.to_dict()["steps"]["idle"]) == reasons
-    assert (summary.steps.graph_saving_ns, summary.steps.longest_gap_ns) == (33_000, 2_000_000)
+    assert (summary.steps.graph_saving_ns, summary.steps.longest_gap_ns) == (45_000, 2_000_000)
     fields = ("idle_ns", "idle_launch_ns", "idle_sync_ns", "stall_ns")
     assert {row.path[0]: tuple(getattr(row, name) // 1000 for name in fields) for row in summary.labels[1:]} == {
-        "first": (0, 0, 0, 0),
+        "first": (12, 12, 0, 0),
         "queued": (2, 0, 0, 0),
         "late": (31, 31, 0, 0),
         "after_sync": (30, 0, 30, 0),

@@ -52,7 +52,8 @@ paper.json
 A step takes 550 µs: compute 52.5 µs (10%), communication 5.00 µs (1%), idle
 492 µs (90%).
 That is the mean of 2 steps: from 490 µs to 610 µs.
-Idle: 488 µs waiting for the CPU's next launch.
+Idle: 488 µs waiting for the CPU (code that the trace does not show 417 µs and
+launching kernels 66.5 µs).
 
 Summed kernel time: 178 µs in 14 events, 77.5 µs per step; 13% of the sum is
 outside whole steps. Work that overlaps counts twice.
