@@ -20,6 +20,7 @@ from trace_tools.util.text import printable
 
 # A command's module imports only click at its top, so that --help stays fast.
 from .annotate import annotate
+from .check import check
 from .diff import diff
 from .doctor import doctor
 from .memory import memory
@@ -72,7 +73,7 @@ def _unwind_on_termination(ctx: click.Context) -> None:
 @click.pass_context
 def main(ctx: click.Context) -> None:
     """Give every kernel in a CUDA graph replay the name of the code that it came from."""
-    if ctx.invoked_subcommand != "run":  # which passes signals on to its program
+    if ctx.invoked_subcommand not in ("run", "check"):  # which pass signals on to their program
         _unwind_on_termination(ctx)
         # Searching imports and traces for cycles, also at exit, takes a third of a short run and frees nearly nothing.
         gc.set_threshold(100_000)
@@ -89,4 +90,5 @@ main.add_command(diff)
 main.add_command(memory)
 main.add_command(report)
 main.add_command(run)
+main.add_command(check)
 main.add_command(doctor)

@@ -58,13 +58,11 @@ def run(
       graphlabel run -o trace.json.gz train.py --epochs 1
       graphlabel run -o trace.json.gz torchrun --nproc-per-node 8 train.py
     """
-    import tempfile
     from collections import Counter
 
     from graphlabel._run import launch, outputs, supervise
     from graphlabel._run.settings import Settings, WindowOptions
     from trace_tools.model.warnings import notices
-    from trace_tools.util.errors import InputError
 
     command = launch.command_line(program, arguments, module=module)
     given = [name for name in context.params if context.get_parameter_source(name) is not ParameterSource.DEFAULT]
@@ -77,12 +75,7 @@ def run(
         supervise.become(command, launch.environment(Settings(modules, ops)))
 
     outputs.check(output, force=force)
-    try:
-        folder = tempfile.TemporaryDirectory(prefix="graphlabel-run-", ignore_cleanup_errors=True)
-    except OSError as error:
-        cause = f"cannot be written ({error.strerror})"
-        raise InputError("the temporary folder", cause, "Make room there, or name another in TMPDIR") from None
-    with folder as journal:
+    with launch.journal_folder() as journal:
         window = WindowOptions(output, os.getcwd(), journal, skip, replays, eager, force)
         status = supervise.supervise(command, launch.environment(Settings(modules, ops, window)))
         _report(context, window)

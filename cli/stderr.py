@@ -25,6 +25,11 @@ def show_note(text: str) -> None:
     _write(printable(text))
 
 
+def show_text(lines: str) -> None:
+    """For text of several lines, in which the user's words have been made printable already."""
+    _write(lines)
+
+
 def show_warnings(warnings: Iterable[TraceWarning]) -> None:
     width = min(shutil.get_terminal_size().columns, 100)
     for warning in warnings:

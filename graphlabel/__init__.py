@@ -15,6 +15,7 @@ __all__ = [
     "Summary",
     "annotate",
     "capture",
+    "check",
     "diff",
     "install",
     "label",
@@ -35,6 +36,7 @@ _HOMES = {
     "Summary": "trace_tools.api",
     "annotate": "trace_tools.api",
     "capture": "graphlabel._api.capture",
+    "check": "graphlabel._check.entry",
     "diff": "trace_tools.api",
     "install": "graphlabel._api.install",
     "label_modules": "graphlabel._hooks.modules",
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from graphlabel._api.capture import capture, save_labels
     from graphlabel._api.install import install, uninstall
     from graphlabel._api.profile import profile
+    from graphlabel._check.entry import check
     from graphlabel._hooks.modules import label_modules
     from trace_tools.api import Diff, Memory, Summary, annotate, diff, memory, report, summarize
     from trace_tools.util.errors import InputError

@@ -106,6 +106,10 @@ class CudaDriver:
             return None
         return StreamCapture(int(number), graph, list(map(int, frontier)))
 
+    def exchange_capture_mode(self, mode: int) -> int:
+        """Sets which calls this thread may make while a capture runs, and returns the earlier mode."""
+        return int(self._call(self._api.cuThreadExchangeStreamCaptureMode, self._api.CUstreamCaptureMode(mode))[0])
+
     def count_dependents(self, node: int) -> int:
         status, _, _, count = self._dependents(node)
         if status:

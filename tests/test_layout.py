@@ -15,6 +15,7 @@ LAYERS = [
     ["graphlabel_cli"],
     ["graphlabel"],
     ["graphlabel._run", "graphlabel._doctor"],
+    ["graphlabel._check"],
     ["graphlabel._api"],
     ["graphlabel._hooks"],
     ["graphlabel._capture"],

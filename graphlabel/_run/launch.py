@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
 
 from graphlabel._run.settings import VARIABLE, Settings
@@ -43,6 +44,15 @@ def _is_executable(path: str) -> bool:
 def environment(settings: Settings) -> dict[str, str]:
     path = os.pathsep.join(filter(None, [_SITE, os.environ.get("PYTHONPATH")]))
     return {**os.environ, "PYTHONPATH": path, VARIABLE: settings.dumps()}
+
+
+def journal_folder() -> tempfile.TemporaryDirectory[str]:
+    """Where the program's processes leave word for the command."""
+    try:
+        return tempfile.TemporaryDirectory(prefix="graphlabel-run-", ignore_cleanup_errors=True)
+    except OSError as error:
+        cause = f"cannot be written ({error.strerror})"
+        raise InputError("the temporary folder", cause, "Make room there, or name another in TMPDIR") from None
 
 
 def cannot_start(command: Sequence[str], error: OSError) -> InputError:

@@ -33,6 +33,8 @@ class Settings:
     modules: bool
     ops: bool
     window: WindowOptions | None = None
+    #: Under `graphlabel check`, the folder in which each process leaves what it has found.
+    check: str | None = None
 
     def dumps(self) -> str:
         return json.dumps(asdict(self))

@@ -13,3 +13,7 @@ def start(inherited: str) -> None:
         from graphlabel._run.profile_window import Window
 
         Window(settings.window, modules=settings.modules, ops=settings.ops).watch()
+    if settings.check is not None:
+        from graphlabel._check.entry import check_this_process
+
+        check_this_process(settings.check)

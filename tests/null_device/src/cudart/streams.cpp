@@ -154,11 +154,15 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    for (const Event *event : {&event_of(start), &event_of(end)}) {
+        if (event->is_captured()) return remember(check_host_may_ask(*event));
+    }
     *milliseconds = int64_t(event_of(end).time - event_of(start).time) / 1e6;
     return cudaSuccess;
 }
 
-// A capturing stream may wait for work outside its capture here. A real driver can refuse that.
+// An event that was never recorded holds nothing to wait for. NVIDIA does not say what becomes of a wait for an event
+// of an earlier capture, so that is let through.
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned flags) {
     ApiCall call(CUPTI_RUNTIME_TRACE_CBID_cudaStreamWaitEvent_v3020);
     Lock lock;
@@ -167,6 +171,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
         return submit_node_of_type(call, CU_GRAPH_NODE_TYPE_WAIT_EVENT, handle);
     }
     if (event_of(event).is_captured()) return remember(join_capture(handle, event_of(event)));
+    if (stream.capture && event_of(event).time && !event_of(event).capture) {
+        return remember(invalidate(*stream.capture, cudaErrorStreamCaptureIsolation, "waiting for uncaptured work"));
+    }
     stream.free_at = std::max(stream.free_at, event_of(event).time);
     return cudaSuccess;
 }

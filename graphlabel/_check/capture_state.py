@@ -1,0 +1,73 @@
+"""What is known of one capture while it runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from types import FrameType
+
+import torch
+
+from graphlabel import _driver
+from graphlabel._check import stack
+from graphlabel._check.report import FaultCode, Findings, Site
+from graphlabel._torch_private import checking
+
+
+class Stopped(SystemExit):
+    """Ends a program that has made-up values, and is about to use them. It is quiet, as the report tells why."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+class CaptureState:
+    def __init__(self, findings: Findings, mode: str, on_spoiled: Callable[[], None]) -> None:
+        self.findings = findings
+        self._on_spoiled = on_spoiled
+        self.driver = _driver.connect()
+        #: torch's `capture_error_mode`.
+        self.mode = mode
+        self.thread = threading.get_ident()
+        self.device = torch.cuda.current_device()
+        self.stream = checking.current_stream(self.device)
+        self.began_at = stack.here()
+        #: The latest line that gave the GPU work.
+        self.latest = self.began_at
+        #: Some result was made up, or some work left out, so the graph must never replay.
+        self.is_spoiled = False
+        #: A fault has been reported that explains why CUDA gave the capture up.
+        self.failure_is_explained = False
+        self._has_failed = False
+
+    def has_failed(self) -> bool:
+        """Whether CUDA has given the capture up. From then on it refuses all work."""
+        if not self._has_failed and not self._is_capturing(self.stream):
+            self._has_failed = True
+            self.mark_spoiled()
+        return self._has_failed
+
+    def holds(self, stream: int) -> bool:
+        """Whether work on this stream is being captured. The default stream cannot be, and must not be asked."""
+        return stream == self.stream or (stream != 0 and self._is_capturing(stream))
+
+    def _is_capturing(self, stream: int) -> bool:
+        return self.driver.capture_on(self.driver.stream(stream)) is not None
+
+    def is_own_thread(self) -> bool:
+        """The thread that captures, or one that runs its backward pass or uses its streams."""
+        if threading.get_ident() == self.thread or checking.running_autograd_node() is not None:
+            return True
+        return self.holds(checking.current_stream(self.device))
+
+    def here(self, frame: FrameType | None = None) -> Site:
+        return stack.here(frame, waiting_thread=self.thread)
+
+    def spoil(self, code: FaultCode, message: str, remedy: str) -> None:
+        """Reports a fault on the current line, past which the program goes on with made-up results."""
+        self.mark_spoiled()
+        self.findings.add(code, self.here(), message, remedy, certain=True)
+
+    def mark_spoiled(self) -> None:
+        self.is_spoiled = True
+        self._on_spoiled()
