@@ -23,6 +23,7 @@ from .annotate import annotate
 from .check import check
 from .diff import diff
 from .doctor import doctor
+from .events import events
 from .memory import memory
 from .open import open_
 from .report import report
@@ -89,6 +90,7 @@ main.add_command(open_)
 main.add_command(diff)
 main.add_command(memory)
 main.add_command(report)
+main.add_command(events)
 main.add_command(run)
 main.add_command(check)
 main.add_command(doctor)

@@ -17,6 +17,7 @@ __all__ = [
     "capture",
     "check",
     "diff",
+    "events",
     "install",
     "label",
     "label_modules",
@@ -38,6 +39,7 @@ _HOMES = {
     "capture": "graphlabel._api.capture",
     "check": "graphlabel._check.entry",
     "diff": "trace_tools.api",
+    "events": "trace_tools.api",
     "install": "graphlabel._api.install",
     "label_modules": "graphlabel._hooks.modules",
     "memory": "trace_tools.api",
@@ -54,7 +56,7 @@ if TYPE_CHECKING:
     from graphlabel._api.profile import profile
     from graphlabel._check.entry import check
     from graphlabel._hooks.modules import label_modules
-    from trace_tools.api import Diff, Memory, Summary, annotate, diff, memory, report, summarize
+    from trace_tools.api import Diff, Memory, Summary, annotate, diff, events, memory, report, summarize
     from trace_tools.util.errors import InputError
 else:
 

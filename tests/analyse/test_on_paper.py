@@ -323,3 +323,16 @@ def test_by_shape_names_the_collective_of_an_older_trace(tmp_path):
 def test_the_children_of_a_bare_sequential_do_not_fold(tmp_path):
     trace = eager(tmp_path / "t.json", [[("0", 5), ("1", 1), ("2/fc.0", 3), ("2/fc.1", 3)]])
     assert set(rows_by_path(graphlabel.summarize(trace, fold=True))) == {(), ("0",), ("1",), ("2",), ("2", "fc.*")}
+
+
+def test_labels_that_give_nothing_say_why(tmp_path):
+    trace, labels = paper(tmp_path)
+    without_replays = eager(tmp_path / "eager.json", [[("x", 5)]])
+
+    def why(trace, labels, **options):
+        return " ".join(graphlabel.summarize(trace, labels=labels, **options).options_without_effect)
+
+    assert why(trace, labels) == ""
+    assert "this trace has none" in why(without_replays, labels)
+    assert "no replay fits it" in why(trace, without_replays)
+    assert "not hidden" in why(trace, labels, hide="*")

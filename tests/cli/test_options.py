@@ -24,10 +24,10 @@ def output(*arguments):
     return result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("command", ["summarize", "diff", "report"])
+@pytest.mark.parametrize("command", ["summarize", "diff", "report", "events"])
 def test_a_function_has_the_declared_keywords_and_defaults(command):
     parameters = inspect.signature(getattr(graphlabel, command)).parameters
-    own = {"trace", "before", "after", "output", "force", "progress"}
+    own = {"trace", "traces", "before", "after", "output", "force", "progress"}
     declared = {name: option.default for name, option in BY_KEYWORD.items() if command in option.commands}
     assert {name: parameter.default for name, parameter in parameters.items() if name not in own} == declared
 
