@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from trace_tools.analyse.group_by import GROUPINGS
 from trace_tools.analyse.metrics import LabelRow
-from trace_tools.analyse.results import BlockPattern, GraphRow, RankRow
+from trace_tools.analyse.results import BlockPattern, GraphRow, RankRow, Ranks
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.attribute import NO_LAUNCH
+from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT, ShortPathNamer
 from trace_tools.render.document import Block, Row, Text, TextTable
@@ -140,19 +141,32 @@ def rank_table(summary: SummaryData) -> list[Block]:
         return []
     slow = ranks.straggler.rank if ranks.straggler else None
     folder = os.path.dirname(os.path.commonprefix([rank.file for rank in ranks.files]))
+    is_split = ranks.wait_ns is not None
 
     def line(rank: RankRow) -> Row:
         name = rank.file[len(folder) :].lstrip(os.sep) + (
             f" and {len(rank.more_files)} more" if rank.more_files else ""
         )
-        times = (duration(rank.work_ns), duration(rank.comm_ns) if rank.comm_ns else "-")
-        return Row(name, (str(rank.rank), f"{rank.steps:,}", *times), style="red" if rank.rank == slow else "")
+        times = (rank.work_ns, rank.transfer_ns, rank.wait_ns) if is_split else (rank.work_ns, rank.comm_ns)
+        cells = (str(rank.rank), f"{rank.steps:,}", *(duration(time) if time else "-" for time in times))
+        waited_for = "-" if rank.waited_for is None else f"rank {rank.waited_for}"
+        return Row(name, (*cells, waited_for) if is_split else cells, style="red" if rank.rank == slow else "")
 
     most = None if summary.view.all_rows else _RANKS
     busiest = sorted(ranks.files, key=lambda rank: (rank.rank != slow, -rank.work_ns))[:most]
     rows = [line(rank) for rank in sorted(busiest, key=lambda rank: rank.rank)]
-    first = "File" if ranks.unit == "trace" else f"File (per {ranks.unit})"
-    blocks: list[Block] = [TextTable((first, "Rank", "Steps", "Work", "Comm"), rows)]
+    first = "File" if ranks.unit == "trace" else f"File (per {unit_noun(ranks.unit)})"
+    headings = ("Transfer", "Wait", "Mostly for") if is_split else ("Comm",)
+    blocks: list[Block] = [TextTable((first, "Rank", "Steps", "Work", *headings), rows)]
     if more := len(ranks.files) - len(rows):
         blocks.append(Text(f"{counted(more, 'more rank')} with less work: --all shows them.", "dim"))
-    return blocks if ranks.straggler or len(ranks.files) == 1 else [*blocks, Text("No rank stands out.")]
+    return [*blocks, Text(notes)] if (notes := " ".join(_rank_notes(ranks))) else blocks
+
+
+def _rank_notes(ranks: Ranks) -> Iterator[str]:
+    if ranks.world_size and ranks.world_size > len(ranks.files):
+        yield f"The traces hold {len(ranks.files):,} of the job's {ranks.world_size:,} ranks."
+    if len(ranks.files) > 1 and ranks.wait_ns is None and any(rank.comm_ns for rank in ranks.files):
+        yield "Too few of their collectives could be paired to tell waiting from transfers."
+    if len(ranks.files) > 1 and not ranks.straggler:
+        yield "No rank stands out."

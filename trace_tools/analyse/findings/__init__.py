@@ -16,7 +16,7 @@ _RULES = (
     idle.blocked_work,
     idle.gaps_in_replays,
     idle.stalls_in_replays,
-    work.exposed_communication,
+    ranks.communication,
     work.exposed_copies,
     work.largest_kernel,
     work.tiny_kernels,

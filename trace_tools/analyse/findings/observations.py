@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trace_tools.analyse.compare.collectives import RankActivity
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.overview import Overview
 from trace_tools.analyse.results import BlockPattern, GraphRow, Ranks, Record, StepInfo
@@ -37,6 +38,8 @@ class Observations:
     facts: dict[str, Record]
     #: For a path that --fold made, and whose instances all end in one name, that name.
     sole_names: dict[Path, str]
+    #: The collectives of each recording.
+    activities: Sequence[RankActivity]
 
     @property
     def root(self) -> LabelRow:

@@ -40,19 +40,6 @@ _TO_TRY_IF_QUANTISED = {
 }
 
 
-def exposed_communication(seen: Observations) -> Iterator[Finding]:
-    for loss in largest_loss(seen, lambda steps, idle: steps.breakdown.communication_ns if steps.breakdown else 0):
-        path, where = seen.place_of("exposed_comm_ns")
-        if not seen.ranks:
-            advice = "Overlap it with compute, and pass all ranks' traces to see whether one keeps the others waiting"
-        elif seen.ranks.straggler:
-            advice = f"That includes waiting for rank {seen.ranks.straggler.rank}. Overlap the rest with compute"
-        else:
-            advice = "Overlap it with compute"
-        text = f"Communication that no compute hides takes {loss.amount}{where}. {advice}."
-        yield Finding("exposed_communication", path, loss.time_ns, text)
-
-
 def exposed_copies(seen: Observations) -> Iterator[Finding]:
     for loss in largest_loss(seen, lambda steps, idle: steps.breakdown.copy_ns if steps.breakdown else 0):
         elapsed, breakdown = loss.steps.elapsed, loss.steps.breakdown
