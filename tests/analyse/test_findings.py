@@ -86,9 +86,10 @@ def test_calls_that_the_start_of_the_trace_cut_short_do_not_stand_out():
     assert [finding.path for finding in findings if "(launch not recorded)" in finding.path] == []
 
 
-def test_communication_beside_a_straggler_is_partly_waiting():
-    message = found(shared("cases/faults/ranks_fused_allreduce"), jobs=1)["exposed_communication"].message
-    assert "includes waiting for rank 2" in message
+def test_the_wait_for_a_straggler_is_not_found_again_as_communication():
+    findings = found(shared("cases/faults/ranks_fused_allreduce"), jobs=1)
+    assert findings["straggler"].message.startswith("Rank 2")
+    assert not findings.keys() & {"exposed_communication", "waiting_for_ranks"}
 
 
 @pytest.mark.parametrize("label", [lambda n: None, lambda n: "all", lambda n: f"module{n}"])

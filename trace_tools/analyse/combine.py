@@ -11,7 +11,7 @@ import numpy as np
 
 from trace_tools.analyse.compare.block_letters import with_common_letters
 from trace_tools.analyse.compare.outliers import odd_one_out
-from trace_tools.analyse.compare.ranks import compare_ranks
+from trace_tools.analyse.compare.ranks import Job
 from trace_tools.analyse.elapsed.pooling import accounts, step_info
 from trace_tools.analyse.findings import findings
 from trace_tools.analyse.findings.observations import Observations
@@ -46,7 +46,9 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     warnings: Counter[str] = Counter()
     for file in files:
         warnings.update(file.warnings)
-    stepped = _with_like_steps(ranked, warnings)
+    job = Job(files, numbers) if found.several else None
+    unmarked = job.ranks_with_unmarked_steps() if job else ()
+    stepped = _with_like_steps([(rank, file) for rank, file in ranked if rank not in unmarked], warnings)
     steps = step_info(stepped[0][1].unit, [(rank, file.step_times) for rank, file in stepped])
 
     interner: Interner[Path] = Interner()
@@ -64,15 +66,18 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     elif options.auto and not inverted and len(files) == 1:
         _add_kernels(extras, files, only={paths[n] for n in np.flatnonzero(needs_its_kernels(files[0].columns))})
     ranks = None
-    if found.several:
-        ranks, over_ranks = compare_ranks(files, numbers, paths, places_of)
-        for path, figures in zip(paths, over_ranks, strict=True):
+    if job:
+        ranks, over_ranks = job.compare(steps)
+        for path, figures in over_ranks.items():
             extras[path]["ranks"] = figures
     table = zip(*_combined_fields(files, places_of, len(paths)), strict=True)
     rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, table, strict=True)]
 
     graphs, blocks = _graph_rows(ranked), block_patterns(whole.blocks)
-    seen = Observations(rows[:1] if inverted else rows, graphs, steps, blocks, ranks, whole, files[0].facts, sole_names)
+    activities = [file.activity for file in files]
+    seen = Observations(
+        rows[:1] if inverted else rows, graphs, steps, blocks, ranks, whole, files[0].facts, sole_names, activities
+    )
     return SummaryData(
         labels=arranged(rows, view, _first_runs(files)),
         graphs=graphs,

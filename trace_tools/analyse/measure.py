@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 
+from trace_tools.analyse.compare.collectives import RankActivity, rank_activity
 from trace_tools.analyse.elapsed.sweep import StepTimes
 from trace_tools.analyse.group_by import GROUPINGS, InstanceKey, group_events
 from trace_tools.analyse.metrics import wanted_metrics
@@ -79,6 +80,7 @@ class Measured:
     #: The time and the calls of each.
     instances: dict[InstanceKey, tuple[int, int]]
     replays: ReplayFigures
+    activity: RankActivity
     warnings: Counter[str]
 
 
@@ -130,6 +132,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         kernels=kernels.sums() if kernels else {},
         instances=instances,
         replays=_replay_figures(events),
+        activity=rank_activity(events),
         warnings=warnings,
     )
 

@@ -211,6 +211,9 @@ class RankRow(Record, frozen=True):
     steps: int
     work_ns: int
     comm_ns: int
+    transfer_ns: int | None
+    wait_ns: int | None
+    waited_for: int | None
     #: Further recordings of the same rank.
     more_files: tuple[str, ...] = ()
 
@@ -227,6 +230,12 @@ class Ranks(Record, frozen=True):
     unit: Unit
     files: tuple[RankRow, ...]
     straggler: Straggler | None
+    world_size: int | None
+    transfer_ns: int | None
+    wait_ns: int | None
+    exposed_wait_ns: int | None
+    pipeline: bool
+    unmarked: tuple[int, ...]
 
 
 class Finding(Record, frozen=True):

@@ -166,6 +166,9 @@ def rank_table(summary: SummaryData) -> list[Block]:
 def _rank_notes(ranks: Ranks) -> Iterator[str]:
     if ranks.world_size and ranks.world_size > len(ranks.files):
         yield f"The traces hold {len(ranks.files):,} of the job's {ranks.world_size:,} ranks."
+    if ranks.unmarked:
+        which = f"Rank {ranks.unmarked[0]}" if len(ranks.unmarked) == 1 else counted(len(ranks.unmarked), "rank")
+        yield f"{which} also ran steps that no range marks. They count here, but a step's time is that of the others."
     if len(ranks.files) > 1 and ranks.wait_ns is None and any(rank.comm_ns for rank in ranks.files):
         yield "Too few of their collectives could be paired to tell waiting from transfers."
     if len(ranks.files) > 1 and not ranks.straggler:

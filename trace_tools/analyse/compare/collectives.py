@@ -130,7 +130,11 @@ class _AllCalls:
         self.counts = [len(each.start) for each in recordings]
         names: Interner[str] = Interner()
         kernels = [names.numbers(each.kernels)[each.kernel] for each in recordings]
-        self.kernel, self.duration, self.rank = np.concatenate(kernels), joined("duration"), np.repeat(ranks, self.counts)
+        self.kernel, self.duration, self.rank = (
+            np.concatenate(kernels),
+            joined("duration"),
+            np.repeat(ranks, self.counts),
+        )
         self.step, self.work_before, device = joined("step"), joined("work_before"), joined("device")
         self.member = self.rank * (int(device.max(initial=0)) + 1) + device
         self.is_point_to_point = np.concatenate([each.is_point_to_point for each in recordings])
@@ -188,7 +192,9 @@ class _AllCalls:
         pairs = np.sort(number * (int(member.max()) + 1) + member)
         crowded = np.flatnonzero(np.isin(number, pairs[~run_starts(pairs)] // (int(member.max()) + 1)))
         present: set[int] = set()
-        for row, gpu, is_first in zip(crowded.tolist(), member[crowded].tolist(), begins[crowded].tolist(), strict=True):
+        for row, gpu, is_first in zip(
+            crowded.tolist(), member[crowded].tolist(), begins[crowded].tolist(), strict=True
+        ):
             if is_first or gpu in present:
                 begins[row], present = True, set()
             present.add(gpu)

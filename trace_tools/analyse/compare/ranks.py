@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from trace_tools.analyse.compare.collectives import SplitCalls, split_calls
 from trace_tools.analyse.compare.outliers import stands_out
@@ -90,6 +89,10 @@ class Job:
         self._is_one_job = is_stated or _are_connected(self._ranks)
         self._means = [rank.means() for rank in self._ranks]
 
+    def ranks_with_unmarked_steps(self) -> tuple[int, ...]:
+        """Their ranges say neither how many steps they ran nor how long one takes."""
+        return tuple(rank.number for rank in self._ranks if rank.is_whole and self.unit != "trace")
+
     def work(self) -> dict[Path, _ByRank]:
         """Each file's blocks are inferred by themselves. If they differ, one rank's third need not be another's."""
         inferred = {frozenset(path for path in file.paths if proven(path) != path) for file in self._files}
@@ -107,7 +110,8 @@ class Job:
         for rank, means, wait in zip(self._ranks, self._means, waits, strict=True):
             first, *more = dict.fromkeys(file.file for file in rank.files)
             figures = wait if wait and all(waits) else (None, None, None)
-            rows.append(RankRow(rank.number, first, round(rank.steps), *means[()], *figures, tuple(more)))
+            work, comm = means[()]
+            rows.append(RankRow(rank.number, first, round(rank.steps), work, comm, *figures, tuple(more)))
         return rows
 
     def compare(self, steps: StepInfo) -> tuple[Ranks, dict[Path, OverRanks]]:
@@ -137,6 +141,7 @@ class Job:
             wait_ns=round(statistics.fmean(row.wait_ns or 0 for row in rows)) if is_split else None,
             exposed_wait_ns=self._exposed_wait(steps) if is_split else None,
             pipeline=self.is_pipeline,
+            unmarked=self.ranks_with_unmarked_steps(),
         ), labels
 
     def _exposed_wait(self, steps: StepInfo) -> int | None:
@@ -211,7 +216,9 @@ def _is_stated_to_be_one_job(files: Sequence[Measured], numbers: Sequence[int]) 
 
 def _are_connected(ranks: Sequence[_Rank]) -> bool:
     """Whether collectives join all the ranks, directly or through others."""
-    circles = [{rank.number, *(n for calls in rank.calls for n in np.unique(calls.last_rank).tolist())} for rank in ranks]
+    circles = [
+        {rank.number, *(n for calls in rank.calls for n in np.unique(calls.last_rank).tolist())} for rank in ranks
+    ]
     reached, circles = {ranks[0].number}, [circle - {-1} for circle in circles]
     while more := [circle for circle in circles if circle & reached and circle - reached]:
         reached.update(*more)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trace_tools.analyse.findings.observations import Observations
-from trace_tools.analyse.results import Finding, Ranks, StepCycle, StepKind
+from trace_tools.analyse.results import Finding, Ranks
 from trace_tools.attribute.steps import unit_noun
 from trace_tools.util.words import counted, duration, share
 
@@ -29,7 +29,9 @@ def straggler(seen: Observations) -> Iterator[Finding]:
     else:
         where = f", mostly in {seen.named(slow.path)}" if slow.path else ""
         fact = f"computes {amount} longer than {others}{where}"
-        advice = "Move layers to other stages" if ranks.pipeline else "Check its share of the work, and its GPU's clocks"
+        advice = (
+            "Move layers to other stages" if ranks.pipeline else "Check its share of the work, and its GPU's clocks"
+        )
     among = f"the slowest of these {len(ranks.files)} ranks" if _lacks_ranks(ranks) else "the straggler"
     yield Finding("straggler", slow.path, slow.excess_ns, f"Rank {slow.rank} is {among}: it {fact}. {advice}.")
 
@@ -67,8 +69,7 @@ def _amount(seen: Observations, time: int) -> str:
     """As in "1.2 ms per decode step (10%)"."""
     steps = seen.steps.main
     assert steps.elapsed
-    noun = "cycle" if isinstance(steps, StepCycle) else unit_noun(seen.steps.unit)
-    when = "" if noun == "trace" else f" per {steps.kind} {noun}" if isinstance(steps, StepKind) else f" per {noun}"
+    when = "" if seen.steps.unit == "trace" else f" per {seen.steps.noun()}"
     return f"{duration(time)}{when} ({share(time, steps.elapsed.mean_ns, digits=0)})"
 
 
