@@ -3,16 +3,21 @@
 PYTHON ?= python3
 TORCH ?= torch==2.14.1
 
-.PHONY: demo test test-engines test-lowest test-nsight samples bench tools
+.PHONY: demo test lint-page test-engines test-lowest test-nsight samples bench tools
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/graphlabel summarize samples/decode_step.json.gz
 
-test: .venv/ready tools
+test: .venv/ready tools lint-page
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --ignore tests/nsight $(PYTEST_ARGS)
+
+# The script of the HTML report. `npx biome check --write` formats it.
+lint-page: node_modules/ready
+	node_modules/.bin/tsc
+	node_modules/.bin/biome ci --error-on-warnings
 
 # Real vLLM and SGLang on the null device. Not part of CI. VLLM_ENV and SGLANG_ENV name environments to reuse.
 VLLM_ENV ?= .venv-vllm
@@ -43,6 +48,11 @@ bench: .venv/ready .venv-peers/ready
 
 tools:
 	@bash tests/install-tools.sh
+
+# Neither tool has a dependency that it does not pin itself, so there is no lock file.
+node_modules/ready: package.json | tools
+	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+	@touch $@
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

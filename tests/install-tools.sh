@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Installs what the tests run besides Python: Node, Chromium and Firefox for Perfetto and the report, and C and C++
+# Installs what the tests run besides Python: Node, npm, Chromium and Firefox for Perfetto and the report, and C and C++
 # compilers for the null device and Triton. Where it cannot, it says so, and the tests that need them skip.
 missing=()
 command -v node >/dev/null || missing+=(nodejs)
+command -v npm >/dev/null || missing+=(npm)
 command -v chromium >/dev/null || missing+=(chromium fonts-dejavu-core)
 command -v firefox-esr >/dev/null || command -v firefox >/dev/null || missing+=(firefox-esr)
 command -v g++ >/dev/null || missing+=(g++)

@@ -80,7 +80,10 @@ def _inverted(column: Callable[[EventTable], Coded[Any]], unknown: str | None = 
     def group(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
         found = column(event_table(labelled, options.category))
         names = [value or unknown or "" for value in found.values]
-        return Grouped(*_under(labelled, found.codes.astype(np.int32), names, lambda path: path[::-1]), None)
+        return Grouped(
+            *_under(labelled, found.codes.astype(np.int32), names, lambda path: path[::-1][: options.innermost_labels]),
+            None,
+        )
 
     return Grouping(group, True, unknown)
 
@@ -141,7 +144,9 @@ def _by_phase(labelled: LabelledTrace, selected: Selected, options: MeasureOptio
 def _by_shape(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
     """Inverted like the others, but a call is one of the op, which may run several kernels."""
     names, of_event, begins_call = by_shape(labelled)
-    paths, path = _under(labelled, of_event.astype(np.int32), names, lambda path: path[::-1])
+    paths, path = _under(
+        labelled, of_event.astype(np.int32), names, lambda path: path[::-1][: options.innermost_labels]
+    )
     counted = begins_call if selected.events is None else begins_call & selected.events
     return Grouped(paths, path, Tree(paths).totals(sum_by(path, counted, len(paths) + 1))[:-1])
 

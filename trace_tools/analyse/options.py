@@ -39,6 +39,8 @@ class MeasureOptions:
     auto: bool = False
     #: Whether each kernel gets the spreads that its label does.
     kernel_spreads: bool = False
+    #: In an inverted tree, how many labels are kept below each kernel or the like. None keeps all.
+    innermost_labels: int | None = None
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from trace_tools.analyse.choices import By
 from trace_tools.analyse.combine import combine
 from trace_tools.analyse.compare.ranks import work_by_rank
 from trace_tools.analyse.elapsed.timeline import StepTimeline, step_timelines
+from trace_tools.analyse.group_by import GROUPINGS
 from trace_tools.analyse.measure import Measured, ReplayFigures, measure
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
 from trace_tools.analyse.summary import SummaryData
@@ -18,18 +20,24 @@ from trace_tools.model.recordings import Recordings
 #: A grouping, and whether it is folded.
 TreeKey = tuple[By, bool]
 
+#: How many labels a report shows below a kernel, a category or the like. Each of those has a chain of its own from
+#: every label that it runs under, so whole chains would make these trees far larger than that of the labels.
+_INNERMOST_LABELS = 3
 
-@dataclass(frozen=True)
-class MeasuredForReport:
+
+class MeasuredForReport(NamedTuple):
     #: With the user's own options.
     asked: Measured
     trees: dict[TreeKey, Measured]
+    #: For each kind of step, a typical one and the slowest.
     timelines: dict[str, tuple[StepTimeline, StepTimeline]]
 
 
-@dataclass(frozen=True)
-class ReportData:
+class ReportData(NamedTuple):
+    #: With the user's own options.
     asked: SummaryData
+    #: The tree of labels that the page opens with, from which the figures at its top come.
+    summary: SummaryData
     trees: dict[TreeKey, SummaryData]
     #: A typical step and the slowest, of the kind that takes the most time, each with its rank.
     timelines: list[tuple[int, StepTimeline]]
@@ -43,22 +51,25 @@ class ReportData:
 def measure_for_report(labelled: LabelledTrace, options: MeasureOptions) -> MeasuredForReport:
     asked = measure(labelled, options)
     trees: dict[TreeKey, Measured] = {}
-    tree_options = _tree_options(options)
-    for by in dict.fromkeys(by for by, _ in tree_options):
-        trees[by, True] = folded = measure(labelled, tree_options[by, True])
+    for (by, fold), own in _tree_options(options).items():
         # With no instances, folding renamed nothing, and the two trees are the same.
-        trees[by, False] = measure(labelled, tree_options[by, False]) if folded.instances else folded
+        is_the_same = not fold and not trees[by, True].instances
+        trees[by, fold] = trees[by, True] if is_the_same else measure(labelled, own)
     return MeasuredForReport(asked, trees, step_timelines(labelled, options, asked.step_times))
 
 
 def combine_for_report(found: Recordings[MeasuredForReport], options: MeasureOptions, view: ViewOptions) -> ReportData:
     asked = combine(found.map(lambda each: each.asked), options, view)
-    trees = {key: combine(_of_tree(found, key), own, view) for key, own in _tree_options(options).items()}
+    trees: dict[TreeKey, SummaryData] = {}
+    for (by, fold), own in _tree_options(options).items():
+        if fold or any(each.result.trees[by, True].instances for each in found.counted):
+            trees[by, fold] = combine(_of_tree(found, (by, fold)), own, view)
 
     compared: TreeKey = ("label" if len(trees["label", True].labels) > 1 else "category", True)
     files = _of_tree(found, compared).counted
     return ReportData(
         asked=asked,
+        summary=trees.get(("label", options.fold), trees["label", True]),
         trees=trees,
         timelines=_typical_and_slowest(found, asked),
         replays=[(each.rank, each.result.asked.replays) for each in found.counted],
@@ -80,11 +91,13 @@ def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryD
 
 
 def _tree_options(options: MeasureOptions) -> dict[TreeKey, MeasureOptions]:
-    groupings: tuple[By, ...] = ("label", "category", "kernel", options.by)
+    """Labels can be unfolded where they lead, and are always folded below a kernel or the like."""
+    groupings: tuple[By, ...] = ("label", "category", "kernel", "shape", options.by)
+    usual = replace(options, kernels=True, roofline=True, innermost_labels=_INNERMOST_LABELS)
     return {
-        (by, fold): replace(options, by=by, fold=fold, kernels=True, roofline=True)
+        (by, fold): replace(usual, by=by, fold=fold)
         for by in groupings
-        for fold in (False, True)
+        for fold in ((True,) if GROUPINGS[by].inverted else (True, False))
     }
 
 

@@ -1,5 +1,10 @@
 """The real traces that pages are made from, and ways to read a page as its reader does."""
 
+import base64
+import json
+import re
+import zlib
+
 #: Traces, and the files that lend them labels.
 REAL = {
     "vllm": (["traces/vllm_nv_a.json.gz"], []),
@@ -44,6 +49,11 @@ _WHOLE_TABLE = """() => {
 }"""
 
 
+def data_of(file):
+    """What a page holds for its script, as `assets/types.d.ts` describes it. Reading it needs no browser."""
+    return json.loads(zlib.decompress(base64.b64decode(re.search(r'id="data"[^>]*>([^<]*)', file.read_text())[1])))
+
+
 def wait_until_drawn(page):
     page.wait_for_selector("#flame .frame", state="attached")
     return page
@@ -76,7 +86,7 @@ def visible_texts(locator):
 
 
 def whole_table(page):
-    """The cells of each row by their headings, in the order of the summary's rows."""
+    """The cells of each row by their headings, in the order of the summary's rows. Unlabelled time comes last."""
     return [cells for _, cells in sorted(page.evaluate(_WHOLE_TABLE))]
 
 
@@ -86,6 +96,17 @@ def table_in(page, selector):
         "rows => rows.map((row) => [...row.children].map((cell) => (cell.querySelector('code') ?? cell).textContent))"
     )
     return [dict(zip(["name", *headings[1:]], cells, strict=True)) for cells in rows]
+
+
+def described(page, plot):
+    """What the line below a plot says of each of its dots, as the pointer moves over them."""
+    return page.locator(f"#{plot} circle").evaluate_all(
+        """(dots, status) => dots.map((dot) => {
+          dot.dispatchEvent(new Event("mouseenter"));
+          return document.getElementById(status).textContent;
+        })""",
+        f"{plot}-status",
+    )
 
 
 def names(page):

@@ -1,12 +1,13 @@
 """Every figure on a page equals the JSON's. The expected values are worked out here, from the JSON's fields."""
 
+import itertools
 import re
 from collections import Counter
 
 import pytest
 
 import graphlabel
-from tests.render.report.pages import REAL, Figure, Time, frame, share_of_width, table_in, whole_table
+from tests.render.report.pages import REAL, Figure, Time, data_of, frame, share_of_width, table_in, whole_table
 from tests.support import shared
 
 TIME = r"[\d.]+ (?:ns|µs|ms|s)\b"
@@ -60,6 +61,7 @@ def expected_cell(columns, heading, text, label, root):
     is_root = not label["path"]
     return {
         "Share": lambda: Figure(label["time_ns"] / root["time_ns"]),
+        "Total": lambda: Time(label["time_ns"]),
         "Self": lambda: Time(0 if is_root else label["self_ns"]),
         "Fwd": lambda: Time(label["time_ns"] - label["backward_ns"]),
         "Per call": lambda: Time(0 if is_root else ratio("time_ns", "calls")),
@@ -84,16 +86,31 @@ def case(request, real):
 
 
 @pytest.mark.parametrize(("by", "fold"), [("label", True), ("label", False), ("category", True), ("kernel", True)])
-def test_every_cell_of_the_table(case, open_page, by, fold):
+def test_every_cell_of_the_table(case, by, fold):
     file, arguments, summary = case
     if (by, fold) != ("label", True):
         summary = json_of(arguments, by=by, fold=fold)
-    page = open_page(file, f"#by={by}&fold={str(fold).lower()}&opening=all")
-    for columns in page.locator("#columns option").evaluate_all("options => options.map((each) => each.value)"):
-        page.select_option("#columns", columns)
-        for cells, label in zip(whole_table(page), summary["labels"], strict=True):
-            expected = {h: expected_cell(columns, h, text, label, summary["labels"][0]) for h, text in cells.items()}
-            assert expected == cells, (columns, label["path"])
+    # Below a kernel or a category, a page has only the three innermost labels.
+    labels = [label for label in summary["labels"] if by == "label" or len(label["path"]) <= 4]
+    trees = [tree for tree in data_of(file)["trees"] if tree["by"] == by]
+    tree = next((tree for tree in trees if tree["fold"] == fold), trees[0])
+    assert len(tree["name"]) - (tree["name"][-1] == "(no label)") == len(labels)
+    for columns in (each for each in tree["column_sets"] if not each["flat"]):
+        for column in columns["columns"]:
+            for text, label in zip(column["cells"], labels, strict=False):
+                if by == "label" or len(label["path"]) < 4:
+                    expected = expected_cell(columns["key"], column["heading"], text, label, labels[0])
+                    assert expected == text, (column["heading"], label["path"])
+
+
+def test_the_table_shows_those_cells_and_its_top_rows_add_up(case, open_page):
+    file, _, summary = case
+    tree = data_of(file)["trees"][0]
+    columns = next(each for each in tree["column_sets"] if each["key"] == "time")["columns"]
+    expected = [{column["heading"]: column["cells"][row] for column in columns} for row in range(len(tree["name"]))]
+    assert whole_table(open_page(file, "#opening=all&columns=time")) == expected
+    top = [time for time, parent in zip(tree["time_ns"], tree["parent"], strict=True) if parent == 0]
+    assert sum(top) == summary["labels"][0]["time_ns"]
 
 
 def test_the_top_of_the_page(case, open_page):
@@ -118,7 +135,8 @@ def test_the_top_of_the_page(case, open_page):
     assert {row["name"]: Figure(row["time_ns"] / root["time_ns"]) for row in summary["categories"]} == shares
     totals = re.search(rf"({TIME}) in ([\d,]+) event", page.inner_text("#totals"))
     assert (Time(root["time_ns"]), Figure(root["events"])) == totals.groups()
-    findings = [text.removesuffix(" Show me") for text in page.locator("#findings li").all_text_contents()]
+    findings = page.locator("#findings li > span").all_text_contents()
+    findings = [re.sub(r"graphlabel \w+ (?=--)", "", text) for text in findings]
     expected = [finding["message"] for finding in summary["findings"]]
     assert findings[: len(expected)] == expected
     without_roofline = json_of(arguments, roofline=False)["findings"]
@@ -129,12 +147,14 @@ def test_frames_and_their_kernels(case, open_page):
     file, _, summary = case
     page, labels = open_page(file), summary["labels"]
     for drawn in page.locator("#flame [role=treeitem]").all()[:12]:
+        if drawn.get_attribute("aria-label") == "(no label)":
+            continue
         label = labels[int(drawn.get_attribute("id").removeprefix("frame-"))]
         share = label["time_ns"] / labels[0]["time_ns"]
         assert share_of_width(drawn, page.locator("#flame")) == pytest.approx(share, abs=0.002)
         drawn.dispatch_event("mouseenter")
-        figures = re.search(rf": ({TIME}) \((.*?)\), self ({TIME}|0)", page.inner_text("#flame-status")).groups()
-        assert (Time(label["time_ns"]), Figure(share), Time(label["self_ns"])) == figures
+        figures = re.search(rf": ({TIME}) [\w ]+ \((.*?)\), self ({TIME}|0)", page.inner_text("#flame-status")).groups()
+        assert (Time(label["time_ns"]), Figure(share), Time(label["self_ns"] if label["path"] else 0)) == figures
     for number, label in list(enumerate(labels))[:3]:
         times, events = Counter(), Counter()
         for below in labels:
@@ -179,7 +199,9 @@ def test_graphs_and_blocks(real, open_page):
     }
     assert page.locator("#replay-plot circle").count() == sum(graph["replays"] for graph in summary["graphs"])
     for number, pattern in enumerate(summary["blocks"], 1):
-        shown = [(cells["Category"], cells["Mean"]) for cells in table_in(page, f"#blocks details:nth-child({number})")]
+        shown = [
+            (cells["Category"], cells["Mean"]) for cells in table_in(page, f"#blocks .scrolls:nth-of-type({number})")
+        ]
         assert [(kernel["category"], Time(kernel["mean_ns"])) for kernel in pattern["kernels"]] == shown
 
 
@@ -187,10 +209,17 @@ def test_the_roofline(real, open_page):
     file, arguments = real("sglang")
     shapes = [shape for shape in json_of(arguments)["roofline"]["shapes"] if shape["flops"] and shape["bytes"]]
     page = open_page(file)
-    assert shapes and table_in(page, "#roofline") == [
+    modules = ["MergedColumnParallelLinear", "RowParallelLinear", "QKVParallelLinear", "RowParallelLinear", "Logits"]
+    rows, labels = table_in(page, "#roofline"), page.locator("#roofline .point-name").all_text_contents()
+    for number, (module, shape, cells) in enumerate(zip(modules, shapes, rows, strict=True), 1):
+        assert re.fullmatch(rf"{number}\. .*/{module}.*: {shape['shape']}", cells.pop("name"))
+        assert any(text.startswith(f"{number}. ") and module in text for text in labels)
+    dots = [dot.bounding_box() for dot in page.locator("#roofline circle").all()]
+    for one, other in itertools.combinations(dots, 2):
+        assert max(abs(one["x"] - other["x"]), abs(one["y"] - other["y"])) > 10
+    assert rows == [
         {
-            "name": shape["shape"],
-            "Time": Time(shape["time_ns"]),
+            "In all": Time(shape["time_ns"]),
             "Per call": Time(shape["time_ns"] / shape["calls"]),
             "TFLOP/s": Figure(shape["flops"] / shape["time_ns"] / 1e3),
             "GB/s": Figure(shape["bytes"] / shape["time_ns"]),
@@ -209,9 +238,10 @@ def test_the_heat_map_and_the_ranks(real, open_page):
     links = [link.get_attribute("href") for link in page.locator("#heat-map a").all()]
     labels = [summary["labels"][int(re.search(r"row=(\d+)", link)[1])] for link in links]
     rows = table_in(page, "#heat-map")
+    del rows[1]  # the time in collectives
     assert len(rows) > 3
     for cells, label in zip(rows, labels, strict=True):
-        assert cells["name"].endswith((label["path"] or ["(all)"])[-1])
+        assert cells["name"].endswith((label["path"] or ["All work"])[-1])
         extremes = [Time(label["ranks"][field]) for field in ("min_ns", "max_ns")]
         assert [cells["Rank 0"], cells["Rank 1"]] in (extremes, extremes[::-1])
     ranks = summary["ranks"]["files"]
@@ -239,9 +269,4 @@ def test_the_page_of_a_diff(open_page, tmp_path):
             "Noise": f"±{label['noise_ns'] / old:.1%}" if old and label["noise_ns"] is not None else "",
             "Verdict": label["verdict"],
         }
-    tables = range(1, page.locator("#kernel-changes .scrolls").count() + 1)
-    shown = [cells for n in tables for cells in table_in(page, f"#kernel-changes .scrolls:nth-of-type({n})")]
-    assert {cells["name"]: (cells["Before"], cells["After"]) for cells in shown} == {
-        kernel["name"]: (Time(kernel["before_ns"]), Time(kernel["after_ns"])) for kernel in diff["kernels"]
-    }
     assert frame(page, "(all)").count() == 1

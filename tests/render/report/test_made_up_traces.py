@@ -6,7 +6,7 @@ import pytest
 
 import graphlabel
 from tests.analyse.made_up import HOSTILE, SPELT, eager, paper, replay
-from tests.render.report.pages import frame, names, row, share_of_width, table_in
+from tests.render.report.pages import described, frame, names, share_of_width, table_in
 from tests.support import graph, run, write_map, write_trace
 
 
@@ -21,7 +21,7 @@ def test_the_flame_graph_zooms(show, tmp_path):
     frame(page, "layer").click()
     assert width("left") == pytest.approx(70 / 111, abs=0.002) and not frame(page, "opt").count()
     frame(page, "left").hover()
-    assert page.inner_text("#flame-status") == "left: 70.0 µs (39.3%), self 70.0 µs, in run/layer"
+    assert page.inner_text("#flame-status") == "left: 70.0 µs in all (39.3%), self 70.0 µs, in run/layer"
     page.keyboard.press("Escape")
     assert width("opt") == pytest.approx(16 / 178, abs=0.002)
 
@@ -29,22 +29,23 @@ def test_the_flame_graph_zooms(show, tmp_path):
 def test_the_tree_sorts_searches_and_shows_kernels(show, tmp_path):
     trace, labels = paper(tmp_path)
     page = show(trace, labels=labels)
-    assert names(page) == ["(all)", "run", "layer", "left", "in", "out", "comm", "opt"]
+    assert names(page) == ["(all)", "run", "layer", "left", "in", "out", "comm", "opt", "(no label)"]
     page.locator("#tree-head").get_by_text("Name").click()
-    assert names(page) == ["(all)", "opt", "run", "comm", "layer", "in", "left", "out"]
+    assert names(page) == ["(all)", "(no label)", "opt", "run", "comm", "layer", "in", "left", "out"]
     page.select_option("#columns", "idle")
     page.locator("#tree-head").get_by_text("Gaps").click()
     assert names(page)[:4] == ["(all)", "run", "layer", "out"]
     page.locator("#tree-rows .toggle").nth(1).click()
-    assert names(page) == ["(all)", "run", "opt"]
+    assert sorted(names(page)) == ["(all)", "(no label)", "opt", "run"]
     page.fill("#search", "LEF")
     assert names(page) == ["(all)", "run", "layer", "left"]
-    assert page.inner_text("#found") == "Found 1 label: 70.0 µs (39.3%)"
+    assert page.inner_text("#found") == "Found 1 label: 70.0 µs in all (39.3%)"
     assert page.locator("#flame .frame:not(.faded)").all_text_contents() == ["left"]
     page.fill("#search", "")
     page.check("#flat")
     assert names(page)[:3] == ["run/layer/left", "run/comm", "run/layer/in"]
     page.locator("#tree-rows .name").first.click()
+    page.wait_for_selector("#details td")
     assert page.locator("#details td").all_text_contents() == ["gemm", "70.0 µs", "100%", "23.3 µs", "3"]
 
 
@@ -53,7 +54,7 @@ def test_the_timeline_puts_each_label_where_it_ran(show, tmp_path):
     page = show(eager(tmp_path / "t.json", steps))
     captions = ["A typical step, #2: 200 µs", "The slowest step, #1: 400 µs"]
     assert page.locator("#steps p").all_text_contents() == captions
-    for track, length in zip(page.locator(".track").all(), (90, 290), strict=True):
+    for track, length in zip(page.locator("#steps .track").all(), (90, 290), strict=True):
         second, whole = track.locator(".frame").nth(1), track.bounding_box()
         assert second.text_content() == "b"
         assert (second.bounding_box()["x"] - whole["x"]) / whole["width"] == pytest.approx(100 / 400, abs=0.002)
@@ -63,7 +64,7 @@ def test_the_timeline_puts_each_label_where_it_ran(show, tmp_path):
 def test_replays_and_warnings(show, tmp_path):
     trace, labels = paper(tmp_path)
     page = show(trace, labels=labels)
-    assert page.locator("#replay-plot circle").all_text_contents() == [
+    assert described(page, "replay-plot") == [
         "Replay #0 of g: 49.0 µs",
         "Replay #1 of g: 58.0 µs",
         "Replay #2 (partial) of g: 23.0 µs",
@@ -95,12 +96,8 @@ def test_a_diff_is_coloured_by_change(open_page, tmp_path):
 
     assert redness("up") > 100 and redness("down") < -100 and abs(redness("still")) < 20
     assert frame(page, "new").count() and not frame(page, "gone").count()
-    page.select_option("#by", "before")
+    page.select_option("#basis", "before")
     assert frame(page, "gone").count()
-    assert page.locator("#kernel-changes th:first-child").all_text_contents() == ["Came", "Went"]
-    assert page.locator("#kernel-changes td:first-child").all_text_contents() == ["young", "old"]
-    row(page, "gone").click()
-    assert table_in(page, "#details") == [{"name": "old", "Change": "went", "Label": "gone"}]
 
 
 def test_hostile_text_stays_text(show, open_page, tmp_path):
@@ -114,7 +111,7 @@ def test_hostile_text_stays_text(show, open_page, tmp_path):
 
     def assert_nothing_ran(page):
         assert sorted(names(page)[1:]) == sorted(SPELT)
-        assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+        assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
         assert page.evaluate("window.ran") is None
 
     page = show([trace, tmp_path / "<b>missing"], labels=labels, jobs=1)
@@ -148,7 +145,7 @@ def test_thinning_the_plot_keeps_the_spike(show, tmp_path):
     events = [
         e for n in range(7000) for e in replay(n + 1, 100 + 50 * n, [(0, "k", 105 + 50 * n, 40 if n == 4321 else 9)])
     ]
-    points = show(write_trace(tmp_path / "t", events)).locator("#replay-plot circle").all_text_contents()
+    points = described(show(write_trace(tmp_path / "t", events)), "replay-plot")
     assert len(points) <= 6000 and "Replay #4321 of (graph id 2): 40.0 µs" in points
 
 

@@ -52,7 +52,7 @@ class RooflineFacts(Record, frozen=True):
 def _work(events: GroupedEvents) -> EventWork:
     from trace_tools.analyse.roofline.events import event_work  # the formulas load only for those who ask for them
 
-    return event_work(events.labelled, events.options.peak_flops, events.options.peak_bandwidth)
+    return events.labelled.once(event_work, events.options.peak_flops, events.options.peak_bandwidth)
 
 
 def _picoseconds(work: EventWork) -> Ints:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from trace_tools.model.warnings import KINDS, TraceWarning
-from trace_tools.render.report.page import Json
+from trace_tools.render.report.page import Json, with_commands
 from trace_tools.util.words import counted
 
 _TOO_LOW = "Times here may be too low."
@@ -58,17 +58,25 @@ MEANINGS = {
     "unlike_steps": "{} measured another kind of step than the rest, so figures per step do not compare.",
     "unlike_batches": "The traces share no kind of step and batch size, so a change may come from the workload.",
     "unmatched_steps": "{} had no like step in the other trace. The comparison leaves that out.",
+    "lost_events": "{} left no record on the GPU. Totals lack that work, and figures per step leave its steps out.",
+    "other_run": "{} came from a different run than the rest, and no figure includes that.",
     "outside_steps": "{} ran outside any whole step. That time counts in totals, but not in figures per step.",
 }
 
 
-def caveats(warnings: Iterable[TraceWarning], side: str = "") -> list[Json]:
+def caveats(warnings: Iterable[TraceWarning], side: str = "", command: str = "report") -> list[Json]:
     """`advice` is the warning as the terminal gives it, which is for whoever recorded the trace."""
     return [
         {
             "code": warning.code,
-            "meaning": side + MEANINGS[warning.code].format(counted(warning.count, KINDS[warning.code][0])),
-            "advice": warning.message,
+            "meaning": side + _meaning(warning)
+            if warning.code in MEANINGS
+            else with_commands(warning.message, command),
+            "advice": with_commands(warning.message, command),
         }
         for warning in warnings
     ]
+
+
+def _meaning(warning: TraceWarning) -> str:
+    return MEANINGS[warning.code].format(counted(warning.count, KINDS[warning.code][0]))

@@ -1,42 +1,39 @@
-"""The view of the page that shows what a finding says."""
+"""Finds the place on a page where a finding's own figure stands, for its link "Show me"."""
 
 from __future__ import annotations
 
-from trace_tools.analyse.choices import By
-from trace_tools.analyse.report import ReportData
+import re
+from collections.abc import Iterator, Mapping
+
 from trace_tools.analyse.results import Finding
-from trace_tools.analyse.tree import fold_path
-from trace_tools.model.paths import ROOT, Path
 from trace_tools.render.report.page import Json
+from trace_tools.render.report.trees import PageTrees
 
-#: Findings about the largest row of another tree than that of labels.
-_TREES: dict[str, By] = {"largest_kernel": "kernel", "largest_category": "category"}
-#: The columns that hold a finding's figure. The findings that are not listed are about idle time.
-_COLUMNS = {
-    "exposed_communication": "critical",
-    "tiny_kernels": "critical",
-    "critical_path": "critical",
-    "slow_instance": "time",
-    "roofline_gain": "roofline",
-}
+_FIGURE = re.compile(r"(?<![\w.])\d[\d,]*(?:\.\d+)?(?: (?:ns|µs|ms|s)\b|%)")
 
 
-def evidence(finding: Finding, report: ReportData) -> Json:
-    if finding.code == "straggler":
-        return {"at": "ranks"}
-    if finding.code == "exposed_copies":
-        return view_of(("copy",), "category", report) | {"columns": "idle"}
-    if by := _TREES.get(finding.code):
-        top = [row for row in report.trees[by, False].labels if len(row.path) == 1]
-        nearest = min(top, key=lambda row: abs(row.time_ns - finding.time_ns))
-        return view_of(finding.path or nearest.path, by, report) | {"columns": "time"}
-    return view_of(finding.path, "label", report) | {"columns": _COLUMNS.get(finding.code, "idle")}
+def evidence(finding: Finding, trees: PageTrees, parts: Mapping[str, list[Json]]) -> Json:
+    """The view that marks the first of the message's figures that the page has. Failing that, it selects the row."""
+    places = [*_in_the_row(finding, trees), *_in_other_parts(parts)]
+    for figure in _FIGURE.findall(finding.message):
+        if view := next((view for text, view in places if figure in _FIGURE.findall(text)), None):
+            return view
+    return trees.view_of(finding.path) or {"at": "labels"}
 
 
-def view_of(path: Path, by: By, report: ReportData) -> Json:
-    """The view in which the row of `path` is selected. It is folded only if the path is."""
-    for fold, wanted in ((False, path), (True, fold_path(path))):
-        for row, label in enumerate(report.trees[by, fold].labels):
-            if label.path == wanted:
-                return {"at": "table", "by": by, "fold": fold or row == ROOT, "row": row}
-    return {"at": "table", "by": by}
+def _in_the_row(finding: Finding, trees: PageTrees) -> Iterator[tuple[str, Json]]:
+    if found := trees.find(finding.path):
+        key, row = found
+        for columns in trees.data[key]["column_sets"]:
+            for column in columns["columns"] if not columns["flat"] else ():
+                yield column["cells"][row], trees.view_of(finding.path, key[0], columns["key"], column["heading"]) or {}
+
+
+def _in_other_parts(parts: Mapping[str, list[Json]]) -> Iterator[tuple[str, Json]]:
+    for part, blocks in parts.items():
+        for number, block in enumerate(blocks):
+            if "text" in block:
+                yield block["text"], {"mark": f"{part}.{number}"}
+            for row, line in enumerate(block.get("rows", ())):
+                for cell, text in enumerate(line["cells"]):
+                    yield text, {"mark": f"{part}.{number}.{row}.{cell}"}

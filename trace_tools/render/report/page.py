@@ -1,40 +1,68 @@
-"""Puts data, style and scripts into one file, and turns the terminal's tables and sentences into data for it."""
+"""Puts data, style and script into one file, and turns the terminal's tables and sentences into data for it.
+
+`assets/types.d.ts` describes the data.
+"""
 
 from __future__ import annotations
 
 import base64
 import hashlib
 import html
-import json
+import re
 import string
 import zlib
 from collections.abc import Iterable
 from importlib import resources
 from typing import Any
 
+import msgspec
+
+from trace_tools.analyse.options import EventFilter
 from trace_tools.analyse.results import Breakdown
 from trace_tools.render.document import Block, Text
 from trace_tools.render.headline import PART_NAMES
 from trace_tools.util.text import printable
+from trace_tools.util.words import listed
 
 Json = dict[str, Any]
 
-_SCRIPTS = ("common", "address", "model", "flame", "table", "details", "overview", "timeline", "plots", "ranks", "main")
+_START = 'import "report/main.js";'
+#: A flag in running text, with its value where that is one of the few words that such a flag takes.
+_FLAGS = re.compile(
+    r"(?<![\w`-])(?:--(?:by|backward|gate) [a-z]+|--(?:hide|match|nvtx-domain) (?:'[^']*'|\S*[^\s.,])|--[a-z][a-z-]+)"
+)
+#: `report` has none of these flags, since its page has all that they show.
+_ONLY_OF_SUMMARIZE = ("--all", "--idle", "--critical", "--kernels", "--match", "--per-", "--flat", "--top", "--depth")
 
 
 def html_page(title: str, data: Json) -> str:
-    def asset(name: str) -> str:
-        return resources.files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+    assets = resources.files(__package__).joinpath("assets")
 
-    script = "\n".join(asset(f"{name}.js") for name in _SCRIPTS)
-    return string.Template(asset("page.html")).substitute(
+    def text_of(name: str) -> str:
+        return assets.joinpath(name).read_text(encoding="utf-8")
+
+    # The modules go in as they are. An import map gives each its name, and holds its source in place of an address.
+    modules = sorted(file.name for file in assets.iterdir() if file.name.endswith(".js"))
+    sources = {f"report/{name}": f"data:text/javascript;base64,{_base64(text_of(name).encode())}" for name in modules}
+    import_map = msgspec.json.encode({"imports": sources}).decode()
+    hashes = (_base64(hashlib.sha256(script.encode()).digest()) for script in (import_map, _START))
+    return string.Template(text_of("page.html")).substitute(
         title=html.escape(printable(title)),
-        style=asset("page.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=text_of("page.css"),
+        import_map=import_map,
+        start=_START,
+        script_hashes=" ".join(f"'sha256-{each}'" for each in hashes),
         # Packed, a page is a tenth of the size, and no text in its data can be taken for markup.
-        data=base64.b64encode(zlib.compress(json.dumps(_printable(data), separators=(",", ":")).encode())).decode(),
+        data=_base64(zlib.compress(msgspec.json.encode(_printable(data)), 3)),
     )
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+class Finished(list[Any]):
+    """A long list that holds none of the user's text, so that `html_page` need not look through it."""
 
 
 def _printable(value: Any) -> Any:
@@ -42,22 +70,55 @@ def _printable(value: Any) -> Any:
         return printable(value)
     if isinstance(value, dict):
         return {key: _printable(item) for key, item in value.items()}
-    return [_printable(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple) and not isinstance(value, Finished):
+        return [_printable(item) for item in value]
+    return value
 
 
-def blocks(section: Iterable[Block]) -> list[Json]:
+def with_commands(text: str, command: str = "report") -> str:
+    """A reader in a browser has no command to add a flag to, so "pass --x" becomes "pass `graphlabel report --x`"."""
+
+    def whole(flag: re.Match[str]) -> str:
+        is_elsewhere = command == "report" and flag[0].startswith(_ONLY_OF_SUMMARIZE)
+        return f"`graphlabel {'summarize' if is_elsewhere else command} {flag[0]}`"
+
+    # What stands between backticks is a whole command already.
+    parts = re.split(r"(`[^`]*`)", text)
+    return "".join(part if index % 2 else _FLAGS.sub(whole, part) for index, part in enumerate(parts))
+
+
+def blocks(section: Iterable[Block], command: str = "report") -> list[Json]:
     return [
-        {"text": block.text, "style": block.style}
+        {"text": with_commands(block.text, command), "style": block.style}
         if isinstance(block, Text)
-        else {"headings": block.headings, "rows": [(row.name, *row.cells) for row in block.rows]}
+        else {
+            "headings": block.headings,
+            "rows": [
+                {"name": row.name, "cells": row.cells, "depth": row.depth, "style": row.style} for row in block.rows
+            ],
+        }
         for block in section
     ]
 
 
-def elapsed_bar(name: str, elapsed_ns: int, breakdown: Breakdown) -> Json:
+def link_rows(table: Json, views: Iterable[Json | None]) -> None:
+    """Makes the name of each row of one of `blocks`' tables a link to a view."""
+    for row, view in zip(table["rows"], views, strict=True):
+        row["view"] = view
+
+
+def elapsed_bar(name: str, elapsed_ns: int, breakdown: Breakdown, scale_ns: int | None = None) -> Json:
     parts = [(part, getattr(breakdown, field)) for field, part in PART_NAMES.items()]
-    return {"name": name, "elapsed_ns": elapsed_ns, "parts": parts}
+    return {"name": name, "elapsed_ns": elapsed_ns, "scale_ns": scale_ns or elapsed_ns, "parts": parts}
 
 
-def filter_notice(flags: str) -> list[str]:
-    return [f"Filtered: every figure here is of the events that pass {flags}, not of the whole trace."] if flags else []
+def filter_notice(wanted: EventFilter) -> list[str]:
+    ranges = (("steps", wanted.steps), ("replays", wanted.replays), ("device", wanted.device))
+    parts = [f"the graph {' or '.join(wanted.graph)}"] if wanted.graph else []
+    parts += [f"{noun} {given.text}" for noun, given in ranges if given]
+    if not parts:
+        return []
+    return [
+        f"Filtered: kernel times here are only those of the GPU work in {listed(parts)}, not of the whole trace. "
+        "Elapsed time is still that of whole steps, with all that ran in them, and warnings are about the whole file."
+    ]

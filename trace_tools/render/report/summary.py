@@ -10,59 +10,99 @@ from trace_tools.analyse.options import ViewOptions
 from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.results import Finding, StepInfo, StepKind
 from trace_tools.analyse.summary import SummaryData
-from trace_tools.model.paths import ROOT
-from trace_tools.render.document import Text
-from trace_tools.render.headline import coverage, filter_flags, how_long_a_step_takes, summed_time
+from trace_tools.model.blocks import proven
+from trace_tools.model.paths import ROOT, ShortPathNamer
+from trace_tools.render.document import Row, Text, TextTable
+from trace_tools.render.headline import coverage, how_long_a_step_takes, summed_time
 from trace_tools.render.report import plots
 from trace_tools.render.report.caveats import caveats
-from trace_tools.render.report.evidence import evidence, view_of
-from trace_tools.render.report.page import Json, blocks, elapsed_bar, filter_notice, html_page
-from trace_tools.render.report.trees import KernelList, label_tree
-from trace_tools.render.side_tables import block_tables, graph_table, outlier_table, rank_table
+from trace_tools.render.report.evidence import evidence
+from trace_tools.render.report.page import Json, blocks, elapsed_bar, filter_notice, html_page, link_rows, with_commands
+from trace_tools.render.report.trees import PageTrees
+from trace_tools.render.side_tables import block_tables, graph_table, outlier_matters, rank_table
+from trace_tools.util.words import duration
+
+_OUTLIERS = 12
 
 
 def report_page(report: ReportData) -> str:
-    asked, folded = report.asked, report.trees["label", True]
-    # The figures at the top are those of the tree that the page opens with.
-    summary = report.trees["label", asked.options.fold]
+    summary, trees = report.summary, PageTrees(report)
     every_row = replace(summary, view=ViewOptions(all_rows=True))
-    kernels = KernelList(row.path[0] for row in report.trees["kernel", False].labels if len(row.path) == 1)
     has_events = summary.labels[ROOT].events > 0
-    files = set(asked.files)
+    roofline, around_roofline = plots.roofline(report, trees)
+    parts = {
+        "rank-table": blocks(rank_table(every_row)),
+        "headline": blocks(how_long_a_step_takes(summary) if has_events else [Text("No GPU events.", "bold")]),
+        "totals": blocks([Text(summed_time(summary)), Text(coverage(summary))] if has_events else []),
+        "stands-out": _outliers(report.trees["label", True], trees),
+        "blocks": list(_blocks(every_row, trees)),
+        "about-ranks": blocks(plots.about_ranks(summary)),
+        "about-replays": blocks(plots.about_replays(summary)),
+        "graphs": blocks(graph_table(every_row)),
+        **around_roofline,
+    }
+    files = set(summary.files)
     return html_page(
-        os.path.basename(asked.files[0]) if len(files) == 1 else f"{len(files)} traces",
+        os.path.basename(summary.files[0]) if len(files) == 1 else f"{len(files)} traces",
         {
-            "kind": "report",
             "subtitle": ", ".join(summary.devices),
-            "notices": [*filter(None, [summary.simulated]), *filter_notice(filter_flags(asked.options.filter))],
-            "headline": blocks(how_long_a_step_takes(summary) if has_events else [Text("No GPU events.", "bold")]),
+            "notices": [*filter(None, [summary.simulated]), *filter_notice(summary.options.filter)],
+            "parts": parts,
             "bars": list(_bars(summary.steps)),
             "categories": [
-                {"name": row.name, "time_ns": row.time_ns, "view": view_of((row.name,), "category", report)}
+                {"name": row.name, "time_ns": row.time_ns, "view": trees.view_of((row.name,), "category", cell="Share")}
                 for row in summary.categories
             ],
-            "totals": blocks([Text(summed_time(summary)), Text(coverage(summary))] if has_events else []),
-            "findings": [{"text": each.message, "view": evidence(each, report)} for each in _findings(summary, asked)],
-            "warnings": caveats(asked.warnings),
-            "start": {"by": asked.options.by, "fold": asked.options.fold, "columns": _first_columns(asked)},
-            "trees": [label_tree(tree, kernels) for tree in report.trees.values()],
-            "can_fold": "fold" in folded.applied,
-            "kernels": kernels.data(),
-            "stands_out": blocks(outlier_table(replace(folded, view=ViewOptions(auto=True)), folded.labels)),
-            "blocks": [blocks(section) for section in block_tables(every_row)],
-            "timelines": list(plots.timelines(report, kernels)),
-            "replays": plots.replay_series(report) | {"table": blocks(graph_table(every_row))},
-            "roofline": plots.roofline(summary),
-            "ranks": (heat := plots.heat_map(report)) and heat | {"table": blocks(rank_table(every_row))},
+            "findings": [
+                {"message": with_commands(each.message), "advice": None, "view": evidence(each, trees, parts)}
+                for each in _findings(report)
+            ],
+            "warnings": caveats(report.asked.warnings),
+            "start": {
+                "by": report.asked.options.by,
+                "fold": summary.options.fold,
+                "columns": _first_columns(report.asked),
+            },
+            "trees": list(trees.data.values()),
+            "kernels": trees.kernels.data(),
+            "timelines": list(plots.timelines(report, trees.kernels)),
+            "replays": plots.replay_series(report),
+            "roofline": roofline,
+            "heat_map": plots.heat_map(report, trees),
         },
     )
 
 
-def _findings(with_roofline: SummaryData, asked: SummaryData) -> list[Finding]:
+def _findings(report: ReportData) -> list[Finding]:
     """The roofline's finding always has a place among the three. The one that it pushed out follows them here."""
-    codes = {finding.code for finding in with_roofline.findings}
-    pushed_out = [each for each in asked.findings if "roofline_gain" in codes and each.code not in codes]
-    return [*with_roofline.findings, *pushed_out]
+    codes = {finding.code for finding in report.summary.findings}
+    pushed_out = [each for each in report.asked.findings if "roofline_gain" in codes and each.code not in codes]
+    return [*report.summary.findings, *pushed_out]
+
+
+def _outliers(folded: SummaryData, trees: PageTrees) -> list[Json]:
+    """Blocks that stand out are named under their own table."""
+    whole_ns = folded.labels[ROOT].time_ns
+    rows = (row for row in folded.labels if outlier_matters(row, whole_ns) and proven(row.path) == row.path)
+    odd = sorted((row.outlier for row in rows if row.outlier), key=lambda each: each.others_ns - each.call_ns)[
+        :_OUTLIERS
+    ]
+    if not odd:
+        return []
+    named = ShortPathNamer(each.path for each in odd)
+    lines = [Row(named(each.path), (duration(each.call_ns), duration(each.others_ns))) for each in odd]
+    (table,) = blocks([TextTable(("Stands out", "Per call", "Siblings"), lines)])
+    link_rows(table, (trees.view_of(each.path, cell="Per call") for each in odd))
+    return [table]
+
+
+def _blocks(summary: SummaryData, trees: PageTrees) -> Iterator[Json]:
+    for pattern, section in zip(summary.blocks, block_tables(summary), strict=True):
+        for block in blocks(section):
+            names_the_odd_one = pattern.outlier and block.get("text", "").startswith(pattern.outlier.path[-1])
+            if pattern.outlier and names_the_odd_one:
+                block["view"] = trees.view_of(pattern.outlier.path, cell="Per call")
+            yield block
 
 
 def _bars(info: StepInfo) -> Iterator[Json]:

@@ -1,24 +1,30 @@
-"""A summary's tree as the page's flame graph and table need it: a column per figure, and a row per label."""
+"""A summary's tree as the page's flame graph and table need it: a list for each figure, with an item for each row."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from trace_tools.analyse.metrics import LabelRow
+from trace_tools.analyse.metrics import FIELDS, LabelRow
+from trace_tools.analyse.metrics.base import TableColumn
 from trace_tools.analyse.options import ViewOptions
+from trace_tools.analyse.report import ReportData, TreeKey
+from trace_tools.analyse.results import OverRanks
 from trace_tools.analyse.summary import SummaryData
+from trace_tools.analyse.tree import fold_path
 from trace_tools.model.kernel_names import distinct_short_names
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.render.label_columns import views
-from trace_tools.render.report.page import Json
+from trace_tools.render.report.page import Finished, Json, with_commands
 from trace_tools.render.side_tables import outlier_matters
 from trace_tools.util.arrays import Interner
-from trace_tools.util.words import duration
+from trace_tools.util.words import NO_LABEL, duration
 
 #: A kernel's name is kept whole up to this length.
 _LONGEST_NAME = 20_000
+#: The figures that are not a label's own plus its children's, so that they are not known for what has no label.
+_NOT_SUMS = ("busy_ns", "exposed_ns", "exposed_comm_ns", "calls")
 
 
 class KernelList:
@@ -33,7 +39,7 @@ class KernelList:
         return [(self.short[name], name[:_LONGEST_NAME]) for name in self.number]
 
 
-def outline(paths: Sequence[Path], by: str, kernels: KernelList, sole_names: dict[Path, str]) -> Json:
+def outline(paths: Sequence[Path], by: str, kernels: KernelList, sole_names: Mapping[Path, str]) -> Json:
     """Each row's name and parent. The root comes first, and a parent before its children."""
     place = {path: row for row, path in enumerate(paths)}
 
@@ -42,49 +48,113 @@ def outline(paths: Sequence[Path], by: str, kernels: KernelList, sole_names: dic
             return kernels.short.get(path[0], path[0])
         return sole_names.get(path, path[-1]) if path else "(all)"
 
-    return {"name": list(map(name, paths)), "parent": [place[path[:-1]] if path else -1 for path in paths]}
+    parents = Finished(place[path[:-1]] if path else -1 for path in paths)
+    return {"by": by, "name": list(map(name, paths)), "parent": parents}
 
 
-def label_tree(summary: SummaryData, kernels: KernelList) -> Json:
-    rows, options = summary.labels, summary.options
-    return outline([row.path for row in rows], options.by, kernels, summary.sole_names) | {
-        "by": options.by,
-        "fold": options.fold,
-        "time_ns": [row.time_ns for row in rows],
-        "self_ns": [row.self_ns for row in rows],
-        "instances": [row.instances or 0 for row in rows],
-        "remark": [_stands_out(row, rows[ROOT].time_ns) for row in rows],
-        "kernels": [[(kernels.number[k.name], k.events, k.time_ns) for k in row.kernels or ()] for row in rows],
-        "column_sets": dict(_column_sets(summary)),
-    }
+class PageTrees:
+    """The trees of a report, and the views that lead to their rows."""
+
+    def __init__(self, report: ReportData) -> None:
+        self._summaries = report.trees
+        self._rows = {key: _with_unlabelled(summary.labels) for key, summary in report.trees.items()}
+        self._places = {key: {row.path: n for n, row in enumerate(rows)} for key, rows in self._rows.items()}
+        self.kernels = KernelList(row.path[0] for row in self._rows["kernel", True] if len(row.path) == 1)
+        self.data = {key: self._tree(key) for key in report.trees}
+
+    def find(self, path: Path, by: str = "label") -> tuple[TreeKey, int] | None:
+        """The tree and the row of a path. The tree is folded unless the path names one instance."""
+        keys = sorted((key for key in self._places if key[0] == by), key=lambda key: not key[1])
+        tries = [*((key, path) for key in keys), *((key, fold_path(path)) for key in keys)]
+        return next(((key, self._places[key][each]) for key, each in tries if each in self._places[key]), None)
+
+    def view_of(self, path: Path, by: str = "label", columns: str = "time", cell: str = "") -> Json | None:
+        """The view in which the row of `path` is selected, and its figure under the heading `cell` is marked."""
+        if not (found := self.find(path, by)):
+            return None
+        (_, fold), row = found
+        return {"by": by, "fold": fold, "row": row, "columns": columns, "cell": cell}
+
+    def _tree(self, key: TreeKey) -> Json:
+        (by, fold), summary, rows = key, self._summaries[key], self._rows[key]
+        number = self.kernels.number
+        kernels = Finished([(number[k.name], k.events, k.time_ns) for k in row.kernels or ()] for row in rows)
+        own = Finished(row.self_ns for row in rows)
+        if len(rows) > len(summary.labels):
+            kernels[ROOT], own[ROOT] = [], 0
+        tree = outline([row.path for row in rows], by, self.kernels, summary.sole_names) | {
+            "basis": "in all",
+            "fold": fold,
+            "caption": f"Width is kernel time, summed over {'all steps and ranks' if summary.ranks else 'the trace'}.",
+            "time_ns": Finished(row.time_ns for row in rows),
+            "self_ns": own,
+            "kernels": kernels,
+            "instances": Finished(row.instances or 0 for row in rows),
+            "remarks": {
+                n: self._stands_out(row, by) for n, row in enumerate(rows) if outlier_matters(row, rows[ROOT].time_ns)
+            },
+            "column_sets": list(_column_sets(summary, rows)),
+        }
+        if not fold and (folded := self._places.get((by, True))):
+            tree["folded_row"] = Finished(folded.get(fold_path(row.path), ROOT) for row in rows)
+        return tree
+
+    def _stands_out(self, row: LabelRow, by: str) -> Json:
+        odd = row.outlier
+        assert odd
+        name = "/".join(part for part, folded in zip(odd.path, row.path, strict=True) if part != folded)
+        text = f"{name} stands out: {duration(odd.call_ns)} per call, the others {duration(odd.others_ns)}."
+        view = self.view_of(odd.path, by, cell="Per call") if (by, False) in self._places else None
+        return {"text": text, "style": "red", "view": view}
 
 
-def _stands_out(row: LabelRow, whole_ns: int) -> str:
-    odd = row.outlier
-    if not odd or not outlier_matters(row, whole_ns):
-        return ""
-    odd_name = "/".join(part for part, folded in zip(odd.path, row.path, strict=True) if part != folded)
-    return f"{odd_name} stands out: {duration(odd.call_ns)} per call, the others {duration(odd.others_ns)}"
+def _with_unlabelled(rows: Sequence[LabelRow]) -> Sequence[LabelRow]:
+    """Adds a last row for the events that have no label, so that the rows at the top add up to the whole."""
+    root, top = rows[ROOT], [row for row in rows if len(row.path) == 1]
+    if not (top and root.self_events) or any(row.path == (NO_LABEL,) for row in top):
+        return rows
+
+    def rest(whole: Any, parts: Iterable[Any], field: str) -> Any:
+        if field in _NOT_SUMS or getattr(whole, field) is None:
+            return None
+        return max(getattr(whole, field) - sum(getattr(part, field) for part in parts), 0)
+
+    figures = (getattr(root, field) if field.startswith("self_") else rest(root, top, field) for field in FIELDS)
+    ranks = None
+    if root.ranks:
+        work, comm = (rest(root.ranks, [row.ranks for row in top], field) for field in ("mean_ns", "comm_ns"))
+        ranks = OverRanks(mean_ns=work, min_ns=0, max_ns=0, comm_ns=comm, straggler=None, excess_ns=0)
+    return [*rows, LabelRow((NO_LABEL,), *figures, kernels=root.kernels, ranks=ranks)]
 
 
-def _column_sets(summary: SummaryData) -> Iterator[tuple[str, Json]]:
+def _column_sets(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Json]:
     """Each is the table that the terminal prints under one flag, with the same cells and the same caption."""
     # `kernels` keeps the table of ranks from taking the plain one's place, and `fold` adds the time per call.
     plain = replace(summary.options, per_step=False, roofline=False, kernels=True, fold=True)
 
-    def table(title: str, view: ViewOptions, **flags: Any) -> Json:
+    def column(of: TableColumn) -> Json:
+        values = Finished(map(of.value, rows)) if of.value else None
+        return {"heading": of.heading, "cells": Finished(map(of.of_label, rows)), "values": values}
+
+    def table(key: str, title: str, view: ViewOptions, **flags: Any) -> Json:
         (shown,) = views(replace(summary, options=replace(plain, **flags), view=view), summary.labels)
-        columns = [(column.heading, list(map(column.of_label, summary.labels))) for column in shown.columns]
         caption = shown.caption or "Time is summed over all kernels of the label, in the whole trace."
-        return {"title": title, "caption": caption, "columns": columns}
+        caption += " Self and Share leave out the labels below it." * view.flat
+        return {
+            "key": key,
+            "title": title,
+            "flat": view.flat,
+            "caption": with_commands(caption.removesuffix(".") + "."),
+            "columns": list(map(column, shown.columns)),
+        }
 
     if summary.ranks:
-        yield "ranks", table("Over ranks", ViewOptions(), kernels=False)
-    yield "time", table("Time", ViewOptions())
-    yield "time-flat", table("Time", ViewOptions(flat=True))
+        yield table("ranks", "Over ranks", ViewOptions(), kernels=False)
+    yield table("time", "Time", ViewOptions())
+    yield table("time", "Time", ViewOptions(flat=True))
     if summary.steps.unit != "trace":
-        yield "steps", table(f"Per {summary.steps.unit}", ViewOptions(), per_step=True)
-    yield "idle", table("Idle time", ViewOptions(idle=True))
-    yield "critical", table("Critical path", ViewOptions(critical=True))
-    if summary.labels[ROOT].modelled_ns or summary.labels[ROOT].comm_bytes:
-        yield "roofline", table("Roofline", ViewOptions(), roofline=True)
+        yield table("steps", "Spread over steps", ViewOptions(), per_step=True)
+    yield table("idle", "Idle time", ViewOptions(idle=True))
+    yield table("critical", "Critical path", ViewOptions(critical=True))
+    if rows[ROOT].modelled_ns or rows[ROOT].comm_bytes:
+        yield table("roofline", "Roofline", ViewOptions(), roofline=True)

@@ -1,53 +1,116 @@
-// The view, which lives in the address, so that reload, Back and a link all keep it.
+// The view, which lives in the address, so that reload, Back and a copied link all keep it.
 
-// `zoom` and `row` are rows of the tree, and `toggled` lists the rows that the reader opened or closed, as in "3.17".
-// `at` names the part of the page that a link leads to.
-const BLANK_VIEW = {
-  by: "", fold: false, columns: "", flat: false, search: "", sort: "", reverse: false,
-  zoom: 0, row: -1, opening: "largest", toggled: "", rank: "", at: "",
+import { page } from "report/data.js";
+import { element } from "report/dom.js";
+
+/** Rows are numbered per tree, so these fields mean nothing in another. */
+export const NO_ROWS = { zoom: 0, row: -1, cell: "", opening: "largest", toggled: "" };
+export const NO_PLACE = { at: "", y: 0, top: 0 };
+/** @type {View} */
+const BLANK = {
+  by: "",
+  basis: "",
+  fold: false,
+  columns: "",
+  flat: false,
+  search: "",
+  sort: "",
+  reverse: false,
+  rank: "",
+  mark: "",
+  ...NO_ROWS,
+  ...NO_PLACE,
 };
-// Rows are numbered per tree, so these mean nothing in another.
-const NO_ROWS = { zoom: 0, row: -1, opening: "largest", toggled: "" };
 
-let view;
+/** @type {View} */
+export let view = BLANK;
 
-const startView = () => ({ ...BLANK_VIEW, ...data.start });
+/**
+ * What this module needs of the rest of the page.
+ * @typedef {object} Screen
+ * @property {() => void} draw Draws the view.
+ * @property {() => typeof NO_PLACE} place Says where the reader has scrolled to.
+ * @property {() => void} arrive Scrolls to the view's place or, if it has none, to its figure.
+ */
+/** @type {Screen} */
+let screen;
 
+const startView = () => ({ ...BLANK, ...page.start });
+
+/** Anyone may have edited the address, so what is not a field of the view is ignored. */
 function readAddress() {
-  view = startView();
-  for (const [key, text] of new URLSearchParams(location.hash.slice(1))) {
-    const type = Object.hasOwn(view, key) && typeof view[key];
-    if (type === "boolean") view[key] = text === "true";
-    if (type === "number") view[key] = Number.parseInt(text) || 0;
-    if (type === "string") view[key] = text;
-  }
+  const given = new URLSearchParams(location.hash.slice(1));
+  const fields = Object.entries(startView()).map(([key, usual]) => {
+    const text = given.get(key);
+    if (text === null) return [key, usual];
+    if (typeof usual === "number") return [key, /^-?\d{1,9}$/.test(text) ? Number(text) : usual];
+    return [key, typeof usual === "boolean" ? text === "true" : text];
+  });
+  view = Object.fromEntries(fields);
 }
 
+/** @param {View} wanted */
 function addressOf(wanted) {
-  const start = startView();
-  return `#${new URLSearchParams(Object.entries(wanted).filter(([key, value]) => value !== start[key]))}`;
+  const usual = new Map(Object.entries(startView()));
+  const changed = Object.entries(wanted).filter(([key, value]) => value !== usual.get(key));
+  return `#${new URLSearchParams(changed.map(([key, value]) => [key, String(value)]))}`;
 }
 
-// A small change, such as a letter typed into the search box, gets no step of its own in the history.
-function changeView(changes, { isSmall = false } = {}) {
-  view = { ...view, at: "", ...changes };
+function notePlace() {
+  view = { ...view, ...screen.place() };
+  history.replaceState(null, "", addressOf(view));
+}
+
+/**
+ * Draws what the address says, now and whenever it changes, and keeps the reader's place in it.
+ * @param {Screen} given
+ */
+export function followAddress(given) {
+  screen = given;
+  let waiting = 0;
+  const open = () => {
+    clearTimeout(waiting);
+    readAddress();
+    screen.draw();
+    screen.arrive();
+  };
+  // Browsers limit how often an address may change, so the place is noted only once scrolling pauses.
+  const noteSoon = () => {
+    clearTimeout(waiting);
+    waiting = setTimeout(notePlace, 120);
+  };
+  // The browser would try to restore the place before there is anything on the page.
+  history.scrollRestoration = "manual";
+  addEventListener("scroll", noteSoon, { capture: true });
+  addEventListener("popstate", open);
+  open();
+}
+
+/**
+ * A small change, such as a letter typed into the search box, gets no step of its own in the history.
+ * @param {Partial<View>} changes
+ */
+export function changeView(changes, { isSmall = false } = {}) {
+  notePlace();
+  view = { ...view, ...changes };
   history[isSmall ? "replaceState" : "pushState"](null, "", addressOf(view));
-  drawView();
+  screen.draw();
 }
 
-// A link to a view. What `wanted` does not say is as when the page was opened.
-function linkTo(wanted, ...content) {
+/**
+ * A link to a view. What `wanted` does not say is as when the page was opened.
+ * @param {Partial<View>} wanted
+ * @param {string} text
+ */
+export function linkTo(wanted, text) {
   const target = { ...startView(), ...wanted };
-  const follow = (event) => {
+  /** @param {MouseEvent} event */
+  const click = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
+    event.stopPropagation();
     changeView(target);
-    goToSection();
+    screen.arrive();
   };
-  return element("a", { href: addressOf(target), onclick: follow }, ...content);
-}
-
-function goToSection() {
-  byId(view.at)?.scrollIntoView();
-  if (view.at === "table") byId("tree").focus({ preventScroll: true });
+  return element("a", { href: addressOf(target), click }, text);
 }

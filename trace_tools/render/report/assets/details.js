@@ -1,45 +1,77 @@
 // The panel with the kernels of the selected row.
 
+import { view } from "report/address.js";
+import { page } from "report/data.js";
+import { byId, element, kernelName, replaceAll, table } from "report/dom.js";
+import { count, counted, duration, share } from "report/figures.js";
+import { atOrBelow, found, pathOf, tree } from "report/model.js";
+import { sentenceElement } from "report/overview.js";
+
 const KERNELS_LISTED = 500;
 
-function drawDetails() {
+/**
+ * The two figures of each kernel at or below a row, summed.
+ * @param {number} row
+ */
+function kernelsOf(row) {
+  /** @type {Map<number, [number, number]>} */
+  const totals = new Map();
+  for (const [kernel, first, second] of atOrBelow(row).flatMap((each) => tree.kernels[each])) {
+    const soFar = totals.get(kernel) ?? [0, 0];
+    totals.set(kernel, [soFar[0] + first, soFar[1] + second]);
+  }
+  return [...totals];
+}
+
+/** @typedef {{ headings: string[], weight: (figures: number[]) => number, cells: (figures: number[]) => string[] }} Layout */
+
+/** @type {Layout} */
+const OF_A_DIFF = {
+  headings: ["Before", "After", "Change"],
+  weight: ([before, after]) => Math.abs(after - before),
+  cells([before, after]) {
+    const percent = `${after < before ? "" : "+"}${((100 * (after - before)) / before).toFixed(1)}%`;
+    return [
+      before ? duration(before) : "-",
+      after ? duration(after) : "-",
+      !before ? "came" : after ? percent : "went",
+    ];
+  },
+};
+
+/** @type {Layout} */
+const OF_A_REPORT = {
+  headings: ["Time", "Of this row", "Per call", "Calls"],
+  weight: ([, time]) => time,
+  cells: ([events, time]) => [
+    duration(time),
+    share(time, tree.time_ns[view.row]),
+    duration(time / events),
+    count(events),
+  ],
+};
+
+export function drawDetails() {
   const row = view.row;
   byId("details").hidden = row < 0;
   document.documentElement.classList.toggle("has-details", row >= 0);
   if (row < 0) return;
-  byId("details").querySelector("h2").textContent = row ? pathOf(row) : "The whole trace";
-  const remark = tree.remark?.[row] ? [element("p", { class: "red" }, `${tree.remark[row]}.`)] : [];
-  replaceAll(byId("details-body"), [...remark, ...(tree.verdict ? kernelsThatCameAndWent(row) : kernelsOf(row))]);
-  byId("details-body").scrollTop = 0;
-}
-
-// Those that the search has found come first, and then the ones with the most time.
-function kernelsOf(row) {
-  const totals = new Map();
-  for (const [kernel, events, time] of atOrBelow(row).flatMap(ownKernels)) {
-    const [eventsSoFar, timeSoFar] = totals.get(kernel) ?? [0, 0];
-    totals.set(kernel, [eventsSoFar + events, timeSoFar + time]);
-  }
-  const isFound = (kernel) => found.kernels.has(kernel);
-  const kernels = [...totals].sort(([a, [, aTime]], [b, [, bTime]]) => isFound(b) - isFound(a) || bTime - aTime);
-  const cells = ([kernel, [events, time]]) => [
-    element("td", { class: isFound(kernel) ? "bold" : null }, kernelName(kernel)),
-    duration(time),
-    share(time, tree.time_ns[row]),
-    duration(time / events),
-    count(events),
-  ];
-  const headings = [counted(kernels.length, "kernel"), "Time", "Of this row", "Per call", "Calls"];
-  const more = kernels.length - KERNELS_LISTED;
-  const rest = more > 0 ? [element("p", { class: "quiet" }, `Group by kernel for the other ${count(more)}.`)] : [];
-  return [table(headings, kernels.slice(0, KERNELS_LISTED).map(cells)), ...rest];
-}
-
-function kernelsThatCameAndWent(row) {
-  const lines = atOrBelow(row).flatMap((each) =>
-    ["came", "went"].flatMap((change) => tree[change][each].map((kernel) => [kernel, change, each])),
-  );
-  if (!lines.length) return [element("p", {}, "No kernel came or went here.")];
-  const cells = ([kernel, change, each]) => [kernelName(kernel), change, each ? tree.name[each] : "(no label)"];
-  return [table(["Kernel", "Change", "Label"], lines.slice(0, KERNELS_LISTED).map(cells))];
+  const { headings, weight, cells } = tree.diff ? OF_A_DIFF : OF_A_REPORT;
+  /** @param {number} kernel */
+  const isFound = (kernel) => Number(found.kernels.has(kernel));
+  // Those that the search has found come first.
+  const kernels = kernelsOf(row).sort((a, b) => isFound(b[0]) - isFound(a[0]) || weight(b[1]) - weight(a[1]));
+  const lines = kernels
+    .slice(0, KERNELS_LISTED)
+    .map(([kernel, figures]) => [
+      element("td", { class: isFound(kernel) ? "bold" : null }, kernelName(...page.kernels[kernel])),
+      ...cells(figures),
+    ]);
+  const [remark, more] = [tree.remarks?.[row], kernels.length - KERNELS_LISTED];
+  byId("details-title").textContent = pathOf(row);
+  replaceAll(byId("details-body"), [
+    remark ? sentenceElement(remark) : "",
+    table([counted(kernels.length, "kernel") + (tree.diff ? "" : `, ${tree.basis}`), ...headings], lines),
+    more > 0 ? element("p", { class: "quiet" }, `Group by kernel for the other ${count(more)}.`) : "",
+  ]).scrollTop = 0;
 }

@@ -1,72 +1,130 @@
 // The tree that the view asks for, and what the search finds in it.
 
-// A column per figure and a row per label. Row 0 is the root, and a parent comes before its children.
-let tree;
+import { view } from "report/address.js";
+import { page } from "report/data.js";
+import { sum } from "report/figures.js";
 
-function chooseTree() {
-  const fits = (wanted) => (each) => each.by === wanted.by && each.fold === wanted.fold;
-  tree = data.trees.find(fits(view)) ?? data.trees.find(fits(data.start));
-  if (!tree.rows) {
-    tree.rows = tree.name.map((_, row) => row);
-    tree.children = tree.rows.map(() => []);
-    tree.depth = tree.rows.map(() => 0);
-    for (const row of tree.rows.slice(1)) {
-      tree.children[tree.parent[row]].push(row);
-      tree.depth[row] = tree.depth[tree.parent[row]] + 1;
-    }
+/** @typedef {TreeData & { rows: number[], children: number[][], depth: number[] }} Tree */
+
+/**
+ * @typedef {object} Found
+ * @property {boolean} active Whether anything is searched for.
+ * @property {Set<number>} labels The rows whose name or path matches.
+ * @property {Set<number>} kernels The kernels that match, and that the tree has.
+ * @property {boolean[]} match By row: whether it or one of its own kernels matches.
+ * @property {boolean[]} within By row: whether it is at or below a label that matches.
+ * @property {boolean[]} above By row: whether it leads to a match.
+ * @property {number} time The time of all that was found, each kernel counted once.
+ */
+
+/** @type {Tree} */
+export let tree;
+/** @type {Found} */
+export let found;
+/** Whether the tree is shown unfolded only because the search names one instance, such as "layers.17". */
+export let isUnfoldedBySearch = false;
+
+/** @type {Map<TreeData, Tree>} */
+const prepared = new Map();
+
+/** @param {TreeData} data */
+function withChildren(data) {
+  const rows = data.name.map((_, row) => row);
+  /** @type {Tree} */
+  const whole = { ...data, rows, children: rows.map(() => []), depth: rows.map(() => 0) };
+  for (const row of rows.slice(1)) {
+    whole.children[data.parent[row]].push(row);
+    whole.depth[row] = whole.depth[data.parent[row]] + 1;
+  }
+  prepared.set(data, whole);
+  return whole;
+}
+
+/**
+ * Not every grouping comes in every form, so this narrows the trees down for as long as any is left.
+ * @param {boolean} fold
+ */
+function nearestTree(fold) {
+  let trees = page.trees;
+  /** @type {((each: TreeData) => boolean)[]} */
+  const wishes = [
+    (each) => each.by === view.by,
+    (each) => each.by === page.start.by,
+    (each) => each.basis === view.basis,
+    (each) => each.fold === fold,
+  ];
+  for (const wish of wishes) if (trees.some(wish)) trees = trees.filter(wish);
+  return prepared.get(trees[0]) ?? withChildren(trees[0]);
+}
+
+/** Brings `tree` and `found` up to date with the view. */
+export function update() {
+  tree = nearestTree(view.fold);
+  found = search(tree);
+  isUnfoldedBySearch = false;
+  const unfolded = found.active && tree.fold ? nearestTree(false) : null;
+  if (unfolded?.folded_row) {
+    const [foldedRow, inUnfolded] = [unfolded.folded_row, search(unfolded)];
+    isUnfoldedBySearch = [...inUnfolded.labels].some((row) => !found.within[foldedRow[row]]);
+    if (isUnfoldedBySearch) [tree, found] = [unfolded, inUnfolded];
   }
   // An address may have been edited, or be that of another page.
   if (!(view.zoom in tree.rows)) view.zoom = 0;
   if (!(view.row in tree.rows)) view.row = -1;
 }
 
-// From the root to `row` itself.
-function ancestry(row) {
+/**
+ * From the root to `row` itself.
+ * @param {number} row
+ */
+export function ancestry(row, of = tree) {
   const chain = [];
-  for (; row >= 0; row = tree.parent[row]) chain.unshift(row);
-  return chain;
+  for (let each = row; each >= 0; each = of.parent[each]) chain.push(each);
+  return chain.reverse();
 }
 
-function atOrBelow(row) {
+/** @param {number} row */
+export function atOrBelow(row) {
   const rows = [row];
   for (const each of rows) for (const child of tree.children[each]) rows.push(child);
   return rows;
 }
 
-function pathOf(row) {
-  const part = (each) => tree.name[each].replaceAll("%", "%25").replaceAll("/", "%2F");
-  return row ? ancestry(row).slice(1).map(part).join("/") : tree.name[0];
+/** @param {number} row */
+export function pathOf(row, of = tree) {
+  const names = ancestry(row, of).map((each) => of.name[each].replaceAll("%", "%25").replaceAll("/", "%2F"));
+  return row ? names.slice(1).join("/") : of.name[0];
 }
 
-// The kernels at exactly this row, each as [kernel, events, time]. A diff has those that came or went, with no figures.
-const ownKernels = (row) => tree.kernels?.[row] ?? [...tree.came[row], ...tree.went[row]].map((kernel) => [kernel, 0, 0]);
-
-// For each row: whether it or one of its own kernels matches, whether it is at or below a label that matches, and
-// whether it leads to a match.
-let found;
-
-function search() {
+/** @param {Tree} within */
+function search(within) {
   const wanted = view.search.trim().toLowerCase();
-  found = { active: wanted !== "", match: [], within: [], above: [], labels: 0, kernels: new Set(), time: 0 };
-  if (!found.active) return;
+  /** @type {Found} */
+  const result = {
+    active: wanted !== "",
+    labels: new Set(),
+    kernels: new Set(),
+    match: [],
+    within: [],
+    above: [],
+    time: 0,
+  };
+  if (!result.active) return result;
+  /** @param {string} text */
   const holds = (text) => text.toLowerCase().includes(wanted);
-  const kernelMatches = data.kernels.map((names) => names.some(holds));
-  for (const row of tree.rows) {
-    const parentIsFound = row > 0 && found.within[tree.parent[row]];
-    const byName = row > 0 && (holds(tree.name[row]) || (wanted.includes("/") && !parentIsFound && holds(pathOf(row))));
-    const kernels = ownKernels(row).filter(([kernel]) => kernelMatches[kernel]);
-    found.within[row] = byName || parentIsFound;
-    found.match[row] = byName || kernels.length > 0;
-    found.labels += byName;
-    for (const [kernel] of kernels) found.kernels.add(kernel);
-    if (!parentIsFound) found.time += byName ? tree.time_ns[row] : sum(kernels.map(([, , time]) => time));
-    if (found.match[row]) for (const above of ancestry(row).slice(0, -1)) found.above[above] = true;
+  const kernelMatches = page.kernels.map((names) => names.some(holds));
+  for (const row of within.rows) {
+    const parentIsFound = row > 0 && result.within[within.parent[row]];
+    const byPath = () => wanted.includes("/") && !parentIsFound && holds(pathOf(row, within));
+    const byName = row > 0 && (holds(within.name[row]) || byPath());
+    const kernels = within.kernels[row].filter(([kernel]) => kernelMatches[kernel]);
+    result.within[row] = byName || parentIsFound;
+    result.match[row] = byName || kernels.length > 0;
+    if (byName) result.labels.add(row);
+    for (const [kernel] of kernels) result.kernels.add(kernel);
+    if (!parentIsFound) result.time += byName ? within.time_ns[row] : sum(kernels.map(([, , time]) => time));
+    if (!result.match[row]) continue;
+    for (let up = within.parent[row]; up >= 0 && !result.above[up]; up = within.parent[up]) result.above[up] = true;
   }
-}
-
-function drawFound() {
-  const what = [[found.labels, "label"], [found.kernels.size, "kernel"]].filter(([number]) => number);
-  const time = found.time ? `: ${duration(found.time)} (${share(found.time, tree.time_ns[0])})` : "";
-  byId("found").textContent = `Found ${what.map((each) => counted(...each)).join(" and ") || "nothing"}${time}`;
-  byId("found").hidden = !found.active;
+  return result;
 }

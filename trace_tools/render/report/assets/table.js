@@ -1,206 +1,202 @@
-// The table of labels. Only the rows in view exist as elements.
+// The table of labels. Only the rows in view exist as elements, and each keeps its element for as long as it can: a
+// new one would lose the text that the reader has selected in it.
 
-const ROW_HEIGHT = 26;
+import { changeView, view } from "report/address.js";
+import { byId, cutAtTheStart, cutInTheMiddle, element, replaceAll } from "report/dom.js";
+import { found, pathOf, tree } from "report/model.js";
+import { columnSet, isAscending, listRows, NAME_HEADING, nameOf, openRows, selection, toggle } from "report/rows.js";
+
 const ROWS_DRAWN = 30;
-const ROWS_OPEN_AT_FIRST = 60;
-const NAME_HEADING = "Name";
-// `listed` are the rows in their order, `active` is the one that the arrow keys are on, and `sharedDepth` is how many
-// parts at the start of a flat list's paths are left out because all have them.
-const grid = { open: new Set(), listed: [], columns: [], active: 0, sharedDepth: 0 };
-const naturally = new Intl.Collator("en", { numeric: true }).compare;
+const DOUBLE_CLICK_MS = 300;
+const box = byId("tree");
+const body = byId("tree-rows");
 
-const columnSetKey = () => (view.columns in tree.column_sets ? view.columns : Object.keys(tree.column_sets)[0]);
-const columnSet = () => (view.flat && tree.column_sets[`${columnSetKey()}-flat`]) || tree.column_sets[columnSetKey()];
+let open = new Set([0]);
+/** @type {number[]} */
+let listed = [];
+/** The row that the arrow keys are on. */
+let active = 0;
+let waitingClick = 0;
+/** @type {{ set: ColumnSet | null, flat: boolean }} What the elements that exist were made for. */
+let made = { set: null, flat: false };
 
-// Cells come as text, such as "8.62 ms", "+12%" or "1,024". This is the number to sort them by.
-function magnitude(cell) {
-  const [, digits, unit] = cell.replaceAll(",", "").match(/(-?\d+\.?\d*) ?(ns|µs|ms|s\b)?/) ?? [];
-  return digits ? Number(digits) * ({ µs: 1e3, ms: 1e6, s: 1e9 }[unit] ?? 1) : -Number.MAX_VALUE;
-}
+/** On a narrow screen a row has two lines. The style sheet decides that. */
+const rowHeight = () => Number.parseFloat(getComputedStyle(box).getPropertyValue("--row"));
 
-// Rows come with the largest first, and keep that order among equals.
-function sorted(rows) {
-  const [, cells] = grid.columns.find(([heading]) => heading === view.sort) ?? [];
-  const weight = tree.self_ns ?? tree.time_ns;
-  let order = view.flat ? (a, b) => weight[b] - weight[a] : () => 0;
-  if (view.sort === NAME_HEADING) order = (a, b) => naturally(nameOf(a), nameOf(b));
-  else if (cells) order = (a, b) => magnitude(cells[b]) - magnitude(cells[a]) || naturally(cells[a], cells[b]);
-  return [...rows].sort(view.reverse ? (a, b) => order(b, a) : order);
-}
+export const rowsScrolled = () => Math.round(box.scrollTop / rowHeight());
 
-function openTheLargest() {
-  const open = new Set([0]);
-  let shown = 1 + tree.children[0].length;
-  // Below a kernel or a category come its labels turned over, which are for those who ask.
-  if (tree.by === "kernel" || tree.by === "category") return open;
-  for (const row of tree.rows.slice(1).sort((a, b) => tree.time_ns[b] - tree.time_ns[a])) {
-    if (!open.has(tree.parent[row]) || shown + tree.children[row].length > ROWS_OPEN_AT_FIRST) continue;
-    open.add(row);
-    shown += tree.children[row].length;
-  }
-  return open;
-}
-
-const toggledRows = () => view.toggled.split(".").filter(Boolean).map(Number);
-
-function openRows() {
-  let open;
-  if (view.opening === "all") open = new Set(tree.rows);
-  else if (view.opening === "none") open = new Set([0]);
-  else open = found.active ? new Set(tree.rows.filter((row) => found.above[row])) : openTheLargest();
-  for (const row of toggledRows()) if (!open.delete(row)) open.add(row);
-  for (const row of ancestry(view.row).slice(0, -1)) open.add(row);
-  return open;
-}
-
-function toggle(row) {
-  // The way to the selected row is always open, so closing it moves the selection up.
-  const hidesSelection = ancestry(view.row).slice(0, -1).includes(row);
-  const wasOpen = grid.open.has(row);
-  if (hidesSelection) view.row = row;
-  const toggled = new Set(toggledRows());
-  if (openRows().has(row) === wasOpen && !toggled.delete(row)) toggled.add(row);
-  changeView({ toggled: [...toggled].join(".") }, { isSmall: true });
-}
-
-function listRows() {
-  const isFound = (row) => !found.active || found.within[row] || found.match[row];
-  if (view.flat) return sorted(tree.rows.slice(1).filter(isFound));
-  const listed = [];
-  const visit = (row) => {
-    listed.push(row);
-    if (grid.open.has(row)) sorted(tree.children[row].filter((each) => isFound(each) || found.above[each])).forEach(visit);
-  };
-  visit(0);
-  return listed;
-}
-
-function nameOf(row) {
-  if (!view.flat) return tree.name[row];
-  const isBelowShared = grid.sharedDepth > 0 && tree.depth[row] > grid.sharedDepth;
-  return isBelowShared ? `…/${pathOf(row).split("/").slice(grid.sharedDepth).join("/")}` : pathOf(row);
-}
-
-function drawTable() {
-  grid.columns = columnSet().columns;
-  grid.open = openRows();
-  grid.sharedDepth = 0;
-  for (let row = 0; tree.children[row].length === 1; row = tree.children[row][0]) grid.sharedDepth += 1;
-  grid.listed = listRows();
-  if (!grid.listed.includes(grid.active)) grid.active = grid.listed[0];
-  byId("tree").style.setProperty("--columns", grid.columns.length);
-  byId("tree-rows").style.height = `${grid.listed.length * ROW_HEIGHT}px`;
-  const flatShare = view.flat && columnSetKey() === "time" ? " Self and Share leave out the labels below it." : "";
-  byId("caption").textContent = `${columnSet().caption.replace(/\.?$/, ".")}${flatShare} Click a row for its kernels.`;
-  drawHeadings();
+/** @param {number} rows */
+export function scrollTable(rows) {
+  box.scrollTop = rows * rowHeight();
   drawRows();
 }
 
-function drawHeadings() {
-  const focused = byId("tree-head").contains(document.activeElement) && document.activeElement.textContent;
-  const heading = (text) => {
-    const direction = (text === NAME_HEADING) === view.reverse ? "descending" : "ascending";
-    const sort = () => changeView({ sort: text, reverse: view.sort === text && !view.reverse });
-    const attributes = { role: "columnheader", "aria-sort": text === view.sort ? direction : null };
-    return element("div", attributes, element("button", { onclick: sort }, text));
-  };
-  replaceAll(byId("tree-head"), [NAME_HEADING, ...grid.columns.map(([text]) => text)].map(heading));
-  [...byId("tree-head").querySelectorAll("button")].find((button) => button.textContent === focused)?.focus();
+export function drawTable() {
+  const set = columnSet();
+  open = openRows();
+  listed = listRows(open);
+  if (!listed.includes(active)) active = listed[0] ?? -1;
+  if (set !== made.set || view.flat !== made.flat) {
+    made = { set, flat: view.flat };
+    body.replaceChildren();
+    replaceAll(byId("tree-head"), [NAME_HEADING, ...set.columns.map((column) => column.heading)].map(headingElement));
+    byId("caption").textContent = `${set.caption} Click a row for its kernels.`;
+  }
+  for (const heading of byId("tree-head").children) {
+    if (heading.textContent === view.sort)
+      heading.setAttribute("aria-sort", isAscending() ? "ascending" : "descending");
+    else heading.removeAttribute("aria-sort");
+  }
+  box.style.setProperty("--columns", String(set.columns.length));
+  box.setAttribute("aria-rowcount", String(listed.length + 1));
+  body.style.height = `calc(${listed.length} * var(--row))`;
+  drawRows();
+}
+
+/** @param {string} text */
+function headingElement(text) {
+  const click = () => changeView({ sort: text, reverse: view.sort === text && !view.reverse });
+  return element("div", { role: "columnheader" }, element("button", { click }, text));
 }
 
 function drawRows() {
-  byId("tree-rows").replaceChildren();
-  followScrolling();
-  byId("tree").setAttribute("aria-activedescendant", `row-${grid.active}`);
+  const first = Math.max(0, Math.min(rowsScrolled() - 5, listed.length - ROWS_DRAWN));
+  const rows = listed.slice(first, first + ROWS_DRAWN);
+  const ids = rows.map((row) => `row-${row}`);
+  for (const node of [...body.children]) if (!ids.includes(node.id)) node.remove();
+  rows.forEach((row, offset) => {
+    const node = document.getElementById(ids[offset]) ?? rowElement(row);
+    if (node !== body.children.item(offset)) body.insertBefore(node, body.children.item(offset));
+    showState(node, row, first + offset);
+  });
+  box.setAttribute("aria-activedescendant", `row-${active}`);
 }
 
-// A row that stays in view keeps its element. A new one would lose the reader's selected text, or a click under way.
-function followScrolling() {
-  const box = byId("tree-rows");
-  const first = Math.max(0, Math.floor(byId("tree").scrollTop / ROW_HEIGHT) - 5);
-  const rows = grid.listed.slice(first, first + ROWS_DRAWN);
-  const ids = rows.map((row) => `row-${row}`);
-  for (const node of [...box.children]) if (!ids.includes(node.id)) node.remove();
-  rows.forEach((row, offset) => {
-    const inItsPlace = box.children.item(offset);
-    if (inItsPlace?.id !== ids[offset]) box.insertBefore(rowElement(row, first + offset), inItsPlace);
+/** @param {number} row */
+const canOpen = (row) => !view.flat && tree.children[row].length > 0;
+
+/** @param {number} row */
+function rowElement(row) {
+  /** @param {MouseEvent} event */
+  const click = (event) => {
+    clearTimeout(waitingClick);
+    // A drag that selects text ends in a click too.
+    if (event.detail > 1 || !getSelection()?.isCollapsed) return;
+    if (event.target instanceof Element && event.target.matches("[aria-expanded] .toggle")) toggle(row);
+    // Low in the window, the panel of kernels would open under the second half of a double click on a word.
+    else if (view.row < 0 && event.clientY > 0.55 * innerHeight)
+      waitingClick = setTimeout(select, DOUBLE_CLICK_MS, row);
+    else select(row);
+  };
+  const instances = tree.name[row].includes("*") ? (tree.instances?.[row] ?? 0) : 0;
+  const remark = tree.remarks?.[row];
+  const name = element(
+    "div",
+    { role: "gridcell", style: `--depth:${view.flat ? 0 : tree.depth[row]}`, title: pathOf(row) },
+    ...(view.flat ? [cutAtTheStart(nameOf(row))] : [element("span", { class: "toggle" }), cutInTheMiddle(nameOf(row))]),
+    instances > 1 ? element("span", { class: "badge" }, `×${instances}`) : "",
+    remark ? element("span", { class: "badge stands-out", title: remark.text }) : "",
+  );
+  const look = tree.diff?.verdict[row] ?? null;
+  const cells = columnSet().columns.map((column) =>
+    element("div", { role: "gridcell", class: look }, column.cells[row]),
+  );
+  const level = view.flat ? null : tree.depth[row] + 1;
+  return element("div", { id: `row-${row}`, class: "row", role: "row", "aria-level": level, click }, name, ...cells);
+}
+
+/** @type {(node: HTMLElement, row: number, place: number) => void} */
+function showState(node, row, place) {
+  node.style.top = `calc(${place} * var(--row))`;
+  node.classList.toggle("match", Boolean(found.match[row]));
+  node.classList.toggle("active", row === active);
+  node.setAttribute("aria-rowindex", String(place + 2));
+  node.setAttribute("aria-selected", String(row === view.row));
+  if (canOpen(row)) node.setAttribute("aria-expanded", String(open.has(row)));
+  columnSet().columns.forEach(({ heading }, index) => {
+    node.children[index + 1].classList.toggle("marked", row === view.row && heading === view.cell);
   });
 }
 
-function nameCell(row, opens) {
-  const onToggle = (event) => {
-    event.stopPropagation();
-    toggle(row);
-  };
-  const arrow = element("span", { class: "toggle", onclick: opens ? onToggle : null }, opens ? (grid.open.has(row) ? "▾" : "▸") : "");
-  const instances = tree.instances?.[row] > 1 && tree.name[row].includes("*");
-  const indent = `min(${16 * tree.depth[row]}px, ${1.2 * tree.depth[row]}vw, 20vw)`;
-  return element(
-    "div",
-    { role: "gridcell", style: view.flat ? null : `padding-left:${indent}`, title: pathOf(row) },
-    ...(view.flat ? [cutAtTheStart(nameOf(row))] : [arrow, cutInTheMiddle(nameOf(row), { class: "name" })]),
-    instances ? element("span", { class: "badge" }, `×${tree.instances[row]}`) : "",
-    tree.remark?.[row] ? element("span", { class: "badge red", title: tree.remark[row] }, "one stands out") : "",
-  );
+/** @param {number} row */
+function select(row) {
+  changeView(selection(row));
+  moveTo(row);
 }
 
-function rowElement(row, place) {
-  const opens = !view.flat && tree.children[row].length > 0;
-  const attributes = {
-    id: `row-${row}`,
-    class: ["row", found.match[row] && "match", row === grid.active && "active"].filter(Boolean).join(" "),
-    role: "row",
-    "aria-level": view.flat ? null : tree.depth[row] + 1,
-    "aria-expanded": opens ? grid.open.has(row) : null,
-    "aria-selected": row === view.row,
-    style: `top:${place * ROW_HEIGHT}px`,
-    onclick: () => selectRow(row),
-  };
-  const cell = ([, cells]) => element("div", { role: "gridcell", class: tree.verdict?.[row] ?? null }, cells[row]);
-  return element("div", attributes, nameCell(row, opens), ...grid.columns.map(cell));
-}
-
-function selectRow(row) {
-  changeView({ row });
-  activateRow(row);
-  byId(`row-${row}`).firstChild.scrollIntoView({ block: "nearest", inline: "nearest" });
-}
-
-// Puts the arrow keys on a row, and scrolls the table just far enough to show it below the headings.
-function activateRow(row) {
-  const [box, top] = [byId("tree"), grid.listed.indexOf(row) * ROW_HEIGHT];
+/**
+ * Puts the arrow keys on a row, and scrolls the table just far enough to show it below the headings.
+ * @param {number} row
+ */
+export function activateRow(row) {
+  const top = listed.indexOf(row) * rowHeight();
   if (top < 0) return;
-  grid.active = row;
-  box.scrollTop = Math.min(top, Math.max(box.scrollTop, top + 2 * ROW_HEIGHT - box.clientHeight));
+  active = row;
+  const room = box.clientHeight - byId("tree-head").offsetHeight - rowHeight();
+  box.scrollTop = Math.min(top, Math.max(box.scrollTop, top - room));
   drawRows();
 }
 
-// The keys of a file tree: up and down move, right opens, left closes or goes to the parent, and Enter selects.
-function tableKey(event) {
-  const row = grid.active;
-  if (event.target !== byId("tree") || row === undefined || event.altKey) return;
-  const moveBy = (places) => {
-    const place = Math.min(Math.max(grid.listed.indexOf(row) + places, 0), grid.listed.length - 1);
-    activateRow(grid.listed[place]);
-    byId(`row-${grid.active}`).firstChild.scrollIntoView({ block: "nearest", inline: "nearest" });
-  };
-  const [opens, isOpen] = [tree.children[row].length > 0, grid.open.has(row)];
-  const sideways = {
-    ArrowRight: () => opens && (isOpen ? moveBy(1) : toggle(row)),
-    ArrowLeft: () => (opens && isOpen ? toggle(row) : activateRow(tree.parent[row])),
-  };
-  const action = {
-    ArrowDown: () => moveBy(1),
-    ArrowUp: () => moveBy(-1),
-    PageDown: () => moveBy(14),
-    PageUp: () => moveBy(-14),
-    Home: () => moveBy(-Infinity),
-    End: () => moveBy(Infinity),
-    Enter: () => selectRow(row),
-    " ": () => selectRow(row),
-    ...(view.flat ? {} : sideways),
-  }[event.key];
-  if (!action) return;
+/**
+ * The same, and scrolls the window too.
+ * @param {number} row
+ */
+function moveTo(row) {
+  activateRow(row);
+  document
+    .getElementById(`row-${row}`)
+    ?.querySelector(".name")
+    ?.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
+/**
+ * The keys of a file tree: up and down move, right opens, left closes or goes to the parent, and Enter selects.
+ * @param {KeyboardEvent} event
+ */
+function press(event) {
+  if (event.target !== box || active < 0 || event.altKey || event.ctrlKey || event.metaKey) return;
+  /** @param {number} places */
+  const moveBy = (places) => moveTo(listed[Math.min(Math.max(listed.indexOf(active) + places, 0), listed.length - 1)]);
+  const actions = new Map([
+    ["ArrowDown", () => moveBy(1)],
+    ["ArrowUp", () => moveBy(-1)],
+    ["PageDown", () => moveBy(14)],
+    ["PageUp", () => moveBy(-14)],
+    ["Home", () => moveBy(-Infinity)],
+    ["End", () => moveBy(Infinity)],
+    ["Enter", () => select(active)],
+    [" ", () => select(active)],
+  ]);
+  if (!view.flat) {
+    const isOpen = canOpen(active) && open.has(active);
+    actions.set("ArrowRight", () => (isOpen ? moveBy(1) : canOpen(active) && toggle(active)));
+    actions.set("ArrowLeft", () => (isOpen ? toggle(active) : moveTo(tree.parent[active])));
+  }
+  if (!actions.has(event.key)) return;
   event.preventDefault();
-  action();
+  actions.get(event.key)?.();
+}
+
+/**
+ * Several cells are copied as a spreadsheet wants them, with tabs between them. The browser would give each a line.
+ * @param {ClipboardEvent} event
+ */
+function copy(event) {
+  const selected = getSelection();
+  const range = selected?.rangeCount ? selected.getRangeAt(0) : null;
+  if (!range || !box.contains(range.commonAncestorContainer)) return;
+  const lines = [...box.querySelectorAll(".row")]
+    .map((row) => [...row.children].filter((cell) => range.intersectsNode(cell)))
+    .filter((cells) => cells.length);
+  if (lines.flat().length < 2) return;
+  const text = lines.map((cells) => cells.map((cell) => (cell.querySelector(".name") ?? cell).textContent).join("\t"));
+  event.clipboardData?.setData("text/plain", text.join("\n"));
+  event.preventDefault();
+}
+
+export function connectTable() {
+  box.addEventListener("keydown", press);
+  box.addEventListener("scroll", drawRows);
+  addEventListener("resize", drawRows);
+  document.addEventListener("copy", copy);
 }
