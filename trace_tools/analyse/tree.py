@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from trace_tools.model.blocks import proven
+from trace_tools.model.blocks import BlockName, proven
 from trace_tools.model.paths import ROOT, Path, Paths
 from trace_tools.util.arrays import Ints, groups, ints
 
@@ -61,9 +61,11 @@ _INDEX = re.compile(
 _LONGEST_NAME = 1 << 16
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=4096, typed=True)
 def fold_name(name: str) -> str:
     """A bare number stays: the children of a `Sequential` that nothing names are no instances of one thing."""
+    if isinstance(name, BlockName):
+        return BlockName(name.pattern, None)
     return name if name.isdigit() or len(name) > _LONGEST_NAME else _INDEX.sub(r"\1*", name)
 
 

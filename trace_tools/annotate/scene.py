@@ -117,7 +117,9 @@ def _blocks(labelled: LabelledTrace) -> Band | None:
         return None
     numbers, title = np.unique(labelled.blocks.path, return_inverse=True)
     paths = (labelled.paths.parts[number] for number in numbers.tolist())
-    return Band(labelled.blocks.of_event, title, [(path[-1], {"path": join(path), "inferred": True}) for path in paths])
+    return Band(
+        labelled.blocks.of_event, title, [(str(path[-1]), {"path": join(path), "inferred": True}) for path in paths]
+    )
 
 
 def _runs(labelled: LabelledTrace, paths: Paths, path: Ints, by: str) -> Band:

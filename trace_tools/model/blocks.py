@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-import re
 import string
 from typing import NamedTuple
 
 from trace_tools.model.paths import Path
 
-_BLOCK = re.compile(r"\(block ([A-Z]+)\.(?:\d+|\*)\)")
+
+class BlockName(str):
+    """The part of a path that is an inferred block. Its type tells it from a label, whatever a label's text may be."""
+
+    pattern: str
+    #: None once folded, which is written `(block A.*)`.
+    repetition: int | None
+
+    def __new__(cls, pattern: str, repetition: int | None) -> BlockName:
+        name = super().__new__(cls, f"(block {pattern}.{'*' if repetition is None else repetition})")
+        name.pattern, name.repetition = pattern, repetition
+        return name
+
+    def __reduce__(self) -> tuple[type[BlockName], tuple[str, int | None]]:
+        return BlockName, (self.pattern, self.repetition)
 
 
 class Position(NamedTuple):
@@ -28,23 +41,18 @@ def pattern_letter(number: int) -> str:
     return (pattern_letter(rest - 1) if rest else "") + string.ascii_uppercase[last]
 
 
-def block_part(pattern: str, repetition: int) -> str:
-    return f"(block {pattern}.{repetition})"
-
-
 def pattern_of(part: str) -> str | None:
-    """`A` for `(block A.3)` and for the folded `(block A.*)`."""
-    found = _BLOCK.fullmatch(part)
-    return found[1] if found else None
+    """`A` for `(block A.3)`, and None for a part that is no block."""
+    return part.pattern if isinstance(part, BlockName) else None
 
 
 def with_letter(part: str, pattern: str) -> str:
-    """`(block C.3)` for `(block A.3)` and `C`."""
-    return f"(block {pattern}.{part.rpartition('.')[2]}"
+    """`(block C.3)` for `(block A.3)` and `C`. A part that is no block stays as it is."""
+    return BlockName(pattern, part.repetition) if isinstance(part, BlockName) else part
 
 
 def is_block(part: str) -> bool:
-    return part.startswith("(block ") and pattern_of(part) is not None
+    return isinstance(part, BlockName)
 
 
 def proven(path: Path) -> Path:

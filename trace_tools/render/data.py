@@ -25,11 +25,11 @@ _NOT_IN_THE_JSON = ("options", "view", "options_without_effect", "_merged_warnin
 
 
 def builtins(value: object) -> Any:
-    """As `json.loads` would give it, with lists for tuples."""
+    """As `json.loads` would give it, with lists for tuples, and plain text for a `BlockName`."""
     try:
-        return msgspec.json.decode(msgspec.json.encode(value))
+        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str.__str__))
     except UnicodeEncodeError:  # a file's name may hold bytes that are no text
-        return json.loads(json.dumps(msgspec.to_builtins(value)))
+        return json.loads(json.dumps(msgspec.to_builtins(value, enc_hook=str.__str__)))
 
 
 def summary_dict(summary: SummaryData) -> dict[str, Any]:

@@ -170,3 +170,8 @@ def test_recordings_that_begin_anywhere_in_a_layer_agree_on_its_positions(path, 
         blocks(write(path, [eager(layers(names, 8)[start : start + 5 * len(names) + 4])], None)) for start in (2, 5)
     ]
     assert found[0]["A"][1]["positions"] == found[1]["A"][1]["positions"]
+
+
+def test_a_label_that_reads_like_a_block_is_still_a_label(path):
+    summary = summarize(write(path, [["(block A.0)", *eager([Kernel("add")])]]), repeats=True)
+    assert summary.labelled_ns == 1000

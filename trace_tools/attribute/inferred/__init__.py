@@ -27,7 +27,7 @@ from trace_tools.attribute.inferred.tile import EXTRA, Tiler, Tiling
 from trace_tools.attribute.replays import Replays
 from trace_tools.attribute.steps import Steps
 from trace_tools.attribute.timeline.launches import Launches
-from trace_tools.model.blocks import Position, block_part, pattern_letter
+from trace_tools.model.blocks import BlockName, Position, pattern_letter
 from trace_tools.model.categories import event_category
 from trace_tools.model.kernel_names import brief_name
 from trace_tools.model.lanes import stream_of_lane
@@ -253,7 +253,7 @@ def _usual_positions(found: _Found, trace: Trace) -> list[Position]:
 def _path_table(paths: Paths, prefix: int, pattern: Pattern, repetition: Ints, auto: bool) -> Ints:
     """A row per block, with the path of each position, and last, for an extra event, the block's own."""
     numbers, row = np.unique(repetition, return_inverse=True)
-    blocks = (paths.child(prefix, block_part(pattern.letter, number)) for number in numbers.tolist())
+    blocks = (paths.child(prefix, BlockName(pattern.letter, number)) for number in numbers.tolist())
     if auto and len(numbers) * len(pattern.parts) > _MOST_POSITION_PATHS:
         return np.broadcast_to(ints(blocks)[row, None], (len(row), len(pattern.parts) + 1))
     table = [ints([*(paths.child(block, part) for part in pattern.parts), block]) for block in blocks]
