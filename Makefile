@@ -3,7 +3,7 @@
 PYTHON ?= python3
 TORCH ?= torch==2.14.1
 
-.PHONY: demo test lint-page test-engines test-lowest test-nsight samples bench tools
+.PHONY: demo test lint-page test-engines test-lowest test-nsight samples traces bench tools
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/graphlabel summarize samples/decode_step.json.gz
@@ -39,6 +39,10 @@ test-nsight: .venv/ready
 # Records the two sample traces again, on the null device.
 samples: .venv/ready
 	.venv/bin/python -m tests.null_device.make_samples
+
+# Fetches the public traces that tests read, into the folder `shared` beside the checkout.
+traces: .venv/ready
+	.venv/bin/python -m tests.public_traces
 
 # The package is measured as users get it: installed, without torch. The peers have an environment of their own.
 bench: .venv/ready .venv-peers/ready
