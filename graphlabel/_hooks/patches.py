@@ -115,6 +115,49 @@ class Patches:
         _finder.forget(self)
 
 
+class NestingPatches(Patches):
+    """Patches of a method that calls itself, as that of modules does. Each adds a Python frame to every level.
+
+    A model that is nested deeply enough would overflow the stack only because of those frames. So the recursion limit
+    is raised while they are in place. A level has at least three frames of its own, so half as much again is enough.
+    """
+
+    def _apply(self, only: str | None = None) -> None:
+        super()._apply(only)
+        if only is None:
+            _recursion_limit.widen()
+
+    def _undo(self) -> None:
+        super()._undo()
+        _recursion_limit.narrow()
+
+
+class _RecursionLimit:
+    """The program's own limit, plus a half for each group of `NestingPatches` that is in place."""
+
+    def __init__(self) -> None:
+        self._groups = 0
+        self._theirs = self._ours = 0
+
+    def widen(self) -> None:
+        self._set(self._groups + 1)
+
+    def narrow(self) -> None:
+        self._set(self._groups - 1)
+
+    def _set(self, groups: int) -> None:
+        if sys.getrecursionlimit() != self._ours:  # The program has chosen another since.
+            self._theirs = sys.getrecursionlimit()
+        self._groups = groups
+        # It fails where the stack is already deeper than that, or the limit cannot be any higher.
+        with contextlib.suppress(RecursionError, OverflowError):
+            sys.setrecursionlimit(self._theirs + groups * (self._theirs // 2))
+        self._ours = sys.getrecursionlimit()
+
+
+_recursion_limit = _RecursionLimit()
+
+
 def _disguised(ours: Any, original: Any) -> Any:
     """Dynamo traces the original in place of our function, and never compiles ours."""
     if inspect.isfunction(ours) and ours is not original:

@@ -12,7 +12,7 @@ from typing import Any
 
 from graphlabel._core.warnings import debug_error
 from graphlabel._hooks import cuda_graph
-from graphlabel._hooks.patches import Patches
+from graphlabel._hooks.patches import NestingPatches, Patches
 from graphlabel._run import open_ranges
 from graphlabel._run.journal import Journal
 from graphlabel._run.profiler_control import WindowProfiler, can_start, can_switch_profiler
@@ -65,7 +65,7 @@ class Window:
             "os:_exit": _preceded_by(self._exiting),
         }
         if self._options.eager:
-            replacements[runtime.CALL_MODULE] = self._counting_calls
+            self._hooks.enter_context(NestingPatches("steps", {runtime.CALL_MODULE: self._counting_calls}).held())
         else:
             replacements[runtime.RUN_BACKWARD] = _followed_by(self._after_replay)
             self._hooks.enter_context(

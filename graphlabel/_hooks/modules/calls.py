@@ -25,7 +25,7 @@ from graphlabel._hooks.module_names import (
     parts_below,
     stranger_part,
 )
-from graphlabel._hooks.patches import Patches
+from graphlabel._hooks.patches import NestingPatches
 from graphlabel._torch_private import compiler, engines, runtime
 
 _RUNS_A_MODULE = runtime.MODULE_METHODS | engines.MODEL_METHODS
@@ -71,6 +71,8 @@ def labelled(original: Callable[..., Any]) -> Callable[..., Any]:
         outer = thread.anchor
         try:
             owner = _enter(self)
+        except RecursionError:  # The model itself recurses without end, and is about to learn that.
+            pass
         except Exception as error:
             warn_fault("a module has no label", error, "module")
         try:
@@ -83,7 +85,7 @@ def labelled(original: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-PATCHES = Patches("modules", {runtime.CALL_MODULE: labelled})
+PATCHES = NestingPatches("modules", {runtime.CALL_MODULE: labelled})
 
 
 @runtime.untraced

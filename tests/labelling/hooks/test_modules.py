@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 
 import pytest
 import torch
@@ -208,3 +209,36 @@ def test_wrappers_take_no_part(labelled, process_group):
         ["layers.0", "leaf"],
         ["layers.1", "leaf"],
     ]
+
+
+class Nested(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+def nested(depth):
+    model = nn.ReLU()
+    for _ in range(depth):
+        model = Nested(model)
+    return model
+
+
+def test_the_deepest_model_that_runs_without_us_runs_with_us():
+    def runs(depth):
+        try:
+            return nested(depth)(x) is not None
+        except RecursionError:
+            return False
+
+    x, limit = torch.ones(2, device="cuda"), sys.getrecursionlimit()
+    depth = min(next(depth for depth in range(400, 0, -1) if runs(depth)), 256)
+    graphlabel.install()
+    with capture(name="g") as _graph:
+        assert runs(depth)
+        assert not runs(limit)  # And graphlabel has nothing to say of that.
+    assert paths(saved("g")) == ["/".join(["inner"] * depth)]
+    assert sys.getrecursionlimit() == limit
