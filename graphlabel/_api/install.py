@@ -29,6 +29,7 @@ def install(*, modules: bool = True, ops: bool = False, memory: bool = False) ->
     with process.lock, _installed.pop_all():
         profiler.attach()
         _installed.enter_context(cuda_graph.PATCHES.held())
+        _installed.enter_context(cuda_graph.SGLANG_PATCHES.held())
         _installed.enter_context(ranges.following())
         if modules:
             _installed.enter_context(labelling_all())

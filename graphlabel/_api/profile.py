@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +29,7 @@ def profile(path: str | os.PathLike[str], **profiler_kwargs: Any) -> Iterator[to
 
     `path` may end in `.gz` or `.zst`, and may hold `{rank}`, `{pid}` and `{cycle}`. Where it does not tell ranks or
     a schedule's cycles apart, `.rank1` or `.cycle1` is put before the ending. An existing file is replaced.
+    A path that cannot be written raises `InputError` before the block runs.
 
     This is a convenience: a `torch.profiler.profile` of your own writes the same labels into its trace.
     """
@@ -48,14 +50,41 @@ def profile(path: str | os.PathLike[str], **profiler_kwargs: Any) -> Iterator[to
                 finally:
                     del profiler.export_chrome_trace
 
-    # Now, so that a folder that cannot be made does not cost the whole run.
-    output_path(template, 0).parent.mkdir(parents=True, exist_ok=True)
+    _prepare_to_write(template)
     if ENABLED:
         attach()
-    with torch.profiler.profile(on_trace_ready=write, **profiler_kwargs) as profiler:
-        yield profiler
+    failure = None
+    try:
+        with torch.profiler.profile(on_trace_ready=write, **profiler_kwargs) as profiler:
+            try:
+                yield profiler
+            except BaseException as error:
+                failure = error
+                raise
+    except (InputError, OSError) as error:
+        if failure is None or error is failure:
+            raise
+        warn_once("no_trace", f"the trace was not written: {str(error).rstrip('.')}")
+    if failure is not None:  # The program's own error matters more than ours.
+        raise failure
     if not cycles:
         warn_once("no_trace", f"{template} was not written: the schedule never recorded. Call step() more often")
+
+
+def _prepare_to_write(template: str) -> None:
+    """Makes the folder and tries it, so that a path that cannot work does not cost the whole run."""
+    remedy = "Name a file in a folder that you can write to, such as trace.json.gz"
+    if os.path.basename(template) in ("", os.curdir, os.pardir):
+        raise InputError(template or "''", "it names no file", remedy)
+    path = output_path(template)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            if not stat.S_ISREG(mode := path.stat().st_mode):
+                raise InputError(path, "it is a folder" if stat.S_ISDIR(mode) else "it is not a plain file", remedy)
+        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+    except (OSError, ValueError) as error:
+        raise InputError(path, f"cannot be written ({getattr(error, 'strerror', error)})", remedy) from None
 
 
 @contextlib.contextmanager

@@ -33,11 +33,13 @@ def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str,
     blanks = {work: _blank(work) for work in set(listing.work)}
     ids: Sequence[int | None] = listing.ids or [None] * len(listing.work)
     placed: list[int | None] = []
-    detailed = []
+    detailed, collectives = [], []
     for start, end, frame in _stretches(recorder, listing):
         scope, details = scopes.place(frame)
         if frame is not None and (frame.op or frame.call):
             details |= calls.node_fields(frame)
+        if frame is not None and frame.collective is not None:
+            collectives.append((start, end, frame.collective))
         placed += [scope] * (end - start)
         if details:
             detailed.append((start, end, details))
@@ -47,6 +49,10 @@ def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str,
     ]
     for start, end, details in detailed:
         nodes[start:end] = [replace(node, **details) for node in nodes[start:end]]
+    for start, end, collective in collectives:
+        for index in range(start, end):
+            if (nodes[index].name or "").startswith("nccl"):  # The range also holds the copies around a collective.
+                nodes[index] = replace(nodes[index], collective=collective)
     if has_bodies := any(work.body for work in blanks):
         nodes = _with_bodies(nodes, listing)
     if any(node.opaque for node in (nodes if has_bodies else blanks.values())):

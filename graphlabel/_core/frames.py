@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from trace_tools.model.labelmap import OpCall
+    from trace_tools.model.labelmap import NodeCollective, OpCall
 
 FrameKind = Literal[
     "label",
     "module",
     "range",  # record_function: the profiler shows it without our help
     "nvtx",  # an NVTX range that the user's code already has
+    "collective",  # the range that torch opens in C++ around one, which the profiler shows too
     "kernel",  # the origin of one kernel in compiled code
     "op",  # one call of an op, under ops=True
     "backward",  # a call of backward()
@@ -61,6 +62,8 @@ class Frame:
     op: ObservedOp | None = None
     #: What the compiler says that this frame's kernel computes. It goes before `op`.
     call: OpCall | None = None
+    #: On the range around a collective: its name, size and group.
+    collective: NodeCollective | None = None
     #: The origins of a fused kernel, each a path below this frame.
     fused: tuple[tuple[str, ...], ...] | None = None
     #: It belongs to captured code, so a replay will not enter it again.

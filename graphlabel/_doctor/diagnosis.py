@@ -31,13 +31,20 @@ def report(facts: Facts, environment: Mapping[str, str]) -> dict[str, Any]:
     return {
         "format": "graphlabel.doctor",
         "version": 1,
-        "graphlabel": importlib.metadata.version("graphlabel"),
+        "graphlabel": _own_version(),
         "python": platform.python_version(),
         "platform": platform.platform(),
         **msgspec.to_builtins(facts),
         "sources": _sources(facts),
         "problems": [problem._asdict() for problem in _problems(facts, environment)],
     }
+
+
+def _own_version() -> str:
+    try:
+        return importlib.metadata.version("graphlabel")
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
 
 
 def _number(version: str | None) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from graphlabel._core.warnings import warn_fault, warn_once
 from graphlabel._hooks import ops_without_compiler
 from graphlabel._torch_private import op_observer, runtime
 from graphlabel._torch_private.op_mode import OpMode
+from trace_tools.model import markers
 from trace_tools.model.op_info import is_bookkeeping, is_users_code
 
 
@@ -64,10 +65,12 @@ def _ended(op: ObservedOp, outputs: bytes) -> None:
 
 def _is_op(name: str, top: Frame | None) -> bool:
     """Beside the dispatcher's ops the observer sees custom autograd functions, and events that only mark a place."""
+    if name.startswith(markers.PREFIXES):
+        return False
     if "::" in name:
-        return not name.startswith(("profiler::", "graphlabel."))
+        return not name.startswith("profiler::")
     is_described = top is not None and top.call is not None  # Inductor's own event around a kernel that we know better.
-    return not (is_described or name.startswith("graphlabel.") or is_bookkeeping(name))
+    return not (is_described or is_bookkeeping(name))
 
 
 def _source(around: Frame | None) -> str | None:

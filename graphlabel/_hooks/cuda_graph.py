@@ -19,9 +19,9 @@ from graphlabel._core import meta, nvtx
 from graphlabel._core.frames import ancestry
 from graphlabel._core.state import local, process
 from graphlabel._core.warnings import debug, is_debugging, warn_fault, warn_once
-from graphlabel._hooks import aten_ops, autograd, engine_batch_size
+from graphlabel._hooks import aten_ops, autograd, collectives, engine_batch_size
 from graphlabel._hooks.patches import Patches
-from graphlabel._torch_private import runtime
+from graphlabel._torch_private import engines, runtime
 from graphlabel._torch_private.allocator_log import CannotRecord
 from trace_tools.model import markers
 
@@ -67,6 +67,7 @@ def _begin(graph: TorchGraph) -> None:
         cleanup.enter_context(PATCHES.held())  # To see it end, even after uninstall().
         cleanup.enter_context(WAIT_PATCHES.held())
         cleanup.enter_context(autograd.PATCHES.held())
+        cleanup.enter_context(collectives.observing())
         if options.ops:
             cleanup.enter_context(aten_ops.observing())
         registry.begin_capture(graph, CaptureInProgress(recorder, options, meta.text(name), cleanup.pop_all()))
@@ -175,6 +176,22 @@ def _replay(original: Function) -> Function:
     return replay
 
 
+def _replay_in_sglang(original: Function) -> Function:
+    """With its graph deduplication, SGLang never calls a graph's `replay`.
+
+    Graphs that differ only in their arguments share an executable, which it updates from the wanted graph and then
+    launches itself. That is a replay of the wanted graph.
+    """
+
+    def replay(self: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        captured = engines.sglang_captured_graph(graph)
+        if captured is not None and (process.watching or registry.listeners):
+            return _watched_replay(lambda _: original(self, graph, *args, **kwargs), captured)
+        return original(self, graph, *args, **kwargs)
+
+    return replay
+
+
 @runtime.untraced
 def _watched_replay(original: Function, graph: TorchGraph) -> Any:
     listeners = registry.listeners
@@ -190,12 +207,17 @@ def _watched_replay(original: Function, graph: TorchGraph) -> Any:
 def _marked_replay(original: Function, graph: TorchGraph) -> Any:
     """Tells whoever records which graph the launch belongs to, and gets that graph's labels to them."""
     captured = registry.labels_of(graph)
-    marker = markers.replay_marker(markers.UNLABELLED if captured is None else captured.graph.key)
+    key, name = (markers.UNLABELLED, "") if captured is None else (captured.graph.key, captured.graph.name)
+    marker = markers.replay_marker(key, name)
+    if process.profiling:
+        # It ends before the launch. The profiler credits a launch's kernels to the innermost event around it, and
+        # `key_averages()` would then show the graph's time once more, in a row of ours.
+        with runtime.marker(marker):
+            pass
     if nvtx.TOOL_ATTACHED:
         nvtx.push(marker)
     try:
-        with runtime.marker(marker) if process.profiling else contextlib.nullcontext():
-            result = original(graph)
+        result = original(graph)
     finally:
         if nvtx.TOOL_ATTACHED:
             nvtx.pop()
@@ -232,7 +254,7 @@ def _note_wait(stream: Any) -> None:
 
 
 def _replacements() -> Mapping[str, Callable[[Function], Function]]:
-    """torch's own graph hooks (2.14) cannot replace these: the one for a capture's end runs when the graph is gone."""
+    """torch has hooks of its own only from 2.14, and a program that calls `capture_end_pre` goes round them."""
     methods = {"capture_begin": _capture_begin, "capture_end": _capture_end, "reset": _reset, "replay": _replay}
     found = {f"torch.cuda.graphs:CUDAGraph.{name}": replace for name, replace in methods.items()}
     if hasattr(torch.cuda.CUDAGraph, "capture_end_pre"):  # From torch 2.14.
@@ -243,4 +265,5 @@ def _replacements() -> Mapping[str, Callable[[Function], Function]]:
 
 
 PATCHES = Patches("CUDA graphs", _replacements())
+SGLANG_PATCHES = Patches("the graphs that SGLang deduplicates", {engines.SGLANG_LAUNCH_SHARED: _replay_in_sglang})
 WAIT_PATCHES = Patches("side streams", {"torch.cuda.streams:Event.wait": _event_wait})

@@ -13,7 +13,7 @@ from graphlabel._capture.registry import registry
 from graphlabel._core.meta import snapshot
 from graphlabel._core.state import local, process
 from graphlabel._core.warnings import debug, warn_fault
-from graphlabel._hooks import checkpoint
+from graphlabel._hooks import checkpoint, first_records
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import runtime
 from trace_tools.model import labelmap
@@ -29,6 +29,7 @@ def attach() -> None:
     with process.lock:
         if process.tracker is None:
             PATCHES.hold(process)
+            first_records.PATCHES.hold(process)
             checkpoint.PATCHES.hold(process)
             process.set_tracker(tracker.TorchTracker())
             process.set_profiling(runtime.is_profiling())
@@ -39,6 +40,7 @@ def detach() -> None:
     with process.lock:
         if not process.profiling and not process.recorders:
             PATCHES.release(process)
+            first_records.PATCHES.release(process)
             checkpoint.PATCHES.release(process)
             process.set_tracker(None)
 

@@ -29,6 +29,7 @@ SGLANG_BEGIN_SEGMENT = (
     "sglang.srt.model_executor.runner_backend_utils.breakable_cuda_graph.breakable_cuda_graph"
     ":BreakableCUDAGraphCapture._begin_new_segment"
 )
+SGLANG_LAUNCH_SHARED = "sglang.srt.model_executor.runner_backend.cuda_graph_dedup_mixin:DedupedCudaGraphRegistry.replay"
 
 #: Methods beside `forward` through which vLLM runs a part of a model.
 MODEL_METHODS = frozenset({"compute_logits", "embed_input_ids", "embed_multimodal"})
@@ -46,6 +47,11 @@ def sglang_breaks(capture: Any) -> list[Callable[[], Any]]:
     """The functions that a breakable graph calls between its segments."""
     breaks: list[Callable[[], Any]] = capture.cuda_graph._break_fns
     return breaks
+
+
+def sglang_captured_graph(deduplicated: object) -> object:
+    """torch's graph behind the first argument of SGLANG_LAUNCH_SHARED."""
+    return getattr(deduplicated, "original_graph", None)
 
 
 def size_being_captured(frame: FrameType) -> object:

@@ -1,9 +1,13 @@
-// Tells Python when each op starts and ends. See op_observer.py, which compiles and loads this file.
+// Tells Python when each op, or each collective, starts and ends. See op_observer.py, which compiles and loads this file.
 
 #include <ATen/core/ivalue.h>
 #include <ATen/record_function.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
+#include <torch/csrc/distributed/c10d/ParamCommsUtils.hpp>
 
+#include <cstring>
 #include <sstream>
+#include <thread>
 
 // The little that we need of Python's stable interface. Its headers are often not installed.
 extern "C" {
@@ -27,6 +31,8 @@ namespace {
 
 Object* on_start = nullptr;
 Object* on_end = nullptr;
+Object* on_collective_start = nullptr;
+Object* on_collective_end = nullptr;
 
 // Arguments are written as the JSON of the label map's `Argument`.
 
@@ -129,6 +135,7 @@ class InPython {
 struct Call : at::ObserverContext {
   explicit Call(Object* token) : token(token) {}
   Object* token;  // What on_start returned.
+  std::thread::id thread = std::this_thread::get_id();
 };
 
 std::unique_ptr<at::ObserverContext> started(const at::RecordFunction& op) {
@@ -150,7 +157,40 @@ void ended(const at::RecordFunction& op, at::ObserverContext* context) {
   Py_DecRef(token);
 }
 
+// c10d opens a range such as `nccl:all_reduce` around each collective. Meanwhile it keeps the sizes and the group in
+// this thread's debug information, from where the profiler takes them too.
+std::unique_ptr<at::ObserverContext> collective_started(const at::RecordFunction& range) {
+  if (!range.isAsync() || std::strncmp(range.name(), "nccl:", 5) != 0 || !Py_IsInitialized()) return nullptr;
+  const torch::ParamCommsDebugInfo unknown;
+  const auto* noted = c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PARAM_COMMS_INFO);
+  const auto& info = noted ? *static_cast<const torch::ParamCommsDebugInfo*>(noted) : unknown;
+  InPython python;
+  Object* token = python.checked(PyObject_CallFunction(
+      on_collective_start, "ssLLiss", range.name(), info.getCollectiveName().c_str(),
+      static_cast<long long>(info.getInMessageNelems()), static_cast<long long>(info.getOutMessageNelems()),
+      info.getWorldSize(), c10::toString(info.getDType()), info.getProcessGroupName().c_str()));
+  if (token && token != &_Py_NoneStruct) return std::make_unique<Call>(token);
+  Py_DecRef(token);
+  return nullptr;
+}
+
+// A range that ends on another thread ends on one of c10d's own, which must never wait for Python.
+void collective_ended(const at::RecordFunction&, at::ObserverContext* context) {
+  const auto* call = static_cast<Call*>(context);
+  if (!call || call->thread != std::this_thread::get_id() || !Py_IsInitialized()) return;
+  InPython python;
+  Py_DecRef(python.checked(PyObject_CallFunction(on_collective_end, "O", call->token)));
+  Py_DecRef(call->token);
+}
+
 }  // namespace
+
+extern "C" uint64_t start_observing_collectives(Object* start, Object* end) {
+  Py_IncRef(on_collective_start = start);
+  Py_IncRef(on_collective_end = end);
+  auto callback = at::RecordFunctionCallback(collective_started, collective_ended);
+  return at::addThreadLocalCallback(callback.scopes({at::RecordScope::USER_SCOPE}));
+}
 
 extern "C" uint64_t start_observing(Object* start, Object* end) {
   // Kept for good: an op that is running when we stop still ends.

@@ -17,7 +17,7 @@ import torch
 from graphlabel._torch_private import native
 from graphlabel._torch_private.native import CannotBuild
 
-__all__ = ["CannotBuild", "start"]
+__all__ = ["CannotBuild", "start", "start_for_collectives"]
 
 
 def start(started: Callable[[str, bytes], object], ended: Callable[[Any, bytes], None]) -> contextlib.ExitStack:
@@ -33,6 +33,19 @@ def start(started: Callable[[str, bytes], object], ended: Callable[[Any, bytes],
         op._enable_pyobj_dispatch(False)
         stack.callback(op._enable_pyobj_dispatch, True)
     handle = library.start_observing(ctypes.py_object(started), ctypes.py_object(ended))
+    stack.callback(library.stop_observing, ctypes.c_uint64(handle))
+    return stack
+
+
+def start_for_collectives(started: Callable[..., object], ended: Callable[[Any], None]) -> contextlib.ExitStack:
+    """Like `start`, for the ranges that c10d opens around NCCL's collectives. No op is observed.
+
+    `started` gets the range's name, and then the fields of the label map's `NodeCollective`.
+    """
+    library = native.load("op_observer", "-ltorch_cpu")
+    library.start_observing_collectives.restype = ctypes.c_uint64
+    handle = library.start_observing_collectives(ctypes.py_object(started), ctypes.py_object(ended))
+    stack = contextlib.ExitStack()
     stack.callback(library.stop_observing, ctypes.c_uint64(handle))
     return stack
 

@@ -1,4 +1,4 @@
-"""Private names that only `graphlabel run` and `graphlabel doctor` use. tests/run/ fails when one moves."""
+"""Private names through which we start, stop and test a profile ourselves. tests/run/ fails when one moves."""
 
 from __future__ import annotations
 
@@ -35,6 +35,11 @@ def end_early(record_function: Any) -> None:
 def stop_recording_ops() -> None:
     """For this thread, without a call into Kineto or CUPTI."""
     _torch.autograd._enable_record_function(False)
+
+
+def is_in_use(device: int) -> bool:
+    """Whether this process has a context on that GPU. Making one would take hundreds of megabytes there."""
+    return bool(_torch._C._cuda_hasPrimaryContext(device))
 
 
 def spin(cycles: int) -> None:

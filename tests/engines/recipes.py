@@ -67,7 +67,8 @@ def serve(engine, home, name, model, *, flags="", labels=True, then="", **settin
         ready=engine.ready,
         profile=profile.replace("# Send some requests.", engine.request) + "\n" + then,
     )
-    environment = null_device.environment(engine.environment / "bin/python") | engine.settings | settings
+    environment = null_device.environment(engine.environment / "bin/python", lost=range(3))
+    environment |= engine.settings | settings
     environment |= {
         "PATH": f"{engine.environment / 'bin'}{os.pathsep}{environment['PATH']}",
         # An environment that is reused may have another checkout installed.

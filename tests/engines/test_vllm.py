@@ -152,4 +152,4 @@ def test_an_nvtx_tool_gets_module_paths_and_replays(home, experts):
         open_ranges = [*open_ranges, name] if action == "push" else open_ranges[:-1]
         paths.add("/".join(open_ranges))
     assert {"model/layers.2/self_attn/attn", "model/layers.2/mlp/experts/gate"} <= paths
-    assert any(path.startswith("model/graphlabel.replay:") for path in paths)
+    assert any(path.startswith("model/graphlabel replay:") for path in paths)

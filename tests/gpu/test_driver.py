@@ -4,13 +4,15 @@ import time
 
 import pytest
 import torch
+from cuda.bindings import driver
 
 import graphlabel
 from graphlabel import capture, label
+from tests import null_device
 from tests.labelling.support import column, in_fresh_process, paths, profiled, read_trace, saved, saved_graphs, warm_up
 
 
-def test_record_parallel_branches(tmp_path):
+def test_record_parallel_branches(recordings):
     """Nodes of side streams are listed in the order in which they were added. The trace is worth keeping."""
     x, streams = torch.ones(1 << 16).cuda(), [torch.cuda.Stream() for _ in range(3)]
     functions = {"sin": torch.sin, "exp": torch.exp, "tanh": torch.tanh}
@@ -26,12 +28,11 @@ def test_record_parallel_branches(tmp_path):
             torch.cuda.current_stream().wait_stream(stream)
 
     warm_up(step)
-    with graphlabel.profile(trace := tmp_path / "branches.json.gz"):
+    with graphlabel.profile(trace := recordings / "branches.json.gz"):
         with capture(name="g") as graph:
             step()
         for _ in range(5):
             graph.replay()
-    print("recorded", trace)
     nodes = zip(saved("g").nodes, paths(saved("g")), strict=True)
     kernels = [(node.name, path) for node, path in nodes if node.kind == "kernel" and path]
     assert [path for _, path in kernels] == [*functions] * 4
@@ -41,21 +42,52 @@ def test_record_parallel_branches(tmp_path):
     )
 
 
-@pytest.mark.real_gpu
-def test_the_cost_of_counting():
-    """Prints it by graph size. If it grows with the graph, counting at each boundary is quadratic."""
+def test_no_profile_loses_its_first_kernels_or_shows_ours():
+    """The loss grows with each profile of a process, and with the time for which the GPU was idle before it."""
     x = torch.ones(1).cuda()
-    x.add_(1)
-    with capture(name="g") as _graph:
-        for size in range(10_000, 100_001, 10_000):
-            for _ in range(10_000):
+
+    def step():
+        for name in "abcde":
+            with label(name):
                 x.add_(1)
+
+    step()
+    for _ in range(8):
+        time.sleep(0 if null_device.is_active() else 1)
+        summary = profiled(step)
+        assert (column(summary), summary["warnings"]) == (dict.fromkeys("abcde", 1), [])
+
+
+def test_a_large_graph_has_every_label_and_costs_no_more_per_label():
+    """Past 1,000 nodes, labels rest on what the driver says of the ends of streams. The costs are printed."""
+    x, y, side = torch.ones(1).cuda(), torch.ones(1).cuda(), torch.cuda.Stream()
+    rounds = 200 if null_device.is_active() else 5000
+
+    def branches():
+        main = torch.cuda.current_stream()
+        side.wait_stream(main)
+        with label("sin"):
+            x.sin_()
+        with label("exp"), torch.cuda.stream(side):
+            y.exp_()
+        main.wait_stream(side)
+        with label("tanh"), torch.cuda.stream(side):  # With no new wait.
+            y.tanh_()
+        main.wait_stream(side)
+        with label("cos"):
+            x.cos_()
+
+    branches()
+    with capture(name="g") as _graph:
+        for part in range(1, 6):
             start = time.perf_counter()
-            for _ in range(100):
-                with label("empty"):
-                    pass
-            print(f"{size} nodes: {(time.perf_counter() - start) / 200 * 1e6:.1f} µs per boundary")
-    assert sum(node.kind == "kernel" for node in saved("g").nodes) == 100_000
+            for _ in range(rounds):
+                branches()
+            each = (time.perf_counter() - start) / (4 * rounds)
+            print(f"up to {4 * rounds * part} nodes: {each * 1e6:.1f} µs for a label and its launch")
+    kernels = [(node.name, path) for node, path in zip(saved("g").nodes, paths(saved("g")), strict=True) if path]
+    assert [path for _, path in kernels] == ["sin", "exp", "tanh", "cos"] * 5 * rounds
+    assert all(path in name.lower() for name, path in set(kernels))
 
 
 def fail_a_capture():
@@ -66,7 +98,7 @@ def fail_a_capture():
 
 
 def test_a_capture_that_fails_inside_a_label():
-    """In a process of its own, because torch's allocator and generator do not recover."""
+    """In a process of its own, so that whatever a real driver leaves behind cannot fail the other tests."""
     assert in_fresh_process(fail_a_capture) == []
 
 
@@ -129,25 +161,36 @@ def test_nccl_node_names(tmp_path):
 SIZES = (4, 4096, 1 << 20, 1 << 26)
 
 
-def copies_and_memsets(profile_first):
+def copies_and_memsets(profile_first, trace):
     pairs = {size: [torch.ones(size, dtype=torch.uint8).cuda() for _ in range(2)] for size in SIZES}
 
     def step():
         for size, (source, target) in pairs.items():
             with label(f"copy {size}"):
                 target.copy_(source)
-            with label(f"zero {size}"):
-                target.zero_()
+            with label(f"memset {size}"):  # `zero_()` would be a kernel.
+                (status,) = driver.cuMemsetD8Async(target.data_ptr(), 0, size, torch.cuda.current_stream().cuda_stream)
+                assert not status
 
     profiled(step) if profile_first else step()
-    with capture() as graph:
+    with capture(name="g") as graph:
         step()
-    return column(profiled(graph.replay, 5))
+    with graphlabel.profile(trace):
+        for _ in range(5):
+            graph.replay()
+    return [(node.kind, node.bytes, node.id is not None) for node in saved("g").nodes]
 
 
 @pytest.mark.parametrize("profile_first", [False, True])
-def test_copies_and_memsets_in_whatever_form_they_show(profile_first):
-    counts = without_rng_fills(in_fresh_process(copies_and_memsets, profile_first), 5)
-    assert set(counts) == {f"{name} {size}" for name in ("copy", "zero") for size in SIZES}
-    # A trace may lose its first record, or show a copy twice.
-    assert all(4 <= count <= 10 for count in counts.values())
+def test_copies_and_memsets_in_whatever_form_they_show(profile_first, recordings):
+    """The form depends on whether a profiler ran before the capture. The null device plays the two hardest."""
+    trace = recordings / f"copies_{'after' if profile_first else 'before'}_a_profile.json.gz"
+    forms = {"copies": "two nodes"} if profile_first else {"copies": "kernel", "memsets": "kernel"}
+    nodes = in_fresh_process(copies_and_memsets, profile_first, str(trace), **null_device.variables(**forms))
+    assert [node[:2] for node in nodes] == [[kind, size] for size in SIZES for kind in ("memcpy", "memset")]
+    summary = graphlabel.summarize(trace).to_dict()
+    counts = without_rng_fills(column(summary), 5)
+    assert set(counts) == {f"{name} {size}" for name in ("copy", "memset") for size in SIZES}
+    assert set(counts.values()) <= {5, 10}  # One may show twice.
+    if nodes[0][2] and torch.__version__ >= (2, 12):
+        assert summary["sources"]["id"] >= 5 * len(nodes)

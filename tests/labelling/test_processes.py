@@ -87,7 +87,7 @@ def test_a_12_3_driver_labels_by_structure_and_an_nvtx_tool_sees_each_range_once
     pushes = ["push graphlabel a", "push default theirs", "push graphlabel 0"]
     *captures, replay, end = log.read_text().splitlines()
     assert captures == [*pushes, "pop graphlabel", "pop default", "pop graphlabel"] * 2
-    assert replay.startswith("push graphlabel graphlabel.replay:") and end == "pop graphlabel"
+    assert replay.startswith("push graphlabel graphlabel replay:") and end == "pop graphlabel"
 
 
 @pytest.mark.parametrize(("driver", "cause"), [(12020, "supports CUDA 12.2"), (0, "no NVIDIA driver was found")])

@@ -18,11 +18,11 @@ pytestmark = null_device.required()
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    """The folder in which every sample has run, with the oldest driver that works."""
+    """The folder in which every sample has run, with the oldest driver that works and a profiler that loses records."""
     folder = tmp_path_factory.mktemp("samples")
     code = "import runpy, sys; [runpy.run_path(sample, run_name='__main__') for sample in sys.argv[1:]]"
     command = [sys.executable, "-c", code, *sorted(SAMPLES.glob("*.py"))]
-    environment = null_device.environment(ids="none", driver=12030, hide_rng_fills=True)
+    environment = null_device.environment(ids="none", driver=12030, hide_rng_fills=True, lost=range(3))
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "graphlabel:" not in done.stderr, done.stderr
     return folder

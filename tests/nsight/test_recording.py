@@ -48,7 +48,7 @@ def add_gpu_rows(export, nodes, eager=("attention", "mlp")):
     thread = events[0][3]
     with Rows(export, thread >> 24 & 0xFFFFFF, thread & 0xFFFFFF) as rows:
         for correlation, (text, start, end, _) in enumerate(events, 1):
-            if text.startswith("graphlabel.replay:"):
+            if text.startswith("graphlabel replay:"):
                 rows.call(correlation, (start + end) // 2, "cudaGraphLaunch_v10000")
                 for node in range(nodes):
                     rows.kernel("same_kernel", correlation, end + node * 2, 1, node=(exec_id, node))

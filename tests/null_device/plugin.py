@@ -19,7 +19,7 @@ state = types.SimpleNamespace(why_not_active="this run uses the GPU, and these t
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_gpu: needs computed values or real times, which the null device lacks")
     chosen = [(config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args]
-    if _has_nvidia_driver() and all(path.is_relative_to(GPU_TESTS) for path in chosen):
+    if has_nvidia_driver() and all(path.is_relative_to(GPU_TESTS) for path in chosen):
         return
     try:
         activate()
@@ -27,7 +27,7 @@ def pytest_configure(config):
         state.why_not_active = str(error)
 
 
-def _has_nvidia_driver():
+def has_nvidia_driver():
     return any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))  # The second is WSL's.
 
 

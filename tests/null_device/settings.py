@@ -16,10 +16,12 @@ NAMES = {
     "prunes_edges",  # 0. With 1, a stream that waits drops each dependency that another of its dependencies implies.
     # What the profiler makes of a replay.
     "ids",  # "full", as torch writes them; "low", with no graph id in the node id; or "none", as before torch 2.12.
-    "copies",  # "event", "kernel" or "two events".
+    "copies",  # "event", "kernel", "two events" with one node id, or "two nodes" with two.
     "memsets",  # "event" or "kernel".
     "demangle_limit",  # Kineto's own. Names longer than this stay mangled.
-    "lost",  # (). Positions, among a trace's GPU events, of those that are lost. Negative ones count from the end.
+    # (). The positions of the GPU records that are lost. As in CUPTI, they count from when the profiler is prepared, so
+    # (0, 1, 2) falls on the spare kernels that graphlabel launches then. Negative ones count from the trace's end.
+    "lost",
     "lost_launches",  # 0. How many of a trace's first launches have no launch event.
     "hide_rng_fills",  # 0. With 1, a trace lacks the two kernels that set the random generator before a replay.
     # For whoever works on the null device.
@@ -39,7 +41,7 @@ def _variable(name):
 
 
 def _text(value):
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | range):
         return " ".join(map(str, value))
     return str(int(value) if isinstance(value, bool) else value)
 

@@ -25,7 +25,7 @@ from trace_tools.model.categories import COMMUNICATION, COPY_KINDS, UserRule, by
 from trace_tools.model.categories.communication import communicates
 from trace_tools.model.labelmap import Node
 from trace_tools.model.paths import Path
-from trace_tools.model.trace import Role
+from trace_tools.model.trace import Collective, Role
 from trace_tools.util.arrays import Bools, Interner, Ints, narrow, take, windows
 
 T = TypeVar("T", bound=Hashable)
@@ -150,6 +150,16 @@ class EventTable:
         return self._origin(marker, lambda name: markers.parse_fused(self._trace.names[name]), lambda node: node.fused)
 
     @cached_property
+    def collective(self) -> Coded[Collective | None]:
+        """The name, size and group of a collective's kernel: from the profiler's notes on it, or from its node."""
+        captured = self._origin(np.full(len(self._eager_thread), -1), lambda _: None, _collective_of)
+        noted = self._trace.gpu.collective
+        if not self._trace.collectives:
+            return captured
+        codes = np.where(noted >= 0, noted.astype(np.int64) + len(captured.values), captured.codes)
+        return Coded([*captured.values, *self._trace.collectives], narrow(codes))
+
+    @cached_property
     def op_of_launch(self) -> Ints:
         """A row per launch: the row of the innermost op around it among `Role.OP`, or -1."""
         return innermost(self._trace.cpu[Role.OP], self._eager_thread, self._labelled.launches.time)
@@ -179,3 +189,9 @@ class EventTable:
             if found and found in of_events:
                 codes[launches.rows(launch)] = of_events[found]
         return Coded(list(values), codes)
+
+
+def _collective_of(node: Node) -> Collective | None:
+    if (noted := node.collective) is None:
+        return None
+    return Collective(noted.name, noted.elements_in, noted.elements_out, noted.group_size, noted.dtype)

@@ -10,10 +10,9 @@ import numpy as np
 
 from trace_tools.attribute.sources.match import Match
 from trace_tools.attribute.timeline.launches import Launches
-from trace_tools.attribute.timeline.nesting import innermost
 from trace_tools.model import markers
 from trace_tools.model.trace import Role, Trace
-from trace_tools.util.arrays import Bools, Interner, Ints, ints
+from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,29 @@ def is_one_event_for_a_graph(trace: Trace, launches: Launches) -> Bools:
 
 
 def replay_markers(trace: Trace, launches: Launches) -> dict[int, str]:
-    """For each replay with a marker around its launch, the key of the graph that the marker names."""
+    """For each replay that has a marker, the key of the graph that the marker names.
+
+    In a PyTorch profile a marker comes just before its launch: around it, it would be credited with the graph's time.
+    In a recording of NVTX, and in the older spelling, it is around the launch. Either way its replay is the next one
+    on its thread.
+    """
     events = trace.cpu[Role.REPLAY]
     replays = np.flatnonzero(launches.is_replay)
-    found = innermost(events, launches.thread[replays], launches.time[replays])
     keys = {name: markers.parse_replay(trace.names[name]) for name in set(events.name.tolist())}
-    names = events.name[found[found >= 0]].tolist()
-    return {launch: keys[name] for launch, name in zip(replays[found >= 0].tolist(), names, strict=True)}
+    ends_early = {name for name in keys if trace.names[name].startswith(markers.REPLAY[0])}
+    launched = dict(groups(launches.thread[replays]))
+    found: dict[int, str] = {}
+    for thread, rows in groups(events.thread):
+        rows = rows[np.argsort(events.start[rows], kind="stable")]
+        own = replays[launched.get(thread, rows[:0])]
+        own = own[np.argsort(launches.time[own], kind="stable")]
+        latest = np.searchsorted(events.start[rows], launches.time[own], "right") - 1
+        is_next = (latest >= 0) & (np.diff(latest, prepend=-1) > 0)
+        is_inside = (latest >= 0) & (launches.time[own] <= (events.start[rows] + events.duration[rows])[latest])
+        names = events.name[rows][latest]
+        marked = is_inside | (is_next & np.isin(names, list(ends_early)))
+        found |= dict(zip(own[marked].tolist(), map(keys.__getitem__, names[marked].tolist()), strict=True))
+    return found
 
 
 def collect_replays(trace: Trace, launches: Launches, order: list[int], matches: dict[int, Match]) -> Replays:

@@ -67,6 +67,20 @@ class OpCall(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     parent: int | None = None
 
 
+class NodeCollective(msgspec.Struct, frozen=True, gc=False):
+    """What torch's profiler notes on the kernel of an eager collective, for one that was captured."""
+
+    #: Such as `allreduce`.
+    name: str
+    elements_in: Bytes
+    elements_out: Bytes
+    group_size: Bytes
+    #: As C++ spells it, such as `BFloat16`.
+    dtype: str
+    #: torch's name for the process group.
+    group: str
+
+
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     id: int | None
     kind: Kind
@@ -96,6 +110,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=Fal
     ambiguous: bool = False
     #: The innermost op call that added it, as an index into `Graph.calls`. The nodes of one call share it.
     call: int | None = None
+    collective: NodeCollective | None = None
 
 
 class Pin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

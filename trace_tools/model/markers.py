@@ -1,6 +1,14 @@
 """Names of the CPU events that graphlabel leaves in a profile.
 
-The profiler writes names into its JSON unescaped, so everything but plain ASCII is percent-encoded.
+Users see them in their own tools, such as `key_averages()`, so they are meant to be read:
+
+    graphlabel: mlp {'class': 'Linear'}     around a label
+    graphlabel fused: [['mlp'], ['norm']]   around the launch of a fused kernel
+    graphlabel replay: decode #7f3a9c       just before a replay, with the graph's name and key
+
+The profiler writes names into its JSON unescaped. So JSON in a name has single quotes, and whatever else is not plain
+ASCII is percent-encoded. Stored traces have an older spelling, `graphlabel.label:mlp?{%22class%22:%22Linear%22}`, which
+is read too.
 
 Under Nsight Systems the same facts are NVTX events in the domain `graphlabel`. There a label is a range with its plain
 name, replays and fused kernels are ranges with the names made here, and the label map is a series of marks.
@@ -15,9 +23,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-LABEL = "graphlabel.label:"
-REPLAY = "graphlabel.replay:"
-FUSED = "graphlabel.fused:"
+# How each kind of marker begins: first as it is written, and then in the older spelling.
+LABEL = ("graphlabel: ", "graphlabel.label:")
+REPLAY = ("graphlabel replay: ", "graphlabel.replay:")
+FUSED = ("graphlabel fused: ", "graphlabel.fused:")
+PREFIXES = (*LABEL, *REPLAY, *FUSED)
 MAP = "graphlabel.map:"
 NVTX_DOMAIN = "graphlabel"
 #: The key of a label's `meta` under which `[flops, bytes]` travel. It is never shown as meta.
@@ -27,7 +37,7 @@ RESUMED_KEY = "graphlabel.resumed"
 #: In place of a key, for a graph that has no map. It keeps a graph with the same kernels from lending its labels.
 UNLABELLED = "unlabelled"
 
-_PLAIN = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) not in "\"'\\%?")
+_PLAIN = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) not in "\"'\\%{")
 _MAP_PIECE = re.compile(re.escape(MAP) + r"(?P<map>\w+):(?P<index>\d{1,9})/(?P<count>\d{1,9}):(?P<text>.*)")
 
 
@@ -39,25 +49,34 @@ class DeclaredWork(NamedTuple):
 
 
 def label_marker(name: str, meta: Mapping[str, Any] | None = None) -> str:
-    marker = LABEL + _encode(name)
-    return f"{marker}?{_encode(json.dumps(meta, separators=(',', ':')))}" if meta else marker
+    marker = LABEL[0] + _encode(name)
+    return f"{marker} {_encode_json(meta)}" if meta else marker
 
 
 def parse_label(marker: str) -> tuple[str, dict[str, Any] | None]:
     """The label's name and meta."""
-    name, _, meta = marker.removeprefix(LABEL).partition("?")
+    name, meta = _split_label(marker)
     return unquote(name), split_work(_parse_json(meta))[0]
 
 
 def parse_work(marker: str) -> DeclaredWork | None:
     """The work that a label declares, if any."""
-    return split_work(_parse_json(marker.partition("?")[2]))[1]
+    return split_work(_parse_json(_split_label(marker)[1]))[1]
 
 
 def is_resumed(marker: str) -> bool:
     """Whether a label is a later stretch of an earlier entry, and so no new call."""
-    meta = _parse_json(marker.partition("?")[2]) if RESUMED_KEY in marker else None
+    meta = _parse_json(_split_label(marker)[1]) if RESUMED_KEY in marker else None
     return isinstance(meta, dict) and meta.get(RESUMED_KEY) is True
+
+
+def _split_label(marker: str) -> tuple[str, str]:
+    """Its name and its meta, both still encoded."""
+    if marker.startswith(LABEL[0]):
+        name, brace, meta = marker.removeprefix(LABEL[0]).partition(" {")
+        return name, brace + meta
+    name, _, meta = marker.removeprefix(LABEL[1]).partition("?")
+    return name, meta
 
 
 def split_work(meta: object) -> tuple[dict[str, Any] | None, DeclaredWork | None]:
@@ -74,21 +93,22 @@ def split_work(meta: object) -> tuple[dict[str, Any] | None, DeclaredWork | None
     return own, None
 
 
-def replay_marker(key: str) -> str:
-    return REPLAY + _encode(key)
+def replay_marker(key: str, name: str = "") -> str:
+    return f"{REPLAY[0]}{_encode(name)} #{_encode(key)}" if name else REPLAY[0] + _encode(key)
 
 
 def parse_replay(marker: str) -> str:
-    return unquote(marker.removeprefix(REPLAY))
+    """The graph's key."""
+    return unquote(marker.partition(":")[2].rpartition("#")[2].strip())
 
 
 def fused_marker(paths: Sequence[Sequence[str]]) -> str:
     """Wraps the launch of a fused kernel. `paths` are its origins, each relative to the label around the marker."""
-    return FUSED + _encode(json.dumps(paths, separators=(",", ":")))
+    return FUSED[0] + _encode_json(paths)
 
 
 def parse_fused(marker: str) -> tuple[tuple[str, ...], ...]:
-    paths = _parse_json(marker.removeprefix(FUSED))
+    paths = _parse_json(marker.partition(":")[2])
     if not isinstance(paths, list):
         return ()
     return tuple(tuple(map(str, path)) for path in paths if isinstance(path, list))
@@ -124,8 +144,12 @@ def _encode(text: str) -> str:
     return quote(text, safe=_PLAIN, errors="backslashreplace")
 
 
+def _encode_json(value: object) -> str:
+    return quote(json.dumps(value), safe=_PLAIN + '"{').replace('"', "'")
+
+
 def _parse_json(encoded: str) -> object:
     try:
-        return json.loads(unquote(encoded)) if encoded else None
+        return json.loads(unquote(encoded.replace("'", '"'))) if encoded else None
     except (ValueError, RecursionError):
         return None

@@ -58,7 +58,8 @@ def _marking(export):
 def _marked(data):
     data = data.replace(b"still mangled: ", b"")  # See name_for_kineto in cupti/gpu_work.cpp.
     ids = os.environ.get("NULL_DEVICE_IDS", "full")
-    lost = [int(position) for position in os.environ.get("NULL_DEVICE_LOST", "").split()]
+    # Those that count from the start are lost in cupti/gpu_work.cpp.
+    lost = [int(position) for position in os.environ.get("NULL_DEVICE_LOST", "").split() if int(position) < 0]
     lost_launches = int(os.environ.get("NULL_DEVICE_LOST_LAUNCHES", "0"))
     hide_rng_fills = os.environ.get("NULL_DEVICE_HIDE_RNG_FILLS", "0") == "1"
     if ids != "full" or lost or lost_launches or hide_rng_fills:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.events import event_table
 from trace_tools.analyse.roofline.formulas import MOST
 from trace_tools.analyse.roofline.formulas.tensors import item_size, short_dtype, tensors_in
 from trace_tools.attribute import LabelledTrace
@@ -64,12 +65,12 @@ def exchange_of(collective: Collective) -> Exchange:
 def exchanged(labelled: LabelledTrace, tree: CallTree[OpCall], communicates: Bools) -> tuple[Ints, Ints]:
     """For each GPU event, the bytes and the bus bytes of its collective.
 
-    Recent PyTorch notes them on the kernel. Without such notes, only the size is known: from the range that c10d opens
-    around the launch, or else from the op, as for an engine's own all-reduce.
+    Recent PyTorch notes them on the kernel, and a capture on the node. Without such notes, only the size is known:
+    from the range that c10d opens around the launch, or else from the op, as for an engine's own all-reduce.
     """
-    trace = labelled.trace
-    exchanges = list(map(exchange_of, trace.collectives))
-    noted = np.where(communicates, trace.gpu.collective, -1)
+    collectives = event_table(labelled).collective
+    exchanges = [exchange_of(collective) if collective else Exchange(0, 0, "") for collective in collectives.values]
+    noted = np.where(communicates & ~collectives.equals(None), collectives.codes, -1)
     size = take(ints(each.bytes for each in exchanges), noted, 0)
     unknown = np.flatnonzero(communicates & (noted < 0))
     for find in (partial(_by_range, labelled), partial(_by_op, tree)):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.analyse.events import event_table
 from trace_tools.analyse.roofline.calls import CountedCalls, counted_calls
 from trace_tools.analyse.roofline.collectives import exchange_of, ranges_around
 from trace_tools.analyse.roofline.formulas import describe
@@ -34,15 +35,17 @@ def by_shape(labelled: LabelledTrace) -> EventShapes:
 
 def event_shapes(labelled: LabelledTrace, calls: CountedCalls) -> EventShapes:
     """The op is the one whose formula counts, else the innermost."""
-    trace, tree = labelled.trace, calls.tree
+    tree = calls.tree
     names: Interner[str] = Interner()
     row = np.where(calls.of_event >= 0, calls.of_event, tree.of_event)
     of_description = names.numbers(map(describe, tree.descriptions, calls.works))
     of_event = take(of_description[tree.description], row, names[NO_SHAPE])
     _name_by_c10d_range(labelled, of_event, names)
-    of_collective = names.numbers(exchange_of(collective).description for collective in trace.collectives)
-    of_event = np.where(trace.gpu.collective >= 0, take(of_collective, trace.gpu.collective), of_event)
-    begins_call = (row < 0) | (trace.gpu.collective >= 0)
+    collectives = event_table(labelled).collective
+    is_collective = ~collectives.equals(None)
+    of_collective = names.numbers(exchange_of(each).description if each else NO_SHAPE for each in collectives.values)
+    of_event = np.where(is_collective, of_collective[collectives.codes], of_event)
+    begins_call = (row < 0) | is_collective
     begins_call[np.unique(row, return_index=True)[1]] = True
     return EventShapes(list(names), of_event, begins_call)
 

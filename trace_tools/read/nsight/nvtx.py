@@ -86,7 +86,7 @@ class Domains:
 
 
 def _library_of(range_name: str) -> str:
-    if range_name.startswith((markers.REPLAY, markers.FUSED)):
+    if range_name.startswith(markers.REPLAY + markers.FUSED):
         return markers.NVTX_DOMAIN
     return next((library for start, library in _LIBRARY_BY_RANGE.items() if range_name.startswith(start)), "")
 
@@ -141,9 +141,6 @@ def kind_of(stem: Stem) -> RangeKind:
     return RangeKind(name, is_op, is_op and bool(_NODE.fullmatch(name)), sizes)
 
 
-_MARKER = "graphlabel."
-
-
 class NvtxRows:
     def __init__(self, export: Export, builder: TraceBuilder, processes: RecordedProcesses) -> None:
         self._export = export
@@ -186,7 +183,7 @@ class NvtxRows:
 
     def _kind(self, stem: Stem, own: bool) -> RangeKind:
         kind = kind_of(stem)
-        is_marker = kind.name.startswith(_MARKER)
+        is_marker = kind.name.startswith(markers.PREFIXES)
         if own:
             return kind if is_marker else RangeKind(markers.label_marker(kind.name))
         # Under `emit_nvtx`, graphlabel's events for the PyTorch profiler repeat those in its own domain.

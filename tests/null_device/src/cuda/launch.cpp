@@ -70,6 +70,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     return as_driver_result(submit(call, work, config->hStream));
 }
 
+CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t bytes, CUstream stream) {
+    return as_driver_result(cudaMemsetAsync(reinterpret_cast<void *>(target), value, bytes, stream));
+}
+
 CUresult cuStreamSynchronize(CUstream stream) { return as_driver_result(cudaStreamSynchronize(stream)); }
 
 }  // extern "C"

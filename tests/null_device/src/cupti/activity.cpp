@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <sstream>
 
 #include "records.h"
 
@@ -82,6 +83,18 @@ Record &add_record(CUpti_ActivityKind kind) {
 
 bool is_enabled(CUpti_ActivityKind kind) { return request_buffer && enabled_kinds.count(kind); }
 
+// Since the profiler was last prepared.
+static long gpu_records;
+
+bool loses_next_gpu_record() {
+    const long position = gpu_records++;
+    std::istringstream lost(setting("NULL_DEVICE_LOST", ""));
+    for (long each; lost >> each;) {
+        if (each == position) return true;
+    }
+    return false;
+}
+
 static std::atomic<unsigned> last_correlation;
 
 ApiCall::ApiCall(CUpti_runtime_api_trace_cbid name)
@@ -159,6 +172,7 @@ CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc c
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     Lock lock;
     enabled_kinds.insert(kind);
+    if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) gpu_records = 0;
     return CUPTI_SUCCESS;
 }
 

@@ -1,11 +1,15 @@
 // libcupti: how kernels, copies and memsets show in a profile.
 #include "records.h"
 
+constexpr unsigned FIRST_ADDED_NODE_ID = 1 << 24;  // Beyond the ids of any capture.
+constexpr uint64_t A_MINUTE_NS = 60'000'000'000;
+
 // The fields that kernels, copies and memsets share.
 template <class Activity>
 static void describe(Activity &activity, const Work &work, const Execution &execution) {
-    activity.start = execution.start;
-    activity.end = execution.start + work.duration_ns;
+    // As with the real CUPTI, a lost record is there, but with a time so long ago that Kineto drops it.
+    activity.start = execution.start - (loses_next_gpu_record() ? A_MINUTE_NS : 0);
+    activity.end = activity.start + work.duration_ns;
     activity.deviceId = execution.device;
     activity.contextId = execution.device + 1;
     activity.streamId = execution.stream;
@@ -85,8 +89,9 @@ uint64_t null_device::record_work(const Work &work, const Execution &execution) 
         const bool may_change = execution.graph_id && direction(work) == CUPTI_ACTIVITY_MEMCPY_KIND_DTOD;
         const std::string form = may_change ? setting("NULL_DEVICE_COPIES", "event") : "event";
         form == "kernel" ? record_as_kernel("memcpy32_post", work, execution) : record_copy(work, execution);
-        if (form == "two events") {
+        if (form == "two events" || form == "two nodes") {
             Execution second = execution;
+            if (form == "two nodes") second.node_id += FIRST_ADDED_NODE_ID;
             second.start = end + GAP_NS;
             record_copy(work, second);
             return second.start + work.duration_ns;

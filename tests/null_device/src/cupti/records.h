@@ -15,5 +15,7 @@ union Record {
 };
 
 bool is_enabled(CUpti_ActivityKind kind);
+// Counts a record of GPU work, and says whether the setting `lost` names it.
+bool loses_next_gpu_record();
 // A new record, all zeros but for its kind. Hold the lock while you fill it.
 Record &add_record(CUpti_ActivityKind kind);

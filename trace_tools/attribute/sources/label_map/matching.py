@@ -18,7 +18,7 @@ def match_by_id(events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget
     """Ids repeat across processes and runs, so they count only if the whole replay agrees with the nodes.
 
     The map has no ids for what is inside a child graph or a conditional node. An event with an id that the map lacks
-    is from such a body.
+    is from such a body. Or it is a copy or a memset: a driver may run one as two nodes, and give the second a new id.
     """
     ids, nodes = graph.ids
     if not len(ids) or (events.node_id < 0).any():
@@ -26,9 +26,11 @@ def match_by_id(events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget
     at = np.minimum(np.searchsorted(ids, events.node_id), len(ids) - 1)
     node = np.where(ids[at] == events.node_id, nodes[at], -1)
     in_body = (node < 0) | np.isin(node, graph.opaque)
-    if in_body.any() and not len(graph.opaque):
-        return None
     classes = graph.classes(shapes=False)
+    if in_body.any() and not len(graph.opaque):
+        could_be_seconds = np.isin(events.classes(classes)[in_body], classes.of_node[graph.may_double])
+        if not could_be_seconds.all() or len(events) > graph.most_events:
+            return None
     expected = take(classes.of_node, node)
     if ((expected != events.classes(classes)) | (expected < 0))[~in_body].any():
         return None
@@ -38,16 +40,19 @@ def match_by_id(events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget
     partial = bool(np.count_nonzero(uses) < graph.size)
     if not in_body.any():
         return at_nodes(graph.scopes, node, Source.ID, partial)
-    if np.count_nonzero(classes.of_node[nodes] >= 0) < graph.size:
-        return _with_bodies_by_structure(events, graph, node, node >= 0, budget)
+    if not len(graph.opaque) or np.count_nonzero(classes.of_node[nodes] >= 0) < graph.size:
+        return _with_the_rest_by_structure(events, graph, node, node >= 0, budget)
     known = np.flatnonzero(node >= 0)
     return resolve(graph, Candidates(np.arange(len(events)), node[known], known, known), node < 0, Source.ID, partial)
 
 
-def _with_bodies_by_structure(
+def _with_the_rest_by_structure(
     events: ReplayEvents, graph: PreparedGraph, node: Ints, known: Bools, budget: SearchBudget
 ) -> Match | None:
-    """For a graph with both kinds of body. A child graph's kernels are in the map, and a conditional node's are not."""
+    """The `known` events keep their ids. The others are second halves of copies, or are in bodies of both kinds.
+
+    A child graph's kernels are in the map, and a conditional node's are not.
+    """
     budget.earn(len(events))
     for whole in (True, False):
         if match := match_by_structure(events, graph, budget, whole=whole, identified=True):
