@@ -35,9 +35,11 @@ def event_phases(labelled: LabelledTrace, is_optimizer_kernel: Bools) -> Ints:
 def _launched_for_inference(labelled: LabelledTrace) -> Bools:
     """For each launch. In a trace that has ops and shows no backward pass, all eager work is forward.
 
-    A trace without ops, as of CUDA activity alone, would not show one.
+    A trace without ops, as of CUDA activity alone, would not show one. A graph may hold one, but not an engine's.
     """
     trace, launches = labelled.trace, labelled.launches
+    if labelled.steps.from_engine:
+        return launches.thread >= 0
     if len(autograd_nodes(trace)) or labelled.backward.any():
         return np.zeros(len(launches), bool)
     return np.isin(launches.thread, np.unique(trace.cpu[Role.OP].thread)) & ~launches.is_replay
