@@ -16,12 +16,12 @@ from trace_tools.analyse.elapsed.pooling import accounts, step_info
 from trace_tools.analyse.findings import findings
 from trace_tools.analyse.findings.observations import Observations
 from trace_tools.analyse.group_by import GROUPINGS
-from trace_tools.analyse.measure import Measured, UnitSamples
+from trace_tools.analyse.measure import MainSteps, Measured, UnitSamples
 from trace_tools.analyse.metrics import FIELDS, METRICS, LabelRow
 from trace_tools.analyse.metrics.per_step import KernelKey, needs_its_kernels
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
 from trace_tools.analyse.overview import block_patterns, pooled
-from trace_tools.analyse.results import GraphRow, KernelRow
+from trace_tools.analyse.results import GraphRow, KernelRow, OverRanks
 from trace_tools.analyse.samples import Samples, spread
 from trace_tools.analyse.sort_filter import arranged
 from trace_tools.analyse.summary import SummaryData
@@ -51,34 +51,26 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     stepped = _with_like_steps([(rank, file) for rank, file in ranked if rank not in unmarked], warnings)
     steps = step_info(stepped[0][1].unit, [(rank, file.step_times) for rank, file in stepped])
 
-    interner: Interner[Path] = Interner()
-    places_of = [interner.numbers(file.paths) for file in files]
-    paths = list(interner)
     extras: _Extras = defaultdict(dict)
     _add_spreads(extras, "per_step", stepped, _steps_counted(stepped, options))
     _add_spreads(extras, "per_replay", ranked, lambda path: 0)
-    sole_names = _add_instances(extras, files)
-    inverted = GROUPINGS[options.by].inverted
-    # With no labels, kernels are all that there is to show.
-    has_room_for_kernels = not inverted or (options.auto and options.by == "category")
-    if options.kernels or (not whole.labelled_ns and has_room_for_kernels):
-        _add_kernels(extras, files)
-    elif options.auto and not inverted and len(files) == 1:
-        _add_kernels(extras, files, only={paths[n] for n in np.flatnonzero(needs_its_kernels(files[0].columns))})
-    ranks = None
-    if job:
-        ranks, over_ranks = job.compare(steps)
-        for path, figures in over_ranks.items():
-            extras[path]["ranks"] = figures
-    table = zip(*_combined_fields(files, places_of, len(paths)), strict=True)
-    rows = [LabelRow(path, *row, **extras.get(path, {})) for path, row in zip(paths, table, strict=True)]
+    ranks, over_ranks = job.compare(steps) if job else (None, {})
+    rows, sole_names = _label_rows(files, options, extras, over_ranks)
 
     graphs, blocks = _graph_rows(ranked), block_patterns(whole.blocks)
     activities = [file.activity for file in files]
     seen = Observations(
-        rows[:1] if inverted else rows, graphs, steps, blocks, ranks, whole, files[0].facts, sole_names, activities
+        rows[:1] if GROUPINGS[options.by].inverted else rows,
+        graphs,
+        steps,
+        blocks,
+        ranks,
+        whole,
+        files[0].facts,
+        sole_names,
+        activities,
     )
-    return SummaryData(
+    summary = SummaryData(
         labels=arranged(rows, view, _first_runs(files)),
         graphs=graphs,
         sources=dict(whole.sources),
@@ -102,6 +94,50 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         options=options,
         view=view,
     )
+    main = [each for _, file in stepped if (each := file.main_steps) and each.noun == steps.noun()]
+    return replace(summary, per_step=_per_step(summary, files, main, over_ranks)) if main else summary
+
+
+def _per_step(
+    summary: SummaryData, files: list[Measured], main: list[MainSteps], over_ranks: Mapping[Path, OverRanks]
+) -> SummaryData | None:
+    """None if `--match` finds its labels only in other steps."""
+    # The blocks keep the letters that they have in the whole files.
+    parts = with_common_letters([*files, *(each.measured for each in main)])[len(files) :]
+    rows, sole_names = _label_rows(parts, summary.options, defaultdict(dict), over_ranks)
+    labels, whole = arranged(rows, summary.view, _first_runs(parts)), pooled([part.overview for part in parts])
+    if summary.view.match and len(labels) == 1:
+        return None
+    return replace(
+        summary,
+        labels=labels,
+        labelled_ns=whole.labelled_ns,
+        labelled_in_graph_ns=whole.labelled_in_graph_ns,
+        categories=whole.categories,
+        facts=parts[0].facts,
+        sole_names=sole_names,
+        overview=whole,
+        mean_of=sum(each.timed for each in main),
+    )
+
+
+def _label_rows(
+    files: Sequence[Measured], options: MeasureOptions, extras: _Extras, over_ranks: Mapping[Path, OverRanks]
+) -> tuple[list[LabelRow], dict[Path, str]]:
+    """A row for each path of any file, with its `extras`; and the `sole_names` of `SummaryData`."""
+    interner: Interner[Path] = Interner()
+    places_of = [interner.numbers(file.paths) for file in files]
+    paths = list(interner)
+    sole_names = _add_instances(extras, files)
+    inverted = GROUPINGS[options.by].inverted
+    # With no labels, kernels are all that there is to show.
+    has_room_for_kernels = not inverted or (options.auto and options.by == "category")
+    if options.kernels or (not any(file.overview.labelled_ns for file in files) and has_room_for_kernels):
+        _add_kernels(extras, files)
+    elif options.auto and not inverted and len(files) == 1:
+        _add_kernels(extras, files, only={paths[n] for n in np.flatnonzero(needs_its_kernels(files[0].columns))})
+    table = zip(paths, zip(*_combined_fields(files, places_of, len(paths)), strict=True), strict=True)
+    return [LabelRow(path, *row, ranks=over_ranks.get(path), **extras.get(path, {})) for path, row in table], sole_names
 
 
 def _combined_fields(files: Sequence[Measured], places_of: Sequence[Ints], count: int) -> list[list[Any]]:

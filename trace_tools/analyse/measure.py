@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from trace_tools.analyse.compare.collectives import RankActivity, rank_activity
+from trace_tools.analyse.elapsed.pooling import main_groups, step_info
 from trace_tools.analyse.elapsed.sweep import StepTimes
 from trace_tools.analyse.group_by import GROUPINGS, InstanceKey, group_events
-from trace_tools.analyse.metrics import wanted_metrics
-from trace_tools.analyse.metrics.base import GroupedEvents
+from trace_tools.analyse.metrics import metrics_of_the_table, wanted_metrics
+from trace_tools.analyse.metrics.base import GroupedEvents, Metric
 from trace_tools.analyse.metrics.idle import sweep_steps
 from trace_tools.analyse.metrics.overlap import overlap
 from trace_tools.analyse.metrics.per_step import (
@@ -27,7 +29,7 @@ from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.overview import Overview, overview
 from trace_tools.analyse.results import Record, Unit
 from trace_tools.analyse.samples import Samples
-from trace_tools.analyse.select import Units, select
+from trace_tools.analyse.select import Selected, Units, select
 from trace_tools.analyse.tree import Tree
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.paths import ROOT, Path
@@ -82,59 +84,108 @@ class Measured:
     replays: ReplayFigures
     activity: RankActivity
     warnings: Counter[str]
+    main_steps: MainSteps | None = None
+
+
+class MainSteps(NamedTuple):
+    """The steps that the headline is about, measured by themselves so that a table can be per step."""
+
+    #: As in "decode step" or "cycle", and how many of them have an elapsed time.
+    noun: str
+    timed: int
+    #: Its paths, columns, facts, overview, kernels and instances are of those alone. The rest is the whole file's.
+    measured: Measured
 
 
 def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     selected = select(labelled, options.filter)
-    (paths, path, calls), instances = group_events(labelled, selected, options)
-    events = GroupedEvents(labelled, options, selected, paths, Tree(paths), path, calls)
-    columns, facts = _private_columns(events), {}
+    events, sums = _measure_tree(labelled, selected, options, wanted_metrics(options))
     warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps if options.per_step else 0)
     for metric in wanted_metrics(options):
         warnings += metric.warnings(events)
+
+    def samples(units: Units, wanted: bool) -> UnitSamples:
+        found = (
+            samples_per_path(labelled, events.path, events.tree, units, options.filter.whole_steps) if wanted else {}
+        )
+        of_kernels = events.once(KernelsByPath).samples(units) if wanted and options.kernel_spreads else {}
+        return UnitSamples({events.paths.parts[n]: times for n, times in found.items()}, of_kernels)
+
+    if (unknown := GROUPINGS[options.by].unknown) and (unknown,) in sums["paths"]:
+        warnings["origin_unknown"] += int(sums["columns"]["events"][sums["paths"].index((unknown,))])
+    applied = {
+        "engine_steps": labelled.steps.from_engine,
+        "repeats": sums["overview"].sources["inferred"],
+        "fold": len(sums["instances"]) > len({folded for folded, _ in sums["instances"]}),
+    }
+    whole = Measured(
+        file=labelled.trace.origin,
+        simulated=labelled.trace.note or None,
+        modules=bool(labelled.options.modules),
+        applied=frozenset(name for name, made_a_difference in applied.items() if made_a_difference),
+        options_without_effect=labelled.options_without_effect,
+        unit=selected.unit,
+        steps=len(selected.steps),
+        step_times=_step_times(events),
+        per_step=samples(selected.steps, options.per_step),
+        per_replay=samples(selected.replays, options.per_replay),
+        replays=_replay_figures(events),
+        activity=rank_activity(events),
+        warnings=warnings,
+        **sums,
+    )
+    # A diff and `--by step` keep the kinds of step apart themselves, and the spreads have their own tables.
+    has_own_unit = options.filter.whole_steps or options.by == "step" or options.per_replay or options.per_step
+    if options.auto and not has_own_unit and selected.unit != "trace":
+        return replace(whole, main_steps=_main_steps(labelled, selected, options, whole))
+    return whole
+
+
+def _measure_tree(
+    labelled: LabelledTrace, selected: Selected, options: MeasureOptions, metrics: list[type[Metric]]
+) -> tuple[GroupedEvents, dict[str, Any]]:
+    """The selected events in their tree, and the fields of `Measured` that are sums over them."""
+    (paths, path, calls), instances = group_events(labelled, selected, options)
+    events = GroupedEvents(labelled, options, selected, paths, Tree(paths), path, calls)
+    columns, facts = _private_columns(events), {}
+    for metric in metrics:
         columns |= metric.measure(events)
         if metric.option and (described := metric.describe(events)):
             facts[metric.option] = described
     kept = np.append(ROOT, np.flatnonzero(columns["events"][1:-1]) + 1)
     whole = overview(events)
     wants_kernels = options.kernels or not whole.labelled_ns or options.auto and needs_its_kernels(columns).any()
-    kernels = KernelsByPath(events) if wants_kernels else None
-
-    def samples(units: Units, wanted: bool) -> UnitSamples:
-        found = (
-            samples_per_path(labelled, events.path, events.tree, units, options.filter.whole_steps) if wanted else {}
-        )
-        of_kernels = kernels.samples(units) if wanted and kernels and options.kernel_spreads else {}
-        return UnitSamples({events.paths.parts[n]: times for n, times in found.items()}, of_kernels)
-
-    if (unknown := GROUPINGS[options.by].unknown) and (unknown,) in events.paths.parts:
-        warnings["origin_unknown"] += int(columns["events"][events.paths.parts.index((unknown,))])
-    applied = {
-        "engine_steps": labelled.steps.from_engine,
-        "repeats": whole.sources["inferred"],
-        "fold": len(instances) > len({folded for folded, _ in instances}),
+    return events, {
+        "paths": [paths.parts[n] for n in kept.tolist()],
+        "columns": {name: column[kept] for name, column in columns.items()},
+        "facts": facts,
+        "overview": whole,
+        "kernels": events.once(KernelsByPath).sums() if wants_kernels else {},
+        "instances": instances,
     }
-    return Measured(
-        file=labelled.trace.origin,
-        simulated=labelled.trace.note or None,
-        modules=bool(labelled.options.modules),
-        applied=frozenset(name for name, made_a_difference in applied.items() if made_a_difference),
-        options_without_effect=labelled.options_without_effect,
-        paths=[events.paths.parts[n] for n in kept.tolist()],
-        columns={name: column[kept] for name, column in columns.items()},
-        facts=facts,
-        overview=whole,
-        unit=selected.unit,
-        steps=len(selected.steps),
-        step_times=_step_times(events),
-        per_step=samples(selected.steps, options.per_step),
-        per_replay=samples(selected.replays, options.per_replay),
-        kernels=kernels.sums() if kernels else {},
-        instances=instances,
-        replays=_replay_figures(events),
-        activity=rank_activity(events),
-        warnings=warnings,
+
+
+def _main_steps(
+    labelled: LabelledTrace, selected: Selected, options: MeasureOptions, whole: Measured
+) -> MainSteps | None:
+    """Only those with an elapsed time, so that the table is a mean of the very steps that the headline is."""
+    info = step_info(whole.unit, [(None, whole.step_times)])
+    groups = main_groups(info, whole.step_times)
+    if not len(groups := groups[(whole.step_times.devices[groups] > 0).all(axis=1)]):
+        return None
+    counted = np.zeros(len(selected.all_steps) + 1, bool)
+    counted[np.flatnonzero(selected.counted_steps)[groups]] = True
+    launches = selected.launches & counted[selected.all_steps.of_launch]
+    events = np.repeat(launches, labelled.launches.count)
+    narrowed = structs.replace(
+        selected,
+        launches=launches,
+        events=events if selected.events is None else events & selected.events,
+        counted_steps=counted[:-1],
+        steps=selected.all_steps.only(counted[:-1]),
     )
+    _, sums = _measure_tree(labelled, narrowed, options, metrics_of_the_table(options))
+    return MainSteps(info.noun(), len(groups), replace(whole, **sums))
 
 
 def _private_columns(events: GroupedEvents) -> dict[str, Ints]:

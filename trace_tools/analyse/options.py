@@ -35,8 +35,10 @@ class MeasureOptions:
     roofline: bool = False
     peak_flops: float | None = None
     peak_bandwidth: float | None = None
-    #: Here: whether to list the kernels of a label that holds much and says little.
+    #: Whether the result is for people. They get a table per step, and the kernels of a label that says little.
     auto: bool = False
+    #: Whether that table has only its plain columns, so that the costly metrics need not be measured again for it.
+    plain_table: bool = False
     #: Whether each kernel gets the spreads that its label does.
     kernel_spreads: bool = False
     #: In an inverted tree, how many labels are kept below each kernel or the like. None keeps all.
@@ -55,8 +57,8 @@ class ViewOptions:
     all_rows: bool = False
     idle: bool = False
     critical: bool = False
-    #: As they were asked for, so that the table can say what came of them.
     auto: bool = False
+    #: Only if the user asked for it, and not because `auto` did.
     repeats: bool = False
 
     @property

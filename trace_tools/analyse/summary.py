@@ -46,6 +46,10 @@ class SummaryData:
     overview: Overview
     options: MeasureOptions
     view: ViewOptions
+    #: Under `--auto`: the same, but with the labels and categories of only the steps that the headline is about.
+    per_step: SummaryData | None = None
+    #: In that one: how many steps or cycles its sums are to be divided by.
+    mean_of: int = 0
 
     @property
     def account(self) -> Account:

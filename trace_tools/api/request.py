@@ -39,8 +39,11 @@ class Request(Struct, frozen=True):
         for name in ("peak_flops", "peak_bandwidth"):
             values[name] = None if values[name] is None else _rate(values[name], f"--{name.replace('_', '-')}")
         values["category"] = tuple(map(UserRule.parse, values["category"]))
+        is_sorted_plainly = values["sort"] not in ("busy", "exposed", "gap", "critical")
+        values["plain_table"] = values["auto"] and is_sorted_plainly and not (values["idle"] or values["critical"])
         values["filter"] = build(EventFilter, values)
-        return Request(build(Labelling.of, values), build(MeasureOptions, values), build(ViewOptions, values))
+        view = build(ViewOptions, {**values, "repeats": bool(keywords.get("repeats"))})
+        return Request(build(Labelling.of, values), build(MeasureOptions, values), view)
 
 
 def settled(keywords: Mapping[str, Any]) -> dict[str, Any]:

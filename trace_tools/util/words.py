@@ -24,6 +24,11 @@ def durations_alike(one: float, other: float) -> tuple[str, str]:
     return first, second
 
 
+def amount(count: float) -> str:
+    """A count, which per step need not be whole: `1,024`, `12.5` or `0.25`."""
+    return f"{count:,.0f}" if count >= 99.5 else f"{count:.3g}"
+
+
 def share(part: float, whole: float, digits: int = 1) -> str:
     """Says 100% only of the whole, and 0% only of nothing."""
     if not part or not whole:

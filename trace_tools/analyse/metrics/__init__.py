@@ -43,6 +43,10 @@ def wanted_metrics(options: MeasureOptions) -> list[type[Metric]]:
     return [metric for metric in METRICS if metric.option is None or getattr(options, metric.option)]
 
 
+def metrics_of_the_table(options: MeasureOptions) -> list[type[Metric]]:
+    return [metric for metric in wanted_metrics(options) if metric.is_plain or metric.option or not options.plain_table]
+
+
 class _Details:
     """What a row may hold besides the fields of the metrics."""
 

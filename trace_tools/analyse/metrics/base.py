@@ -103,6 +103,8 @@ class Metric:
 
     #: The field of `MeasureOptions` that asks for the metric. With None, it is always measured.
     option: ClassVar[str | None] = None
+    #: Whether the table that no flag asks for needs it.
+    is_plain: ClassVar[bool] = False
     #: How two files' values of a field become one, where that is not `np.add`.
     combine: ClassVar[dict[str, np.ufunc]] = {}
 

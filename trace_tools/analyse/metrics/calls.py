@@ -22,6 +22,8 @@ from trace_tools.util.arrays import Bools, Ints, groups, ints, take
 class CallCount(Metric):
     calls: int
 
+    is_plain = True
+
     @staticmethod
     def measure(events: GroupedEvents) -> dict[str, Ints]:
         """What a call is depends on the tree, so each grouping has counted them, mostly with `calls_per_path`."""

@@ -28,9 +28,6 @@ class BusyTime(Metric):
 
     @staticmethod
     def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
-        # Kernels of one stream often overlap by a few nanoseconds, which is not worth a column.
-        if any(row.busy_ns < 0.99 * row.time_ns for row in rows):
-            yield time_column("", "Busy", "busy_ns", adds_up=False)
         yield time_column("idle", "Busy", "busy_ns", adds_up=False)
         yield time_column("idle", "Exposed", "exposed_ns", "Exposed: nothing else ran.", adds_up=False)
 

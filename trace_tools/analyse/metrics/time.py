@@ -10,7 +10,7 @@ import numpy as np
 from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn, ratio, time_column
 from trace_tools.model.paths import ROOT
 from trace_tools.util.arrays import Ints
-from trace_tools.util.words import duration, share
+from trace_tools.util.words import amount, share
 
 #: A kernel shorter than this costs about as much to start as to run.
 TINY_NS = 5_000
@@ -22,6 +22,8 @@ class SummedTime(Metric):
     time_ns: int
     self_ns: int
     backward_ns: int
+
+    is_plain = True
 
     @staticmethod
     def measure(events: GroupedEvents) -> dict[str, Ints]:
@@ -36,18 +38,14 @@ class SummedTime(Metric):
 
     @staticmethod
     def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
-        def forward(row: Any) -> int:
-            return int(row.time_ns - row.backward_ns)
-
         if rows[ROOT].backward_ns:
-            yield TableColumn(
-                "", "Fwd", lambda row: duration(ns) if (ns := forward(row)) else "-", additive=forward, value=forward
-            )
             yield time_column("", "Bwd", "backward_ns")
 
 
 class EagerTime(Metric):
     outside_graph_ns: int
+
+    is_plain = True
 
     @staticmethod
     def measure(events: GroupedEvents) -> dict[str, Ints]:
@@ -80,7 +78,7 @@ class TinyKernels(Metric):
         yield TableColumn(
             "critical",
             "Tiny",
-            lambda row: f"{row.tiny_events:,}" if row.tiny_events else "-",
+            lambda row: amount(row.tiny_events) if row.tiny_events else "-",
             meaning,
             value=lambda row: row.tiny_events,
         )
@@ -90,6 +88,14 @@ class TinyKernels(Metric):
 class WallTime(Metric):
     wall_ns: int
 
+    is_plain = True
+
     @staticmethod
     def measure(events: GroupedEvents) -> dict[str, Ints]:
         return {"wall_ns": events.total(events.table.wall_time)}
+
+    @staticmethod
+    def columns(rows: Sequence[Any], facts: None) -> Iterator[TableColumn]:
+        # Kernels of one stream often overlap by a few nanoseconds, which is not worth a column.
+        if any(row.time_ns - row.wall_ns > 0.01 * rows[ROOT].time_ns for row in rows):
+            yield time_column("", "Wall", "wall_ns")
