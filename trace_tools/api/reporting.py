@@ -8,15 +8,21 @@ from dataclasses import replace
 from functools import partial
 
 from trace_tools.analyse.choices import By, NumbersLike
-from trace_tools.analyse.report import combine_for_report, measure_for_report
+from trace_tools.analyse.options import MeasureOptions
+from trace_tools.analyse.report import MeasuredForReport, combine_for_report, measure_for_report
 from trace_tools.api.jobs import for_each_process
+from trace_tools.api.jobs.file_job import NeedsFile
+from trace_tools.api.memory_use import memory_of_trace
 from trace_tools.api.request import Request
 from trace_tools.api.results import Summary
+from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.options import Backward
+from trace_tools.render.document import Document
+from trace_tools.render.memory import memory_document
 from trace_tools.render.report import report_page
 from trace_tools.util.atomic import atomic_write, refuse_existing
 from trace_tools.util.errors import InputError
-from trace_tools.util.files import StrPath
+from trace_tools.util.files import StrPath, TraceFile
 
 
 def report(
@@ -54,11 +60,22 @@ def report(
     request = Request.of(locals())
     check_output(output, force)
     options = replace(request.measure, kernels=by != "kernel", per_step=True)
-    work = partial(measure_for_report, options=options)
+    work = NeedsFile(partial(_measure_with_memory, options=options))
     found = for_each_process(trace, request.labelling, work, jobs=jobs, scheduler=scheduler, progress=progress)
-    data = combine_for_report(found, options, request.view)
-    write_page(output, report_page(data))
+    data = combine_for_report(found.map(lambda each: each[0]), options, request.view)
+    memory = next(((each.rank, each.result[1]) for each in found.counted if each.result[1]), (0, []))
+    write_page(output, report_page(data, *memory))
     return Summary(**vars(data.asked))
+
+
+def _measure_with_memory(
+    file: TraceFile, labelled: LabelledTrace, options: MeasureOptions
+) -> tuple[MeasuredForReport, Document]:
+    """The second result is the first screen of `graphlabel memory`, which is empty for most traces."""
+    memory = memory_of_trace(file, labelled.trace, labelled.options)
+    return measure_for_report(labelled, options), memory_document(
+        memory, memory.options, memory.notes
+    ) if memory else []
 
 
 def check_output(output: StrPath, force: bool) -> None:

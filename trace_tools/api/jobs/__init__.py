@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from trace_tools.api.jobs.file_job import FileJob, FileResults, Result
+from trace_tools.api.jobs.file_job import FileJob, FileResults, NeedsFile, Result
 from trace_tools.api.jobs.find import find_traces
 from trace_tools.api.jobs.identity import Identity
 from trace_tools.api.jobs.numbering import number_ranks
@@ -19,7 +19,7 @@ from trace_tools.util.files import Progress, StrPath, TraceFile
 def for_each_process(
     traces: StrPath | Sequence[StrPath] | TraceFile,
     labelling: Labelling,
-    work: Callable[[LabelledTrace], Result],
+    work: Callable[[LabelledTrace], Result] | NeedsFile[Result],
     *,
     label_files: LabelFiles | None = None,
     jobs: int | None = None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, TypeVar
 
 from trace_tools.api.jobs.identity import Identity
@@ -21,19 +22,27 @@ Result = TypeVar("Result")
 FileResults = list[tuple[Identity, Result]] | InputError
 
 
+class NeedsFile(Generic[Result]):
+    """Marks work that reads more from the trace's file. It is given the open file as its first argument."""
+
+    def __init__(self, work: Callable[[TraceFile, LabelledTrace], Result]) -> None:
+        self.work = work
+
+
 @dataclass(frozen=True)
 class FileJob(Generic[Result]):
     """It is pickled for other processes. Only the results come back, never the traces."""
 
     label_files: LabelFiles
     options: Options
-    work: Callable[[LabelledTrace], Result]
+    work: Callable[[LabelledTrace], Result] | NeedsFile[Result]
 
     def __call__(self, trace: str | TraceFile, progress: Progress | None = None) -> FileResults[Result]:
         try:
             with _open(trace, progress) as file, unchanged(file):
                 processes = label_processes(file, self.label_files, self.options)
-                return [(Identity.of(labelled.trace, file.name), self.work(labelled)) for labelled in processes]
+                work = partial(self.work.work, file) if isinstance(self.work, NeedsFile) else self.work
+                return [(Identity.of(labelled.trace, file.name), work(labelled)) for labelled in processes]
         except InputError as error:
             return InputError(*error.args)  # a fresh one, whose traceback keeps no trace alive
         except MemoryError:

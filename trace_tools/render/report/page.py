@@ -19,8 +19,8 @@ import msgspec
 
 from trace_tools.analyse.options import EventFilter
 from trace_tools.analyse.results import Breakdown
+from trace_tools.render.account import PART_NAMES
 from trace_tools.render.document import Block, Text
-from trace_tools.render.headline import PART_NAMES
 from trace_tools.util.text import printable
 from trace_tools.util.words import listed
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from trace_tools.analyse.metrics.roofline import RooflineFacts, of_limit, rate
 from trace_tools.analyse.report import ReportData
+from trace_tools.analyse.results import Ranks
 from trace_tools.analyse.sort_filter import children
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.analyse.tree import unfold_sole
+from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.blocks import is_block
 from trace_tools.model.paths import Path, ShortPathNamer, join
-from trace_tools.render.document import Row, Text, TextTable
+from trace_tools.render.document import Block, Row, Text, TextTable
 from trace_tools.render.report.page import Json, blocks, link_rows
 from trace_tools.render.report.trees import KernelList, PageTrees
 from trace_tools.util.arrays import Ints, groups
@@ -141,22 +143,36 @@ def heat_map(report: ReportData, trees: PageTrees) -> Json | None:
         for path in candidates
         if path in largest
     ]
-    if any(times := [rank.comm_ns for rank in ranks.files]):
-        rows.insert(1, {"name": "In collectives, waiting included", "view": None, "is_wait": True, "times_ns": times})
+    is_split = ranks.wait_ns is not None
+    if any(times := [(rank.wait_ns or 0) if is_split else rank.comm_ns for rank in ranks.files]):
+        name = "Waiting for other ranks" if is_split else "In collectives, waiting included"
+        rows.insert(1, {"name": name, "view": None, "is_wait": True, "times_ns": times})
     return {
-        "heading": "Kernel time" if ranks.unit == "trace" else f"Kernel time per {ranks.unit}",
+        "heading": _per_unit(ranks),
         "ranks": numbers,
         "straggler": ranks.straggler and ranks.straggler.rank,
         "rows": rows,
     }
 
 
-def about_ranks(summary: SummaryData) -> list[Text]:
-    if not summary.ranks:
+def _per_unit(ranks: Ranks) -> str:
+    return "Kernel time" if ranks.unit == "trace" else f"Kernel time per {unit_noun(ranks.unit)}"
+
+
+def about_ranks(summary: SummaryData) -> list[Block]:
+    """What the heat map means, and by how much the straggler differs from the others."""
+    if not (ranks := summary.ranks):
         return []
     text = (
         "A rank is one process of the job, and its work is its kernel time without communication. Red marks a rank "
         "that may hold up the others: it has more work than the median rank, or waits less because it arrives last."
     )
-    slow = summary.ranks.straggler
-    return [Text(text, "dim"), *([Text(f"Rank {slow.rank} is the straggler.", "red")] if slow else [])]
+    if not (slow := ranks.straggler):
+        return [Text(text, "dim")]
+    own = next(rank for rank in ranks.files if rank.rank == slow.rank)
+    if slow.reason == "late":
+        name, times = "In collectives", (own.comm_ns, own.comm_ns + slow.excess_ns, slow.excess_ns)
+    else:
+        name, times = "Work", (own.work_ns, own.work_ns - slow.excess_ns, slow.excess_ns)
+    headings = (_per_unit(ranks), f"Rank {slow.rank}", "Others' median", "Apart")
+    return [TextTable(headings, [Row(name, tuple(map(duration, times)))]), Text(text, "dim")]

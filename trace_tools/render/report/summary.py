@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 
 from trace_tools.analyse.options import ViewOptions
 from trace_tools.analyse.report import ReportData
-from trace_tools.analyse.results import Finding, StepInfo, StepKind
+from trace_tools.analyse.results import Finding, StepInfo
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT, ShortPathNamer
-from trace_tools.render.document import Row, Text, TextTable
+from trace_tools.render.account import account_sections
+from trace_tools.render.document import Document, Row, Text, TextTable
 from trace_tools.render.headline import coverage, how_long_a_step_takes, summed_time
 from trace_tools.render.report import plots
 from trace_tools.render.report.caveats import caveats
@@ -25,20 +27,24 @@ from trace_tools.util.words import duration
 _OUTLIERS = 12
 
 
-def report_page(report: ReportData) -> str:
+def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
+    """`memory` is the first screen of `graphlabel memory` for one rank, or empty."""
     summary, trees = report.summary, PageTrees(report)
     every_row = replace(summary, view=ViewOptions(all_rows=True))
     has_events = summary.labels[ROOT].events > 0
     roofline, around_roofline = plots.roofline(report, trees)
+    whose_memory = [Text(f"This is rank {memory_rank}.", "dim")] if memory and summary.ranks else []
     parts = {
+        "account": blocks(itertools.chain(*account_sections(summary)), "summarize"),
+        "about-ranks": blocks(plots.about_ranks(summary)),
         "rank-table": blocks(rank_table(every_row)),
         "headline": blocks(how_long_a_step_takes(summary) if has_events else [Text("No GPU events.", "bold")]),
         "totals": blocks([Text(summed_time(summary)), Text(coverage(summary))] if has_events else []),
         "stands-out": _outliers(report.trees["label", True], trees),
         "blocks": list(_blocks(every_row, trees)),
-        "about-ranks": blocks(plots.about_ranks(summary)),
         "about-replays": blocks(plots.about_replays(summary)),
         "graphs": blocks(graph_table(every_row)),
+        "memory": blocks(itertools.chain(whose_memory, *memory), "memory"),
         **around_roofline,
     }
     files = set(summary.files)
@@ -106,10 +112,12 @@ def _blocks(summary: SummaryData, trees: PageTrees) -> Iterator[Json]:
 
 
 def _bars(info: StepInfo) -> Iterator[Json]:
-    for steps in info.kinds or [info]:
+    """A cycle and the steps that it is made of share a scale. An engine's kinds of step may be too far apart for that."""
+    scale = info.cycle.elapsed.mean_ns if info.cycle and info.cycle.elapsed else None
+    for steps in (*filter(None, [info.cycle]), *(info.kinds or [info])):
         if steps.elapsed and steps.breakdown:
-            name = steps.kind if isinstance(steps, StepKind) else "whole trace" if info.unit == "trace" else info.unit
-            yield elapsed_bar(name, steps.elapsed.mean_ns, steps.breakdown)
+            name = "whole trace" if info.unit == "trace" else info.noun(steps)
+            yield elapsed_bar(name, steps.elapsed.mean_ns, steps.breakdown, scale)
 
 
 def _first_columns(asked: SummaryData) -> str:
