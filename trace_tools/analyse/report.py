@@ -80,9 +80,13 @@ def combine_for_report(found: Recordings[MeasuredForReport], options: MeasureOpt
 
 def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryData) -> list[tuple[int, StepTimeline]]:
     """Of several recordings, the median of their typical steps."""
-    kinds = [kind.kind for kind in summary.steps.kinds if kind.elapsed]
-    kind = kinds[0] if kinds and kinds[0] != "unknown" else ""
-    pairs = [(each.rank, each.result.timelines[kind]) for each in found.counted if kind in each.result.timelines]
+    wanted = next((kind.kind for kind in summary.steps.kinds if kind.elapsed), None)
+    pairs = [
+        (each.rank, pair)
+        for each in found.counted
+        for kind, pair in each.result.timelines.items()
+        if wanted in (None, kind or "unknown")
+    ]
     if not pairs:
         return []
     typical = sorted(((rank, step) for rank, (step, _) in pairs), key=lambda each: each[1].elapsed)

@@ -25,7 +25,7 @@ _LEVELS = 4
 
 
 class LabelStretch(NamedTuple):
-    """Events that ran one after another under one label. Times count from the step's first event."""
+    """Events that ran one after another under one label. Times count from the step's start."""
 
     level: int
     path: Path
@@ -70,9 +70,9 @@ def step_timelines(
 
     @functools.cache
     def timeline(step: int) -> StepTimeline:
-        rows, elapsed = _events_of(labelled, selected, step), int(times.elapsed[step])
+        (rows, began), elapsed = _events_of(labelled, selected, step), int(times.elapsed[step])
         gpu = labelled.trace.gpu
-        start = gpu.start[rows].astype(np.int64) - int(gpu.start[rows[0]])
+        start = gpu.start[rows].astype(np.int64) - began
         gap_start, gap = _overlong_gap(start, start + gpu.duration[rows], elapsed)
         start -= gap * (start > gap_start)
         end, pixel = start + gpu.duration[rows], (elapsed - gap) // _PIXELS
@@ -94,15 +94,19 @@ def step_timelines(
     return found
 
 
-def _events_of(labelled: LabelledTrace, selected: Selected, step: int) -> Ints:
-    """The step's selected events on its first device, by start."""
-    gpu = labelled.trace.gpu
-    in_step = np.repeat(selected.steps.of_launch == step, labelled.launches.count)
-    rows = np.flatnonzero(in_step if selected.events is None else in_step & selected.events)
+def _events_of(labelled: LabelledTrace, selected: Selected, step: int) -> tuple[Ints, int]:
+    """The step's selected events on its first device, by start, and when the step begins there."""
+    gpu, steps = labelled.trace.gpu, labelled.steps
+    rows = np.flatnonzero(np.repeat(selected.steps.of_launch == step, labelled.launches.count))
+    is_selected = np.ones(len(rows), bool) if selected.events is None else selected.events[rows]
     device = device_of_lane(labelled.trace)[gpu.lane[rows]]
-    rows = rows[device == device.min()]
-    by_start: Ints = rows[np.argsort(gpu.start[rows], kind="stable")]
-    return by_start
+    on_first = device == device[is_selected].min()
+    began = int(gpu.start[rows[on_first]].min())
+    # A trace's only step covers its range on the CPU, so the time before its first kernel is drawn too.
+    if steps.unit == "step" and len(with_work := np.unique(steps.of_launch[steps.of_launch >= 0])) == 1:
+        began = min(began, int(steps.start[with_work[0]]))
+    rows = rows[on_first & is_selected]
+    return rows[np.argsort(gpu.start[rows], kind="stable")], began
 
 
 def _overlong_gap(start: Ints, end: Ints, elapsed: int) -> tuple[int, int]:

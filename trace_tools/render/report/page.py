@@ -53,7 +53,7 @@ def html_page(title: str, data: Json) -> str:
         start=_START,
         script_hashes=" ".join(f"'sha256-{each}'" for each in hashes),
         # Packed, a page is a tenth of the size, and no text in its data can be taken for markup.
-        data=_base64(zlib.compress(msgspec.json.encode(_printable(data)), 3)),
+        data=_base64(zlib.compress(msgspec.json.encode(_printable(data), enc_hook=str), 3)),
     )
 
 

@@ -116,7 +116,8 @@ def _modules_of_shapes(by_shape: SummaryData) -> dict[str, str]:
         if len(outer := below[inner.path]) == 1 and outer[0].time_ns == inner.time_ns:
             path = outer[0].path
         parts = [part for part in unfold_sole(path, by_shape.sole_names)[:0:-1] if not is_block(part)]
-        names[shape.path[0]] = join(parts) + (f" and {counted(len(others), 'other')}" if others else "")
+        name = "backward of " * (inner.backward_ns == inner.time_ns) + join(parts)
+        names[shape.path[0]] = name + (f" and {counted(len(others), 'other')}" if others else "")
     return names
 
 
@@ -165,7 +166,7 @@ def about_ranks(summary: SummaryData) -> list[Block]:
         return []
     text = (
         "A rank is one process of the job, and its work is its kernel time without communication. Red marks a rank "
-        "that may hold up the others: it has more work than the median rank, or waits less because it arrives last."
+        "that may hold up the others: it has more work than the median rank, or waits least because it arrives last."
     )
     if not (slow := ranks.straggler):
         return [Text(text, "dim")]

@@ -103,16 +103,18 @@ def _outliers(folded: SummaryData, trees: PageTrees) -> list[Json]:
 
 
 def _blocks(summary: SummaryData, trees: PageTrees) -> Iterator[Json]:
-    for pattern, section in zip(summary.blocks, block_tables(summary), strict=True):
+    for number, (pattern, section) in enumerate(zip(summary.blocks, block_tables(summary), strict=True)):
         for block in blocks(section):
             names_the_odd_one = pattern.outlier and block.get("text", "").startswith(pattern.outlier.path[-1])
             if pattern.outlier and names_the_odd_one:
                 block["view"] = trees.view_of(pattern.outlier.path, cell="Per call")
+            if number and "rows" in block:
+                block["closed"] = "Its kernels"
             yield block
 
 
 def _bars(info: StepInfo) -> Iterator[Json]:
-    """A cycle and the steps that it is made of share a scale. An engine's kinds of step may be too far apart for that."""
+    """A cycle and the steps that it is made of share a scale. An engine's kinds may be too far apart for that."""
     scale = info.cycle.elapsed.mean_ns if info.cycle and info.cycle.elapsed else None
     for steps in (*filter(None, [info.cycle]), *(info.kinds or [info])):
         if steps.elapsed and steps.breakdown:

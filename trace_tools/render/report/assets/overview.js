@@ -37,7 +37,8 @@ function partElements(part, blocks) {
       ),
       ...cells.map((text, cell) => element("td", { class: style, id: `${part}.${number}.${row}.${cell}` }, text)),
     ]);
-    return table(block.headings, rows);
+    const whole = table(block.headings, rows);
+    return block.closed ? element("details", {}, element("summary", {}, block.closed), whole) : whole;
   });
 }
 
@@ -105,7 +106,9 @@ function heatMap({ heading, ranks, straggler, rows }) {
     const usual = median(times);
     const cells = times.map((time, at) => {
       const excess = (isWait ? usual - time : time - usual) / whole;
-      const colour = Math.abs(excess) < LEAST_EXCESS ? "transparent" : changeColour(excess);
+      // Waits scatter, so a short one means something only on the rank that the others wait for.
+      const stands = excess >= LEAST_EXCESS && (!isWait || ranks[at] === straggler);
+      const colour = stands ? changeColour(excess) : "transparent";
       const attributes = { style: `--colour:${colour}`, title: `Rank ${ranks[at]}: ${duration(time)}` };
       return element("td", attributes, showsFigures ? duration(time) : "");
     });

@@ -22,6 +22,7 @@ function bringIntoView(figure) {
 export function arrive() {
   const section = document.getElementById(view.at);
   const marked = document.getElementById(view.mark);
+  marked?.closest("details")?.setAttribute("open", "");
   if (section) {
     scrollTable(view.top);
     scrollBy(0, section.getBoundingClientRect().top + view.y);

@@ -149,7 +149,7 @@ export function drawRoofline() {
   });
   // The names stand in the right margin. A phone has room only for their numbers, which the table explains.
   const hasRoom = rooflinePlot.box.clientWidth > 640;
-  const area = areaOf(rooflinePlot, hasRoom ? 300 : 40);
+  const area = areaOf(rooflinePlot, hasRoom ? 330 : 40);
   /** @type {(peak: number, intensity: number) => number} */
   const limit = (peak, intensity) => Math.min(peak, intensity * bandwidth) / 1e12;
   const x = logarithmicScale(
@@ -193,8 +193,9 @@ export function drawRoofline() {
     area,
   );
   const names = named.flatMap(({ name: module, shape, index, intensity, teraflops }, at) => {
+    // Where one label has several points, their shapes tell them apart.
     const isShared = named.some((other) => other.name === module && other.index !== index);
-    const name = isShared ? `${module}: ${shape}` : module;
+    const name = isShared ? shape : module;
     const ends = { x1: x.place(intensity), y1: y.place(teraflops), x2: area.right + 14, y2: heights[at] };
     const text = hasRoom ? `${index + 1}. ${name.length > 38 ? `…${name.slice(-37)}` : name}` : String(index + 1);
     return [

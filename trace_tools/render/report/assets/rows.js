@@ -4,7 +4,8 @@ import { changeView, view } from "report/address.js";
 import { ancestry, found, pathOf, tree } from "report/model.js";
 
 export const NAME_HEADING = "Name";
-const ROWS_OPEN_AT_FIRST = 60;
+/** As many as the table has room for, so that no row at the top of the tree is out of sight at first. */
+const ROWS_OPEN_AT_FIRST = 22;
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 export function columnSet() {

@@ -6,7 +6,7 @@ import { byId, cutAtTheStart, cutInTheMiddle, element, replaceAll } from "report
 import { found, pathOf, tree } from "report/model.js";
 import { columnSet, isAscending, listRows, NAME_HEADING, nameOf, openRows, selection, toggle } from "report/rows.js";
 
-const ROWS_DRAWN = 30;
+const ROWS_DRAWN = 36;
 const DOUBLE_CLICK_MS = 300;
 const box = byId("tree");
 const body = byId("tree-rows");

@@ -57,6 +57,8 @@ interface Sentence {
 }
 
 interface Table {
+  /** If it has this title, the table opens only when that is clicked. */
+  closed?: string;
   headings: string[];
   rows: { name: string; cells: string[]; depth: number; style: string; view?: Partial<View>; full?: string }[];
 }
