@@ -3,7 +3,7 @@
 PYTHON ?= python3
 TORCH ?= torch==2.14.1
 
-.PHONY: demo test lint-page test-engines test-lowest test-nsight samples traces bench tools
+.PHONY: demo test lint-page test-gpu test-engines test-lowest test-nsight samples traces bench tools
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/graphlabel summarize samples/decode_step.json.gz
@@ -18,6 +18,12 @@ test: .venv/ready tools lint-page
 lint-page: node_modules/ready
 	node_modules/.bin/tsc
 	node_modules/.bin/biome ci --error-on-warnings
+
+# All that a GPU can tell us, the most telling first. GPU_PYTHON names a Python that already has what the tests need.
+GPU_PYTHON ?= .venv/bin/python
+test-gpu: $(if $(filter .venv/bin/python,$(GPU_PYTHON)),.venv/ready)
+	@mkdir -p build
+	$(GPU_PYTHON) -m tests.gpu build/graphlabel-gpu.tar.gz $(PYTEST_ARGS)
 
 # Real vLLM and SGLang on the null device. Not part of CI. VLLM_ENV and SGLANG_ENV name environments to reuse.
 VLLM_ENV ?= .venv-vllm
@@ -77,7 +83,7 @@ node_modules/ready: package.json | tools
 
 .venv-vllm/bin/vllm:
 	$(PYTHON) -m venv .venv-vllm
-	.venv-vllm/bin/pip install --quiet vllm==0.35.0 --editable .
+	.venv-vllm/bin/pip install --quiet vllm==0.36.0 --editable .
 
 .venv-sglang/bin/sglang:
 	$(PYTHON) -m venv .venv-sglang

@@ -52,6 +52,9 @@ def _errors_as_messages() -> Iterator[None]:
         yield
     except InputError as error:
         raise _BadInput(printable(str(error))) from None
+    except KeyboardInterrupt:  # click would exit with 1, which means a failed check
+        click.echo("\nInterrupted.", err=True)
+        sys.exit(128 + signal.SIGINT)
     except MemoryError:
         raise _BadInput("there is not enough memory. Allow more, or record a shorter trace.") from None
     except BrokenPipeError:

@@ -205,7 +205,7 @@ def test_an_interrupt_leaves_no_partial_file(tmp_path, number):
         assert len(list(tmp_path.iterdir())) == 1
         process.send_signal(number)
         assert b"Traceback" not in process.communicate()[1]
-    assert process.returncode != 0 and not list(tmp_path.iterdir())
+    assert process.returncode == 128 + number and not list(tmp_path.iterdir())
 
 
 IN_PARTS = """

@@ -52,7 +52,7 @@ def commands_under(heading):
     return [block.strip() for block in re.findall(r"```sh\n(.*?)```", section, re.DOTALL)]
 
 
-def serve(engine, home, name, model, *, flags="", labels=True, then="", **settings):
+def serve(engine, home, name, model, *, flags="", labels=True, then="", path=(), **settings):
     """Starts the server, and profiles a request. Runs with the same `home` share their caches."""
     folder = home / name
     folder.mkdir()
@@ -72,7 +72,7 @@ def serve(engine, home, name, model, *, flags="", labels=True, then="", **settin
     environment |= {
         "PATH": f"{engine.environment / 'bin'}{os.pathsep}{environment['PATH']}",
         # An environment that is reused may have another checkout installed.
-        "PYTHONPATH": f"{environment['PYTHONPATH']}{os.pathsep}{ROOT}",
+        "PYTHONPATH": os.pathsep.join(map(str, [environment["PYTHONPATH"], *path, ROOT])),
         "HOME": str(home),
         "TORCHINDUCTOR_CACHE_DIR": str(home / "inductor"),
         "TRITON_CACHE_DIR": str(home / "triton"),
@@ -99,6 +99,7 @@ class Served:
         self.log, self.output = log, output
         (self.trace,) = [*folder.glob("traces/*rank*.json.gz")] or folder.glob("traces/*.trace.json.gz")
         self.summary = graphlabel.summarize(self.trace).to_dict()
+        self.warnings = {warning["code"] for warning in self.summary["warnings"]}
         self.rows = {"/".join(row["path"]): row for row in self.summary["labels"]}
         graphlabel.annotate(self.trace, annotated := folder / "annotated.json")
         events = [event for event in read_trace(annotated)["traceEvents"] if event.get("cat") == "kernel"]

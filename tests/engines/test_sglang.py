@@ -1,6 +1,8 @@
 """`sglang serve`, with its defaults but for the sizes, and for its norms and activations."""
 
+import functools
 import re
+from pathlib import Path
 
 import pytest
 
@@ -36,15 +38,27 @@ def cuda_toolkit(folder):
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
+def start(tmp_path_factory):
     home = tmp_path_factory.mktemp("sglang")
-    return serve(SGLANG, home, "llama", LLAMA, GRAPHLABEL_OPS="1", CUDA_HOME=cuda_toolkit(home / "cuda"))
+    return functools.partial(serve, SGLANG, home, GRAPHLABEL_OPS="1", CUDA_HOME=cuda_toolkit(home / "cuda"))
+
+
+@pytest.fixture(scope="module", params=["default", "deduplicated"])
+def served(request, start):
+    if request.param == "default":
+        return start("default", LLAMA)
+    path = [Path(__file__).with_name("runtime_bindings")]
+    served = start("deduplicated", LLAMA, path=path, SGLANG_ENABLE_CUDA_GRAPH_DEDUP="1")
+    graphs, executables = map(int, re.search(r"captured (\d+) CUDA graphs, deduped to (\d+)", served.log).groups())
+    assert executables < graphs  # The layers share one, so only our markers can tell them apart.
+    return served
 
 
 def test_products_and_attention_are_under_their_modules(served):
     assert_repeats(served.paths_of("gemm"), PRODUCTS)
     assert_repeats(served.paths_of("FlashAttnFwdSm"), [f"{layer}/self_attn/attn" for layer in LAYER_PATHS])
     assert "graphlabel:" not in served.log
+    assert not {"lost_events", "partial_replay", "unlabelled_graph"} & served.warnings
     assert "qkv_proj" in served.output
 
 

@@ -79,6 +79,7 @@ def test_products_attention_and_cache_writes_are_under_their_modules(served):
     activations = [path.removesuffix("/act") for path in served.paths_of("silu|act_and_mul")]
     assert_repeats(activations, [f"{layer}/mlp/act_fn" for layer in LAYER_PATHS])
     assert "graphlabel:" not in served.log
+    assert not {"lost_events", "partial_replay", "unlabelled_graph"} & served.warnings
     assert "qkv_proj" in served.output
 
 

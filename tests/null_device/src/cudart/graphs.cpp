@@ -112,6 +112,16 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *handle, cudaGraph_t graph, uns
     return cudaGraphInstantiateWithFlags(handle, graph, flags);
 }
 
+// The executable keeps its id, and runs the other graph's work from now on.
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t handle, cudaGraph_t graph_handle, cudaGraphExecUpdateResultInfo *) {
+    Lock lock;
+    Graph &executable = *reinterpret_cast<Graph *>(handle);
+    const Graph &graph = *reinterpret_cast<Graph *>(graph_handle);
+    if (!graph.usable || graph.nodes.size() != executable.nodes.size()) return remember(cudaErrorGraphExecUpdateFailure);
+    executable.nodes = graph.nodes;
+    return cudaSuccess;
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t handle, cudaStream_t stream_handle) {
     ApiCall call(CUPTI_RUNTIME_TRACE_CBID_cudaGraphLaunch_v10000);
     Lock lock;
