@@ -10,6 +10,7 @@ from pathlib import Path
 
 from isal import igzip
 
+from tests.analyse.made_up import eager
 from tests.benchmarks import growth, inputs
 from tests.benchmarks.measure import in_turns, once, peak
 from tests.benchmarks.table import faster, memory, row, within
@@ -87,8 +88,26 @@ class Bench:
             ours, load = in_turns([command, [*self.peer, "load", path]], self.rounds)
             faster(f"`summarize {flag}` {path.name}, against `json.load`", ours, load, least)
             memory(f"`summarize {flag}` {path.name}, memory", peak(command)[0], 150)
+            path.unlink()
+
+    def report(self):
+        """Against the summary that reads as much of a trace as a report does."""
+        kernels = [(f"kernel{n}", [f"branch{n}x{depth}" for depth in range(200)]) for n in range(40)]
+        layers = [(f"block.{n // 100}/op.{n}", 5 + n % 7) for n in range(10_000)]
+        for name, make in {
+            "bare": lambda path: inputs.bare(path, 300 * MB),
+            "shapes": lambda path: inputs.with_shapes(path, 300 * MB),
+            "labels-200-deep": lambda path: eager(path, [[(labels, 10, name) for name, labels in kernels]] * 3),
+            "10000-labels": lambda path: eager(path, [layers] * 3),
+        }.items():
+            make(path := self.folder / f"{name}.json")
             report = [self.command, "report", path, "-o", self.folder / "report.html", "--force"]
-            faster(f"`report` {path.name}, against `json.load`", in_turns([report], self.rounds)[0], load, 1)
+            commands = [report, [self.command, "summarize", path, "--roofline"]]
+            what = f"`report` {path.name}, against `summarize --roofline`"
+            ours, least = in_turns(commands, self.rounds)
+            within(f"{what}: CPU time", ours.cpu / least.cpu, 3, f"{ours.cpu:.2f} s against {least.cpu:.2f} s")
+            ours, least = (peak(command)[0] for command in commands)
+            within(f"{what}: memory", ours / least, 2, f"{ours:.0f} MB against {least:.0f} MB")
             path.unlink()
 
     def growth(self):
@@ -173,7 +192,7 @@ class Bench:
 
 
 def main():
-    groups = ["summarize", "views", "annotate", "scale", "growth", "wide", "files", "startup", "runtime"]
+    groups = ["summarize", "views", "report", "annotate", "scale", "growth", "wide", "files", "startup", "runtime"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ours", type=Path, required=True, help="an environment with graphlabel installed")
     parser.add_argument("--peers", type=Path, required=True, help="an environment with the peers installed")
