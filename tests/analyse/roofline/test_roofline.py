@@ -62,7 +62,7 @@ def test_the_card_the_dtype_and_the_kernel_pick_the_peak(tmp_path, card, call, n
     assert total(tmp_path, [op(*call), *kernel(name=name)], card=card)["ideal_ns"] == round(2e12 / teraflops / 1e3)
 
 
-@pytest.mark.parametrize("card", ["", "NVIDIA A10G", "NVIDIA GeForce RTX 4090 Laptop GPU", "AMD Radeon Graphics"])
+@pytest.mark.parametrize("card", ["", "NVIDIA A10M", "NVIDIA GeForce RTX 4090 Laptop GPU", "AMD Radeon Graphics"])
 def test_an_unknown_card_gets_rates_and_is_told_the_flags(tmp_path, card):
     events = [op(*BIG), *kernel(us=4000)]
     found = summary(tmp_path, events, card)
