@@ -1,14 +1,12 @@
 """Inferred blocks: where kernels with no finer labels repeat, each repetition becomes a part of their path.
 
-    stretches   which events are searched together, and in what order
-    alphabet    those events as a string
-    discover    the template that repeats in it, if chance cannot explain that
-    follow      where the template repeats, in spite of small differences
-    cut         from there to blocks and positions
-    tile        all of a string's templates, once per distinct string
-    patterns    letters and names for the templates of the whole trace
+    stretches   chooses which events are searched together, and in what order
+    templates   writes them as a string, and finds a part of it that repeats more than chance would explain
+    tile        cuts the repetitions into blocks, and gives each event its position in its block
+    this file   gives the patterns of the whole trace their letters, and the events their paths
 
-docs/internals/blocks.md works through an example.
+docs/internals/blocks.md works through an example. tests/attribute/inferred/test_thresholds.py has a case for each
+threshold in this folder, which comes out wrong without it.
 """
 
 from __future__ import annotations
@@ -16,7 +14,6 @@ from __future__ import annotations
 import difflib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +32,9 @@ from trace_tools.model.paths import Paths
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Ints, groups, ints, narrow, take
 
-#: Two templates are one pattern if this share of their positions agree in category, and half of that in name.
-_LEAST_LIKENESS = 0.8
-#: A new template is compared with this many patterns, the most used ones.
-_COMPARED = 16
+#: Two templates are one pattern if this share of their positions agree in category, and half of that in name. At
+#: another batch size an engine picks other kernels for a layer's products and attention, but adds or drops few.
+_LEAST_SAME_POSITIONS = 0.8
 
 
 class Pattern(NamedTuple):
@@ -56,9 +52,12 @@ class Patterns:
         self._of_kind: dict[str, list[Pattern]] = {}
 
     def add(self, positions: list[Position], step_kind: str, beside: set[str]) -> tuple[Pattern, Ints]:
-        """The pattern for a template, and each position's number in it. It is none of the letters `beside`."""
+        """The pattern for a template, new or known, and for each of the template's positions its number in the pattern.
+
+        `beside` has the letters of the stretch's other templates. Two templates of one stretch are never one pattern.
+        """
         known = self._of_kind.setdefault(step_kind, [])
-        for pattern in known[:_COMPARED]:
+        for pattern in known:
             if pattern.letter not in beside and (numbers := _as_variant(positions, pattern.positions)) is not None:
                 return pattern, numbers
         digits = max(2, len(str(len(positions))))
@@ -69,11 +68,12 @@ class Patterns:
 
 
 def _as_variant(new: list[Position], known: list[Position]) -> Ints | None:
+    """For each position of `new`, its number in `known` or `EXTRA`. None if the two are not alike enough."""
     longer = max(len(new), len(known))
-    if min(len(new), len(known)) < _LEAST_LIKENESS * longer:
+    if min(len(new), len(known)) < _LEAST_SAME_POSITIONS * longer:
         return None
     same_name = list(_equal_pairs([each.kernel for each in new], [each.kernel for each in known]))
-    if len(same_name) < _LEAST_LIKENESS / 2 * longer:
+    if len(same_name) < _LEAST_SAME_POSITIONS / 2 * longer:
         return None
     numbers = np.full(len(new), EXTRA)
     # Between two positions that agree in name, those that agree in category are paired.
@@ -82,7 +82,7 @@ def _as_variant(new: list[Position], known: list[Position]) -> Ints | None:
         categories = ([each.category for each in side] for side in (new[a + 1 : c], known[b + 1 : d]))
         for ours, theirs in _equal_pairs(*categories):
             numbers[a + 1 + ours] = b + 1 + theirs
-    return numbers if np.count_nonzero(numbers != EXTRA) >= _LEAST_LIKENESS * longer else None
+    return numbers if np.count_nonzero(numbers != EXTRA) >= _LEAST_SAME_POSITIONS * longer else None
 
 
 def _equal_pairs(ours: list[str], theirs: list[str]) -> Iterator[tuple[int, int]]:
@@ -97,8 +97,7 @@ _LEAST_SHARE = 0.01
 _MOST_POSITION_PATHS = 50_000
 
 
-@dataclass(frozen=True)
-class Blocks:
+class Blocks(NamedTuple):
     #: For each GPU event, the row of its block or -1. Empty if there are no blocks.
     of_event: Ints
     #: A row for each time that a block ran: the number of the path that ends in its `(block A.3)`.
@@ -113,7 +112,7 @@ class Blocks:
 
     @property
     def position_parts(self) -> set[str]:
-        """Such as `#07 Marlin`."""
+        """The names that positions have in paths, such as `#07 Marlin`."""
         return {part for _, part in self.positions}
 
 
@@ -146,11 +145,13 @@ def find_blocks(
     path: Ints,
     auto: bool,
 ) -> Blocks:
-    """Also lengthens the `path` of each event that is in a block."""
+    """Finds the blocks. For each event in one, it also adds the block and the position to the event's `path`."""
     gpu = trace.gpu
     if not len(gpu) or len(trace.signatures) > MOST_SIGNATURES:
         return NO_BLOCKS
-    by_stretch = _without_trifles(_search(trace, launches, replays, steps, entry_of_launch), trace, launches, steps)
+    by_stretch = _without_minor_patterns(
+        _search(trace, launches, replays, steps, entry_of_launch), trace, launches, steps
+    )
     if not by_stretch:
         return NO_BLOCKS
     patterns = _name_patterns(by_stretch, trace)
@@ -196,16 +197,17 @@ def _search(
     return by_stretch
 
 
-def _without_trifles(
+def _without_minor_patterns(
     by_stretch: list[list[_Found]], trace: Trace, launches: Launches, steps: Steps
 ) -> list[list[_Found]]:
+    """Leaves out the templates that have under `_LEAST_SHARE` of the time in their kind of step."""
     duration = trace.gpu.duration
     of_kind: Counter[str] = Counter()
     of_launch = np.add.reduceat(duration, launches.first, dtype=np.int64)
     of_step = np.bincount(steps.of_launch + 1, of_launch, len(steps.number) + 1)
     for kind, time in zip(("", *steps.kinds), of_step.tolist(), strict=True):
         of_kind[kind] += time
-    # What makes up most of an engine's step is kept however rare its batch size is.
+    # A template that makes up most of an engine's step is kept, however rare that step's batch size is.
     of_template: Counter[tuple[str, str]] = Counter()
     leading: set[tuple[str, str]] = set()
     for stretch in by_stretch:
@@ -237,6 +239,8 @@ def _events_in_blocks(stretch: list[_Found]) -> int:
 
 
 def _usual_positions(found: _Found, trace: Trace) -> list[Position]:
+    """For each position of the template, the kernel that most often runs there."""
+
     def described(signature: int, varies: bool) -> Position:
         kind, name, grid, block, _ = trace.signatures[signature]
         return Position(name, event_category(kind, name), grid, block, varies)
@@ -251,7 +255,7 @@ def _usual_positions(found: _Found, trace: Trace) -> list[Position]:
 
 
 def _path_table(paths: Paths, prefix: int, pattern: Pattern, repetition: Ints, auto: bool) -> Ints:
-    """A row per block, with the path of each position, and last, for an extra event, the block's own."""
+    """A table of paths with a row per block and a column per position. One more column has the block's own path."""
     numbers, row = np.unique(repetition, return_inverse=True)
     blocks = (paths.child(prefix, BlockName(pattern.letter, number)) for number in numbers.tolist())
     if auto and len(numbers) * len(pattern.parts) > _MOST_POSITION_PATHS:

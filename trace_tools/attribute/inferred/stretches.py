@@ -14,15 +14,14 @@ from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Bools, Ints, narrow, run_starts
 
-#: Fewer events than this cannot show a repetition that is more than chance.
+#: A shorter stretch cannot hold a repetition that is more than chance. Skipping those saves a search per small range.
 _SHORTEST = 12
-#: A stretch goes on past events of other labels, such as those of FSDP's range before each layer, as long as this
-#: share of the events that it spans are its own. Where they are not, it goes on only past a short interruption.
+#: A stretch goes on past events of other labels, such as those of FSDP's range before each layer, if this share of the
+#: events that it spans are its own. With less than half, it is the leftovers of labelled layers, and no layers itself.
 _LEAST_OWN_SHARE = 0.55
+#: An interruption of more events than this ends a stretch in any case. No range inside a layer has so many kernels,
+#: but a backward pass or an optimizer between two forward passes does.
 _LONG_INTERRUPTION = 128
-_SHORT_INTERRUPTION = 4
-#: A graph this large is no single piece of a layer.
-_LARGEST_PIECE = 64
 
 
 class Stretch(NamedTuple):
@@ -57,7 +56,7 @@ def find_stretches(
     interruption = np.diff(place, prepend=place[:1]) - 1
     first, count, is_mostly_own = _pieces(begins | (interruption > _LONG_INTERRUPTION), place)
     begins[first] = True
-    begins |= (interruption > _SHORT_INTERRUPTION) & np.repeat(~is_mostly_own, count)
+    begins |= (interruption > 0) & np.repeat(~is_mostly_own, count)
     first, count, is_mostly_own = _pieces(begins, place)
     kept = np.flatnonzero((count >= _SHORTEST) & is_mostly_own)
     kept = kept[np.argsort(place[first[kept]])]
@@ -86,12 +85,15 @@ def _key_of_launch(trace: Trace, launches: Launches, step: Ints, entry: Ints) ->
 
 
 def _replays_that_stand_alone(trace: Trace, launches: Launches, step_of_launch: Ints) -> Bools:
-    """A replay in no step stands for one, unless it may be one of the pieces that an engine runs between attentions."""
+    """For each launch, whether it is a replay outside any step that is searched as if it were a step.
+
+    Where attention runs eagerly, none is: an engine's graphs are then the pieces of a layer between two attentions.
+    """
     alone: Bools = launches.is_replay & (step_of_launch < 0)
     if alone.any():
         eager = np.flatnonzero(np.bincount(trace.gpu.signature[launches.first[~launches.is_replay]])).tolist()
         if any(event_category(*trace.signatures[signature][:2]) == "attention" for signature in eager):
-            alone &= launches.count > _LARGEST_PIECE
+            alone[:] = False
     return alone
 
 

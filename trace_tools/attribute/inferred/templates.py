@@ -72,14 +72,17 @@ def from_codes(numbers: Ints) -> str:
 #     sequence   e N Q A O N Q O N Q A x O N Q A O h
 #     place      - 0 1 2 3 4 5 7 8 9 10 - 11 ...
 #
-# Here an `A` was lost at place 6, and `x` is extra. Where one block ends and the next begins is left to `cut`.
+# Here an `A` was lost at place 6, and `x` is extra. `tile.py` decides where blocks begin.
 
 
-#: After a difference, the template is found again where this many events agree with it.
+#: After a difference, the template is found again where this many events in a row agree with it. One or two would agree
+#: by chance, as a layer runs the same product or norm several times.
 _AGREEING = 3
-#: The most events that may be passed over to get there.
+#: The most events that may be passed over to get there. That is room for a long layer's lost or added part, and it
+#: keeps the work per difference small.
 _LONGEST_SKIP = 48
-#: Where those events occur at many places of the template, only the nearest are tried.
+#: Those events may occur at several places of the template, as in a layer's two halves. The nearest is not always
+#: the right one, and trying all would be quadratic in a template that is mostly one kernel.
 _PLACES_TRIED = 3
 
 
@@ -115,7 +118,11 @@ def places_spanned(run: Run) -> tuple[int, int]:
 
 
 def _follow(text: str, at: int, template: str) -> Run:
-    """Goes on while agreement outweighs difference, and then goes back to where it was furthest ahead."""
+    """The run that begins at `at`, where the template occurs.
+
+    Each agreeing event adds 1 to a score, and each difference takes its cost away. The search stops once the score is
+    a whole period below its best, and the run ends where it was best.
+    """
     period, ring = len(template), template * 3
     run: Run = []
     place, kept = 0, 0
@@ -140,7 +147,7 @@ class _Skip(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _weighed_skip(ahead: str, template: str, phase: int) -> _Skip | None:
-    """Every pass over a model has the same differences, so the answers are kept."""
+    """How to get past the difference that `ahead` begins with. It is cached, as every pass has the same differences."""
     ring = template * 3
     if not (found := _skip_difference(ahead, ring, phase)):
         return None
@@ -165,7 +172,11 @@ def _agreeing_length(text: str, at: int, ring: str, phase: int, limit: int = 1 <
 
 
 def _skip_difference(ahead: str, ring: str, phase: int) -> tuple[int, int] | None:
-    """How many events and how many places to pass over: few, and so that many agree afterwards."""
+    """How many events, and how many places of the template, to pass over so that the two agree again.
+
+    `ring` is the template three times over, and `phase` the place in it where the difference is. Of all the choices,
+    the best is that after which most events agree, less a cost for what was passed over.
+    """
     period = len(ring) // 3
     width, reach = min(_AGREEING, period), min(max(2, period * 3 // 4), _LONGEST_SKIP)
     best, best_worth = None, float("-inf")
@@ -196,25 +207,27 @@ def _skip_difference(ahead: str, ring: str, phase: int) -> tuple[int, int] | Non
 # Finds the template that best explains a sequence, if there is one that chance does not explain.
 
 
-#: How many of the likeliest periods are tried, and the longest.
+#: How many of the likeliest periods are tried. The likeliest is often that of a loop inside a layer.
 _PERIODS_TRIED = 12
-_LONGEST_PERIOD = 5000
-#: This many events choose them. In a longer sequence, the others get their turn once these are in blocks.
+#: Only this many events vote for periods, which bounds the sorting. The others vote once these are in blocks.
 _VOTERS = 1 << 16
-#: The share of one repetition that must equal the next, somewhere, for a period to be followed.
+#: A period is followed only if, somewhere, this share of one repetition equals the next. Below that, the template
+#: would be taken from a place where nothing repeats.
 _LEAST_AGREEMENT = 0.7
-#: Two repetitions are enough only of a template this long. Shorter ones need three.
+#: Two repetitions are enough only of a template this long. Shorter ones need three: many ops run a few kernels twice.
 _LONG_TEMPLATE = 8
-#: Chance must give a run less often than once in e to this power, per sequence.
+#: Chance must give a run less often than once in e to this power, which is once in 3,000 sequences.
 _SURPRISE = 8.0
-#: A much shorter template wins if it explains this share of what the best one does: two layers are no better than one.
-_NEARLY = 0.85
-#: A template counts as much longer than another from this many times its length on.
-_MUCH_LONGER = 1.5
-#: What a difference takes from a run's evidence, in powers of e, besides the choice of its place in the template.
+#: What a difference takes from a run's evidence, in powers of e. It puts differences at about one event in 30.
 _DIFFERENCE_COST = 3.5
-#: With more repetitions than this inside it, a template is a pass over a model. Within one step it takes more.
-_LAYERS_OF_A_PASS, _LAYERS_OF_A_PASS_IN_A_STEP = 1.75, 3.5
+#: A much shorter template wins if it explains this share of what the best one does. Two layers as one template
+#: explain a little more than one layer does wherever odd and even layers differ by chance.
+_NEARLY = 0.85
+#: Much shorter means by this factor. Templates that are closer in length are one layer with and without a lost kernel.
+_MUCH_LONGER = 1.5
+#: Within a step, a template that holds more layers than this is a micro-batch. Hybrid models have groups of up to three
+#: like layers and one other, and such a group is one block.
+_LAYERS_OF_A_MICRO_BATCH = 3.5
 
 
 class Repetition(NamedTuple):
@@ -227,12 +240,12 @@ class Repetition(NamedTuple):
 
     @property
     def explained(self) -> float:
-        """The events that agree, less a half for each difference."""
+        """How well it accounts for the sequence: the events that agree with it, less a half for each difference."""
         return sum(each.length - 0.5 for run in self.runs for each in run)
 
     @property
     def predicted(self) -> float:
-        """A long template is cut from the sequence itself, so its own agreement is worth less."""
+        """`explained`, less a charge for its length: a template is copied from the sequence, so it always fits once."""
         return self.explained - len(self.template) / 2
 
 
@@ -278,10 +291,10 @@ def _is_pass(outer: Repetition, inner: Repetition, alphabet: Alphabet, is_one_st
         return False
     if (outer.template * 2).count(inner.template) < 3:  # in two passes, of which one layer may be cut in two
         return False
-    per_pass = inner.times / outer.times
     if not is_one_step:
-        return per_pass > _LAYERS_OF_A_PASS
-    return per_pass > (_LAYERS_OF_A_PASS_IN_A_STEP if alphabet.is_like_a_layer(inner.template) else 2 * outer.times)
+        return True  # `outer` may well be the step that nothing marks
+    per_pass = inner.times / outer.times
+    return per_pass > (_LAYERS_OF_A_MICRO_BATCH if alphabet.is_like_a_layer(inner.template) else 2 * outer.times)
 
 
 def _is_loop(inner: Repetition, outer: Repetition, alphabet: Alphabet) -> bool:
@@ -312,7 +325,7 @@ def _templates(text: str) -> Iterator[str]:
 
 def _likely_periods(numbers: Ints) -> list[int]:
     """The usual distances from a kernel to the last of its name, and likewise for two and four kernels in a row."""
-    longest = min(len(numbers) // 2, _LONGEST_PERIOD)
+    longest = min(len(numbers) // 2, _VOTERS)
     votes = np.zeros(longest + 1, np.int64)
     free = np.flatnonzero(numbers != ord(TAKEN))[:_VOTERS].astype(np.int32)
     key = numbers[free].astype(np.int64)

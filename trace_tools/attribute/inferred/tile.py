@@ -23,15 +23,14 @@ from trace_tools.attribute.inferred.templates import (
 )
 from trace_tools.util.arrays import Ints, groups
 
+#: Each pattern takes a search of the whole sequence. Real steps have up to half a dozen that are worth showing.
 _MOST_PATTERNS = 12
-#: Names that repeat with a period under this may be telling only half the story, so launch shapes get a try.
+#: A template shorter than this, such as `gemm relu`, says little. If no longer one explains half of a sequence, it is
+#: searched again with kernels told apart by launch shape too, which may show whole layers.
 _SHORT_TEMPLATE = 4
-#: How many of the templates that were found last are tried before a new one is looked for.
-_REMEMBERED = 32
-#: Longer blocks, found by launch shape, win if they hold this share of the events that blocks by name hold.
+#: The longer blocks by shape win if they hold this share of the events that the short blocks by name hold. They always
+#: hold a few less, as the shapes differ in a first or last layer.
 _ENOUGH_BY_SHAPE = 0.8
-#: With less than this share of a sequence in blocks, each of its streams gets a try by itself.
-_WELL_COVERED = 0.75
 
 
 class Tiling(NamedTuple):
@@ -45,7 +44,11 @@ class Tiling(NamedTuple):
 
 
 class Tiler:
-    """Remembers its answers, and its templates: the work is done once per distinct sequence, and is alike for all."""
+    """Finds the blocks of each sequence of a trace.
+
+    It keeps its answers, so a thousand equal steps cost one search. It also tries the templates that it knows before
+    it looks for new ones, so that blocks begin at the same kernel in every step.
+    """
 
     def __init__(self, alphabet: Alphabet) -> None:
         self._alphabet = alphabet
@@ -64,8 +67,8 @@ class Tiler:
                 best = finer
             else:
                 self._no_better_by_shape.add(by_name)
-        if _covered(best) < _WELL_COVERED * len(by_name) and (streams != streams[0]).any():
-            # Branches that run side by side for long keep no common beat, but each has its own.
+        if _covered(best) < len(by_name) and (streams != streams[0]).any():
+            # Two long branches interleave irregularly, though each repeats by itself. So each stream gets a search.
             apart = [
                 tiling._replace(events=tiling.events._replace(at=rows[tiling.events.at]))
                 for rows in sorted((rows for _, rows in groups(streams)), key=lambda rows: rows[0])
@@ -91,7 +94,7 @@ class Tiler:
 
     def _next_repetition(self, text: str, is_one_step: bool) -> Repetition | None:
         free = len(text) - text.count(TAKEN)
-        for template in list(self._templates)[-_REMEMBERED:]:
+        for template in self._templates:
             if 2 * text.count(template) * len(template) > free and (found := repetition_of(text, template)):
                 return found
         if not (found := discover(text, self._alphabet, is_one_step)):
@@ -148,12 +151,15 @@ def _covered(tilings: list[Tiling], shortest: int = 0) -> int:
 
 #: The position of an event that is in a block and has no counterpart in the template.
 EXTRA = -1
-#: More than this many other events lie between two passes over a model.
+#: More than this many extra events between two blocks are the end of one pass and the start of the next: a norm, the
+#: head and the embedding at least. One or two are a layer's own extra kernels.
 BETWEEN_PASSES = 2
 _NOWHERE = np.iinfo(np.int32).min
-#: How like the template a block must be, from 0 to 1. A stand-in of the same category counts half.
+#: How like the template a block must be, from 0 to 1, where another kernel of the same category counts half. This is
+#: well above a half, so that other code with the same categories is no block.
 _LEAST_LIKENESS = 0.7
-#: A first or last block needs more than this share of the template's length.
+#: A first or last block needs more than this share of the template's length. Half a layer, as where a range or the
+#: recording cuts one, would otherwise count as a fast layer.
 _LEAST_AT_AN_END = 0.6
 _PRODUCTS = ("gemm", "moe", "convolution")
 
@@ -194,7 +200,7 @@ def natural_start(template: str, run: Run, events: int, alphabet: Alphabet) -> i
 
 
 def _natural_starts(categories: list[str]) -> list[int]:
-    """The best first."""
+    """The positions at which a layer would naturally begin, the best first."""
     if "convolution" in categories and "attention" not in categories:
         return [at for at, kind in enumerate(categories) if kind == "convolution" and categories[at - 1] != kind]
     # Only the kernels that give a layer its form count here. A norm opens a half of it if a product comes next.
@@ -210,7 +216,7 @@ def _natural_starts(categories: list[str]) -> list[int]:
 
 
 def split_between_passes(run: Run, period: int) -> Iterator[Run]:
-    """Several extra events near a block's edge are the end of one pass and the start of the next, and in no block."""
+    """Splits a run where several extra events lie near a block's edge. They part two passes, and are in no block."""
     first = 0
     for index, (one, two) in enumerate(itertools.pairwise(run), 1):
         extra = (two.at - one.at) - (two.place - one.place)
@@ -221,7 +227,7 @@ def split_between_passes(run: Run, period: int) -> Iterator[Run]:
 
 
 def cut(text: str, template: str, run: Run, alphabet: Alphabet, free: range) -> CutRun:
-    """Blocks begin where `template` does. They take no event outside `free`."""
+    """Cuts a run into blocks, each of which begins where `template` does. They take no event outside `free`."""
     period = len(template)
     low, high = places_spanned(run)
     first_place, end_place = low - low % period, high + -high % period
@@ -246,7 +252,11 @@ def cut(text: str, template: str, run: Run, alphabet: Alphabet, free: range) -> 
 def _fill(
     events: str, template: str, gaps: list[tuple[range, range]], alphabet: Alphabet
 ) -> Iterator[tuple[int, int, bool]]:
-    """Places for events in gaps: an empty one of the same kernel nearby, else one of the same category in the gap."""
+    """Gives the events in `gaps` the places that have no event. Yields each event, its place, and if the names agree.
+
+    An event first gets an empty place of its own name nearby, which undoes the interleaving of parallel branches.
+    Failing that, it gets one of its category in its own gap.
+    """
     period = len(template)
     empty: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
     for _, places in gaps:
