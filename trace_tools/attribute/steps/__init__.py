@@ -1,10 +1,16 @@
 """The steps of a trace: where each begins and ends, what kind it is, and whether it may count in figures.
 
-    find       `find_steps`, which tries the sources below in order
-    marked     ranges that mark steps: `--step-label` and `ProfilerStep`
-    engines    the ranges of vLLM and SGLang
+    find          `find_steps`, which puts the rest together
+    work          what each launch does, in coarse terms
+    marked        steps that `--step-label` or `ProfilerStep` marks
+    engines       the steps of vLLM and SGLang
+    repetitions   what repeats in a trace that marks nothing
+    loop          which of those repetitions is the loop of steps
+    kinds         steps that do different work, and their cycle
+    delays        the warm-up, and slow steps
+    lost          launches whose GPU events are missing
 
-They are found once, by `attribute`, and everything else reads `LabelledTrace.steps`.
+They are found once, by `attribute`, and everything else reads `LabelledTrace.steps`. docs/internals/steps.md has the rules.
 """
 
 from __future__ import annotations
@@ -22,8 +28,28 @@ def unit_noun(unit: Unit) -> str:
     return "step" if unit == "inferred" else unit
 
 
+class Cause(NamedTuple):
+    """Something that took time in a step, in words for the user: `compilation`, say, or the name of a function."""
+
+    name: str
+    time_ns: int
+
+
+class SlowStep(NamedTuple):
+    """A step that takes far longer than others that do the same work."""
+
+    #: The row of the step with the long elapsed time.
+    row: int
+    #: The number of the step to look at. It is the next one if the time passes in its range, before its first launch.
+    number: int
+    elapsed_ns: int
+    usual_ns: int
+    #: Looked for in the slowest only.
+    cause: Cause | None
+
+
 class Steps(NamedTuple):
-    """Every column but `of_launch` has a row per step, in order."""
+    """Every array and every tuple of texts, but for `of_launch`, has a row per step, in order."""
 
     unit: Unit
     #: As users know them: the N of `ProfilerStep#N`. Other steps count from 0.
@@ -43,15 +69,19 @@ class Steps(NamedTuple):
     tokens: Ints
     #: Where the kinds repeat in a fixed order: the number of the whole cycle that each step is in. Else -1.
     cycle: Ints
-    #: Work that the step did and others do not, such as `module loading` or `compilation`, the longest first.
-    causes: tuple[tuple[str, ...], ...]
+    #: The one-off work in each step, such as module loading or compilation, the longest first.
+    causes: tuple[tuple[Cause, ...], ...]
     #: The leading steps that such work slowed, and their summed elapsed time. They count in no figure per step.
     warm_up: Bools
     warm_up_ns: int
+    #: The slowest first.
+    slow: tuple[SlowStep, ...]
     #: Whether some of the step's GPU events are missing from the trace. It then counts in no figure per step.
     lost: Bools
     #: Whether the first GPU event of the next step is missing, so that this step's elapsed time is unknown.
     end_lost: Bools
+    #: How many kernel launches and replays have no GPU events, in steps or outside them.
+    lost_launches: int
 
     @property
     def are_ranges(self) -> bool:

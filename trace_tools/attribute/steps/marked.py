@@ -1,4 +1,4 @@
-"""Steps that the trace marks with a range: the one that `--step-label` names, or the profiler's `ProfilerStep#N`."""
+"""Steps that the trace marks: by what `--step-label` names, or by the profiler's `ProfilerStep#N`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trace_tools.attribute.steps.work import LaunchWork
 from trace_tools.attribute.timeline.launches import Launches, processes
-from trace_tools.attribute.timeline.nesting import concatenate, innermost, outer_first, select
-from trace_tools.model import markers
+from trace_tools.attribute.timeline.nesting import concatenate, innermost, outer_first, outermost, select
 from trace_tools.model.paths import matcher
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.read.roles import STEP
-from trace_tools.util.arrays import Bools, Ints, ints, take
+from trace_tools.util.arrays import Bools, Ints, groups, ints, take
 from trace_tools.util.errors import InputError
 
 
@@ -24,6 +24,12 @@ class StepRanges(NamedTuple):
     start: Ints
     end: Ints
     of_launch: Ints
+
+    def holding(self, launches: Ints | Bools) -> Bools:
+        """For each step, whether it made one of `launches`."""
+        held = np.zeros(len(self.number) + 1, bool)
+        held[self.of_launch[launches]] = True
+        return held[:-1]
 
 
 def step_ranges(trace: Trace, launches: Launches, events: CpuEvents, number: Ints | None = None) -> StepRanges:
@@ -40,23 +46,60 @@ def profiler_steps(trace: Trace, launches: Launches) -> StepRanges:
     return step_ranges(trace, launches, events, number)
 
 
-def named_steps(trace: Trace, launches: Launches, label: str) -> StepRanges:
-    events = concatenate([trace.cpu[Role.RANGE], trace.cpu[Role.LABEL]])
-    matches = matcher([label])
-    texts = {name: trace.names[name] for name in set(events.name.tolist())}
-    plain = {n: markers.parse_label(t)[0] if t.startswith(markers.LABEL) else t for n, t in texts.items()}
-    named = by_start(events, np.isin(events.name, [name for name, text in plain.items() if matches(text)]))
-    if not len(named):
-        raise InputError(
-            trace.origin, f"it has no range named {label!r}", "Give --step-label a name that the summary shows"
-        )
-    return step_ranges(trace, launches, named)
+def named_steps(work: LaunchWork, label: str) -> StepRanges:
+    """A range, a module or a Python function is a whole step. An op or a kernel begins one, which lasts until the next."""
+    trace, launches, matches = work.trace, work.launches, matcher([label])
+
+    def is_function(name: str) -> bool:
+        return matches(name) or matches(name.rpartition(": ")[2])
+
+    for roles, test in (((Role.RANGE, Role.LABEL, Role.STEP), matches), ((Role.MODULE, Role.FRAME), is_function)):
+        if len(named := concatenate([work.named(role, test) for role in roles])):
+            return step_ranges(trace, launches, by_start(named))
+    order = np.flatnonzero(launches.call >= 0)
+    time = launches.time if len(order) else trace.gpu.start[launches.first]
+    order = order[np.argsort(time[order], kind="stable")] if len(order) else np.argsort(time, kind="stable")
+    if len(ops := work.named(Role.OP, matches)):
+        starts = np.concatenate([ops.start[outermost(ops, rows)] for _, rows in groups(ops.thread)])
+        places = np.searchsorted(time[order], starts)
+    else:
+        names = zip(trace.signatures, work.short_names, strict=True)
+        places = np.flatnonzero(work.runs(np.array([matches(s.name) or matches(n) for s, n in names], bool))[order])
+    if len(edges := np.union1d(places, [len(order)])) < 2:
+        cause = f"it has no range, op or kernel named {label!r}"
+        raise InputError(trace.origin, cause, "Give --step-label a name that the summary shows, or a pattern with *")
+    return ranges_between(trace, launches, order, edges)
+
+
+def ranges_between(trace: Trace, launches: Launches, order: Ints, edges: Ints) -> StepRanges:
+    """A step for the launches `order[edges[n] : edges[n + 1]]`.
+
+    On the CPU it ends with its last launch, or with the synchronisations that follow it, and the next begins there.
+    """
+    of_launch = np.full(len(launches), -1, np.int32)
+    of_launch[order[edges[0] : edges[-1]]] = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    first, last = order[edges[:-1]], order[edges[1:] - 1]
+    if (launches.call[first] < 0).any():
+        start = trace.gpu.start[launches.first[first]]
+        end = np.append(start[1:], (trace.gpu.start + trace.gpu.duration)[launches.rows(last[-1])].max())
+        return StepRanges(np.arange(len(first)), start, end, of_launch)
+    calls, syncs = trace.calls, trace.cpu[Role.SYNC]
+    launched = calls.start[launches.call[first]]
+    end = calls.start[launches.call[last]].astype(np.int64) + calls.duration[launches.call[last]]
+    sync_ends = np.sort(syncs.start + syncs.duration)
+    latest = np.searchsorted(sync_ends, launched[1:], "right") - 1
+    end[:-1] = np.minimum(np.where(latest < 0, end[:-1], np.maximum(end[:-1], take(sync_ends, latest))), launched[1:])
+    return StepRanges(np.arange(len(first)), np.append(launched[0], end[:-1]), end, of_launch)
 
 
 def by_start(events: CpuEvents, chosen: Bools | None = None) -> CpuEvents:
     """The chosen events in order, the outer of two that begin together first."""
     rows = np.arange(len(events)) if chosen is None else np.flatnonzero(chosen)
     return select(events, outer_first(events, rows))
+
+
+def with_duration(events: CpuEvents, duration: Ints) -> CpuEvents:
+    return dataclasses.replace(events, duration=duration)
 
 
 def _once_per_process(steps: CpuEvents, process: Ints) -> CpuEvents:
@@ -74,4 +117,4 @@ def _once_per_process(steps: CpuEvents, process: Ints) -> CpuEvents:
             end[first], kept[row] = max(end[first], end[row]), False
         else:
             latest[key] = row
-    return select(dataclasses.replace(steps, duration=end - steps.start), kept)
+    return select(with_duration(steps, end - steps.start), kept)

@@ -1,0 +1,238 @@
+"""Infers the loop of steps in a trace that marks none. docs/internals/steps.md explains the rules.
+
+The layers of a model repeat just as steps do, so each repetition is judged by what else the trace shows. Some things
+happen once in a pass through a model and never once per layer: an embedding lookup, a loss, the start of backward, the
+optimizer, a call of an outermost module. These are the *signs* of a pass.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+
+import numpy as np
+
+from trace_tools.attribute.steps.marked import StepRanges, ranges_between
+from trace_tools.attribute.steps.repetitions import ALIKE, LaunchOrder, Repetition, repetitions
+from trace_tools.attribute.steps.work import PRODUCTS, LaunchWork
+from trace_tools.attribute.timeline.nesting import outermost, select
+from trace_tools.model.trace import Role
+from trace_tools.util.arrays import Bools, Ints, groups, ints, run_starts
+
+#: The like turns of a loop hold at least this share of the trace. What holds less is a part of something else.
+_LEAST_COVERAGE = 0.5
+#: What is in this share of the turns is in each. The rest may be evaluations, or have lost records.
+_NEARLY_ALL = 0.75
+#: No model has this many layers, no layer this many products, and no few layers this many calls of one attention kernel.
+_MORE_THAN_LAYERS, _MORE_THAN_A_LAYER, _MANY_ATTENTIONS = 200, 24, 8
+
+_LOSS_KERNEL = re.compile(r"nll_loss\w*_forward")
+_SET_UP_KERNEL = re.compile(r"distribution|fill|arange|copy|mem(cpy|set)", re.IGNORECASE)
+_LAYER_RANGE = re.compile(r"(layer|block|expert|stage)s?(\b|_|\d)|^(h\.)?\d+$", re.IGNORECASE)
+_STEP_RANGE = re.compile(r"(^|[\W_])(step|iter(ation)?|batch|request)[\W_]*\d*$|DataLoader", re.IGNORECASE)
+_LAYER_OPS = ("aten::linear", "aten::convolution")
+
+
+class _Verdict(enum.IntEnum):
+    LAYERS = 0
+    #: Nothing says that the turns are layers.
+    LIKELY_STEPS = 1
+    #: Each turn has a sign of a pass.
+    PASSES = 2
+
+
+def inferred_steps(work: LaunchWork) -> StepRanges | None:
+    """None if the trace has no loop, or if each turn is just one replay."""
+    if len(work.launches) < 2:
+        return None
+    order = LaunchOrder(work)
+    loop = _Judge(work, order).loop()
+    if loop is None:
+        return None
+    inside = order.launch[loop.edges[0] : loop.edges[-1]]
+    if len(work.replays.names) == 1 and len(inside) == loop.turns and work.launches.is_replay[inside].all():
+        return None
+    return ranges_between(work.trace, work.launches, order.launch, loop.edges)
+
+
+class _Judge:
+    def __init__(self, work: LaunchWork, order: LaunchOrder) -> None:
+        self._work, self._order = work, order
+        self._updates = self._starts_of(work.optimizes)
+        # Each sign is the sorted places at which it happens.
+        loss = work.runs(work.is_named(_LOSS_KERNEL))
+        self._signs = [self._updates, *map(self._starts_of, (work.embeds, loss, work.backward)), *self._module_calls()]
+        self._signs = [places for places in self._signs if len(places)]
+        # These also prove a pass. But a trace may have one outside its loop, so they never disprove one.
+        self._hints = [*self._replays_by_graph(), self._ranges(_STEP_RANGE)]
+
+    def loop(self) -> Repetition | None:
+        """The outermost repetition that is no series of layers. But an epoch, say, gives way to the steps in it."""
+        recurring = [places for places in (*self._signs, *self._hints) if len(places) > 1]
+        found = [each for each in repetitions(self._work, self._order, recurring[:16]) if self._may_be_loop(each)]
+        chosen: Repetition | None = None
+        for candidate in _outermost_first(found):
+            if chosen is None:
+                chosen = candidate if self._verdict(candidate) else None
+            elif self._gives_way(chosen, candidate):
+                chosen = candidate
+        return chosen
+
+    def _may_be_loop(self, turns: Repetition) -> bool:
+        """Passes may differ in length as they like, as an engine's do. Anything else must be regular."""
+        if turns.coverage >= _LEAST_COVERAGE and turns.alike.sum() >= 2:
+            return bool(turns.alike.mean() >= 0.5)
+        before = self._order.events_before
+        sizes = np.diff(before[turns.edges])
+        is_most = sizes.sum() >= _LEAST_COVERAGE * before[-1] and 2 * sizes.max() < sizes.sum()
+        return bool(is_most and 10 * sizes.min() > turns.size and self._has_sign(turns))
+
+    def _gives_way(self, outer: Repetition, inner: Repetition) -> bool:
+        if inner.size * ALIKE > outer.size:  # the same loop, cut at another anchor
+            return False
+        if inner.alike.mean() < _NEARLY_ALL or inner.coverage < _NEARLY_ALL * outer.coverage:
+            return False
+        if _in_each(outer, self._updates) and not _in_each(inner, self._updates):  # micro-batches
+            return False
+        # A step may well make two passes, as guided diffusion does.
+        is_rare = 2.5 * inner.size < outer.size or _in_each(inner, self._updates)
+        verdict = self._verdict(inner)
+        if verdict is _Verdict.PASSES:
+            return is_rare
+        # A loop that logs or synchronises in every tenth turn: the outer turns add next to nothing to the inner ones.
+        sizes = np.diff(self._order.events_before[inner.edges])
+        adds_little = np.abs(sizes - inner.size).sum() < 0.1 * sizes.sum() and not self._has_sign(outer)
+        return is_rare and adds_little and verdict is _Verdict.LIKELY_STEPS and self._has_ends_inside(inner)
+
+    def _verdict(self, turns: Repetition) -> _Verdict:
+        if self._has_sign(turns):
+            # Two like halves of a pass, such as an encoder and a decoder, can share a sign by chance.
+            return _Verdict.PASSES if turns.turns > 2 or self._are_equal(turns) else _Verdict.LAYERS
+        if self._signs or turns.turns < 3 or not self._do_like_work(turns):
+            return _Verdict.LAYERS
+        usual = self._signatures_in(turns, _usual_turn(turns, self._order))
+        products = int(usual[self._work.is_in(*PRODUCTS)].sum())
+        if products < _MORE_THAN_A_LAYER and _in_each(turns, self._ranges(_LAYER_RANGE)):
+            return _Verdict.LAYERS
+        looks_like_layer = 0 < products < _MORE_THAN_A_LAYER and self._looks_like_layer(turns, usual)
+        if turns.turns > _MORE_THAN_LAYERS or products >= _MORE_THAN_A_LAYER:
+            is_loop = True
+        elif any(_in_each(turns, places) for places in self._breaks):
+            is_loop = not (looks_like_layer and self._has_ends(turns))
+        else:
+            is_loop = not looks_like_layer and not self._has_ends(turns)
+        return _Verdict.LIKELY_STEPS if is_loop else _Verdict.LAYERS
+
+    def _has_sign(self, turns: Repetition) -> bool:
+        if any(_in_each(turns, places) for places in (*self._signs, *self._hints)):
+            return True
+        usual = self._signatures_in(turns, _usual_turn(turns, self._order))
+        return bool(usual[self._work.is_in("attention")].max(initial=0) >= _MANY_ATTENTIONS)
+
+    def _are_equal(self, turns: Repetition) -> bool:
+        first, second = (self._signatures_in(turns, turn) for turn in (0, 1))
+        return bool(np.minimum(first, second).sum() >= _NEARLY_ALL * max(first.sum(), second.sum()))
+
+    def _do_like_work(self, turns: Repetition) -> bool:
+        """Whether the first, the middle and the last of the turns of like length also run like kernels."""
+        alike = np.flatnonzero(turns.alike)
+        first, *others = (
+            np.bincount(self._work.family, self._signatures_in(turns, turn))
+            for turn in alike[[len(alike) // 2, 0, -1]].tolist()
+        )
+        return all(np.minimum(first, other).sum() * ALIKE**2 >= first.sum() for other in others)
+
+    def _looks_like_layer(self, turns: Repetition, usual: Ints) -> bool:
+        """A layer has weights, and puts something between each product and the next: a norm, or an activation."""
+        work = self._work
+        with_weights = int(usual[work.is_in("gemm", "convolution", "moe")].sum())
+        if not with_weights or usual[work.is_in("attention", "normalization")].any():
+            return with_weights > 0
+        by_modules = _in_each(turns, self._order.places_at(work.named(Role.OP, _LAYER_OPS.__contains__)))
+        return by_modules and usual[~work.is_in("copy")].sum() >= 2 * with_weights
+
+    def _has_ends(self, turns: Repetition) -> bool:
+        """Whether the trace has what a model has around its layers: another product, or other work at both ends."""
+        work, edges = self._work, turns.edges
+        # The last turn may hold the start of what follows it.
+        is_foreign = self._signatures(edges[0], edges[-2]) == 0
+        before, after = self._signatures(0, edges[0]), self._signatures(edges[-2], len(self._order))
+        if (before + after)[is_foreign & work.is_in(*PRODUCTS)].any():
+            return True
+        is_foreign &= ~work.is_named(_SET_UP_KERNEL)
+        return bool(before[is_foreign].any() and after[is_foreign].any())
+
+    def _has_ends_inside(self, turns: Repetition) -> bool:
+        """Whether a turn is a whole model: layers of several launches, and something that comes only once."""
+        counts = self._signatures_in(turns, _usual_turn(turns, self._order))
+        products = counts[self._work.is_in(*PRODUCTS)]
+        return bool(products.max(initial=0) >= 3 and (products == 1).any())
+
+    @functools.cached_property
+    def _breaks(self) -> list[Ints]:
+        """What comes between steps more often than between layers: synchronisations, and copies to or from the host."""
+        work, order = self._work, self._order
+        with_host = np.array([bool(re.search("HtoD|DtoH|Host", each.name)) for each in work.trace.signatures], bool)
+        copies = np.flatnonzero(work.runs(with_host & work.is_in("copy"))[order.launch])
+        ranges = work.trace.cpu[Role.RANGE]
+        rows = [outermost(ranges, own) for _, own in groups(ranges.thread)]
+        outer = select(ranges, np.concatenate([ints([]), *rows]))
+        replays = np.flatnonzero(work.launches.is_replay[order.launch])
+        # A synchronisation ends the turn of the launch before it.
+        return [order.places_at(work.trace.cpu[Role.SYNC]) - 1, copies, order.places_at(outer), replays]
+
+    def _starts_of(self, chosen: Bools) -> Ints:
+        """The places at which a run of the `chosen` launches begins."""
+        in_order = chosen[self._order.launch]
+        return np.flatnonzero(in_order & run_starts(in_order.view(np.int8)))
+
+    def _module_calls(self) -> list[Ints]:
+        """For each outermost module. The profiler numbers the modules of a class, so no two layers share a name."""
+        modules = self._work.trace.cpu[Role.MODULE]
+        rows = [outermost(modules, own) for _, own in groups(modules.thread)]
+        outer = select(modules, np.concatenate([ints([]), *rows]))
+        return [self._order.places_at(select(outer, own)) for _, own in groups(outer.name)]
+
+    def _replays_by_graph(self) -> list[Ints]:
+        """For each graph that is known by an id or a name. Like kernels may be those of a graph for each layer."""
+        work, replays = self._work, self._work.replays
+        has_name = np.array([bool(match and match.name) for match in replays.match], bool)
+        is_known = np.zeros(len(work.launches), bool)
+        is_known[replays.launch] = has_name | (work.trace.gpu.graph_id[work.launches.first[replays.launch]] > 0)
+        places = np.flatnonzero(is_known[self._order.launch])
+        return sorted((places[own] for _, own in groups(self._order.symbol[places])), key=len, reverse=True)[:8]
+
+    def _ranges(self, pattern: re.Pattern[str]) -> Ints:
+        starts = [self._order.places_at(self._work.named(role, pattern.search)) for role in (Role.RANGE, Role.LABEL)]
+        return np.union1d(*starts)
+
+    def _signatures_in(self, turns: Repetition, turn: int) -> Ints:
+        return self._signatures(turns.edges[turn], turns.edges[turn + 1])
+
+    def _signatures(self, start: int, stop: int) -> Ints:
+        """How many events of each signature were launched between two places."""
+        launches, trace = self._work.launches, self._work.trace
+        chosen = self._order.launch[start:stop]
+        count = launches.count[chosen].astype(np.int64)
+        rows = np.repeat(launches.first[chosen] - (np.cumsum(count) - count), count) + np.arange(count.sum())
+        return np.bincount(trace.gpu.signature[rows], minlength=len(trace.signatures))
+
+
+def _in_each(turns: Repetition, places: Ints) -> bool:
+    return len(places) >= _NEARLY_ALL * turns.turns and bool(turns.holds(places).mean() >= _NEARLY_ALL)
+
+
+def _usual_turn(turns: Repetition, order: LaunchOrder) -> int:
+    return int(np.argmax(np.diff(order.events_before[turns.edges]) == turns.size))
+
+
+def _outermost_first(found: list[Repetition]) -> list[Repetition]:
+    """By the length of a turn. Of those that cut the same loop, the one that finds most of its turns comes first."""
+    ordered: list[Repetition] = []
+    rest = sorted(found, key=lambda each: -each.size)
+    while rest:
+        same = [each for each in rest if each.size * ALIKE > rest[0].size]
+        ordered += sorted(same, key=lambda each: (-int(each.alike.sum()), -each.turns, each.edges[0]))
+        rest = rest[len(same) :]
+    return ordered
