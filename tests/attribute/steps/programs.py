@@ -1,6 +1,7 @@
 """Programs of many shapes. Each sets itself up, and gives a function to profile that calls `step()` after each step."""
 
 import gc
+import itertools
 import time
 
 import torch
@@ -138,8 +139,15 @@ def language_model(kind="Llama", **config):
     return transformers.AutoModelForCausalLM.from_config(config).cuda().eval()
 
 
+def generates(model, tokens):
+    """Kernels on the null device compute nothing, so the model's own test for the last token cannot be relied on."""
+    made = itertools.count(1)
+    model._has_unfinished_sequences = lambda *args, **kwargs: next(made) % (tokens + 1)
+
+
 def generation(calls=1, tokens=12, layers=3):
     model, prompt = language_model(num_hidden_layers=layers), torch.ones(1, 2000, dtype=torch.long).cuda()
+    generates(model, tokens)
 
     def run(step):
         class Streamer:

@@ -2,15 +2,17 @@
 
     find          `find_steps`, which puts the rest together
     work          what each launch does, in coarse terms
-    marked        steps that `--step-label` or `ProfilerStep` marks
-    engines       the steps of vLLM and SGLang
+    marked        where steps begin and end, and those that `ProfilerStep` marks
+    engines       the names that vLLM and SGLang give their steps
+    named         the steps of `--step-label`, and those of an engine
     repetitions   what repeats in a trace that marks nothing
     loop          which of those repetitions is the loop of steps
     kinds         steps that do different work, and their cycle
     delays        the warm-up, and slow steps
     lost          launches whose GPU events are missing
 
-They are found once, by `attribute`, and everything else reads `LabelledTrace.steps`. docs/internals/steps.md has the rules.
+They are found once, by `attribute`, and everything else reads `LabelledTrace.steps`.
+docs/internals/steps.md has the rules.
 """
 
 from __future__ import annotations

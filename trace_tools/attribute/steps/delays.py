@@ -35,7 +35,7 @@ _ONE_OFF: dict[str, tuple[tuple[tuple[Role | None, ...], str], ...]] = {
     CAPTURE: (((None, Role.OTHER_CALL), r"GraphInstantiate"), ((Role.RANGE,), r"^CUDAGraph\w*\.record")),
     _LOADING: (((Role.OVERHEAD,), r"Loading"), ((None, Role.OTHER_CALL), r"(Module|Library)Load")),
     _ALLOCATING: (
-        ((None, Role.OTHER_CALL), r"^(cuda|hip)(Host)?(Malloc|Alloc)(Host)?$|^cuMem(Alloc|Create|Map)(_v2)?$"),
+        ((None, Role.OTHER_CALL), r"(Malloc(Host)?|HostAlloc|cuMem(Alloc|Create|Map))(_v\d+)?$"),
     ),
 }
 
@@ -99,9 +99,8 @@ class Delays:
         one_off = sum(self._one_off.values(), np.zeros(len(rows), np.int64))
         # The first step's elapsed time begins with its first kernel, but its warm-up may begin long before that.
         edges = ints([self._edges[0], self._launched[0]])
-        if any(
-            np.diff(_covered_before(spans, edges))[0] for name, spans in self._spans.items() if self._one_off[name][0]
-        ):
+        in_first = (spans for name, spans in self._spans.items() if self._one_off[name][0])
+        if any(np.diff(_covered_before(spans, edges))[0] for spans in in_first):
             elapsed[0] += edges[1] - edges[0]
         usual, is_last_of_kind = np.zeros(len(rows)), np.zeros(len(rows), bool)
         for _, own in groups(kind):
@@ -202,7 +201,7 @@ def _one_off_work(trace: Trace) -> Iterator[tuple[str, _Spans]]:
         spans = _Spans(spans.start[is_shown], spans.end[is_shown])
         if len(spans.start) and name in (_LOADING, _ALLOCATING):
             for op, call in _first_calls_around(trace, spans):
-                yield f"{name} in the first call of {op}", call
+                yield f"a first call of {op} (with {name})", call
                 is_outside = (spans.start < call.start[0]) | (spans.start >= call.end[0])
                 spans, earlier = _Spans(spans.start[is_outside], spans.end[is_outside]), _joined([earlier, call])
         if len(spans.start):

@@ -8,11 +8,12 @@ from trace_tools.attribute.options import Options
 from trace_tools.attribute.replays import Replays
 from trace_tools.attribute.steps import Steps, Unit
 from trace_tools.attribute.steps.delays import Delays
-from trace_tools.attribute.steps.engines import EngineBatch, engine_steps
+from trace_tools.attribute.steps.engines import EngineBatch
 from trace_tools.attribute.steps.kinds import step_cycles, step_kinds
 from trace_tools.attribute.steps.loop import inferred_steps
 from trace_tools.attribute.steps.lost import missing_launches, spoilt_steps
-from trace_tools.attribute.steps.marked import StepRanges, named_steps, profiler_steps
+from trace_tools.attribute.steps.marked import StepRanges, profiler_steps
+from trace_tools.attribute.steps.named import engine_steps, named_steps
 from trace_tools.attribute.steps.work import LaunchWork
 from trace_tools.attribute.timeline.launches import Launches
 from trace_tools.model.trace import Trace

@@ -28,7 +28,6 @@ _OTHER_SIZE = 1.5
 _MOST_KINDS = 6
 #: The families of kernels that are told apart. The rest share the last.
 _MOST_FAMILIES = 32
-_PICKS_A_TOKEN = re.compile(r"argmax|multinomial|sampl", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]{0,23}")
 
 
@@ -145,8 +144,7 @@ def _names(kind: Ints, work: LaunchWork, ranges: StepRanges, profiles: _Profiles
     micro_batches = [n for n in rows_of if not optimizes[n] and (goes_backward[n] if work.backward.any() else n == 0)]
     accumulates = any(optimizes.values()) and bool(micro_batches)
     trains = any(optimizes.values()) or any(goes_backward.values())
-    picks = np.array([bool(_PICKS_A_TOKEN.search(each.name)) for each in work.trace.signatures], bool)
-    makes_token = ranges.holding(work.embeds) & ranges.holding(work.runs(picks))
+    makes_token = ranges.holding(work.embeds) & ranges.holding(work.picks_token)
     generates = not trains and makes_token[rows_of[0]].mean() > 0.5
     time = profiles.time.sum(axis=1)
 
@@ -158,18 +156,14 @@ def _names(kind: Ints, work: LaunchWork, ranges: StepRanges, profiles: _Profiles
             name = "micro-batch+optimizer" if optimizes[number] else "micro-batch"
         elif number == 0:
             name = "decode" if generates else "training" if optimizes[0] or goes_backward[0] else "regular"
-        elif generates and is_first and makes_token[rows[0]] and time[rows[0]] > time[rows_of[0][0]]:
+        elif generates and is_first and makes_token[rows[0]] and time[rows[0]] > np.median(time[rows_of[0]]):
             name = "prefill"
         elif own_range := _range_only_in(rows, rows_of[0], work, ranges):
             name = own_range
-        elif optimizes[number] != optimizes[0] or goes_backward[number] != goes_backward[0]:
-            name = (
-                "training"
-                if goes_backward[number] or optimizes[number]
-                else "forward-only"
-                if goes_backward[0]
-                else "other"
-            )
+        elif goes_backward[0] and not goes_backward[number]:
+            name = "forward-only"
+        elif goes_backward[number] and not goes_backward[0]:
+            name = "training"
         else:
             name = "first" if is_first and len(rows) == 1 else "other"
         seen[name] += 1
@@ -178,7 +172,7 @@ def _names(kind: Ints, work: LaunchWork, ranges: StepRanges, profiles: _Profiles
 
 
 def _range_only_in(rows: Ints, usual: Ints, work: LaunchWork, ranges: StepRanges) -> str | None:
-    """The name of the longest range, such as `evaluate`, that launches work in these steps and not in the usual ones."""
+    """The name of a range, such as `evaluate`, that launches work in these steps and not in the usual ones."""
     names: dict[str, int] = {}
     times = np.sort(work.launches.time[np.isin(ranges.of_launch, rows)])
     usual_times = np.sort(work.launches.time[np.isin(ranges.of_launch, usual)])

@@ -16,7 +16,7 @@ import numpy as np
 from trace_tools.attribute.steps.marked import StepRanges, ranges_between
 from trace_tools.attribute.steps.repetitions import ALIKE, LaunchOrder, Repetition, repetitions
 from trace_tools.attribute.steps.work import PRODUCTS, LaunchWork
-from trace_tools.attribute.timeline.nesting import outermost, select
+from trace_tools.attribute.timeline.nesting import concatenate, outermost, select
 from trace_tools.model.trace import Role
 from trace_tools.util.arrays import Bools, Ints, groups, ints, run_starts
 
@@ -24,12 +24,12 @@ from trace_tools.util.arrays import Bools, Ints, groups, ints, run_starts
 _LEAST_COVERAGE = 0.5
 #: What is in this share of the turns is in each. The rest may be evaluations, or have lost records.
 _NEARLY_ALL = 0.75
-#: No model has this many layers, no layer this many products, and no few layers this many calls of one attention kernel.
+#: No model has this many layers, no layer this many products, and no group of layers this many like attentions.
 _MORE_THAN_LAYERS, _MORE_THAN_A_LAYER, _MANY_ATTENTIONS = 200, 24, 8
 
 _LOSS_KERNEL = re.compile(r"nll_loss\w*_forward")
 _SET_UP_KERNEL = re.compile(r"distribution|fill|arange|copy|mem(cpy|set)", re.IGNORECASE)
-_LAYER_RANGE = re.compile(r"(layer|block|expert|stage)s?(\b|_|\d)|^(h\.)?\d+$", re.IGNORECASE)
+_LAYER_RANGE = re.compile(r"(layer|block|expert|stage)s?(\b|_|\d)|(^|\.)\d+(\.|$)", re.IGNORECASE)
 _STEP_RANGE = re.compile(r"(^|[\W_])(step|iter(ation)?|batch|request)[\W_]*\d*$|DataLoader", re.IGNORECASE)
 _LAYER_OPS = ("aten::linear", "aten::convolution")
 
@@ -43,7 +43,7 @@ class _Verdict(enum.IntEnum):
 
 
 def inferred_steps(work: LaunchWork) -> StepRanges | None:
-    """None if the trace has no loop, or if each turn is just one replay."""
+    """None if the trace has no loop. Also where the replays of its one graph say as much, or are not in the loop."""
     if len(work.launches) < 2:
         return None
     order = LaunchOrder(work)
@@ -51,7 +51,8 @@ def inferred_steps(work: LaunchWork) -> StepRanges | None:
     if loop is None:
         return None
     inside = order.launch[loop.edges[0] : loop.edges[-1]]
-    if len(work.replays.names) == 1 and len(inside) == loop.turns and work.launches.is_replay[inside].all():
+    replays = np.count_nonzero(work.launches.is_replay[inside])
+    if len(work.replays.names) == 1 and (replays == len(inside) == loop.turns or replays == 0 < len(work.replays) - 1):
         return None
     return ranges_between(work.trace, work.launches, order.launch, loop.edges)
 
@@ -65,17 +66,22 @@ class _Judge:
         self._signs = [self._updates, *map(self._starts_of, (work.embeds, loss, work.backward)), *self._module_calls()]
         self._signs = [places for places in self._signs if len(places)]
         # These also prove a pass. But a trace may have one outside its loop, so they never disprove one.
-        self._hints = [*self._replays_by_graph(), self._ranges(_STEP_RANGE)]
+        self._hints = [*self._replays_by_graph(), self._step_ranges(), self._starts_of(work.picks_token)]
+        recurring = [places for places in (*self._signs, *self._hints) if len(places) > 1]
+        trimmed = map(self._without_set_up, filter(self._may_be_loop, repetitions(work, order, recurring[:16])))
+        self._candidates = _outermost_first(list(trimmed), order)
 
     def loop(self) -> Repetition | None:
         """The outermost repetition that is no series of layers. But an epoch, say, gives way to the steps in it."""
-        recurring = [places for places in (*self._signs, *self._hints) if len(places) > 1]
-        found = [each for each in repetitions(self._work, self._order, recurring[:16]) if self._may_be_loop(each)]
         chosen: Repetition | None = None
-        for candidate in _outermost_first(found):
-            if chosen is None:
-                chosen = candidate if self._verdict(candidate) else None
-            elif self._gives_way(chosen, candidate):
+        layer_size = 0
+        for candidate in self._candidates:
+            if chosen:
+                chosen = candidate if self._gives_way(chosen, candidate) else chosen
+            elif (verdict := self._verdict(candidate)) is _Verdict.LAYERS:
+                if candidate.turns > 3 and candidate.alike.mean() >= _NEARLY_ALL:
+                    layer_size = max(layer_size, candidate.size)
+            elif verdict is _Verdict.PASSES or candidate.size * ALIKE > layer_size:  # else a part of a layer
                 chosen = candidate
         return chosen
 
@@ -88,6 +94,17 @@ class _Judge:
         is_most = sizes.sum() >= _LEAST_COVERAGE * before[-1] and 2 * sizes.max() < sizes.sum()
         return bool(is_most and 10 * sizes.min() > turns.size and self._has_sign(turns))
 
+    def _without_set_up(self, turns: Repetition) -> Repetition:
+        """The anchor may also occur before the loop. An unlike first turn is a step only if it runs the model."""
+        if turns.alike[0]:
+            return turns
+        is_product = self._work.is_in(*PRODUCTS)
+        usual = self._signatures_in(turns, _usual_turn(turns, self._order))[is_product].sum()
+        first = int(turns.alike.argmax())
+        while first and usual and 2 * self._signatures_in(turns, first - 1)[is_product].sum() >= usual:
+            first -= 1
+        return turns._replace(edges=turns.edges[first:], alike=turns.alike[first:])
+
     def _gives_way(self, outer: Repetition, inner: Repetition) -> bool:
         if inner.size * ALIKE > outer.size:  # the same loop, cut at another anchor
             return False
@@ -95,15 +112,16 @@ class _Judge:
             return False
         if _in_each(outer, self._updates) and not _in_each(inner, self._updates):  # micro-batches
             return False
-        # A step may well make two passes, as guided diffusion does.
-        is_rare = 2.5 * inner.size < outer.size or _in_each(inner, self._updates)
-        verdict = self._verdict(inner)
-        if verdict is _Verdict.PASSES:
-            return is_rare
-        # A loop that logs or synchronises in every tenth turn: the outer turns add next to nothing to the inner ones.
+        # A step may well make two passes, as guided diffusion does. But a library may also take turns with two kernels.
+        only_in_outer = (_in_each(outer, each) and not _in_each(inner, each) for each in self._signs + self._breaks)
+        if 2.5 * inner.size > outer.size and not _in_each(inner, self._updates) and any(only_in_outer):
+            return False
+        if (verdict := self._verdict(inner)) is not _Verdict.LIKELY_STEPS:
+            return verdict is _Verdict.PASSES
+        # A loop that logs in every tenth turn, say: the outer turns add next to nothing to the inner ones.
         sizes = np.diff(self._order.events_before[inner.edges])
         adds_little = np.abs(sizes - inner.size).sum() < 0.1 * sizes.sum() and not self._has_sign(outer)
-        return is_rare and adds_little and verdict is _Verdict.LIKELY_STEPS and self._has_ends_inside(inner)
+        return adds_little and self._holds_layers(inner)
 
     def _verdict(self, turns: Repetition) -> _Verdict:
         if self._has_sign(turns):
@@ -113,9 +131,12 @@ class _Judge:
             return _Verdict.LAYERS
         usual = self._signatures_in(turns, _usual_turn(turns, self._order))
         products = int(usual[self._work.is_in(*PRODUCTS)].sum())
-        if products < _MORE_THAN_A_LAYER and _in_each(turns, self._ranges(_LAYER_RANGE)):
+        if not products and self._signatures(0, len(self._order))[self._work.is_in(*PRODUCTS)].any():
+            return _Verdict.LAYERS  # a loop over a model's parameters, say
+        is_small = products < _MORE_THAN_A_LAYER and not self._holds_layers(turns)
+        if self._are_named_as_layers(turns, is_small):
             return _Verdict.LAYERS
-        looks_like_layer = 0 < products < _MORE_THAN_A_LAYER and self._looks_like_layer(turns, usual)
+        looks_like_layer = is_small and self._looks_like_layer(turns, usual)
         if turns.turns > _MORE_THAN_LAYERS or products >= _MORE_THAN_A_LAYER:
             is_loop = True
         elif any(_in_each(turns, places) for places in self._breaks):
@@ -129,6 +150,13 @@ class _Judge:
             return True
         usual = self._signatures_in(turns, _usual_turn(turns, self._order))
         return bool(usual[self._work.is_in("attention")].max(initial=0) >= _MANY_ATTENTIONS)
+
+    def _are_named_as_layers(self, turns: Repetition, is_small: bool) -> bool:
+        """Whether each turn has a range such as `blocks.7` of its own or, if it is small, any range such as `block`."""
+        ranges = concatenate([self._work.named(role, _LAYER_RANGE.search) for role in (Role.RANGE, Role.LABEL)])
+        if not is_small:
+            ranges = select(ranges, 2 * np.bincount(ranges.name)[ranges.name] < turns.turns)
+        return _in_each(turns, self._order.places_at(ranges))
 
     def _are_equal(self, turns: Repetition) -> bool:
         first, second = (self._signatures_in(turns, turn) for turn in (0, 1))
@@ -163,11 +191,20 @@ class _Judge:
         is_foreign &= ~work.is_named(_SET_UP_KERNEL)
         return bool(before[is_foreign].any() and after[is_foreign].any())
 
-    def _has_ends_inside(self, turns: Repetition) -> bool:
-        """Whether a turn is a whole model: layers of several launches, and something that comes only once."""
-        counts = self._signatures_in(turns, _usual_turn(turns, self._order))
-        products = counts[self._work.is_in(*PRODUCTS)]
-        return bool(products.max(initial=0) >= 3 and (products == 1).any())
+    def _holds_layers(self, turns: Repetition) -> bool:
+        """Whether most of each turn is a repetition too, of three or more parts that each look like a layer."""
+        return any(
+            inner.turns >= 3 * turns.turns
+            and inner.size >= 3
+            and self._repeats_exactly(inner)
+            and self._looks_like_layer(inner, self._signatures_in(inner, _usual_turn(inner, self._order)))
+            for inner in self._candidates
+        )
+
+    def _repeats_exactly(self, turns: Repetition) -> bool:
+        turn = _usual_turn(turns, self._order)
+        start, stop = turns.edges[turn : turn + 2]
+        return np.array_equal(self._order.symbol[start:stop], self._order.symbol[stop : 2 * stop - start])
 
     @functools.cached_property
     def _breaks(self) -> list[Ints]:
@@ -203,9 +240,9 @@ class _Judge:
         places = np.flatnonzero(is_known[self._order.launch])
         return sorted((places[own] for _, own in groups(self._order.symbol[places])), key=len, reverse=True)[:8]
 
-    def _ranges(self, pattern: re.Pattern[str]) -> Ints:
-        starts = [self._order.places_at(self._work.named(role, pattern.search)) for role in (Role.RANGE, Role.LABEL)]
-        return np.union1d(*starts)
+    def _step_ranges(self) -> Ints:
+        ranges = concatenate([self._work.named(role, _STEP_RANGE.search) for role in (Role.RANGE, Role.LABEL)])
+        return self._order.places_at(ranges)
 
     def _signatures_in(self, turns: Repetition, turn: int) -> Ints:
         return self._signatures(turns.edges[turn], turns.edges[turn + 1])
@@ -227,12 +264,17 @@ def _usual_turn(turns: Repetition, order: LaunchOrder) -> int:
     return int(np.argmax(np.diff(order.events_before[turns.edges]) == turns.size))
 
 
-def _outermost_first(found: list[Repetition]) -> list[Repetition]:
+def _outermost_first(found: list[Repetition], order: LaunchOrder) -> list[Repetition]:
     """By the length of a turn. Of those that cut the same loop, the one that finds most of its turns comes first."""
+
+    def rank(turns: Repetition) -> tuple[int, ...]:
+        scraps = np.count_nonzero(4 * np.diff(order.events_before[turns.edges]) < turns.size)
+        return -int(turns.alike.sum()), int(scraps), -int(turns.edges[-1]), int(turns.edges[0]), turns.turns
+
     ordered: list[Repetition] = []
     rest = sorted(found, key=lambda each: -each.size)
     while rest:
         same = [each for each in rest if each.size * ALIKE > rest[0].size]
-        ordered += sorted(same, key=lambda each: (-int(each.alike.sum()), -each.turns, each.edges[0]))
+        ordered += sorted(same, key=rank)
         rest = rest[len(same) :]
     return ordered

@@ -1,4 +1,4 @@
-"""Steps that the trace marks: by what `--step-label` names, or by the profiler's `ProfilerStep#N`."""
+"""Where steps begin and end: from ranges that mark them, such as `ProfilerStep#N`, or from their launches."""
 
 from __future__ import annotations
 
@@ -7,14 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.attribute.steps.work import LaunchWork
 from trace_tools.attribute.timeline.launches import Launches, processes
-from trace_tools.attribute.timeline.nesting import concatenate, innermost, outer_first, outermost, select
-from trace_tools.model.paths import matcher
+from trace_tools.attribute.timeline.nesting import innermost, outer_first, select
 from trace_tools.model.trace import CpuEvents, Role, Trace
 from trace_tools.read.roles import STEP
-from trace_tools.util.arrays import Bools, Ints, groups, ints, take
-from trace_tools.util.errors import InputError
+from trace_tools.util.arrays import Bools, Ints, ints, take
 
 
 class StepRanges(NamedTuple):
@@ -44,31 +41,6 @@ def profiler_steps(trace: Trace, launches: Launches) -> StepRanges:
     events = _once_per_process(by_start(trace.cpu[Role.STEP]), processes(trace))
     number = ints(int(STEP.findall(trace.names[name])[0]) for name in events.name.tolist())
     return step_ranges(trace, launches, events, number)
-
-
-def named_steps(work: LaunchWork, label: str) -> StepRanges:
-    """A range, a module or a Python function is a whole step. An op or a kernel begins one, which lasts until the next."""
-    trace, launches, matches = work.trace, work.launches, matcher([label])
-
-    def is_function(name: str) -> bool:
-        return matches(name) or matches(name.rpartition(": ")[2])
-
-    for roles, test in (((Role.RANGE, Role.LABEL, Role.STEP), matches), ((Role.MODULE, Role.FRAME), is_function)):
-        if len(named := concatenate([work.named(role, test) for role in roles])):
-            return step_ranges(trace, launches, by_start(named))
-    order = np.flatnonzero(launches.call >= 0)
-    time = launches.time if len(order) else trace.gpu.start[launches.first]
-    order = order[np.argsort(time[order], kind="stable")] if len(order) else np.argsort(time, kind="stable")
-    if len(ops := work.named(Role.OP, matches)):
-        starts = np.concatenate([ops.start[outermost(ops, rows)] for _, rows in groups(ops.thread)])
-        places = np.searchsorted(time[order], starts)
-    else:
-        names = zip(trace.signatures, work.short_names, strict=True)
-        places = np.flatnonzero(work.runs(np.array([matches(s.name) or matches(n) for s, n in names], bool))[order])
-    if len(edges := np.union1d(places, [len(order)])) < 2:
-        cause = f"it has no range, op or kernel named {label!r}"
-        raise InputError(trace.origin, cause, "Give --step-label a name that the summary shows, or a pattern with *")
-    return ranges_between(trace, launches, order, edges)
 
 
 def ranges_between(trace: Trace, launches: Launches, order: Ints, edges: Ints) -> StepRanges:

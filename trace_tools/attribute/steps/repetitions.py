@@ -1,6 +1,6 @@
 """Finds what repeats in the order of a trace's launches. `loop` then judges which repetition is the loop of steps.
 
-Something that happens once in each turn of a loop is an *anchor*: a kernel, a replay, an op, a range, a synchronisation.
+Something that happens once in each turn of a loop is an *anchor*: a kernel, a replay, an op, a range or a wait.
 Cutting the launches at each of its occurrences gives turns of about equal length. With a letter for each kernel:
 
     x y E a b a b a b H E a b a b a b H E a c a b a b H z
@@ -13,6 +13,7 @@ only a few dozen are then tried as anchors, so the whole search is linear in the
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_tools.attribute.steps.work import LaunchWork, plain_name
+from trace_tools.attribute.timeline.launches import Launches
 from trace_tools.model.trace import CpuEvents, Role
 from trace_tools.util.arrays import Bools, Interner, Ints, run_starts
 
@@ -39,7 +41,7 @@ class LaunchOrder:
         launches, gpu = work.launches, work.trace.gpu
         recorded = np.flatnonzero(launches.call >= 0)
         #: False for a trace of the GPU alone. Its launches are in the order in which they began to run.
-        self.has_calls = 2 * len(recorded) >= len(launches)
+        self.has_calls = _has_most_calls(launches, gpu.start[launches.first])
         time = launches.time if self.has_calls else gpu.start[launches.first]
         rows = recorded if self.has_calls else np.arange(len(launches))
         self.launch: Ints = rows[np.argsort(time[rows], kind="stable")].astype(np.int32)
@@ -68,6 +70,12 @@ class LaunchOrder:
         return self.places_after(events.start[self.on_launching_threads(events)])
 
 
+def _has_most_calls(launches: Launches, start: Ints) -> bool:
+    """Work that was launched before the trace began does not count."""
+    has_call = launches.call >= 0
+    return bool(has_call.any()) and 2 * int(has_call.sum()) >= np.count_nonzero(start >= start[has_call].min())
+
+
 class Repetition(NamedTuple):
     #: The place at which each turn begins, and at which the last one ends.
     edges: Ints
@@ -88,14 +96,15 @@ class Repetition(NamedTuple):
         return held
 
 
-def repetitions(work: LaunchWork, order: LaunchOrder, more_anchors: list[Ints]) -> list[Repetition]:
-    """One for each anchor that was tried. Each of `more_anchors` is the sorted places at which something happens."""
-    found: dict[bytes, Repetition] = {}
-    for anchor in (*more_anchors, *_anchors(work, order)):
-        for places in (anchor, anchor[:: _occurrences_per_turn(anchor, order)]):
-            if len(places) > 1 and places.tobytes() not in found and (cut := cut_at(places, order)):
-                found[places.tobytes()] = cut
-    return list(found.values())
+def repetitions(work: LaunchWork, order: LaunchOrder, more_anchors: list[Ints]) -> Iterator[Repetition]:
+    """Each distinct cut that an anchor gives. Each of `more_anchors` is the sorted places at which something happens."""
+    found: set[int] = set()
+    for anchor in itertools.chain(more_anchors, _anchors(work, order)):
+        for stride in {1, _occurrences_per_turn(anchor, order)}:
+            cut = cut_at(anchor[::stride], order) if len(anchor) > stride else None
+            if cut and (key := hash(cut.edges.tobytes())) not in found:
+                found.add(key)
+                yield cut
 
 
 def _anchors(work: LaunchWork, order: LaunchOrder) -> Iterator[Ints]:
@@ -132,10 +141,9 @@ def _occurrences_per_turn(places: Ints, order: LaunchOrder) -> int:
 
 def cut_at(places: Ints, order: LaunchOrder) -> Repetition | None:
     """The turns that begin at `places`, moved back to where the first turn begins. None if fewer than two are whole."""
-    places = places[places < len(order)]
-    if len(places) < 2:
-        return None
     starts = places - _launches_before_anchor(places, order)
+    if len(starts := starts[starts < len(order)]) < 2:
+        return None
     sizes = np.diff(order.events_before[starts])
     usual = int(np.argsort(sizes, kind="stable")[(len(sizes) - 1) // 2])
     size = int(sizes[usual])
@@ -143,7 +151,10 @@ def cut_at(places: Ints, order: LaunchOrder) -> Repetition | None:
     latest = int(np.flatnonzero(_alike(sizes, size))[-1])
     end = starts[-1] + starts[latest + 1] - starts[latest]
     remaining = order.events_before[-1] - order.events_before[starts[-1]]
-    edges = starts if remaining * ALIKE < size else np.append(starts, min(end, len(order)))
+    if remaining * ALIKE < size:
+        edges = np.append(starts, len(order)) if remaining in sizes else starts
+    else:
+        edges = np.append(starts, min(end, len(order)))
     alike = _alike(np.diff(order.events_before[edges]), size)
     if len(alike) < 2:
         return None
@@ -164,6 +175,6 @@ def _launches_before_anchor(places: Ints, order: LaunchOrder) -> int:
     Before that lies the program's set-up, or the start of the trace.
     """
     first, second = int(places[0]), int(places[1])
-    most = min(first, int(np.diff(places).min()) - 1)
+    most = min(first, second - first)
     differs = np.flatnonzero(order.symbol[first - most : first] != order.symbol[second - most : second])
     return most - 1 - int(differs[-1]) if len(differs) else most

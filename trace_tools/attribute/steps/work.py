@@ -20,6 +20,7 @@ from trace_tools.util.arrays import Bools, Interner, Ints, narrow, take
 #: The categories of the kernels that do a model's main work.
 PRODUCTS = ("gemm", "convolution", "attention", "moe")
 _OPTIMIZER_RANGE = re.compile(r"Optimizer\.step#|optim(izer)?[._ -]?step|^optimizer$", re.IGNORECASE)
+_TOKEN_KERNEL = re.compile(r"argmax|multinomial|sampling_?from|gumbel_sample", re.IGNORECASE)
 _EMBEDDING_KERNEL = re.compile(r"^(?!.*(rotary|rope|backward|grad)).*embedding", re.IGNORECASE)
 
 
@@ -65,6 +66,10 @@ class LaunchWork:
     def embeds(self) -> Bools:
         by_op = self.inside(self.named(Role.OP, "aten::embedding".__eq__))
         return by_op | self.runs(self.is_named(_EMBEDDING_KERNEL))
+
+    @functools.cached_property
+    def picks_token(self) -> Bools:
+        return self.runs(np.array([bool(_TOKEN_KERNEL.search(each.name)) for each in self.trace.signatures], bool))
 
     def is_in(self, *categories: str) -> Bools:
         """For each signature."""
