@@ -185,6 +185,11 @@ FILES = {
     "cpu_only_file": ("trace", "with no GPU work, such as a server's frontend, left out:"),
     "duplicate_trace": ("trace", "left out, so that no work counts twice:"),
     "other_job": ("trace", "of another job than the rest, left out:"),
+    "other_run": (
+        "trace",
+        "of a different run than the rest left out, as a mean would be true of neither. To compare two runs, use "
+        "graphlabel diff.",
+    ),
     "incomplete_rank": ("trace", "cut off, so that a rank seems to work and wait less than it did:"),
     "no_rank": ("trace", "with no rank left out, as the others are the ranks of one job:"),
     "rank_taken": (
@@ -212,9 +217,13 @@ STEPS = {
     ),
     "outside_steps": (
         "GPU event",
-        "in no whole step, and so missing from the figures per step. That is right for work launched before the trace "
-        "began. For other work, call the profiler's step() after each step, or pass --step-label with a range around "
-        "all of it, or --engine-steps for vLLM and SGLang.",
+        "launched outside every step, and so missing from the figures per step. That is right for a program's set-up. "
+        "For other work, call the profiler's step() after each step, or pass --step-label with a range around all of it.",
+    ),
+    "lost_events": (
+        "launch call",
+        "for a kernel or a graph with no GPU events: the profiler lost those records. Totals lack that work, and a step "
+        "that it was in counts in no figure per step. Profile fewer steps, after a warm-up step.",
     ),
 }
 

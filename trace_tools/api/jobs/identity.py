@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trace_tools.api.jobs.find import FOLDER_DEPTH
+from trace_tools.attribute.steps.engines import is_engine_range
 from trace_tools.model.trace import Trace
 from trace_tools.read import header
 
@@ -45,6 +46,9 @@ class Identity:
     merged: bool
     annotated: bool
     truncated: bool
+    #: Whether it replays graphs, and whether an engine says what kind each of its steps is.
+    replays: bool
+    from_engine: bool
 
     @staticmethod
     def of(trace: Trace, file: str) -> Identity:
@@ -68,6 +72,8 @@ class Identity:
             merged=trace.merged,
             annotated=trace.annotated is not None,
             truncated=bool(trace.warnings["truncated"]),
+            replays=any("GraphLaunch" in name for name in trace.names),
+            from_engine=any(map(is_engine_range, trace.names)),
         )
 
     @property

@@ -48,6 +48,7 @@ def number_ranks(found: Sequence[tuple[Identity, Result] | InputError]) -> Recor
         leave_out("duplicate_trace", strays.copies(traces))
     leave_out("other_job", strays.of_other_jobs(traces))
     leave_out("no_rank", strays.beside_the_ranks(traces))
+    leave_out("other_run", strays.of_other_runs(traces))
 
     ranks = _stated_ranks(traces, notes["rank_taken"])
     if len({rank for place, rank in ranks.items() if traces[place].states_rank}) > 1:

@@ -177,8 +177,12 @@ class _Judge:
         with_weights = int(usual[work.is_in("gemm", "convolution", "moe")].sum())
         if not with_weights or usual[work.is_in("attention", "normalization")].any():
             return with_weights > 0
-        by_modules = _in_each(turns, self._order.places_at(work.named(Role.OP, _LAYER_OPS.__contains__)))
-        return by_modules and usual[~work.is_in("copy")].sum() >= 2 * with_weights
+        return _in_each(turns, self._layer_ops) and usual[~work.is_in("copy")].sum() >= 2 * with_weights
+
+    @functools.cached_property
+    def _layer_ops(self) -> Ints:
+        """A model's products come from modules. A benchmark's more often come from a bare `matmul`."""
+        return self._order.places_at(self._work.named(Role.OP, _LAYER_OPS.__contains__))
 
     def _has_ends(self, turns: Repetition) -> bool:
         """Whether the trace has what a model has around its layers: another product, or other work at both ends."""

@@ -29,9 +29,17 @@ class LaunchWork:
 
     def __init__(self, trace: Trace, launches: Launches, replays: Replays, backward: Bools) -> None:
         self.trace, self.launches, self.replays, self.backward = trace, launches, replays, backward
-        #: For each signature.
-        self.categories = [event_category(each.kind, each.name) for each in trace.signatures]
-        self.short_names = [short_name(each.name) for each in trace.signatures]
+        self._is_in: dict[tuple[str, ...], Bools] = {}
+
+    @functools.cached_property
+    def categories(self) -> list[str]:
+        """For each signature."""
+        return [event_category(each.kind, each.name) for each in self.trace.signatures]
+
+    @functools.cached_property
+    def short_names(self) -> list[str]:
+        """For each signature."""
+        return list(map(functools.cache(short_name), (each.name for each in self.trace.signatures)))
 
     @functools.cached_property
     def family(self) -> Ints:
@@ -73,7 +81,9 @@ class LaunchWork:
 
     def is_in(self, *categories: str) -> Bools:
         """For each signature."""
-        return np.array([category in categories for category in self.categories], bool)
+        if categories not in self._is_in:
+            self._is_in[categories] = np.array([category in categories for category in self.categories], bool)
+        return self._is_in[categories]
 
     def is_named(self, pattern: re.Pattern[str]) -> Bools:
         """For each signature."""

@@ -1,0 +1,172 @@
+"""The loop of a trace that marks no steps."""
+
+import random
+
+import pytest
+
+from tests.attribute.seeds import seeds
+from tests.attribute.steps.made_up import (
+    ADAM,
+    ARGMAX,
+    ATTENTION,
+    EMBEDDING,
+    GELU,
+    GEMM,
+    LAYER,
+    NORM,
+    Program,
+    model,
+    text_of,
+)
+
+
+def found(program, folder, **options):
+    steps = program.summary(folder, **options).steps
+    return (steps.count, steps.main.elapsed.median_ns // 1000) if steps.unit == "inferred" else steps.unit
+
+
+def repeated(turn, turns, before=(), after=(), then=lambda program: None):
+    program = Program()
+    program.run(*before)
+    for _ in range(turns):
+        program.run(*turn)
+        then(program)
+    program.run(*after)
+    return program
+
+
+def synchronise(program):
+    program.call("cudaDeviceSynchronize")
+
+
+def test_a_step_is_a_token_and_not_a_layer(tmp_path):
+    program = repeated(model(4), 12, before=["fill_kernel"] * 3)
+    assert found(program, tmp_path) == (12, 350)
+    assert "inferred" in text_of(program.summary(tmp_path))
+
+
+def test_a_prefill_is_the_first_step_and_of_its_own_kind(tmp_path):
+    program = Program()
+    program.run(*model(4), time=98, grid=64)
+    for _ in range(11):
+        program.run(*model(4))
+    steps = program.summary(tmp_path).steps
+    assert [(kind.kind, kind.count, kind.elapsed.mean_ns) for kind in steps.kinds] == [
+        ("decode", 11, 350_000),
+        ("prefill", 1, 3_500_000),
+    ]
+
+
+@pytest.mark.parametrize("variant", [lambda token: token // 6, lambda token: token % 2], ids=["later", "in turns"])
+def test_a_library_may_pick_other_kernels_as_the_sequence_grows(tmp_path, variant):
+    program = Program()
+    for token in range(12):
+        program.run(*(name + "_split" * variant(token) if name in (ATTENTION, GEMM) else name for name in model(4)))
+    assert found(program, tmp_path) == (12, 350)
+    assert program.summary(tmp_path).steps.kinds == ()
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        repeated(model(32), 1),
+        repeated(LAYER, 24),
+        repeated(LAYER, 24, [EMBEDDING], [GEMM], then=synchronise),
+        repeated([GEMM, GELU], 24, ["patchify"], ["head"]),
+        repeated(["multiply", "add", "root"], 300, before=LAYER * 4),
+    ],
+    ids=["model", "bare layers", "layers that synchronise", "unknown ends", "loop over parameters"],
+)
+def test_a_single_pass_has_no_loop(tmp_path, program):
+    assert found(program, tmp_path) == "trace"
+
+
+def test_ranges_tell_steps_from_layers(tmp_path):
+    for name, expected in (("iteration {}", (6, 80)), ("blocks.{}", "trace"), ("block", "trace")):
+        program = Program()
+        for turn in range(6):
+            with program.range(name.format(turn)):
+                program.run(*LAYER)
+        assert found(program, tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (repeated([GEMM], 30), (30, 10)),
+        (repeated([GEMM, GELU], 30, before=["distribution_normal"]), (30, 20)),
+        (repeated(LAYER, 9, then=synchronise), (9, 80)),
+        (repeated(LAYER * 3, 9, then=synchronise), (9, 240)),
+        (repeated(LAYER, 201), (201, 80)),
+        (repeated([GEMM, GELU, GEMM, GELU, GEMM], 20), (20, 50)),
+        (repeated([*LAYER * 8, "scheduler"], 5, before=[EMBEDDING, *LAYER]), (5, 650)),
+    ],
+    ids=["product", "set-up", "a layer", "three layers", "too many for layers", "nothing comes once", "diffusion"],
+)
+def test_benchmark_loops(tmp_path, program, expected):
+    assert found(program, tmp_path) == expected
+
+
+def test_a_step_ends_with_the_optimizer_however_many_passes_it_has(tmp_path):
+    assert found(repeated([*model(2) * 4, ADAM], 5), tmp_path) == (5, 770)
+
+
+def test_an_epoch_is_no_step(tmp_path):
+    assert found(repeated([*[*model(2), ADAM] * 10, "shuffle"], 3), tmp_path) == (30, 200)
+
+
+def test_a_trace_may_begin_and_end_in_the_middle_of_a_step(tmp_path):
+    assert found(repeated(model(4), 5, before=model(4)[20:], after=model(4)[:9]), tmp_path) == (5, 350)
+
+
+def test_a_trace_of_the_gpu_alone(tmp_path):
+    program = repeated(model(4), 6)
+    program.events = [event for event in program.events if event["cat"] == "kernel"]
+    assert found(program, tmp_path) == (6, 350)
+
+
+def test_replays_with_eager_work_between_them(tmp_path):
+    program, alone = Program(), Program()
+    for _ in range(5):
+        program.replay(LAYER, graph_id=2)
+        program.run(ARGMAX)
+        alone.replay(LAYER, graph_id=2)
+    assert found(program, tmp_path) == (5, 90)
+    assert found(alone, tmp_path) == "replay"
+
+
+def test_the_pieces_of_one_pass_are_no_steps(tmp_path):
+    program = Program()
+    program.replay([EMBEDDING, NORM, GEMM])
+    for _ in range(12):
+        program.run(ATTENTION)
+        program.replay([GEMM, NORM, GEMM, GELU, GEMM, NORM, GEMM])
+    assert found(program, tmp_path) == "trace"
+
+
+@pytest.mark.parametrize("seed", seeds(30))
+def test_random_programs(tmp_path, seed):
+    """Models of any depth, with set-up before them, and now and then a kernel more or another in its place."""
+    rng = random.Random(seed)
+    layer = [*LAYER, *rng.choices(["add", "cast", "rope", GEMM], k=rng.randrange(6))]
+    rng.shuffle(layer)
+    layers, turns, program = rng.randint(2, 12), rng.choice([1, 3, 4, 7, 20]), Program()
+    program.run(*rng.choices(["fill", "cast", "add", "arange"], k=rng.randrange(12)))
+    for _ in range(turns):
+        for name in [EMBEDDING, "cast", *layer * layers, NORM, GEMM, ARGMAX, "add"]:
+            program.run(name + "_v2" * (name == GEMM and rng.random() < 0.05), *["cast"] * (rng.random() < 0.01))
+    steps = program.summary(tmp_path).steps
+    assert (steps.unit, steps.count) == (("inferred", turns) if turns > 1 else ("trace", 1))
+
+
+@pytest.mark.parametrize(("label", "count"), [("embedding_kernel", 6), ("aten::norm", 6), ("flash_*", 12), ("one", 6)])
+def test_a_step_label_may_name_a_kernel_an_op_or_a_function(tmp_path, label, count):
+    program = Program()
+    for _ in range(6):
+        with program.range("train.py(3): one", "python_function"):
+            with program.range("aten::norm", "cpu_op"):
+                program.run(NORM)
+            program.run(*model(2))
+    steps = program.summary(tmp_path, step_label=label).steps
+    assert (steps.unit, steps.count) == ("step", count)
+    assert count == 12 or steps.elapsed.median_ns == 200_000
