@@ -167,7 +167,7 @@ def pattern_sums(events: GroupedEvents) -> dict[str, PatternSums]:
     _, time_of_block = selected_sums(events, blocks.of_event, len(blocks.path))
     time_of_path = sum_by(blocks.path, time_of_block, len(parts))
     for number, first, calls in zip(*np.unique(blocks.path[ran], return_index=True, return_counts=True), strict=True):
-        kind = selected.all_steps.kinds[step[first]] if selected.all_steps.kinds and step[first] >= 0 else ""
+        kind = selected.all_steps.kinds[step[first]] if labelled.steps.from_engine and step[first] >= 0 else ""
         pattern = sums.setdefault(pattern_of(parts[number][-1]) or "", PatternSums(kind))
         pattern.calls[parts[number]], pattern.time[parts[number]] = int(calls), int(time_of_path[number])
 

@@ -58,7 +58,8 @@ class Selected(Struct, frozen=True):
     #: Only those that count.
     steps: Units
     replays: Units
-    #: How many of the events that pass the filter are in none of `steps`.
+    #: How many of the events that pass the filter were launched in no step. Other warnings count those whose
+    #: launch is not recorded, and the steps that lost records.
     outside_steps: int
 
 
@@ -90,7 +91,7 @@ def select(labelled: LabelledTrace, wanted: EventFilter) -> Selected:
     warm_up = counted & found.warm_up & is_set_aside
     counted &= ~warm_up
     steps = all_steps.only(counted)
-    outside_steps = int(launches.count[chosen & (steps.of_launch < 0)].sum())
+    outside_steps = int(launches.count[chosen & (found.of_launch < 0) & (launches.call >= 0)].sum())
     if wanted.whole_steps:
         chosen &= steps.of_launch >= 0
     events = None if chosen.all() else np.repeat(chosen, launches.count)
@@ -105,7 +106,7 @@ def step_facts(steps: Steps, selected: Selected) -> dict[str, Any]:
     counted, aside = selected.counted_steps, selected.warm_up_steps
     # A cycle that lacks a step is no cycle.
     cycle = np.where(np.isin(steps.cycle, steps.cycle[~counted]), -1, steps.cycle)
-    causes = dict.fromkeys(cause for row in np.flatnonzero(aside).tolist() for cause in steps.causes[row])
+    causes = dict.fromkeys(cause.name for row in np.flatnonzero(aside).tolist() for cause in steps.causes[row])
     return {
         "batch": steps.batch[counted],
         "tokens": steps.tokens[counted],
@@ -113,6 +114,7 @@ def step_facts(steps: Steps, selected: Selected) -> dict[str, Any]:
         "causes": tuple(itertools.compress(steps.causes, counted.tolist())),
         "from_engine": steps.from_engine,
         "warm_up": WarmUp(int(aside.sum()), steps.warm_up_ns if aside.any() else 0, tuple(causes)),
+        "slow": tuple(slow for slow in steps.slow if counted[slow.row]),
     }
 
 

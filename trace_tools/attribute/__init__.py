@@ -104,6 +104,8 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     for match in filter(None, replays.match):
         warnings.update(match.warnings)
     warnings["partial_replay"] += int(replays.partial.sum())
+    steps = find_steps(trace, launches, replays, launch_ranges.backward, options)
+    warnings["lost_events"] += steps.lost_launches
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
     graphs = (*verdicts.graphs, *stored)
     options_without_effect += _notes_on_hiding(options, _label_names(trace, launches, graphs, verdicts, options))
@@ -112,7 +114,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
         launches=launches,
         launch_ranges=launch_ranges,
         replays=replays,
-        steps=find_steps(trace, launches, replays, options),
+        steps=steps,
         paths=paths,
         path=path,
         source=source,

@@ -8,6 +8,7 @@ from shlex import quote
 
 from trace_tools.analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
 from trace_tools.analyse.compare.moves import without_moves
+from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.kernel_names import distinct_short_names
 from trace_tools.model.paths import ROOT, Path, ShortPathNamer, join
 from trace_tools.render.document import Block, Document, Row, Style, Text, TextTable
@@ -23,7 +24,7 @@ _KERNEL_ROWS, _KERNEL_CHANGES, _FAILURES = 20, 8, 5
 _MAIN_CAUSE = 0.8
 _STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}
 _CAUSES = {"compute_ns": "Compute", "communication_ns": "Communication", "copy_ns": "Copying", "idle_ns": "Idle time"}
-_UNITS = {"step": "a step", "replay": "a replay", "trace": "the whole trace"}
+_UNITS = {"step": "a step", "inferred": "a step", "replay": "a replay", "trace": "the whole trace"}
 
 
 def diff_document(diff: DiffData) -> Document:
@@ -54,7 +55,7 @@ def conclusion(diff: DiffData) -> Iterator[str]:
     in_replays = diff.before.unit == diff.after.unit == "replay"
     summed = "Summed kernel time" + (" of a replay, without any eager work between replays," if in_replays else "")
     yield f"{summed} {_moved(diff.labels[ROOT], diff.threshold_percent)}"
-    if diff.before.unit != diff.after.unit:
+    if _UNITS[diff.before.unit] != _UNITS[diff.after.unit]:
         before, after = (_UNITS[side.unit] for side in (diff.before, diff.after))
         yield f"But that sets {before} against {after}: check that the two hold the same work."
     if diff.by == "label":
@@ -62,7 +63,7 @@ def conclusion(diff: DiffData) -> Iterator[str]:
 
 
 def _subject(diff: DiffData, change: ElapsedChange) -> str:
-    if diff.before.unit != diff.after.unit:
+    if _UNITS[diff.before.unit] != _UNITS[diff.after.unit]:
         return "The elapsed time"
     if diff.after.unit == "replay":
         return "The time from one replay to the next"
@@ -114,7 +115,7 @@ def _side(name: str, side: Side) -> Text:
     if side.unit == "trace":
         extent = "the whole trace"
     else:
-        extent = ("mean of " if side.steps > 1 else "") + counted(side.steps, side.unit)
+        extent = ("mean of " if side.steps > 1 else "") + counted(side.steps, unit_noun(side.unit))
     return Text(f"{name}: {side.file} ({extent})")
 
 
@@ -141,7 +142,7 @@ def _row_cells(change: ElapsedChange | DiffRow) -> tuple[str, ...]:
 def _elapsed_table(diff: DiffData) -> list[Block]:
     rows = []
     for change in elapsed_changes(diff):
-        name = change.kind or f"(whole {diff.after.unit})"
+        name = change.kind or f"(whole {unit_noun(diff.after.unit)})"
         rows.append(Row(name, _row_cells(change), style=_STYLES[change.verdict]))
         for field, part in PART_NAMES.items():
             before, after = getattr(change.before_breakdown, field), getattr(change.after_breakdown, field)
@@ -160,7 +161,7 @@ def _label_table(diff: DiffData) -> list[Block]:
         rows.append(Row(path[-1], _row_cells(row), len(row.path), _STYLES[row.verdict], join(path)))
     first = "Label" if diff.by == "label" else f"{diff.by.capitalize()}, then label"
     blocks: list[Block] = [
-        Text(f"Summed kernel time per {diff.after.unit}", "dim"),
+        Text(f"Summed kernel time per {unit_noun(diff.after.unit)}", "dim"),
         TextTable((first, "Before", "After", "Change", "Noise", "Verdict"), rows),
     ]
     if hidden := len(diff.labels) - len(shown):
@@ -236,7 +237,9 @@ def work_tables(diff: DiffData) -> list[Block]:
         Row("MB moved", tuple(f"{side.bytes / 1e6:,.1f}" for side in sides)),
         Row("Of the hardware's limit", tuple(limits)),
     ]
-    blocks: list[Block] = [TextTable((f"Work with a formula, per {diff.after.unit}", "Before", "After"), totals)]
+    blocks: list[Block] = [
+        TextTable((f"Work with a formula, per {unit_noun(diff.after.unit)}", "Before", "After"), totals)
+    ]
     most = None if diff.view.all_rows else _KERNEL_CHANGES
     went, came = (side.own_shapes[:most] for side in sides)
     rows = [Row(each.shape, (duration(each.time_ns), "-")) for each in went]

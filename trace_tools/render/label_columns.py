@@ -10,6 +10,7 @@ from trace_tools.analyse.metrics import LabelRow, wanted_metrics
 from trace_tools.analyse.metrics.base import TableColumn, ratio
 from trace_tools.analyse.results import Spread
 from trace_tools.analyse.summary import SummaryData
+from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.paths import ROOT
 from trace_tools.render.largest import TRIFLE
 from trace_tools.util.words import counted, duration, share
@@ -123,8 +124,9 @@ def slowest(spread: Spread) -> str:
 
 def _per_step(summary: SummaryData) -> View:
     steps = summary.steps
-    caption = f"Summed kernel time per {steps.unit}, over {counted(steps.count, 'whole ' + steps.unit)}"
-    if steps.unit != "step":
+    noun = steps.noun(steps)
+    caption = f"Summed kernel time per {noun}, over {counted(steps.count, 'whole ' + noun)}"
+    if noun != "step":
         caption += " (no ProfilerStep was found: see --step-label)"
     return View(caption, _spread("per_step"))
 
@@ -153,7 +155,7 @@ def _ranks(summary: SummaryData) -> View:
         time("Min", "min_ns"),
         time("Max", "max_ns"),
     ]
-    per = "" if summary.ranks.unit == "trace" else f" per {summary.ranks.unit}"
+    per = "" if summary.ranks.unit == "trace" else f" per {unit_noun(summary.ranks.unit)}"
     caption = f"Summed kernel time{per}, over {counted(len(summary.ranks.files), 'rank')}"
     if summary.labels[ROOT].comm_ns:
         columns.append(time("Comm", "comm_ns"))

@@ -52,7 +52,7 @@ def _how_to_label(summary: SummaryData) -> Iterator[str]:
     if overview.unused_modules and 2 * root.outside_graph_ns > root.time_ns:
         yield "This trace has the profiler's nn.Module events: --modules takes them as labels."
     elif summary.labelled_ns < _BARE * root.time_ns:
-        if summary.steps.kinds:
+        if summary.steps.from_engine:
             yield "To see your own names here, run vLLM or SGLang with GRAPHLABEL=1."
         elif overview.from_nsight:
             yield "To see your own names here, add NVTX ranges or, with PyTorch, call graphlabel.install()."

@@ -28,7 +28,11 @@ def test_micro_batches_form_a_cycle(tmp_path):
     summary = steps_of(13, after=dict.fromkeys([3, 7, 11], lambda p: p.run(ADAM))).summary(tmp_path)
     assert kinds(summary) == {"micro-batch": (10, 190), "micro-batch+optimizer": (3, 200)}
     cycle = summary.steps.cycle
-    assert (cycle.steps, cycle.count, cycle.elapsed.mean_ns) == ({"micro-batch": 3, "micro-batch+optimizer": 1}, 3, 770_000)
+    assert (cycle.steps, cycle.count, cycle.elapsed.mean_ns) == (
+        {"micro-batch": 3, "micro-batch+optimizer": 1},
+        3,
+        770_000,
+    )
     assert "A cycle of 4 steps takes 770 µs" in text_of(summary)
 
 

@@ -17,6 +17,8 @@ from trace_tools.analyse.elapsed.sweep import PARTS, StepTimes
 from trace_tools.analyse.results import (
     Breakdown,
     IdleReasons,
+    OneOffWork,
+    SlowStepRow,
     StepBatch,
     StepCycle,
     StepFigures,
@@ -37,6 +39,7 @@ def step_info(unit: Unit, ranked: RankedSteps) -> StepInfo:
     names = Counter(kind for steps in files for kind in steps.kinds)
     has_kinds = len(names) > 1 or (any(names) and any(steps.from_engine for steps in files))
     kinds = sorted((_of_kind(ranked, name) for name in names if has_kinds), key=_prominence, reverse=True)
+    everything = [np.ones(len(steps.number), bool) for steps in files]
     return StepInfo(
         unit=unit,
         devices=max(int(steps.devices.max(initial=0)) for steps in files),
@@ -44,7 +47,9 @@ def step_info(unit: Unit, ranked: RankedSteps) -> StepInfo:
         kinds=tuple(kinds),
         cycle=_cycle(ranked),
         warm_up=_warm_up([steps.warm_up for steps in files]),
-        **_figures(ranked, [_singly(np.ones(len(steps.number), bool)) for steps in files]),
+        slow=_slow_steps(ranked),
+        one_off=_one_off(ranked, everything),
+        **_figures(ranked, list(map(_singly, everything))),
     )
 
 
@@ -109,6 +114,7 @@ def _of_kind(ranked: RankedSteps, kind: str) -> StepKind:
         min_batch=min(sizes, default=None),
         max_batch=max(sizes, default=None),
         batches=tuple(batches),
+        one_off=_one_off(ranked, chosen),
         **_tokens(ranked, chosen),
         **_figures(ranked, list(map(_singly, chosen))),
     )
@@ -136,6 +142,26 @@ def _cycle(ranked: RankedSteps) -> StepCycle | None:
         return None
     cycle = StepCycle(steps=dict(first), **_figures(ranked, groups))
     return cycle if cycle.elapsed else None
+
+
+def _one_off(ranked: RankedSteps, chosen: Sequence[Bools]) -> tuple[OneOffWork, ...]:
+    """The mean over the files. Only where each has a single such step, which cannot be set aside as warm-up."""
+    if any(rows.sum() > 1 for rows in chosen):
+        return ()
+    times: Counter[str] = Counter()
+    for (_, steps), rows in zip(ranked, chosen, strict=True):
+        times.update(dict(steps.causes[rows.argmax()] if rows.any() else ()))
+    return tuple(OneOffWork(name, time // sum(map(np.count_nonzero, chosen))) for name, time in times.most_common())
+
+
+def _slow_steps(ranked: RankedSteps) -> tuple[SlowStepRow, ...]:
+    """The slowest first."""
+    rows = [
+        SlowStepRow(slow.number, slow.elapsed_ns, slow.usual_ns, *(slow.cause or (None, None)), rank)
+        for rank, steps in ranked
+        for slow in steps.slow
+    ]
+    return tuple(sorted(rows, key=lambda row: row.usual_ns - row.elapsed_ns))
 
 
 def _warm_up(of_files: Sequence[WarmUp]) -> WarmUp:

@@ -21,6 +21,7 @@ from trace_tools.analyse.events import EventTable
 from trace_tools.analyse.results import Breakdown, IdleReasons, WarmUp
 from trace_tools.analyse.select import Selected, step_facts
 from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.steps import Cause, SlowStep
 from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import ROOT, Paths
 from trace_tools.model.trace import TrackId
@@ -62,10 +63,11 @@ class StepTimes(NamedTuple):
     batch: Ints
     tokens: Ints
     cycle: Ints
-    causes: tuple[tuple[str, ...], ...]
-    #: These three are of the whole file.
+    causes: tuple[tuple[Cause, ...], ...]
+    #: These four are of the whole file.
     from_engine: bool
     warm_up: WarmUp
+    slow: tuple[SlowStep, ...]
     spare_devices: tuple[TrackId, ...]
 
 

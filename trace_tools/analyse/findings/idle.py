@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from trace_tools.analyse.findings.observations import LEAST_SHARE, Observations
-from trace_tools.analyse.results import Finding, IdleReasons, StepFigures, StepKind
+from trace_tools.analyse.results import Finding, IdleReasons, StepFigures
 from trace_tools.model.blocks import is_block
 from trace_tools.model.paths import Path
 from trace_tools.util.words import duration, share
@@ -40,7 +40,7 @@ def largest_loss(seen: Observations, per_step: Callable[[StepFigures, IdleReason
         assert steps.elapsed
         if time < LEAST_SHARE * (steps.elapsed.mean_ns - (steps.longest_gap_ns or 0) / steps.elapsed.count):
             return
-        noun = f"{steps.kind} step" if isinstance(steps, StepKind) else info.unit
+        noun = info.noun(steps)
         when = "" if info.unit == "trace" else f" {'of the' if steps.count == 1 else 'per'} {noun}"
         amount = f"{duration(time)}{when} ({share(time, steps.elapsed.mean_ns, digits=0)})"
         yield Loss(steps, totals[largest], amount, totals[largest] > 0.8 * sum(totals))

@@ -34,9 +34,7 @@ _ONE_OFF: dict[str, tuple[tuple[tuple[Role | None, ...], str], ...]] = {
     ),
     CAPTURE: (((None, Role.OTHER_CALL), r"GraphInstantiate"), ((Role.RANGE,), r"^CUDAGraph\w*\.record")),
     _LOADING: (((Role.OVERHEAD,), r"Loading"), ((None, Role.OTHER_CALL), r"(Module|Library)Load")),
-    _ALLOCATING: (
-        ((None, Role.OTHER_CALL), r"(Malloc(Host)?|HostAlloc|cuMem(Alloc|Create|Map))(_v\d+)?$"),
-    ),
+    _ALLOCATING: (((None, Role.OTHER_CALL), r"(Malloc(Host)?|HostAlloc|cuMem(Alloc|Create|Map))(_v\d+)?$"),),
 }
 
 #: A step is slowed if it takes this much longer than those of its kind, and stands out as slow from the second on.
