@@ -218,12 +218,12 @@ STEPS = {
     "outside_steps": (
         "GPU event",
         "launched outside every step, and so missing from the figures per step. That is right for a program's set-up. "
-        "For other work, call the profiler's step() after each step, or pass --step-label with a range around all of it.",
+        "For other work, call the profiler's step() after each step, or pass --step-label with a range around it.",
     ),
     "lost_events": (
         "launch call",
-        "for a kernel or a graph with no GPU events: the profiler lost those records. Totals lack that work, and a step "
-        "that it was in counts in no figure per step. Profile fewer steps, after a warm-up step.",
+        "for a kernel or a graph with no GPU events: the profiler lost those records. Totals lack that work, and a "
+        "step that it was in counts in no figure per step. Profile fewer steps, after a warm-up step.",
     ),
 }
 

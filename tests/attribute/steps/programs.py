@@ -45,7 +45,8 @@ def training(turns=6, update_every=1, evaluate_every=0, at=lambda turn: None, la
         inputs = x.cuda(non_blocking=True)
         if evaluate_every and turn >= 0 and (turn + 1) % evaluate_every == 0:
             with torch.no_grad():
-                return model(inputs).sum().item()
+                model(inputs).sum().item()
+            return
         loss = model(inputs).square().mean()
         at(turn)
         loss.backward()

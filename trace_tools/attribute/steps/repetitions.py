@@ -97,7 +97,7 @@ class Repetition(NamedTuple):
 
 
 def repetitions(work: LaunchWork, order: LaunchOrder, more_anchors: list[Ints]) -> Iterator[Repetition]:
-    """Each distinct cut that an anchor gives. Each of `more_anchors` is the sorted places at which something happens."""
+    """Each distinct cut that an anchor gives. Each of `more_anchors` is a sorted column of places."""
     found: set[int] = set()
     for anchor in itertools.chain(more_anchors, _anchors(work, order)):
         for stride in {1, _occurrences_per_turn(anchor, order)}:
