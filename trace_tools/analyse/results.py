@@ -120,8 +120,27 @@ class StepBatch(StepFigures, frozen=True):
     tokens_per_second: float | None
 
 
+class OneOffWork(Record, frozen=True):
+    """Work such as compilation, in a step that is the only one of its kind."""
+
+    name: str
+    time_ns: int
+
+
+class SlowStepRow(Record, frozen=True):
+    """A step that takes far longer than the others that do its work."""
+
+    step: int
+    elapsed_ns: int
+    usual_ns: int
+    #: What takes most of the difference, and how long. It is looked for in each file's slowest step.
+    cause: str | None
+    cause_ns: int | None
+    rank: int | None = None
+
+
 class StepKind(StepFigures, frozen=True):
-    """The steps that do the same work. All fields but `kind` are an engine's."""
+    """The steps that do the same work. Only an engine's have a batch size and tokens."""
 
     kind: str
     min_batch: int | None
@@ -129,6 +148,7 @@ class StepKind(StepFigures, frozen=True):
     tokens: float | None = None
     tokens_per_second: float | None = None
     batches: tuple[StepBatch, ...] = ()
+    one_off: tuple[OneOffWork, ...] = ()
 
 
 class StepCycle(StepFigures, frozen=True):
@@ -154,6 +174,12 @@ class StepInfo(StepFigures, frozen=True):
     kinds: tuple[StepKind, ...]
     cycle: StepCycle | None
     warm_up: WarmUp
+    slow: tuple[SlowStepRow, ...]
+    one_off: tuple[OneOffWork, ...] = ()
+
+    @property
+    def from_engine(self) -> bool:
+        return any(kind.batches for kind in self.kinds)
 
     @property
     def main(self) -> StepFigures:

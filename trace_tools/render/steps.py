@@ -81,7 +81,8 @@ def _rate(tokens_per_second: float) -> str:
 
 def _engine_figures(steps: StepKind) -> Iterator[str]:
     if steps.tokens and steps.tokens_per_second:
-        yield f"With {steps.tokens:,g} token{'s' * (steps.tokens != 1)} a step, that is {_rate(steps.tokens_per_second)}."
+        tokens = f"{round(steps.tokens, 1):,g} token{'' if steps.tokens == 1 else 's'}"
+        yield f"With {tokens} a step, that is {_rate(steps.tokens_per_second)}."
     timed = [(batch.batch, batch.elapsed.mean_ns, batch.count) for batch in steps.batches if batch.elapsed]
     if len(timed) > 1:
         shown = sorted(sorted(timed, key=lambda each: -each[2])[:_MOST_LISTED])
@@ -118,12 +119,11 @@ def _unusual_steps(summary: SummaryData) -> Iterator[str]:
         also = f" Also slow: {listed(others[:_MOST_LISTED] + more)}." if others else ""
         yield f"{noun.capitalize()} {slowest.step}{where} is slow: {times}{cause}.{also}"
     if summary.options.per_step and (elapsed := info.main.elapsed) and elapsed.count > 1:
-        figures = (
-            f"median {duration(elapsed.median_ns)}, p95 {duration(elapsed.p95_ns)}, max {duration(elapsed.max_ns)}"
-        )
+        median, p95, most = map(duration, (elapsed.median_ns, elapsed.p95_ns, elapsed.max_ns))
         where = "" if elapsed.slowest_rank is None else f" of rank {elapsed.slowest_rank}"
         slowest_is = f" The slowest {'begins at' if info.cycle else 'is'} {noun} {elapsed.slowest}{where}."
-        yield f"Elapsed time per {info.noun()}: {figures}.{'' if info.slow else slowest_is}"
+        spread = f"median {median}, p95 {p95}, max {most}"
+        yield f"Elapsed time per {info.noun()}: {spread}.{'' if info.slow else slowest_is}"
 
 
 def _subject(steps: StepFigures, info: StepInfo) -> str:
@@ -187,7 +187,7 @@ def _remarks(steps: StepFigures, summary: SummaryData) -> Iterator[str]:
     if info.unit == "trace":
         mean = f"That is the mean{on}. " if on else ""
         if summary.overview.from_nsight:
-            yield f"{mean}No steps are marked, and no loop shows: put an NVTX range around each, and name it with --step-label."
+            yield f"{mean}No steps are marked, and no loop shows: name an NVTX range around each with --step-label."
         else:
             yield f"{mean}No steps are marked, and no loop shows: call the profiler's step(), or pass --step-label."
     elif elapsed.count > 1:

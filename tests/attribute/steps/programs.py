@@ -1,6 +1,5 @@
 """Programs of many shapes. Each sets itself up, and gives a function to profile that calls `step()` after each step."""
 
-import gc
 import itertools
 import time
 
@@ -73,12 +72,8 @@ def two_training_steps():
     return training(turns=2)
 
 
-def collection_in_step_4():
-    return training(turns=9, at=lambda turn: turn == 4 and (gc.collect(), time.sleep(0.3)))
-
-
-def sleep_in_the_first_step():
-    return training(at=lambda turn: turn == 0 and time.sleep(0.3))
+def pause_in_step_4():
+    return training(turns=9, at=lambda turn: turn == 4 and time.sleep(0.5))
 
 
 def inference(model, turns, after=lambda y, turn: None):

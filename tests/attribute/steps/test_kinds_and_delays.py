@@ -49,7 +49,7 @@ def test_a_periodic_evaluation_is_named_for_its_range(tmp_path, marked):
 
 def test_kinds_in_no_fixed_order_have_no_cycle(tmp_path):
     summary = steps_of(14, after=dict.fromkeys([2, 7, 10], lambda p: p.run(*LAYER * 4))).summary(tmp_path)
-    assert kinds(summary) == {"regular": (11, 190), "other": (3, 510)} and summary.steps.cycle is None
+    assert kinds(summary) == {"decode": (11, 190), "other": (3, 510)} and summary.steps.cycle is None
 
 
 def test_a_kernel_more_or_slower_kernels_make_no_other_kind(tmp_path):
@@ -66,7 +66,7 @@ ONE_OFF_WORK = {
     "compilation": lambda p: p.spend(5000, "_compile.compile_inner (dynamo_timed)"),
     "autotuning": lambda p: p.spend(5000, "CachingAutotuner.benchmark_all_configs"),
     "the allocator growing": lambda p: p.call("cudaMalloc", 5000),
-    "a graph's capture": lambda p: (p.call("cudaStreamBeginCapture", 4000), p.call("cudaStreamEndCapture", 1000)),
+    "a graph's capture": lambda p: p.call("cudaGraphInstantiate", 5000),
 }
 
 

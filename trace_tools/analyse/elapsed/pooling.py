@@ -157,9 +157,9 @@ def _one_off(ranked: RankedSteps, chosen: Sequence[Bools]) -> tuple[OneOffWork, 
 def _slow_steps(ranked: RankedSteps) -> tuple[SlowStepRow, ...]:
     """The slowest first."""
     rows = [
-        SlowStepRow(slow.number, slow.elapsed_ns, slow.usual_ns, *(slow.cause or (None, None)), rank)
+        SlowStepRow(number, elapsed, usual, cause.name if cause else None, cause.time_ns if cause else None, rank)
         for rank, steps in ranked
-        for slow in steps.slow
+        for _, number, elapsed, usual, cause in steps.slow
     ]
     return tuple(sorted(rows, key=lambda row: row.usual_ns - row.elapsed_ns))
 

@@ -51,7 +51,8 @@ def of_other_runs(traces: dict[int, Identity]) -> dict[int, str]:
     runs = _runs(traces)
     # Sorting is stable, and they are in the order of time.
     runs.sort(key=lambda run: len({(traces[place].rank, traces[place].process) for place in run}))
-    kept, left_out = [traces[place] for place in runs[-1]], {}
+    kept = [traces[place] for place in runs[-1]]
+    left_out: dict[int, str] = {}
     for run in reversed(runs[:-1]):
         rivals = [(traces[place], other) for place in run for other in kept if _in_the_place_of(traces[place], other)]
         if rivals and all(_differ(*pair) for pair in rivals):

@@ -125,10 +125,10 @@ class Delays:
         return warm_up, int(elapsed[chosen].sum())
 
     def _begins_with_one_off_work(self, place: int) -> bool:
-        """Whether most of the one-off work in the stretch before lies in this step's range, before its first launch."""
+        """Whether a part of the one-off work in the stretch before lies in this step's range, before its first launch."""
         edges = ints([self._ranges.start[self._rows[place]], self._launched[place]])
         time = sum(int(np.diff(_covered_before(spans, edges))[0]) for spans in self._spans.values())
-        return 2 * time > sum(int(each[place - 1]) for each in self._one_off.values()) > 0
+        return time > _EXPLAINS * sum(int(each[place - 1]) for each in self._one_off.values()) > 0
 
     def slow_steps(self, group: Ints, counts: Bools) -> tuple[SlowStep, ...]:
         """The steps that take far longer than the others of their `group`, of those that count. The slowest first."""

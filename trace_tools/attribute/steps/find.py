@@ -31,6 +31,8 @@ def find_steps(trace: Trace, launches: Launches, replays: Replays, backward: Boo
     if unit != "trace":
         lost, end_lost = spoilt_steps(ranges, launches, missing.lost)
         lost &= unit != "replay"  # A replay's span is on the GPU, where it says nothing of who made a call.
+        if unit == "inferred":  # A missing launch may have moved the edge between its step and the one before.
+            lost |= end_lost
         lost |= ranges.holding(replays.launch[replays.partial])
         # A step that the profiler did not wait for is not whole either, but it is better than none.
         unfinished = spoilt_steps(ranges, launches, missing.queued)[0] & (unit != "replay")

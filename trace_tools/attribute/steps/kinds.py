@@ -85,7 +85,7 @@ def _is_of_other_size(work: LaunchWork, ranges: StepRanges, profiles: _Profiles,
     own = np.add.reduceat(gpu.duration * ~is_usual_signature[gpu.signature], launches.first, dtype=np.int64)
     is_unusual &= 2 * np.bincount(ranges.of_launch + 1, own, len(time) + 1)[1:] > time
     # Where sizes vary all the time, as with batches of any length, none is the usual one.
-    return is_unusual & (4 * is_unusual.sum() <= max(is_whole.sum(), 4))
+    return is_unusual if 4 * is_unusual.sum() <= max(is_whole.sum(), 4) else np.zeros(len(time), bool)
 
 
 def _sorted_into_kinds(profiles: _Profiles, is_whole: Bools, is_of_other_size: Bools) -> Ints:

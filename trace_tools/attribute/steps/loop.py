@@ -273,7 +273,7 @@ def _outermost_first(found: list[Repetition], order: LaunchOrder) -> list[Repeti
 
     def rank(turns: Repetition) -> tuple[int, ...]:
         scraps = np.count_nonzero(4 * np.diff(order.events_before[turns.edges]) < turns.size)
-        return -int(turns.alike.sum()), int(scraps), -int(turns.edges[-1]), int(turns.edges[0]), turns.turns
+        return -int(turns.alike.sum()), int(scraps), -int(turns.edges[-1]), int(turns.edges[0]), turns.turns, turns.offset
 
     ordered: list[Repetition] = []
     rest = sorted(found, key=lambda each: -each.size)

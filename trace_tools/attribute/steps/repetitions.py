@@ -73,7 +73,7 @@ class LaunchOrder:
 def _has_most_calls(launches: Launches, start: Ints) -> bool:
     """Work that was launched before the trace began does not count."""
     has_call = launches.call >= 0
-    return bool(has_call.any()) and 2 * int(has_call.sum()) >= np.count_nonzero(start >= start[has_call].min())
+    return bool(has_call.any() and 2 * has_call.sum() >= np.count_nonzero(start >= start[has_call].min()))
 
 
 class Repetition(NamedTuple):
@@ -85,6 +85,8 @@ class Repetition(NamedTuple):
     size: int
     #: The share of the trace that is in like turns: of its events or of their time, whichever is more.
     coverage: float
+    #: How many launches lie between the anchor and the nearest edge of its turn.
+    offset: int
 
     @property
     def turns(self) -> int:
@@ -141,7 +143,10 @@ def _occurrences_per_turn(places: Ints, order: LaunchOrder) -> int:
 
 def cut_at(places: Ints, order: LaunchOrder) -> Repetition | None:
     """The turns that begin at `places`, moved back to where the first turn begins. None if fewer than two are whole."""
-    starts = places - _launches_before_anchor(places, order)
+    before = _launches_before_anchor(places, order)
+    after = int(places[1] - places[0]) - before
+    # Count from the nearer anchor, so that a launch more or fewer is unlikely to move the edge between two turns.
+    starts = places - before if before <= after else np.append(places[0] - before, places + after)
     if len(starts := starts[starts < len(order)]) < 2:
         return None
     sizes = np.diff(order.events_before[starts])
@@ -161,7 +166,7 @@ def cut_at(places: Ints, order: LaunchOrder) -> Repetition | None:
     shares = (
         np.diff(before[edges])[alike].sum() / max(before[-1], 1) for before in (order.events_before, order.time_before)
     )
-    return Repetition(edges, alike, size, float(max(shares)))
+    return Repetition(edges, alike, size, float(max(shares)), min(before, after))
 
 
 def _alike(sizes: Ints, size: int) -> Bools:
