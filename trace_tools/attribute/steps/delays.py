@@ -41,6 +41,8 @@ _ONE_OFF: dict[str, tuple[tuple[tuple[Role | None, ...], str], ...]] = {
 _SLOWED, _SLOW = 1.2, 1.5
 #: One-off work explains a delay if it is at least this share of it. The trace shows only a part of a library's set-up.
 _EXPLAINS = 0.1
+#: Less than this share of a step is not worth naming.
+_NOTICEABLE = 0.02
 #: It takes this many like steps to say what is usual.
 _LEAST_STEPS = 4
 #: Only the slowest are listed.
@@ -86,7 +88,7 @@ class Delays:
         """For each step, the one-off work that takes a noticeable part of it."""
         found: list[tuple[Cause, ...]] = [()] * len(self._ranges.number)
         for name, time in self._one_off.items():
-            for place in np.flatnonzero((time > 0) & (time >= 0.02 * self._elapsed)).tolist():
+            for place in np.flatnonzero((time > 0) & ((time >= _NOTICEABLE * self._elapsed) | (name == CAPTURE))).tolist():
                 found[self._rows[place]] += (Cause(name, int(time[place])),)
         return tuple(tuple(sorted(causes, key=lambda cause: -cause.time_ns)) for causes in found)
 

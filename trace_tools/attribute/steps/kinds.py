@@ -205,7 +205,9 @@ def step_cycles(kinds: tuple[str, ...], is_whole: Bools) -> Ints:
     is_rarest = known & (kind == np.where(sizes > 1, sizes, len(kinds)).argmin())
     # A run of several such steps, as in an evaluation of ten batches, counts once.
     places = np.flatnonzero(is_rarest & run_starts(is_rarest.view(np.int8)))
-    for period in np.unique(np.append(places[1:16] - places[0], np.diff(places[:16]))).tolist():
+    periods = np.unique(np.append(places[1:16] - places[0], np.diff(places[:16])))
+    # The order must be seen twice. Half of the second time will do where that kind comes only once in a cycle.
+    for period in periods[periods * (2 if len(places) > 2 else 1.5) <= len(kind)].tolist():
         if ((kind[period:] == kind[:-period]) | ~known[period:] | ~known[:-period]).all():
             whole = len(kind) // period * period
             cycle[first : first + whole] = np.arange(whole) // period
