@@ -162,7 +162,8 @@ def spread(times, count=0):
 def spreads(events, key, partial):
     """A step that lacks a label counts as 0 for it, while such a replay does not count."""
     units = grouped([event for event in events if event.selected], key)
-    whole = {number: unit for number, unit in units.items() if not any(event.replay in partial for event in unit)}
+    spoilt = {getattr(event, key) for event in events if event.replay in partial}
+    whole = {number: unit for number, unit in units.items() if number not in spoilt}
     times = defaultdict(Counter)
     for number, unit in whole.items():
         for event in unit:
@@ -181,7 +182,7 @@ def used_devices(events):
 def step_windows(events, partial):
     """Each (step, device) with an elapsed time: the step, the device's events, and when that time starts and ends."""
     chosen = grouped([event for event in events if event.selected], "step")
-    whole = {number for number, step in chosen.items() if not any(event.replay in partial for event in step)}
+    whole = chosen.keys() - {event.step for event in events if event.replay in partial}
     only, *more = grouped(events, "step").values() or [None]
     for on_device in used_devices(events):
         steps = grouped(on_device, "step")

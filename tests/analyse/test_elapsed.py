@@ -106,7 +106,7 @@ def test_prefill_and_decode_are_kept_apart(tmp_path):
         ("decode bs=2",): (200, 1),
         ("mixed bs=5",): (90, 1),
     }
-    assert graphlabel.summarize(trace).steps.kinds == ()
+    assert not graphlabel.summarize(trace, engine_steps=False).steps.from_engine
 
 
 def test_a_half_idle_training_step():

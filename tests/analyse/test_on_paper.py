@@ -286,7 +286,7 @@ def test_to_pandas_keeps_integers_exact(summarize):
 def test_work_from_before_the_trace_is_in_no_step(tmp_path):
     events = [gpu("early", 9, 95, 5), cpu("ProfilerStep#1", 100, 10), launch(1, 102), gpu("k", 1, 105, 5)]
     summary = graphlabel.summarize(write_trace(tmp_path / "t", events), per_step=True)
-    assert warning_counts(summary) == {"missing_launch": 1, "outside_steps": 1}
+    assert warning_counts(summary) == {"missing_launch": 1}
 
 
 def test_equal_correlations_on_two_devices_are_no_replay(tmp_path):

@@ -52,7 +52,10 @@ def test_ordinary_scatter_names_no_rank(tmp_path):
 
 
 def test_a_whole_trace_is_not_averaged_with_steps(tmp_path):
-    files = [made_up_rank(tmp_path, number, 100, 5, profiler_steps=number > 0) for number in range(3)]
+    files = [
+        made_up_rank(tmp_path, number, 100, 5, steps=2 if number else 1, profiler_steps=number > 0)
+        for number in range(3)
+    ]
     summary = graphlabel.summarize(files, jobs=1, per_step=True)
     assert (summary.ranks.unit, summary.steps.count, summary.labels[0].per_step.max_ns) == ("trace", 4, 155_000)
     assert warning_counts(summary) == {"unlike_steps": 1}

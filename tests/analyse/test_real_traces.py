@@ -16,9 +16,9 @@ def nanoseconds(value):
 
 
 def check_against_reference(trace, labels=None):
-    """Times, devices, names, launches and steps come from the file. Labels and nodes are attribution's to prove."""
+    """Times, devices, names, launches and steps come from the file. Labels, nodes and loops are attribution's."""
     raw = load_exactly(trace)["traceEvents"]
-    with load(trace, Labelling.of(labels), positions=True) as (_, labelled):
+    with load(trace, Labelling.of(labels, engine_steps=False), positions=True) as (_, labelled):
         pass
     spans = [(e, nanoseconds(e["ts"]), nanoseconds(e["dur"])) for e in raw if e.get("ph") == "X" and "dur" in e]
     calls = {
@@ -54,11 +54,17 @@ def check_against_reference(trace, labels=None):
         deps = [node.deps for node in match.scopes.graph.nodes] if known else None
         for index, event in enumerate(events[rows]):
             event.replay, event.deps, event.node = number, deps, int(match.node[index]) if known else None
-    if all(event.step is None for event in events):
+    if labelled.steps.unit == "inferred":
+        for event, step in zip(events, labelled.launches.per_event(labelled.steps.of_launch).tolist(), strict=True):
+            event.step = None if step < 0 else step
+    elif all(event.step is None for event in events):
         for event in events:
             event.step = event.replay if len(replays.names) == 1 else 0
 
-    summary = graphlabel.summarize(trace, labels=labels, per_step=True, per_replay=True)
+    every = "0-" if labelled.steps.warm_up.any() else None  # The reference knows of no warm-up.
+    summary = graphlabel.summarize(
+        trace, labels=labels, engine_steps=False, steps=every, per_step=True, per_replay=True
+    )
     names = {number: replays.names[graph] for number, graph in enumerate(replays.graph)}
     reference.check(summary.to_dict(), events, names, set(replays.partial.nonzero()[0].tolist()), launched)
     return summary

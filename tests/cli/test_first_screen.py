@@ -43,7 +43,7 @@ def test_a_bare_vllm_trace():
 
 
 def test_ranges_around_replays_are_not_passed_off_as_labels_inside_them():
-    shown = prose(str(graphlabel.summarize(shared("traces/vllm_nv_a.json.gz"))))
+    shown = prose(str(graphlabel.summarize(shared("traces/vllm_nv_a.json.gz"), engine_steps=False)))
     assert "Labelled: 0% of the replayed time has a label from inside its graph" in shown
 
 
@@ -128,7 +128,7 @@ def test_a_pause_of_the_cpu_is_part_of_the_step_and_is_named(tmp_path):
 
 def test_a_nsight_export_gets_no_advice_on_pytorchs_profiler():
     shown = prose(first_screen(shared("cases/nsight/tensorrt_start_end.sqlite")))
-    assert "NVTX range around each" in shown and "step()" not in shown and "graphlabel run" not in shown
+    assert "inferred from the program's loop" in shown and "step()" not in shown and "graphlabel run" not in shown
 
 
 def test_blocks_of_different_sizes_are_not_passed_off_as_alike():

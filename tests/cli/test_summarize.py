@@ -149,7 +149,7 @@ def test_without_labels_it_shows_graphs_kernels_and_the_remedy(on_paper):
 
 def test_ranges_around_an_unlabelled_graph_point_to_its_kernels():
     trace = shared("traces/vllm_nv_a.json.gz")
-    assert "add --kernels or --by kernel" in table(trace)
+    assert "add --kernels or --by kernel" in table(trace, engine_steps=False)
     for shown in (table(trace, kernels=True), table(trace, by="kernel")):
         assert "Marlin" in shown and "add --kernels" not in shown
 

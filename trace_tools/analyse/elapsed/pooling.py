@@ -151,7 +151,9 @@ def _one_off(ranked: RankedSteps, chosen: Sequence[Bools]) -> tuple[OneOffWork, 
     times: Counter[str] = Counter()
     for (_, steps), rows in zip(ranked, chosen, strict=True):
         times.update(dict(steps.causes[rows.argmax()] if rows.any() else ()))
-    return tuple(OneOffWork(name, time // sum(map(np.count_nonzero, chosen))) for name, time in times.most_common())
+    return tuple(
+        OneOffWork(name, time // sum(int(rows.sum()) for rows in chosen)) for name, time in times.most_common()
+    )
 
 
 def _slow_steps(ranked: RankedSteps) -> tuple[SlowStepRow, ...]:

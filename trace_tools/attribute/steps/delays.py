@@ -50,7 +50,9 @@ _MOST_SLOW_STEPS = 100
 _NEVER = np.iinfo(np.int64).max
 
 
-class _Spans(NamedTuple):
+class _Times(NamedTuple):
+    """When something was going on."""
+
     start: Ints
     end: Ints
 
@@ -78,7 +80,7 @@ class Delays:
         self._spans = dict(_one_off_work(work.trace))
         self._one_off = {name: self._beyond_usual(spans) for name, spans in self._spans.items()}
 
-    def _beyond_usual(self, spans: _Spans) -> Ints:
+    def _beyond_usual(self, spans: _Times) -> Ints:
         """The time of `spans` in each stretch. Work that most later steps do too is not one-off, and is taken off."""
         time = np.diff(_covered_before(spans, self._edges))
         later = time[len(time) // 2 :] if len(time) > 1 else ints([0])
@@ -88,7 +90,9 @@ class Delays:
         """For each step, the one-off work that takes a noticeable part of it."""
         found: list[tuple[Cause, ...]] = [()] * len(self._ranges.number)
         for name, time in self._one_off.items():
-            for place in np.flatnonzero((time > 0) & ((time >= _NOTICEABLE * self._elapsed) | (name == CAPTURE))).tolist():
+            for place in np.flatnonzero(
+                (time > 0) & ((time >= _NOTICEABLE * self._elapsed) | (name == CAPTURE))
+            ).tolist():
                 found[self._rows[place]] += (Cause(name, int(time[place])),)
         return tuple(tuple(sorted(causes, key=lambda cause: -cause.time_ns)) for causes in found)
 
@@ -127,7 +131,7 @@ class Delays:
         return warm_up, int(elapsed[chosen].sum())
 
     def _begins_with_one_off_work(self, place: int) -> bool:
-        """Whether a part of the one-off work in the stretch before lies in this step's range, before its first launch."""
+        """Whether some of the last stretch's one-off work lies in this step's range, before its first launch."""
         edges = ints([self._ranges.start[self._rows[place]], self._launched[place]])
         time = sum(int(np.diff(_covered_before(spans, edges))[0]) for spans in self._spans.values())
         return time > _EXPLAINS * sum(int(each[place - 1]) for each in self._one_off.values()) > 0
@@ -183,33 +187,33 @@ def _time(cause: Cause) -> int:
     return cause.time_ns
 
 
-def _one_off_work(trace: Trace) -> Iterator[tuple[str, _Spans]]:
+def _one_off_work(trace: Trace) -> Iterator[tuple[str, _Times]]:
     """Each sort of one-off work that the trace shows, by name. A sort that is named earlier hides those inside it."""
-    found: dict[str, list[_Spans]] = defaultdict(list)
+    found: dict[str, list[_Times]] = defaultdict(list)
     for name, signs in _ONE_OFF.items():
         for roles, pattern in signs:
             for role in roles:
                 events: CpuEvents | Calls = trace.calls if role is None else trace.cpu[role]
                 rows = has_name(trace, events.name, re.compile(pattern).search)
-                found[name].append(_Spans(events.start[rows], events.start[rows] + events.duration[rows]))
-    found[CAPTURE].append(_Spans(*captures(trace)))
-    earlier = _Spans(ints([]), ints([]))
+                found[name].append(_Times(events.start[rows], events.start[rows] + events.duration[rows]))
+    found[CAPTURE].append(_Times(*captures(trace)))
+    earlier = _Times(ints([]), ints([]))
     for name, parts in found.items():
         spans = _joined(parts)
         hidden = _covered_before(earlier, spans.end) - _covered_before(earlier, spans.start)
         is_shown = hidden < spans.end - spans.start
-        spans = _Spans(spans.start[is_shown], spans.end[is_shown])
+        spans = _Times(spans.start[is_shown], spans.end[is_shown])
         if len(spans.start) and name in (_LOADING, _ALLOCATING):
             for op, call in _first_calls_around(trace, spans):
                 yield f"a first call of {op} (with {name})", call
                 is_outside = (spans.start < call.start[0]) | (spans.start >= call.end[0])
-                spans, earlier = _Spans(spans.start[is_outside], spans.end[is_outside]), _joined([earlier, call])
+                spans, earlier = _Times(spans.start[is_outside], spans.end[is_outside]), _joined([earlier, call])
         if len(spans.start):
             yield name, spans
             earlier = _joined([earlier, spans])
 
 
-def _first_calls_around(trace: Trace, spans: _Spans) -> Iterator[tuple[str, _Spans]]:
+def _first_calls_around(trace: Trace, spans: _Times) -> Iterator[tuple[str, _Times]]:
     """The few longest ops that hold one of `spans`, are the first of their name, and take ten times as long as later.
 
     A library that sets itself up in its first call does far more than the trace shows of it.
@@ -225,19 +229,19 @@ def _first_calls_around(trace: Trace, spans: _Spans) -> Iterator[tuple[str, _Spa
         is_new = not any(ops.start[other] <= ops.start[row] < end[other] for other in named)
         if is_first and is_new and len(later) and ops.duration[row] > max(10 * np.median(later), 1_000_000):
             named.append(row)
-            yield trace.names[ops.name[row]], _Spans(ints([ops.start[row]]), ints([end[row]]))
+            yield trace.names[ops.name[row]], _Times(ints([ops.start[row]]), ints([end[row]]))
 
 
-def _joined(parts: list[_Spans]) -> _Spans:
+def _joined(parts: list[_Times]) -> _Times:
     """The union, as spans that do not overlap, in order."""
     start, end = (np.concatenate(column, dtype=np.int64) for column in zip(*parts, strict=True))
     order = np.argsort(start)
     start, reach = start[order], np.maximum.accumulate(end[order])
     is_first = np.append(True, start[1:] > reach[:-1])[: len(start)]
-    return _Spans(start[is_first], reach[np.roll(is_first, -1)])
+    return _Times(start[is_first], reach[np.roll(is_first, -1)])
 
 
-def _covered_before(spans: _Spans, times: Ints) -> Ints:
+def _covered_before(spans: _Times, times: Ints) -> Ints:
     """How much of `spans` lies before each time."""
     if not len(spans.start):
         return np.zeros(len(times), np.int64)

@@ -14,7 +14,7 @@ import re
 import numpy as np
 
 from trace_tools.attribute.steps.marked import StepRanges, ranges_between
-from trace_tools.attribute.steps.repetitions import ALIKE, LaunchOrder, Repetition, repetitions
+from trace_tools.attribute.steps.repetitions import ALIKE, LaunchOrder, Turns, repetitions
 from trace_tools.attribute.steps.work import PRODUCTS, LaunchWork
 from trace_tools.attribute.timeline.nesting import concatenate, outermost, select
 from trace_tools.model.trace import Role
@@ -52,7 +52,9 @@ def inferred_steps(work: LaunchWork) -> StepRanges | None:
         return None
     inside = order.launch[loop.edges[0] : loop.edges[-1]]
     replays = np.count_nonzero(work.launches.is_replay[inside])
-    if len(work.replays.names) == 1 and (replays == len(inside) == loop.turns or replays == 0 < len(work.replays) - 1):
+    if len(work.replays.names) == 1 and (
+        replays == len(inside) == len(loop.alike) or replays == 0 < len(work.replays) - 1
+    ):
         return None
     return ranges_between(work.trace, work.launches, order.launch, loop.edges)
 
@@ -60,6 +62,7 @@ def inferred_steps(work: LaunchWork) -> StepRanges | None:
 class _Judge:
     def __init__(self, work: LaunchWork, order: LaunchOrder) -> None:
         self._work, self._order = work, order
+        self._recurs = np.bincount(order.symbol) > 1
         self._updates = self._starts_of(work.optimizes)
         # Each sign is the sorted places at which it happens.
         loss = work.runs(work.is_named(_LOSS_KERNEL))
@@ -71,22 +74,25 @@ class _Judge:
         trimmed = map(self._without_set_up, filter(self._may_be_loop, repetitions(work, order, recurring[:16])))
         self._candidates = _outermost_first(list(trimmed), order)
 
-    def loop(self) -> Repetition | None:
+    def loop(self) -> Turns | None:
         """The outermost repetition that is no series of layers. But an epoch, say, gives way to the steps in it."""
-        chosen: Repetition | None = None
+        chosen: Turns | None = None
         layer_size = 0
         for candidate in self._candidates:
             if chosen:
                 chosen = candidate if self._gives_way(chosen, candidate) else chosen
             elif (verdict := self._verdict(candidate)) is _Verdict.LAYERS:
-                if candidate.turns > 3 and candidate.alike.mean() >= _NEARLY_ALL:
+                if len(candidate.alike) > 3 and candidate.alike.mean() >= _NEARLY_ALL:
                     layer_size = max(layer_size, candidate.size)
             elif verdict is _Verdict.PASSES or candidate.size * ALIKE > layer_size:  # else a part of a layer
                 chosen = candidate
         return chosen
 
-    def _may_be_loop(self, turns: Repetition) -> bool:
+    def _may_be_loop(self, turns: Turns) -> bool:
         """Passes may differ in length as they like, as an engine's do. Anything else must be regular."""
+        usual = _usual_turn(turns, self._order)
+        if self._recurs[self._order.symbol[turns.edges[usual] : turns.edges[usual + 1]]].mean() < 0.5:
+            return False
         if turns.coverage >= _LEAST_COVERAGE and turns.alike.sum() >= 2:
             return bool(turns.alike.mean() >= 0.5)
         before = self._order.events_before
@@ -94,7 +100,7 @@ class _Judge:
         is_most = sizes.sum() >= _LEAST_COVERAGE * before[-1] and 2 * sizes.max() < sizes.sum()
         return bool(is_most and 10 * sizes.min() > turns.size and self._has_sign(turns))
 
-    def _without_set_up(self, turns: Repetition) -> Repetition:
+    def _without_set_up(self, turns: Turns) -> Turns:
         """The anchor may also occur before the loop. An unlike first turn is a step only if it runs the model."""
         if turns.alike[0]:
             return turns
@@ -105,7 +111,7 @@ class _Judge:
             first -= 1
         return turns._replace(edges=turns.edges[first:], alike=turns.alike[first:])
 
-    def _gives_way(self, outer: Repetition, inner: Repetition) -> bool:
+    def _gives_way(self, outer: Turns, inner: Turns) -> bool:
         if inner.size * ALIKE > outer.size:  # the same loop, cut at another anchor
             return False
         if inner.alike.mean() < _NEARLY_ALL or inner.coverage < _NEARLY_ALL * outer.coverage:
@@ -123,11 +129,11 @@ class _Judge:
         adds_little = np.abs(sizes - inner.size).sum() < 0.1 * sizes.sum() and not self._has_sign(outer)
         return adds_little and self._holds_layers(inner)
 
-    def _verdict(self, turns: Repetition) -> _Verdict:
+    def _verdict(self, turns: Turns) -> _Verdict:
         if self._has_sign(turns):
             # Two like halves of a pass, such as an encoder and a decoder, can share a sign by chance.
-            return _Verdict.PASSES if turns.turns > 2 or self._are_equal(turns) else _Verdict.LAYERS
-        if self._signs or turns.turns < 3 or not self._do_like_work(turns):
+            return _Verdict.PASSES if len(turns.alike) > 2 or self._are_equal(turns) else _Verdict.LAYERS
+        if self._signs or len(turns.alike) < 3 or not self._do_like_work(turns):
             return _Verdict.LAYERS
         usual = self._signatures_in(turns, _usual_turn(turns, self._order))
         products = int(usual[self._work.is_in(*PRODUCTS)].sum())
@@ -137,7 +143,7 @@ class _Judge:
         if self._are_named_as_layers(turns, is_small):
             return _Verdict.LAYERS
         looks_like_layer = is_small and self._looks_like_layer(turns, usual)
-        if turns.turns > _MORE_THAN_LAYERS or products >= _MORE_THAN_A_LAYER:
+        if len(turns.alike) > _MORE_THAN_LAYERS or products >= _MORE_THAN_A_LAYER:
             is_loop = True
         elif any(_in_each(turns, places) for places in self._breaks):
             is_loop = not (looks_like_layer and self._has_ends(turns))
@@ -145,24 +151,24 @@ class _Judge:
             is_loop = not looks_like_layer and not self._has_ends(turns)
         return _Verdict.LIKELY_STEPS if is_loop else _Verdict.LAYERS
 
-    def _has_sign(self, turns: Repetition) -> bool:
+    def _has_sign(self, turns: Turns) -> bool:
         if any(_in_each(turns, places) for places in (*self._signs, *self._hints)):
             return True
         usual = self._signatures_in(turns, _usual_turn(turns, self._order))
         return bool(usual[self._work.is_in("attention")].max(initial=0) >= _MANY_ATTENTIONS)
 
-    def _are_named_as_layers(self, turns: Repetition, is_small: bool) -> bool:
+    def _are_named_as_layers(self, turns: Turns, is_small: bool) -> bool:
         """Whether each turn has a range such as `blocks.7` of its own or, if it is small, any range such as `block`."""
         ranges = concatenate([self._work.named(role, _LAYER_RANGE.search) for role in (Role.RANGE, Role.LABEL)])
         if not is_small:
-            ranges = select(ranges, 2 * np.bincount(ranges.name)[ranges.name] < turns.turns)
+            ranges = select(ranges, 2 * np.bincount(ranges.name)[ranges.name] < len(turns.alike))
         return _in_each(turns, self._order.places_at(ranges))
 
-    def _are_equal(self, turns: Repetition) -> bool:
+    def _are_equal(self, turns: Turns) -> bool:
         first, second = (self._signatures_in(turns, turn) for turn in (0, 1))
         return bool(np.minimum(first, second).sum() >= _NEARLY_ALL * max(first.sum(), second.sum()))
 
-    def _do_like_work(self, turns: Repetition) -> bool:
+    def _do_like_work(self, turns: Turns) -> bool:
         """Whether the first, the middle and the last of the turns of like length also run like kernels."""
         alike = np.flatnonzero(turns.alike)
         first, *others = (
@@ -171,7 +177,7 @@ class _Judge:
         )
         return all(np.minimum(first, other).sum() * ALIKE**2 >= first.sum() for other in others)
 
-    def _looks_like_layer(self, turns: Repetition, usual: Ints) -> bool:
+    def _looks_like_layer(self, turns: Turns, usual: Ints) -> bool:
         """A layer has weights, and puts something between each product and the next: a norm, or an activation."""
         work = self._work
         with_weights = int(usual[work.is_in("gemm", "convolution", "moe")].sum())
@@ -184,9 +190,16 @@ class _Judge:
         """A model's products come from modules. A benchmark's more often come from a bare `matmul`."""
         return self._order.places_at(self._work.named(Role.OP, _LAYER_OPS.__contains__))
 
-    def _has_ends(self, turns: Repetition) -> bool:
-        """Whether the trace has what a model has around its layers: another product, or other work at both ends."""
-        work, edges = self._work, turns.edges
+    def _has_ends(self, turns: Turns) -> bool:
+        """Whether the trace has what a model has around its layers: another product, or other work at both ends.
+
+        A trace that stops in the middle of a turn may have those ends beyond it.
+        """
+        work, edges, symbol = self._work, turns.edges, self._order.symbol
+        rest = symbol[edges[-1] :]
+        is_short = edges[-1] - edges[-2] < edges[-2] - edges[-3] and edges[-1] == len(symbol)
+        if is_short or (len(rest) and np.array_equal(rest, symbol[edges[-2] : edges[-2] + len(rest)])):
+            return True
         # The last turn may hold the start of what follows it.
         is_foreign = self._signatures(edges[0], edges[-2]) == 0
         before, after = self._signatures(0, edges[0]), self._signatures(edges[-2], len(self._order))
@@ -195,17 +208,17 @@ class _Judge:
         is_foreign &= ~work.is_named(_SET_UP_KERNEL)
         return bool(before[is_foreign].any() and after[is_foreign].any())
 
-    def _holds_layers(self, turns: Repetition) -> bool:
+    def _holds_layers(self, turns: Turns) -> bool:
         """Whether most of each turn is a repetition too, of three or more parts that each look like a layer."""
         return any(
-            inner.turns >= 3 * turns.turns
+            len(inner.alike) >= 3 * len(turns.alike)
             and inner.size >= 3
             and self._repeats_exactly(inner)
             and self._looks_like_layer(inner, self._signatures_in(inner, _usual_turn(inner, self._order)))
             for inner in self._candidates
         )
 
-    def _repeats_exactly(self, turns: Repetition) -> bool:
+    def _repeats_exactly(self, turns: Turns) -> bool:
         turn = _usual_turn(turns, self._order)
         start, stop = turns.edges[turn : turn + 2]
         return np.array_equal(self._order.symbol[start:stop], self._order.symbol[stop : 2 * stop - start])
@@ -248,7 +261,7 @@ class _Judge:
         ranges = concatenate([self._work.named(role, _STEP_RANGE.search) for role in (Role.RANGE, Role.LABEL)])
         return self._order.places_at(ranges)
 
-    def _signatures_in(self, turns: Repetition, turn: int) -> Ints:
+    def _signatures_in(self, turns: Turns, turn: int) -> Ints:
         return self._signatures(turns.edges[turn], turns.edges[turn + 1])
 
     def _signatures(self, start: int, stop: int) -> Ints:
@@ -260,22 +273,29 @@ class _Judge:
         return np.bincount(trace.gpu.signature[rows], minlength=len(trace.signatures))
 
 
-def _in_each(turns: Repetition, places: Ints) -> bool:
-    return len(places) >= _NEARLY_ALL * turns.turns and bool(turns.holds(places).mean() >= _NEARLY_ALL)
+def _in_each(turns: Turns, places: Ints) -> bool:
+    return len(places) >= _NEARLY_ALL * len(turns.alike) and bool(turns.holds(places).mean() >= _NEARLY_ALL)
 
 
-def _usual_turn(turns: Repetition, order: LaunchOrder) -> int:
+def _usual_turn(turns: Turns, order: LaunchOrder) -> int:
     return int(np.argmax(np.diff(order.events_before[turns.edges]) == turns.size))
 
 
-def _outermost_first(found: list[Repetition], order: LaunchOrder) -> list[Repetition]:
+def _outermost_first(found: list[Turns], order: LaunchOrder) -> list[Turns]:
     """By the length of a turn. Of those that cut the same loop, the one that finds most of its turns comes first."""
 
-    def rank(turns: Repetition) -> tuple[int, ...]:
+    def rank(turns: Turns) -> tuple[int, ...]:
         scraps = np.count_nonzero(4 * np.diff(order.events_before[turns.edges]) < turns.size)
-        return -int(turns.alike.sum()), int(scraps), -int(turns.edges[-1]), int(turns.edges[0]), turns.turns, turns.offset
+        return (
+            -int(turns.alike.sum()),
+            int(scraps),
+            -int(turns.edges[-1]),
+            int(turns.edges[0]),
+            len(turns.alike),
+            turns.offset,
+        )
 
-    ordered: list[Repetition] = []
+    ordered: list[Turns] = []
     rest = sorted(found, key=lambda each: -each.size)
     while rest:
         same = [each for each in rest if each.size * ALIKE > rest[0].size]

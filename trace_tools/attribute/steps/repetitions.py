@@ -76,7 +76,9 @@ def _has_most_calls(launches: Launches, start: Ints) -> bool:
     return bool(has_call.any() and 2 * has_call.sum() >= np.count_nonzero(start >= start[has_call].min()))
 
 
-class Repetition(NamedTuple):
+class Turns(NamedTuple):
+    """A repetition: the launches, cut into turns."""
+
     #: The place at which each turn begins, and at which the last one ends.
     edges: Ints
     #: For each turn, whether it is about as long as most.
@@ -88,17 +90,13 @@ class Repetition(NamedTuple):
     #: How many launches lie between the anchor and the nearest edge of its turn.
     offset: int
 
-    @property
-    def turns(self) -> int:
-        return len(self.alike)
-
     def holds(self, places: Ints) -> Bools:
         """For each turn, whether one of the sorted `places` is in it."""
         held: Bools = np.diff(np.searchsorted(places, self.edges)) > 0
         return held
 
 
-def repetitions(work: LaunchWork, order: LaunchOrder, more_anchors: list[Ints]) -> Iterator[Repetition]:
+def repetitions(work: LaunchWork, order: LaunchOrder, more_anchors: list[Ints]) -> Iterator[Turns]:
     """Each distinct cut that an anchor gives. Each of `more_anchors` is a sorted column of places."""
     found: set[int] = set()
     for anchor in itertools.chain(more_anchors, _anchors(work, order)):
@@ -141,7 +139,7 @@ def _occurrences_per_turn(places: Ints, order: LaunchOrder) -> int:
     return 1
 
 
-def cut_at(places: Ints, order: LaunchOrder) -> Repetition | None:
+def cut_at(places: Ints, order: LaunchOrder) -> Turns | None:
     """The turns that begin at `places`, moved back to where the first turn begins. None if fewer than two are whole."""
     before = _launches_before_anchor(places, order)
     after = int(places[1] - places[0]) - before
@@ -166,7 +164,7 @@ def cut_at(places: Ints, order: LaunchOrder) -> Repetition | None:
     shares = (
         np.diff(before[edges])[alike].sum() / max(before[-1], 1) for before in (order.events_before, order.time_before)
     )
-    return Repetition(edges, alike, size, float(max(shares)), min(before, after))
+    return Turns(edges, alike, size, float(max(shares)), min(before, after))
 
 
 def _alike(sizes: Ints, size: int) -> Bools:
