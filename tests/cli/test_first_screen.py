@@ -5,8 +5,9 @@ import re
 import pytest
 
 import graphlabel
-from tests.analyse.made_up import eager
+from tests.analyse.made_up import eager, engine
 from tests.support import cpu, gpu, launch, real_traces, shared, write_trace
+from trace_tools.model import markers
 from trace_tools.render.terminal import lay_out, plain
 
 
@@ -23,23 +24,27 @@ def prose(text):
 
 
 @pytest.mark.parametrize("row", real_traces())
-def test_it_fits_and_begins_with_elapsed_time(row):
+def test_it_fits_and_begins_with_elapsed_time(row, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     summary = graphlabel.summarize(shared("traces") / row["file"], auto=True)
     for width in (80, 120):
         lines = screen(summary, width).splitlines()
-        assert max(map(len, lines)) <= width and len(lines) <= 130
+        assert max(map(len, lines)) <= width
+    assert len(repr(summary).splitlines()) < 40  # with its warnings, and a line for the next prompt
     assert re.search(r" takes \d.*compute .*Summed kernel time" if row["events"] else "No GPU", prose(screen(summary)))
 
 
 def test_a_bare_vllm_trace():
     shown = first_screen(shared("traces/vllm_nv_a.json.gz"))
     assert "A decode step (batch size 2-4) takes 12.4 ms" in shown and "1 prefill of 42.3 ms" in prose(shown)
+    assert "Labelled: nothing" in shown and "execute_" not in shown and "running order" not in shown
+    assert re.search(r"\(block A.\*\) ×24, moe 6\d% +8.\d+ ms", shown)
+    shown = first_screen(shared("traces/vllm_nv_a.json.gz"), repeats=True)
     each, moe = map(
         int, re.search(r"24 blocks of 17 kernels in a decode step, (\d+) µs each: moe (\d+)%", prose(shown)).groups()
     )
     assert 360 <= each <= 375 and 60 <= moe <= 70
-    assert re.findall(r"^#\d+ Marlin +moe +(\S+) µs", shown, re.MULTILINE) == ["143", "78.0"]
-    assert "Marlin (moe) is 50%" in shown and "Labelled: nothing" in shown and "execute_" not in shown
+    assert re.findall(r"^#\d+ Marlin +moe +(\S+) µs", shown, re.MULTILINE)[:2] == ["143", "78.0"]
 
 
 def test_ranges_around_replays_are_not_passed_off_as_labels_inside_them():
@@ -50,8 +55,8 @@ def test_ranges_around_replays_are_not_passed_off_as_labels_inside_them():
 def test_sglang_shows_all_layers_together_and_names_the_odd_one():
     trace, capture = (shared(f"traces/tl_sglang_decode_{part}.json.gz") for part in ("replay", "capture"))
     shown = first_screen(trace, labels=capture)
-    assert re.search(r"Qwen3DecoderLayer_\* ×36 +9.23 ms +94.4% +256 µs +36\n", shown)
-    assert re.search(r"Qwen3DecoderLayer_7 +379 µs +250 µs", shown)
+    assert re.search(r"Qwen3DecoderLayer_\* ×36 +9.23 ms +94.4% +(- +)?256 µs +36\n", shown)
+    assert re.search(r"Qwen3DecoderLayer_7 +379 µs +250 µs", first_screen(trace, labels=capture, depth=3))
     assert re.search("takes 10.5 ms without one gap of 463 ms .* With it, 474 ms", prose(shown))
     assert "pass this one to its --labels" in prose(first_screen(capture))
 
@@ -94,7 +99,7 @@ def test_different_kernels_never_share_a_name(tmp_path):
 def test_every_view_has_a_cap_on_rows(tmp_path, options):
     step = [(f"a{n % 20}x/b{n % 31}x", 9, f"k{n}") for n in range(1500)]
     shown = screen(graphlabel.summarize(eager(tmp_path / "t", [step]), **options))
-    assert len(shown.splitlines()) < 300 and "--all shows every row" in shown
+    assert len(shown.splitlines()) < 300 and re.search(r"--all shows [\d,]+ more rows", shown)
 
 
 @pytest.mark.parametrize(
@@ -132,5 +137,28 @@ def test_a_nsight_export_gets_no_advice_on_pytorchs_profiler():
 
 
 def test_blocks_of_different_sizes_are_not_passed_off_as_alike():
-    shown = prose(first_screen(shared("traces/kineto_2021_06.json.gz")))
-    assert "on average, as they differ" in shown and "stands out" not in shown and "are inferred" in shown
+    shown = prose(first_screen(shared("traces/kineto_2021_06.json.gz"), repeats=True))
+    assert "on average, as they differ" in shown and "stands out" not in shown and "(inferred)" in shown
+
+
+def test_the_table_is_in_the_unit_of_the_headline(tmp_path):
+    trace = engine(tmp_path / "t", [(1, 0, [900]), *[(0, 4, [60, 40])] * 5])
+    shown = prose(first_screen(trace))
+    assert "A decode step (batch size 4) takes 110 µs" in shown and "per decode step: 100 µs in 2 events" in shown
+    assert re.search("Label \\(per decode step\\) .* k0 60.0 µs 60.0% 60.0 µs 1 ", shown)
+    assert "64% of the trace's kernel time is outside these decode steps" in shown
+    assert graphlabel.summarize(trace, auto=True).labels[0].time_ns == 1_400_000
+
+
+@pytest.mark.parametrize("question", [{"kernels": True}, {"by": "category"}, {"critical": True}, {"match": "x"}])
+def test_a_question_is_answered_without_the_whole_opening(tmp_path, question):
+    shown = first_screen(eager(tmp_path / "t", [[("x", 9)]] * 3), **question)
+    assert "A step takes" in shown and "(per step)" in shown and "Labelled" not in shown and "Findings" not in shown
+
+
+def test_no_advice_repeats_what_was_just_done(tmp_path):
+    work = [launch(1, 100), gpu("k", 1, 110, 5), launch(2, 120), gpu("k", 2, 130, 95)]
+    labelled = write_trace(tmp_path / "a", [cpu(markers.label_marker("a"), 99, 5), *work])
+    with_modules = write_trace(tmp_path / "b", [cpu("nn.Module: Linear_0", 99, 5, "python_function"), *work])
+    assert "graphlabel run" not in prose(first_screen(labelled)) and "graphlabel.label()" in first_screen(labelled)
+    assert "--modules" not in first_screen(with_modules, modules=False)

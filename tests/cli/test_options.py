@@ -95,7 +95,7 @@ def test_auto_is_on_for_people_and_off_for_programs(tmp_path):
     trace = eager(tmp_path / "t", [[(f"layers.{n}", 9) for n in range(3)]])
 
     def folds(*arguments):
-        return "layers.1" not in output(*arguments)
+        return "layers.1" not in output(*arguments).partition('"steps"')[0]  # The CPU's paths are never folded.
 
     assert [name for name in OUTPUT_FORMATS if folds("summarize", trace, "--format", name)] == ["table", "markdown"]
     assert folds("summarize", trace, "--format", "json", "--auto") and not folds("summarize", trace, "--no-auto")

@@ -44,47 +44,39 @@ def table(trace, **options):
 
 def test_the_table(on_paper):
     result = run(*on_paper)
-    assert result.stdout == (
+    opening, findings, labels = result.stdout.partition("\nFindings\n")[0], *result.stdout.split("\n\n")[-2:]
+    assert opening == (
         """\
 paper.json
---auto chose nothing: the labels are as they were recorded.
-
 A step takes 550 µs: compute 52.5 µs (10%), communication 5.00 µs (1%), idle
 492 µs (90%).
 That is the mean of 2 steps: from 490 µs to 610 µs.
 Idle: 488 µs waiting for the CPU (code that the trace does not show 417 µs and
 launching kernels 66.5 µs).
 
-Summed kernel time: 178 µs in 14 events, 77.5 µs per step; 13% of the sum is
-outside whole steps. Work that overlaps counts twice.
-By category: gemm 57%, communication 28%, elementwise 14%.
-Labelled: 99.4% of the time, and 100% of the replayed time from inside its
-graph.
-
-Findings
-- The GPU waits 437 µs per step (79%) for the next replay to be launched. Let
-  the CPU run ahead: prepare the next step while this one runs, or use fewer and
-  larger graphs.
-- The GPU idles between eager launches: capturing these too could save at most
-  51.5 µs per step (9%), all of it in opt.
-- gemm is 57% of the summed kernel time. That matters once the GPU no longer
-  waits for the CPU: then try lower precision or a larger batch.
-
-Label            Time  Share      Fwd      Bwd     Busy  Per call  Calls
-(all)          178 µs   100%   169 µs  9.00 µs   138 µs
-├ run          161 µs  90.4%   152 µs  9.00 µs   121 µs   53.7 µs      3
-│ ├ layer      111 µs  62.4%   102 µs  9.00 µs   111 µs   37.0 µs      3
-│ │ ├ left    70.0 µs  39.3%  70.0 µs        -  70.0 µs   23.3 µs      3
-│ │ ├ in      32.0 µs  18.0%  32.0 µs        -  32.0 µs   10.7 µs      3
-│ │ └ out     9.00 µs   5.1%        -  9.00 µs  9.00 µs   3.00 µs      3
-│ └ comm      50.0 µs  28.1%  50.0 µs        -  50.0 µs   25.0 µs      2
-├ opt         16.0 µs   9.0%  16.0 µs        -  16.0 µs   8.00 µs      2
-└ (no label)  1.00 µs   0.6%  1.00 µs        -
-
-Graph        Replays    Time  Median span  Max span  Slowest
-g      3 (1 partial)  161 µs      53.5 µs   58.0 µs       #1
+Summed kernel time per step: 77.5 µs in 5 events, in which overlap counts twice.
+Of that: gemm 53%, communication 32%, elementwise 15%.
+Labelled: 100% of the time, and 100% of the replayed time from inside its graph.
 """
     )
+    assert findings.startswith("Findings\n- ")
+    # The means of steps 1 and 2, as the third lost a record.
+    assert labels == (
+        """\
+Label (per step)     Time  Share      Bwd     Wall  Per call  Calls
+(all)             77.5 µs   100%  3.50 µs  57.5 µs
+├ run             69.5 µs  89.7%  3.50 µs  49.5 µs   69.5 µs      1
+│ ├ layer         44.5 µs  57.4%  3.50 µs  34.5 µs   44.5 µs      1
+│ │ ├ left        30.0 µs  38.7%        -  20.0 µs   30.0 µs      1
+│ │ ├ in          11.0 µs  14.2%        -  11.0 µs   11.0 µs      1
+│ │ └ out         3.50 µs   4.5%  3.50 µs  3.50 µs   3.50 µs      1
+│ └ comm          25.0 µs  32.3%        -  15.0 µs   25.0 µs      1
+└ opt             8.00 µs  10.3%        -  8.00 µs   8.00 µs      1
+--by graph lists the graphs. 13% of the trace's kernel time is outside these
+steps: --by step shows it.
+"""
+    )
+    assert "g      3 (1 partial)  161 µs      53.5 µs   58.0 µs       #1" in run(*on_paper, "--by", "graph").stdout
     assert result.returncode == 0 and result.stderr.startswith("warning [partial_replay]: 1 replay")
 
 
@@ -101,8 +93,8 @@ def test_each_question_has_its_columns(on_paper):
 
 def test_a_flat_list_ranks_by_self_time(on_paper):
     lines = [" ".join(line.split()[:4]) for line in run(*on_paper, "--flat", "--top", 2).stdout.splitlines()]
-    first = lines.index("(all) 178 µs 100%") + 1
-    assert lines[first : first + 3] == ["run/layer/left 70.0 µs 39.3%", "run/comm 50.0 µs 28.1%", "(no label) 1.00 µs"]
+    first = lines.index("(all) 77.5 µs 100%") + 1
+    assert lines[first : first + 2] == ["run/layer/left 30.0 µs 38.7%", "run/comm 25.0 µs 32.3%"]
 
 
 def test_json_is_the_python_result_and_csv_has_its_rows(on_paper):
@@ -149,16 +141,16 @@ def test_without_labels_it_shows_graphs_kernels_and_the_remedy(on_paper):
 
 def test_ranges_around_an_unlabelled_graph_point_to_its_kernels():
     trace = shared("traces/vllm_nv_a.json.gz")
-    assert "add --kernels or --by kernel" in table(trace, engine_steps=False)
+    assert "--kernels looks inside" in " ".join(table(trace, engine_steps=False).split())
     for shown in (table(trace, kernels=True), table(trace, by="kernel")):
-        assert "Marlin" in shown and "add --kernels" not in shown
+        assert "Marlin" in shown and "--kernels looks" not in shown
 
 
 def test_a_long_table_shows_its_largest_rows_and_says_what_is_left(tmp_path):
     trace = eager(tmp_path / "t", [[(f"model/layers.{n}/attn", 10 + n) for n in range(40)]])
     shown = table(trace)
     assert re.findall(r"layers.\d+|attn", shown) == ["layers.39", "attn", "layers.38", "layers.37", "layers.36"]
-    assert re.search(r"… 36 more +990 µs", shown) and "75 more rows: --all shows every row, and --fold" in shown
+    assert re.search(r"… 36 more +990 µs", shown) and "--all shows 75 more rows, and --fold" in shown
     assert table(trace, all_rows=True).count("attn") == 40 and "layers.* ×40" in table(trace, fold=True)
     assert len(graphlabel.summarize(trace).labels) == 82
 

@@ -60,6 +60,8 @@ class ViewOptions:
     auto: bool = False
     #: Only if the user asked for it, and not because `auto` did.
     repeats: bool = False
+    #: As the user gave it, so that nobody who turned modules off is advised to turn them on.
+    modules: bool | None = None
 
     @property
     def cuts(self) -> bool:

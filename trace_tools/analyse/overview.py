@@ -35,6 +35,8 @@ class Overview(Struct, frozen=True):
     left_out_domains: tuple[str, ...]
     #: Whether it has `nn.Module` events that were not taken as labels.
     unused_modules: bool
+    #: Whether graphlabel was labelling the program as it was recorded.
+    recorded_with_labels: bool
     #: Whether backward kernels were put under their forward code.
     backward_under_forward: bool
     #: How many captures of a graph began in the trace.
@@ -89,6 +91,7 @@ def overview(events: GroupedEvents) -> Overview:
         from_nsight=trace.from_nsight,
         left_out_domains=tuple(trace.left_out_domains),
         unused_modules=len(trace.cpu[Role.MODULE]) > 0 and not labelled.options.modules,
+        recorded_with_labels=bool(len(trace.cpu[Role.LABEL]) or len(trace.cpu[Role.REPLAY]) or trace.graphs),
         backward_under_forward=labelled.options.backward == "forward",
         captures=int(np.isin(trace.calls.name, begin_capture).sum()) if begin_capture else 0,
         labelled_ns=_time(events, where=_has_label(labelled.paths)[labelled.path]),
@@ -114,6 +117,7 @@ def pooled(files: Sequence[Overview]) -> Overview:
         from_nsight=all(file.from_nsight for file in files),
         left_out_domains=tuple(dict.fromkeys(name for file in files for name in file.left_out_domains)),
         unused_modules=any(file.unused_modules for file in files),
+        recorded_with_labels=any(file.recorded_with_labels for file in files),
         backward_under_forward=any(file.backward_under_forward for file in files),
         captures=sum(file.captures for file in files),
         labelled_ns=sum(file.labelled_ns for file in files),

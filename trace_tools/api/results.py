@@ -50,7 +50,7 @@ class Summary(SummaryData, Printable):
         return data.data_frame(self.labels)
 
     def _document(self) -> Document:
-        return summary_document(self)
+        return summary_document(self, shutil.get_terminal_size().columns)
 
     def _folded(self) -> str:
         return data.folded_text(self)

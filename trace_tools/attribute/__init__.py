@@ -109,6 +109,8 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
     graphs = (*verdicts.graphs, *stored)
     options_without_effect += _notes_on_hiding(options, _label_names(trace, launches, graphs, verdicts, options))
+    if label_files.were_given and not from_graph.any():
+        options_without_effect.append(f"--labels gave no labels: {_why_no_labels(trace, replays, +warnings)}.")
     labelled = LabelledTrace(
         trace=trace,
         launches=launches,
@@ -221,6 +223,20 @@ def _note_on_modules(options: Options, trace: Trace, label_files: LabelFiles) ->
             yield "--modules found no nn.Module events: PyTorch's profiler records them with with_stack=True."
         else:
             yield "--no-modules found no nn.Module events to leave out."
+
+
+def _why_no_labels(trace: Trace, replays: Replays, warnings: Counter[str]) -> str:
+    if not len(replays):
+        return (
+            "it labels replays, and this trace has none. Give the trace of the replays first, and the other to --labels"
+        )
+    if any(signature.kind == "other" for signature in trace.signatures):
+        return "this recording times each replay as a whole. Record it with --cuda-graph-trace=node"
+    if "unlabelled_graph" in warnings:
+        return "it holds no label map, no capture and no eager kernels to take them from"
+    if all(replays.match):
+        return "it fits the replays, but has no label inside their graphs that is not hidden"
+    return "no replay fits it, as the warning says"
 
 
 def _notes_on_domains(options: Options, trace: Trace, label_files: LabelFiles) -> Iterator[str]:

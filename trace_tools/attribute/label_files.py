@@ -29,6 +29,7 @@ class LabelFiles:
     #: Of the traces among them: whether any has `nn.Module` events, and the names of their NVTX domains.
     has_modules: bool = False
     nvtx_domains: tuple[str, ...] = ()
+    were_given: bool = False
 
 
 def load_label_files(paths: Sequence[StrPath], nvtx_domains: tuple[str, ...] = ()) -> LabelFiles:
@@ -42,7 +43,7 @@ def load_label_files(paths: Sequence[StrPath], nvtx_domains: tuple[str, ...] = (
                     has_modules |= len(trace.cpu[Role.MODULE]) > 0
                     domains_found += trace.nvtx_domains
     implicit = max(source.implicit_labels(own) for source, own in zip(SOURCES, loaded, strict=True))
-    return LabelFiles(tuple(map(tuple, loaded)), implicit, has_modules, tuple(domains_found))
+    return LabelFiles(tuple(map(tuple, loaded)), implicit, has_modules, tuple(domains_found), bool(paths))
 
 
 def _offer(file: TraceFile, loaded: list[list[Any]], nvtx_domains: tuple[str, ...]) -> Sequence[Trace]:

@@ -1,4 +1,4 @@
-"""The sentences at the top of a summary: how long a step takes, and what it is made of."""
+"""The sentences at the top of a summary: which file it is, and what its kernels amount to."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from trace_tools.render.document import Text
 from trace_tools.render.steps import LEAST_PART as LEAST_PART
 from trace_tools.render.steps import how_long_a_step_takes as how_long_a_step_takes
 from trace_tools.render.steps import without_the_gap as without_the_gap
-from trace_tools.util.words import counted, duration, listed, share
+from trace_tools.util.words import amount, counted, duration, share
 
 _WITHOUT_EFFECT = {
     "repeats": "--repeats found no blocks.",
@@ -22,22 +22,16 @@ _WITHOUT_EFFECT = {
 _CATEGORIES = 6
 
 
-def headline(summary: SummaryData) -> list[list[Text]]:
-    """Paragraphs: the file, its steps, and its kernels."""
-    files = summary.files
-    title = os.path.basename(files[0]) if len(set(files)) == 1 else f"{len(set(files))} traces"
-    top = [Text(title + (f" ({', '.join(summary.devices)})" if summary.devices else ""), "bold")]
+def title(summary: SummaryData) -> list[Text]:
+    """The file, and what the reader must know before trusting any figure."""
+    files = set(summary.files)
+    name = os.path.basename(summary.files[0]) if len(files) == 1 else f"{len(files)} traces"
+    lines = [Text(name + (f" ({', '.join(summary.devices)})" if summary.devices else ""), "bold")]
     if summary.simulated:
-        top.append(Text(summary.simulated, "yellow"))
+        lines.append(Text(summary.simulated, "yellow"))
     if flags := filter_flags(summary.options.filter):
-        top.append(Text(f"Only the events that pass {flags}."))
-    if not summary.labels[ROOT].events:
-        return [[*top, Text("No GPU events.")]]
-    return [
-        [*top, *choices(summary.options, summary.view, summary.applied)],
-        how_long_a_step_takes(summary),
-        [Text(summed_time(summary)), Text(_categories(summary)), Text(coverage(summary))],
-    ]
+        lines.append(Text(f"Only the events that pass {flags}."))
+    return [*lines, *choices(summary.options, summary.view, summary.applied)]
 
 
 def filter_flags(wanted: EventFilter) -> str:
@@ -47,33 +41,25 @@ def filter_flags(wanted: EventFilter) -> str:
 
 
 def choices(options: MeasureOptions, view: ViewOptions, applied: Sequence[str]) -> list[Text]:
-    """What --auto chose or, without it, which of the same flags were given in vain."""
-    if view.auto:
-        flags = listed([f"--{name.replace('_', '-')}" for name in _WITHOUT_EFFECT if name in applied])
-        return [Text(f"--auto chose {flags or 'nothing: the labels are as they were recorded'}.", "dim")]
-    asked = {"repeats": view.repeats, "fold": options.fold}
+    """Which of the flags that change how rows are shown were given, and found nothing to act on."""
+    asked = {"repeats": view.repeats, "fold": options.fold and not view.auto}
     return [Text(text, "dim") for name, text in _WITHOUT_EFFECT.items() if asked[name] and name not in applied]
 
 
 def summed_time(summary: SummaryData) -> str:
-    root, steps = summary.labels[ROOT], summary.steps
-    text = f"Summed kernel time: {duration(root.time_ns)} in {counted(root.events, 'event')}"
-    if steps.count > 1 and steps.unit != "trace" and len(steps.kinds) < 2:
-        text += f", {duration(steps.time_ns / steps.count)} per {steps.noun(steps)}"
-    if (outside := root.time_ns - steps.time_ns) > 0.01 * root.time_ns and steps.unit != "trace":
-        where = "in the warm-up or " if steps.warm_up.count else ""
-        text += f"; {share(outside, root.time_ns, digits=0)} of the sum is {where}outside whole {steps.noun(steps)}s"
-    return text + (". Work that overlaps counts twice." if root.time_ns > 1.1 * root.busy_ns else ".")
-
-
-def _categories(summary: SummaryData) -> str:
-    whole = summary.labels[ROOT].time_ns
-    shown = [row for row in summary.categories[:_CATEGORIES] if row.time_ns >= 0.01 * whole]
-    return "By category: " + ", ".join(f"{row.name} {share(row.time_ns, whole, digits=0)}" for row in shown) + "."
+    """With the largest categories. It is per step if `summary` is."""
+    root, steps = summary.labels[ROOT], summary.mean_of or 1
+    events = counted(root.events, "event") if steps == 1 else f"{amount(root.events / steps)} events"
+    extent = f"per {summary.steps.noun()}" if summary.mean_of else "in the whole trace"
+    shown = [row for row in summary.categories[:_CATEGORIES] if row.time_ns >= 0.01 * root.time_ns]
+    categories = ", ".join(f"{row.name} {share(row.time_ns, root.time_ns, digits=0)}" for row in shown)
+    overlap = ", in which overlap counts twice" if root.time_ns > 1.1 * root.wall_ns else ""
+    text = f"Summed kernel time {extent}: {duration(root.time_ns / steps)} in {events}{overlap}."
+    return f"{text} Of that: {categories}." if categories else text
 
 
 def coverage(summary: SummaryData) -> str:
-    blocks = " The blocks below are inferred from kernels that repeat." if summary.blocks else ""
+    blocks = " Blocks are inferred from kernels that repeat." if summary.overview.blocks else ""
     return _labelled(summary) + blocks
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from trace_tools.analyse.metrics import LabelRow, wanted_metrics
+from trace_tools.analyse.metrics import FIELDS, LabelRow, metrics_of_the_table
 from trace_tools.analyse.metrics.base import TableColumn, ratio
 from trace_tools.analyse.results import Spread
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.paths import ROOT
 from trace_tools.render.largest import TRIFLE
-from trace_tools.util.words import counted, duration, share
+from trace_tools.util.words import amount, counted, duration, share
+
+T = TypeVar("T")
 
 
 class View(NamedTuple):
@@ -32,8 +34,8 @@ _TIME = TableColumn(
 _CALLS = TableColumn(
     "",
     "Calls",
-    lambda row: f"{row.calls:,}" if row.path and row.calls else "",
-    of_part=lambda part: f"{part.events:,}" if part.events else "",
+    lambda row: amount(row.calls) if row.path and row.calls else "",
+    of_part=lambda part: amount(part.events) if part.events else "",
     value=lambda row: row.calls or None,
 )
 _PER_CALL = TableColumn(
@@ -45,11 +47,42 @@ _PER_CALL = TableColumn(
 )
 
 
+class _PerStep:
+    """A label's or a kernel's row, with each sum divided by the number of steps that it was taken over."""
+
+    def __init__(self, row: object, steps: int) -> None:
+        self._row, self._steps = row, steps
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._row, name)
+        return value / self._steps if value and name in FIELDS else value
+
+
 def views(summary: SummaryData, rows: Sequence[LabelRow]) -> list[View]:
     """The views that were asked for, else the plain one. `rows` are those that are shown."""
+    if not summary.mean_of:
+        return _views(summary, rows)
+    steps = summary.mean_of
+
+    def per_step(cell: Callable[[Any], T]) -> Callable[[Any], T]:
+        return lambda row: cell(_PerStep(row, steps))
+
+    def divided(column: TableColumn) -> TableColumn:
+        return column._replace(
+            of_label=per_step(column.of_label),
+            of_part=per_step(column.of_part),
+            additive=column.additive and per_step(column.additive),
+            value=column.value and per_step(column.value),
+        )
+
+    found = _views(summary, [_PerStep(row, steps) for row in rows])
+    return [view._replace(columns=list(map(divided, view.columns))) for view in found]
+
+
+def _views(summary: SummaryData, rows: Sequence[Any]) -> list[View]:
     options = summary.options
     of_metrics: dict[str, list[TableColumn]] = {}
-    for metric in wanted_metrics(options):
+    for metric in metrics_of_the_table(options):
         for column in metric.columns(rows, summary.facts.get(metric.option or "")):
             of_metrics.setdefault(column.view, []).append(column)
     plain = of_metrics.pop("", [])
@@ -88,7 +121,7 @@ def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[Tabl
     if not (summary.view.auto or summary.options.fold):
         return View("", [*columns, *of_metrics, _CALLS])
     # In a flat list, Self is what the rows are ranked by.
-    dispensable = ("Fwd", "Busy", "Total" if flat else "Self") if summary.view.auto else ()
+    dispensable = ("Total" if flat else "Self", "Calls") if summary.view.auto else ()
     return View("", [*columns, *of_metrics, _PER_CALL, _CALLS], dispensable)
 
 

@@ -17,6 +17,7 @@ from trace_tools.model.paths import ROOT, Path, ShortPathNamer, join
 from trace_tools.render.document import Row, Style
 from trace_tools.render.kernel_names import KernelNames
 from trace_tools.render.largest import is_link, stands_for_several
+from trace_tools.render.side_tables import category_mix
 from trace_tools.util.words import NO_LABEL, duration
 
 #: The most kernels under one label, and in the whole table. The first screen has fewer if they were not asked for.
@@ -31,7 +32,8 @@ class LabelLines:
         self._below = children(rows)
         self._kernels = self._kernels_to_show()
         names = [kernel.name for kernels in self._kernels.values() for kernel in kernels]
-        tells_kinds = len(summary.steps.kinds) > 1 and summary.options.by == "label"
+        tells_kinds = len(summary.steps.kinds) > 1 and summary.options.by == "label" and not summary.mean_of
+        self._mostly = {pattern.pattern: category_mix(pattern, 1) for pattern in summary.blocks if summary.view.auto}
         self._step_kinds = {pattern.pattern: pattern.step_kind for pattern in summary.blocks if tells_kinds}
         self._inverted = GROUPINGS[summary.options.by].inverted
         self._by_kernel = summary.options.by == "kernel"
@@ -112,8 +114,10 @@ class LabelLines:
         if not row.path or self._inverted:
             return ""
         is_folded = stands_for_several(row) and row.path not in self._summary.sole_names
-        kind = self._step_kinds.get(pattern_of(row.path[-1]) or "")
-        return (f" ×{row.instances}" if is_folded else "") + (f" in {kind} steps" if kind else "")
+        pattern = pattern_of(row.path[-1]) or ""
+        kind, mostly = self._step_kinds.get(pattern), self._mostly.get(pattern)
+        suffix = (f" ×{row.instances}" if is_folded else "") + (f" in {kind} steps" if kind else "")
+        return suffix + (f", {mostly}" if mostly else "")
 
     def _label(self, row: LabelRow, first: int, columns: list[TableColumn]) -> Row:
         """The line shows the row's path from the part `first` on: several parts, for a chain of labels."""

@@ -16,8 +16,8 @@ from trace_tools.analyse.tree import fold_name
 from trace_tools.model.blocks import is_block, proven
 from trace_tools.model.paths import ROOT, Path
 
-#: The most rows: on the first screen, without --auto, and where an option says which rows to show.
-_FIRST_SCREEN, _ROWS, _ASKED_FOR = 24, 50, 200
+#: The most rows without --auto, and where an option says which rows to show.
+_ROWS, _ASKED_FOR = 50, 200
 #: Under one label.
 _SIBLINGS = 12
 #: Of numbered siblings a cut tree shows so many, and only the first one's children.
@@ -26,7 +26,8 @@ _INSTANCES = 4
 TRIFLE = 0.005
 
 
-def largest_rows(summary: SummaryData) -> Sequence[LabelRow]:
+def largest_rows(summary: SummaryData, room: int) -> Sequence[LabelRow]:
+    """`room` is the number of lines to fill under `--auto`, unless an option says which rows to show."""
     rows, view = summary.labels, summary.view
     if view.all_rows:
         return rows
@@ -36,7 +37,7 @@ def largest_rows(summary: SummaryData) -> Sequence[LabelRow]:
     if view.auto and not view.flat and not GROUPINGS[summary.options.by].inverted:
         # The positions of a block have a table of their own.
         rows = tuple(row for row in rows if len(row.path) <= len(proven(row.path)) + 1)
-    most = _FIRST_SCREEN if view.auto else _ROWS
+    most = room if view.auto else _ROWS
     if len(rows) <= most or view.flat:
         return rows[:most]
     return _grown(summary, rows, most, _SIBLINGS, TRIFLE * rows[ROOT].time_ns if view.auto else 0)
@@ -109,4 +110,9 @@ def _grown(summary: SummaryData, rows: Sequence[LabelRow], most: int, siblings: 
             room = max(siblings, most // 2 if any(below[child.path] for child in shown) else most)
         for child in shown[:room]:
             heapq.heappush(waiting, _Waiting(not (is_top or shares_a_line), -child.time_ns, place[child.path]))
+    for path in list(kept):
+        # "… 1 more" would take the same line as that row does.
+        hidden = [child.path for child in below[path] if child.path not in kept]
+        if len(hidden) == 1 < len(below[path]):
+            kept.update(hidden)
     return [row for row in rows if row.path in kept]

@@ -19,25 +19,27 @@ from trace_tools.render.kernel_names import KernelNames
 from trace_tools.render.label_columns import slowest
 from trace_tools.util.words import counted, duration, share
 
-#: The most that is shown of each without --all, and the most outliers or, with one more, graphs on the first screen.
+#: The most that is shown of each without --all, and the most outliers on the first screen.
 _PATTERNS, _POSITIONS, _OUTLIERS, _GRAPHS, _RANKS = 3, 60, 12, 10, 16
-_FIRST_SCREEN = 4
-#: The first screen lists the kernels of the largest pattern, if that has this share of the time.
-_LARGE_PATTERN = 0.1
+_FIRST_SCREEN = 2
 #: An instance that stands out is worth a word if it adds this share to all kernel time.
 _LEAST_EXCESS = 0.005
 
 
 def block_tables(summary: SummaryData) -> Iterator[list[Block]]:
     view, shown = summary.view, summary.blocks
-    if view.auto and not view.all_rows:
-        is_asked_for = summary.options.by in ("label", "step", "graph") and not view.match
-        least = _LARGE_PATTERN * summary.labels[ROOT].time_ns
-        shown = tuple(pattern for pattern in shown[:1] if is_asked_for and pattern.time_ns >= least)
-        # Inside labelled code, a pair of like calls is no news.
-        shown = tuple(pattern for pattern in shown if pattern.repetitions > 2 or not summary.labelled_ns)
+    if view.auto and not (view.all_rows or view.repeats):
+        return
     for pattern in shown if view.all_rows else shown[:_PATTERNS]:
         yield _block(pattern, view.all_rows)
+
+
+def category_mix(pattern: BlockPattern, most: int) -> str:
+    """What its blocks consist of, as in `moe 63%, gemm 29%`."""
+    times: Counter[str] = Counter()
+    for kernel in pattern.kernels:
+        times[kernel.category] += kernel.mean_ns * kernel.events
+    return ", ".join(f"{name} {share(time, pattern.time_ns, digits=0)}" for name, time in times.most_common(most))
 
 
 def _block(pattern: BlockPattern, every: bool) -> list[Block]:
@@ -46,10 +48,7 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
             sizes = sizes[:-1]
         return "×".join(map(str, sizes)) or "-"
 
-    categories: Counter[str] = Counter()
-    for kernel in pattern.kernels:
-        categories[kernel.category] += kernel.mean_ns * kernel.events
-    mix = ", ".join(f"{name} {share(time, pattern.time_ns, digits=0)}" for name, time in categories.most_common(3))
+    mix = category_mix(pattern, 3)
     where = f" in a {pattern.step_kind} step" if pattern.step_kind else ""
     title = f"{counted(pattern.repetitions, 'block')} of {counted(len(pattern.kernels), 'kernel')}{where}"
 
@@ -123,10 +122,11 @@ def graph_table(summary: SummaryData) -> list[Block]:
         return f"{graph.replays:,}", *launch, *waits
 
     view, graphs = summary.view, sorted(summary.graphs, key=lambda graph: -graph.time_ns)
-    if not graphs:
+    options = summary.options
+    is_asked_for = view.all_rows or view.idle or options.per_replay or options.by == "graph" or options.filter.graph
+    if not graphs or view.auto and not is_asked_for:
         return []
-    most = _FIRST_SCREEN + 1 if view.auto and not view.idle else _GRAPHS
-    shown = graphs if view.all_rows else graphs[: max(most, view.top or 0)]
+    shown = graphs if view.all_rows else graphs[: max(_GRAPHS, view.top or 0)]
     if view.idle:
         headings = ("Graph (mean per replay)", "Replays", "Launch CPU", "Wait", "Gaps", "Idle before")
     else:
