@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Raw
 
 from trace_tools.model.trace import TrackId
-from trace_tools.read.kineto.events import _Micros, format_time, nanoseconds, parse_time
+from trace_tools.read.kineto.events import Micros, format_time, nanoseconds, parse_time
 from trace_tools.read.tables import NO_TIME, track_id
 from trace_tools.util.arrays import Ints, ints
 
@@ -56,7 +56,7 @@ to_json = msgspec.json.encode
 _events = msgspec.json.Decoder(list[WholeEvent]).decode
 _event = msgspec.json.Decoder(WholeEvent).decode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
-_micros = msgspec.json.Decoder(list[_Micros]).decode
+_micros = msgspec.json.Decoder(list[Micros]).decode
 _NEGATIVE = Raw(b"-1")
 
 
@@ -96,9 +96,9 @@ def members(value: Raw | bytes) -> dict[str, Raw]:
 def times(values: list[Raw]) -> Ints:
     """Exact nanoseconds. Where a value is absent or is no time, the result is negative."""
     try:
-        return nanoseconds(_micros(to_json([value or _NEGATIVE for value in values])), True)
+        return nanoseconds(np.array(_micros(to_json([value or _NEGATIVE for value in values])), np.float64))
     except ValueError:
-        return nanoseconds(values, False)
+        return ints(map(parse_time, values))
 
 
 class PairMatcher:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import struct
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
 from itertools import compress
 from typing import Any
 
@@ -15,27 +15,45 @@ import numpy as np
 from trace_tools.model.trace import Annotation, Collective, Lane, OpInputs, Signature, Thread, TrackId
 from trace_tools.read.builder import TraceBuilder
 from trace_tools.read.contract import ChromeEvents, Chunk, ReadOptions
-from trace_tools.read.kineto.events import BATCH, AnyEvent, Decoded, decode, format_time, nanoseconds, parse_time
+from trace_tools.read.kineto.events import (
+    NULL,
+    Args,
+    Decoded,
+    KinetoEvent,
+    decode,
+    format_time,
+    nanoseconds,
+    parse_time,
+)
 from trace_tools.read.roles import GPU_KINDS, MISSED_IF_LOST, Group
-from trace_tools.read.tables import NO_TIME, Columns, LazyDict, track_id
+from trace_tools.read.tables import NO_TIME, Columns, track_id
 from trace_tools.util.arrays import Ints, ints
 from trace_tools.util.files import TraceFile
+from trace_tools.util.memo import Memo
+
+#: Events wait until there are this many of a group, because one numpy call costs as much as dozens of events.
+_BATCH = 1 << 14
+#: How many descriptions are cached. A trace may have millions of names, such as frames that hold an object's address.
+_CACHED = 1 << 16
+
+#: For each tuple of columns, a row of their values for each event.
+_Packed = dict[tuple[str, ...], bytes]
 
 #: For `bytes.translate`: turns a string of groups into a mask of one group.
 _SELECTORS = {group: bytes(code == group for code in range(256)) for group in Group if group != Group.IGNORED}
 _OF_A_PROCESS = bytes(code not in (Group.IGNORED, Group.GPU, Group.METADATA) for code in range(256))
 
 
-@dataclass
 class Collected:
     """What a file, or a part of one, holds."""
 
-    builder: TraceBuilder
-    #: The number of elements in its list of events, and whether any of them is an event.
-    count: int = 0
-    has_events: bool = False
-    has_pairs: bool = False
-    ends_with_events: bool = False
+    def __init__(self, builder: TraceBuilder) -> None:
+        self.builder = builder
+        #: The number of elements in its list of events, and whether any of them is an event.
+        self.count = 0
+        self.has_events = False
+        self.has_pairs = False
+        self.ends_with_events = False
 
     def absorb(self, later: Collected) -> None:
         self.builder.absorb(later.builder, self.count)
@@ -69,10 +87,14 @@ class _RankedEvent(msgspec.Struct):
 
 
 class EventSorter:
+    """Sorts the events of each chunk into their groups, and hands each group to the builder a batch at a time."""
+
     def __init__(self, builder: TraceBuilder) -> None:
         self.pairs = PairJoiner()
         self._builder = builder
-        self._gpu, self._cpu = GpuSide(builder), CpuSide(builder)
+        self._packer = _Packer(builder)
+        #: Only numbers wait here, so that the events are freed while they are still in the processor's cache.
+        self._waiting: dict[int, dict[tuple[str, ...], bytearray]] = {}
         self._regular = True
         self._pids: set[TrackId] = set()
 
@@ -92,22 +114,41 @@ class EventSorter:
             if group not in groups:
                 continue
             chosen = groups.translate(selector)
-            if group == Group.GPU:
-                self._gpu.add(list(compress(events, chosen)), regular, self._positions(chosen, begins, first_position))
-            elif group == Group.METADATA:
-                for event in compress(events, chosen):
+            members = list(compress(events, chosen))
+            if group == Group.METADATA:
+                for event in members:
                     if event.name == "process_name":
                         self._builder.hints.name(track_id(event.pid), event.args.name)
-            else:
-                self._cpu.add(group, compress(events, chosen), regular)
+                continue
+            packed = self._packer.pack(group, members) | self._pack_times(members)
+            if group == Group.GPU and self._builder.options.positions:
+                packed["position",] = self._positions(chosen, begins, first_position).tobytes()
+            waiting = self._waiting.setdefault(group, defaultdict(bytearray))
+            for names, data in packed.items():
+                waiting[names] += data
+            if len(waiting["start",]) >= 8 * _BATCH:
+                self._hand_over(group)
 
-    def columns(self, group: int, events: list[AnyEvent]) -> Columns:
+    def columns(self, group: int, events: list[KinetoEvent]) -> Columns:
         """All but the times of events of one group, for a reader that has the times in columns already."""
-        return self._gpu.columns(events) if group == Group.GPU else self._cpu.columns(group, events)
+        return _unpack(self._packer.pack(group, events))
 
     def flush(self) -> None:
-        self._gpu.flush(self._regular)
-        self._cpu.flush(self._regular)
+        for group in list(self._waiting):
+            self._hand_over(group)
+
+    def _pack_times(self, events: list[KinetoEvent]) -> _Packed:
+        """Regular times stay floats of microseconds until they are handed over. Others become nanoseconds now."""
+        times = {("start",): [e.ts for e in events], ("duration",): [e.dur for e in events]}
+        if self._regular:
+            return {name: _pack(micros, "d") for name, micros in times.items()}
+        return {name: _pack(list(map(parse_time, texts))) for name, texts in times.items()}
+
+    def _hand_over(self, group: int) -> None:
+        batch = _unpack(self._waiting.pop(group))
+        if self._regular:
+            batch |= {name: nanoseconds(batch[name].view(np.float64)) for name in ("start", "duration")}
+        self._builder.add(group, batch)
 
     def _note_new_pids(self, chunk: Chunk[Decoded], groups: bytes, first_position: int) -> None:
         events, hints = chunk.events.events, self._builder.hints
@@ -122,9 +163,8 @@ class EventSorter:
                 with contextlib.suppress(ValueError):
                     hints.ranks[track_id(event.pid)] = msgspec.json.decode(texts[index], type=_RankedEvent).args.rank
 
-    def _positions(self, chosen: bytes, begins: dict[int, int], first_position: int) -> Ints | None:
-        if not self._builder.options.positions:
-            return None
+    def _positions(self, chosen: bytes, begins: dict[int, int], first_position: int) -> Ints:
+        """The place in the file of each chosen event. For a `B`/`E` pair it is that of the `B`."""
         positions = np.flatnonzero(np.frombuffer(chosen, bool)) + first_position
         if not begins:
             return positions
@@ -133,157 +173,121 @@ class EventSorter:
         return ints(begins.get(end, end) for end in ends)
 
 
-class GpuSide:
+class _Packer:
+    """Packs what is kept of events into 64-bit numbers. Most of the time of reading a trace is spent here.
+
+    Little differs from one event to the next but its times and ids. So the rest is looked up at once, in a cache
+    whose values are rows of numbers that are already packed.
+    """
+
     def __init__(self, builder: TraceBuilder) -> None:
         self._builder = builder
-        self._description: LazyDict[int] = LazyDict(self._describe)
-        self._pending: dict[str, list[Any]] = defaultdict(list)
+        self._gpu_row, self._cpu_row = Memo(self._describe_gpu, _CACHED), Memo(self._describe_cpu, _CACHED)
+        self._inputs = Memo(lambda joined: builder.op_inputs[OpInputs(*joined.split(b"\0"))], _CACHED)
 
-    def add(self, events: list[AnyEvent], regular: bool, positions: Ints | None) -> None:
-        # Only numbers are kept, so that the events are freed while they are still in the processor's cache.
-        pending = self._pending
-        for name, values in self._values(events).items():
-            pending[name] += values
-        pending["ts"] += [e.ts for e in events]
-        pending["dur"] += [e.dur for e in events]
-        if positions is not None:
-            pending["positions"].append(positions)
-        if len(pending["ts"]) >= BATCH or not regular:
-            self.flush(regular)
+    def pack(self, group: int, events: list[KinetoEvent]) -> _Packed:
+        """Every column but the times, for events of one group."""
+        if group == Group.GPU:
+            return self._pack_gpu(events)
+        row = self._cpu_row
+        packed: _Packed = {("name", "thread"): b"".join([row[e.name, e.pid, e.tid] for e in events])}
+        if group == Group.CALL:
+            return packed | self._pack_calls([e.args for e in events])
+        if group in (Group.OP, Group.OLD_OP, Group.RANGE):
+            return packed | self._pack_ops([e.args for e in events])
+        return packed
 
-    def flush(self, regular: bool) -> None:
-        pending, self._pending = self._pending, defaultdict(list)
-        if pending:
-            start, duration = nanoseconds(pending.pop("ts"), regular), nanoseconds(pending.pop("dur"), regular)
-            positions = {"position": np.concatenate(pending.pop("positions"))} if "positions" in pending else {}
-            self._builder.add_gpu(_as_columns(pending) | positions | {"start": start, "duration": duration})
-
-    def columns(self, events: list[AnyEvent]) -> Columns:
-        return _as_columns(self._values(events))
-
-    def _values(self, events: list[AnyEvent]) -> dict[str, list[int]]:
-        args = [e.args for e in events]
-        description, annotations, collectives = self._description, self._builder.annotations, self._builder.collectives
-        values = {
-            "description": [
-                description[e.cat, e.name, a.grid, a.block, a.bytes, a.device, a.stream, e.pid, e.tid]
-                for e, a in zip(events, args, strict=True)
-            ],
-            "correlation": [a.correlation for a in args],
-            "graph_id": [a.graph_id for a in args],
-            "node_id": [a.node_id for a in args],
-            "annotation": [
-                annotations[Annotation(a.annotation, a.name or a.old_name, a.autograd_phase)]
-                if a.annotation or a.name or a.old_name
-                else 0
-                for a in args
-            ],
+    def _pack_gpu(self, events: list[KinetoEvent]) -> _Packed:
+        row = self._gpu_row
+        rows = [
+            row[
+                e.cat, e.name, e.pid, e.tid, a.device, a.stream, a.grid, a.block, a.bytes, a.graph_id,
+                (a.annotation or a.name or a.old_name) and (a.annotation, a.name or a.old_name, a.autograd_phase),
+                a.collective and (a.collective, a.elements_in, a.elements_out, a.group_size, a.dtype),
+            ]
+            for e in events
+            for a in [e.args]
+        ]  # fmt: skip
+        return {
+            ("signature", "lane", "graph_id", "annotation", "collective"): b"".join(rows),
+            ("correlation",): _pack([e.args.correlation for e in events]),
+            ("node_id",): _pack([e.args.node_id for e in events]),
         }
-        values["collective"] = [
-            collectives[Collective(a.collective, a.elements_in, a.elements_out, a.group_size, a.dtype)]
-            if a.collective
-            else -1
+
+    def _pack_calls(self, args: list[Args]) -> _Packed:
+        names, signatures = self._builder.names, self._builder.signatures
+        no_kernel = _pack([-1, -1])
+        kernels = [  # only ROCm's calls name their kernel
+            _pack([names[a.kernel], signatures[Signature("kernel", a.kernel, a.grid, a.block, -1)]])
+            if a.kernel
+            else no_kernel
             for a in args
         ]
-        return values
+        return {("correlation",): _pack([a.correlation for a in args]), ("kernel", "signature"): b"".join(kernels)}
 
-    def _describe(self, key: tuple[Any, ...]) -> int:
-        """The numbers of an event's signature and lane, in one integer so that one look-up finds both."""
-        category, name, grid, block, size, device, stream, pid, tid = key
-        signature = Signature(GPU_KINDS[category], name, grid, block, size)
-        place = (pid if device is None else device, tid if stream is None else stream, pid, tid)
-        return self._builder.signatures[signature] << 32 | self._builder.lanes[Lane(*map(track_id, place))]
-
-
-def _as_columns(values: dict[str, list[int]]) -> Columns:
-    columns = {name: ints(column) for name, column in values.items()}
-    description = columns.pop("description")
-    return columns | {"signature": description >> 32, "lane": description & 0xFFFFFFFF}
-
-
-class CpuSide:
-    def __init__(self, builder: TraceBuilder) -> None:
-        self._builder = builder
-        self._pending: dict[int, list[AnyEvent]] = defaultdict(list)
-        self._thread: LazyDict[int] = LazyDict(lambda pair: builder.threads[Thread(*map(track_id, pair))])
-
-    def add(self, group: int, events: Iterable[AnyEvent], regular: bool) -> None:
-        self._pending[group] += events
-        if len(self._pending[group]) >= BATCH or not regular:
-            self._convert(group, regular)
-
-    def flush(self, regular: bool) -> None:
-        for group in self._pending:
-            self._convert(group, regular)
-
-    def _convert(self, group: int, regular: bool) -> None:
-        events, self._pending[group] = self._pending[group], []
-        if events:
-            start = nanoseconds([e.ts for e in events], regular)
-            duration = nanoseconds([e.dur for e in events], regular)
-            self._builder.add(group, self.columns(group, events) | {"start": start, "duration": duration})
-
-    def columns(self, group: int, events: list[AnyEvent]) -> Columns:
-        thread = self._thread
+    def _pack_ops(self, args: list[Args]) -> _Packed:
+        inputs, join, no_shapes = self._inputs, b"\0".join, self._builder.op_inputs[OpInputs()]
+        numbers = [
+            no_shapes if a.dims is NULL else inputs[join((a.dims, a.types, a.strides, a.concrete))] for a in args
+        ]
         return {
-            "thread": ints([thread[e.pid, e.tid] for e in events]),
-            "name": self._builder.names.numbers([e.name for e in events]),
-            **(self._call_columns(events) if group == Group.CALL else self._op_columns(group, events)),
+            ("sequence_number",): _pack([a.sequence for a in args]),
+            ("forward_thread",): _pack([a.forward_thread for a in args]),
+            ("inputs",): _pack(numbers),
         }
 
-    def _call_columns(self, events: list[AnyEvent]) -> Columns:
-        names, signatures = self._builder.names, self._builder.signatures
-        args = [e.args for e in events]
-        columns = {"correlation": ints([a.correlation for a in args])}
-        if any([a.kernel for a in args]):  # noqa: C419 (a list is faster)
-            columns["kernel"] = ints([names[a.kernel] if a.kernel else -1 for a in args])
-            columns["signature"] = ints(
-                signatures[Signature("kernel", a.kernel, a.grid, a.block, -1)] if a.kernel else -1 for a in args
-            )
-        return columns
+    def _describe_gpu(self, key: tuple[Any, ...]) -> bytes:
+        category, name, pid, tid, device, stream, grid, block, size, graph_id, annotation, collective = key
+        builder = self._builder
+        place = (pid if device is None else device, tid if stream is None else stream, pid, tid)
+        signature = builder.signatures[Signature(GPU_KINDS[category], name, grid, block, size)]
+        lane = builder.lanes[Lane(*map(track_id, place))]
+        annotation = builder.annotations[Annotation(*annotation)] if annotation else 0
+        collective = builder.collectives[Collective(*collective)] if collective else -1
+        return _pack([signature, lane, graph_id, annotation, collective])
 
-    def _op_columns(self, group: int, events: list[AnyEvent]) -> Columns:
-        args = [e.args for e in events]
-        columns = {
-            "sequence_number": ints([a.sequence for a in args]),
-            "forward_thread": ints([a.forward_thread for a in args]),
-        }
-        if group in (Group.OP, Group.OLD_OP, Group.RANGE):
-            inputs: LazyDict[int] = LazyDict(lambda texts: self._builder.op_inputs[OpInputs(*texts)])
-            # Adding to empty bytes is the fastest way to copy a `Raw`.
-            columns["inputs"] = ints(
-                [inputs[b"" + a.dims, b"" + a.types, b"" + a.strides, b"" + a.concrete] for a in args]
-            )
-        return columns
+    def _describe_cpu(self, key: tuple[str, TrackId, TrackId]) -> bytes:
+        name, pid, tid = key
+        return _pack([self._builder.names[name], self._builder.threads[Thread(track_id(pid), track_id(tid))]])
+
+
+def _pack(numbers: list[Any], kind: str = "q") -> bytes:
+    """Three times as fast as numpy at taking in a list."""
+    return struct.pack(f"{len(numbers)}{kind}", *numbers)
+
+
+def _unpack(packed: Mapping[tuple[str, ...], bytes | bytearray]) -> Columns:
+    tables = ((names, np.frombuffer(data, np.int64).reshape(-1, len(names))) for names, data in packed.items())
+    return {name: table[:, index] for names, table in tables for index, name in enumerate(names)}
 
 
 class PairJoiner:
     def __init__(self) -> None:
-        self._open: dict[tuple[str, str], list[tuple[int, AnyEvent]]] = defaultdict(list)
+        self._open: dict[tuple[str, str], list[tuple[int, KinetoEvent]]] = defaultdict(list)
 
     @property
     def seen(self) -> bool:
         return bool(self._open)
 
-    def join(self, events: list[AnyEvent], first_position: int) -> dict[int, int]:
+    def join(self, events: list[KinetoEvent], first_position: int) -> dict[int, int]:
         """Puts the complete event in the place of each `E`. Returns the position of each `B` by that of its `E`."""
         begins = {}
         for index, event in enumerate(events):
             if event.ph == "B":
-                event.ts = event.ts and event.ts.copy()  # a Raw would keep its whole chunk alive
+                event.ts = event.ts.copy()  # a Raw would keep its whole chunk alive
                 self._open[str(event.pid), str(event.tid)].append((first_position + index, event))
             elif event.ph == "E" and (stack := self._open[str(event.pid), str(event.tid)]):
                 begins[first_position + index], begin = stack.pop()
                 events[index] = _complete(begin, event)
         return begins
 
-    def unfinished(self) -> list[AnyEvent]:
+    def unfinished(self) -> list[KinetoEvent]:
         return [event for stack in self._open.values() for _, event in stack]
 
 
-def _complete(begin: AnyEvent, end: AnyEvent) -> AnyEvent:
+def _complete(begin: KinetoEvent, end: KinetoEvent) -> KinetoEvent:
     start, stop = parse_time(begin.ts), parse_time(end.ts)
-    duration = None if NO_TIME in (start, stop) else msgspec.Raw(format_time(stop - start))
+    duration = NULL if NO_TIME in (start, stop) else msgspec.Raw(format_time(stop - start))
     blank = type(begin.args)()
     late = {
         field: value

@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import decimal
 import functools
+import math
 import operator
-from collections.abc import Sequence
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from trace_tools.read.roles import Category
 from trace_tools.read.tables import NO_TIME
-from trace_tools.util.arrays import Ints, ints
-
-#: Values wait in lists until there are this many, because one numpy call costs as much as dozens of events.
-BATCH = 2048
+from trace_tools.util.arrays import Ints
 
 # Below 2**43 a float of microseconds still holds every nanosecond. Larger ones fail validation and are read as text.
 _MAX_FLOAT = float(1 << 43)
 _MAX_MICROS = 4 * 10**15
-_Micros = (
+Micros = (
     Annotated[int, msgspec.Meta(gt=-_MAX_MICROS, lt=_MAX_MICROS)]
     | Annotated[float, msgspec.Meta(gt=-_MAX_FLOAT, lt=_MAX_FLOAT)]
 )
 _Int64 = Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
-_NULL = msgspec.Raw(b"null")
+NULL = msgspec.Raw(b"null")
 
 
 class Args(msgspec.Struct, frozen=True, gc=False):
@@ -45,10 +43,10 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     old_name: str = msgspec.field(default="", name="str")
     autograd_phase: str = ""
     kernel: str = ""
-    dims: msgspec.Raw = msgspec.field(default=_NULL, name="Input Dims")
-    types: msgspec.Raw = msgspec.field(default=_NULL, name="Input type")
-    strides: msgspec.Raw = msgspec.field(default=_NULL, name="Input Strides")
-    concrete: msgspec.Raw = msgspec.field(default=_NULL, name="Concrete Inputs")
+    dims: msgspec.Raw = msgspec.field(default=NULL, name="Input Dims")
+    types: msgspec.Raw = msgspec.field(default=NULL, name="Input type")
+    strides: msgspec.Raw = msgspec.field(default=NULL, name="Input Strides")
+    concrete: msgspec.Raw = msgspec.field(default=NULL, name="Concrete Inputs")
     collective: str = msgspec.field(default="", name="Collective name")
     elements_in: _Int64 = msgspec.field(default=-1, name="In msg nelems")
     elements_out: _Int64 = msgspec.field(default=-1, name="Out msg nelems")
@@ -56,29 +54,29 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     dtype: str = ""
 
 
-M = TypeVar("M")
 _NO_ARGS: Any = Args()
-_MISSING: Any = None
 
 
-class _Common(msgspec.Struct, Generic[M], gc=False):
+class _Common(msgspec.Struct, gc=False):
     cat: Category = Category.OTHER
     name: str = ""
     pid: int | str = 0
     tid: int | str = 0
-    ts: M = _MISSING
-    dur: M = _MISSING
     args: Args = _NO_ARGS
 
 
-class KinetoEvent(_Common[M], Generic[M], gc=False):
-    """An event of any phase."""
+class KinetoEvent(_Common, gc=False):
+    """An event of any phase, with its times as they are written."""
 
     ph: str = ""
+    ts: msgspec.Raw = NULL
+    dur: msgspec.Raw = NULL
 
 
-class _Complete(_Common[M], Generic[M], tag_field="ph", tag="X", gc=False):
+class _Complete(_Common, tag_field="ph", tag="X", gc=False):
     ph = "X"
+    ts: Micros = math.nan
+    dur: Micros = math.nan
 
 
 class _Metadata(msgspec.Struct, tag_field="ph", tag="M", gc=False):
@@ -94,12 +92,12 @@ _SKIPPED = [
     msgspec.defstruct("Skipped", [], tag_field="ph", tag=ph, gc=False, namespace={"ph": ph, "cat": Category.OTHER})
     for ph in "iICstfbne"
 ]
-AnyEvent = KinetoEvent[Any]
 
 
 class Decoded(NamedTuple):
-    events: list[AnyEvent]
-    #: Whether the times are numbers and there are no `B`/`E` pairs. If not, times are `msgspec.Raw`.
+    events: list[KinetoEvent]
+    #: Whether the times are numbers and there are no `B`/`E` pairs. Then the events are of quicker types
+    #: that have the same fields, with floats for times.
     regular: bool
 
 
@@ -118,23 +116,20 @@ def decode(data: bytes) -> Decoded:
 
 @functools.cache
 def _decoders() -> tuple[msgspec.json.Decoder[Any], ...]:
-    event: Any = KinetoEvent
-    complete: Any = _Complete
-    loose = event[msgspec.Raw]
-    regular = functools.reduce(operator.or_, _SKIPPED, complete[_Micros] | _Metadata)
+    regular = functools.reduce(operator.or_, _SKIPPED, _Complete | _Metadata)
     return (
         msgspec.json.Decoder(list[regular]),  # type: ignore[valid-type]
-        msgspec.json.Decoder(list[loose], strict=False),  # type: ignore[valid-type]
-        msgspec.json.Decoder(loose, strict=False),
+        msgspec.json.Decoder(list[KinetoEvent], strict=False),
+        msgspec.json.Decoder(KinetoEvent, strict=False),
     )
 
 
-def _salvage(raw: msgspec.Raw, decoder: msgspec.json.Decoder[Any]) -> AnyEvent:
+def _salvage(raw: msgspec.Raw, decoder: msgspec.json.Decoder[Any]) -> KinetoEvent:
     """Decodes an event without those of its fields that are of a type that makes no sense."""
 
-    def attempt(value: object) -> AnyEvent | None:
+    def attempt(value: object) -> KinetoEvent | None:
         try:
-            event: AnyEvent = decoder.decode(msgspec.json.encode(value))
+            event: KinetoEvent = decoder.decode(msgspec.json.encode(value))
         except ValueError:
             return None
         return event
@@ -148,7 +143,7 @@ def _salvage(raw: msgspec.Raw, decoder: msgspec.json.Decoder[Any]) -> AnyEvent:
     if event := attempt(raw):
         return event
     fields = members(raw)
-    args = members(fields.pop("args", _NULL))
+    args = members(fields.pop("args", NULL))
     if bytes(args.get("annotation", b"")).startswith((b"[", b"{")):
         args["annotation"] = bytes(args["annotation"]).decode()
     usable = {key: value for key, value in fields.items() if attempt({key: value})}
@@ -156,22 +151,19 @@ def _salvage(raw: msgspec.Raw, decoder: msgspec.json.Decoder[Any]) -> AnyEvent:
     return attempt(usable) or KinetoEvent()
 
 
-def nanoseconds(times: Sequence[Any], regular: bool) -> Ints:
-    """Exact nanoseconds from the `ts` or `dur` values of decoded events."""
-    if not regular:
-        return ints(map(parse_time, times))
-    micros = np.array(times, np.float64)  # None becomes NaN
+def nanoseconds(micros: NDArray[np.float64]) -> Ints:
+    """Exact nanoseconds from microseconds, with `NO_TIME` for NaN."""
     missing = np.isnan(micros)
-    micros[missing] = 0
+    micros = np.where(missing, 0, micros)
     whole = np.floor(micros)
     result: Ints = whole.astype(np.int64) * 1000 + np.rint((micros - whole) * 1000).astype(np.int64)
     result[missing] = NO_TIME
     return result
 
 
-def parse_time(raw: msgspec.Raw | None) -> int:
+def parse_time(raw: msgspec.Raw) -> int:
     """Exact nanoseconds from microseconds written as a JSON number or string."""
-    text = bytes(raw or b"").strip(b'"')
+    text = bytes(raw).strip(b'"')
     try:
         if text[-4:-3] == b"." and text[-3:].isdigit():
             value = int(text[:-4] + text[-3:])

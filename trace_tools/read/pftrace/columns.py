@@ -8,7 +8,7 @@ from trace_tools.model.trace import Trace
 from trace_tools.read.builder import TraceBuilder
 from trace_tools.read.contract import ReadOptions
 from trace_tools.read.kineto.collect import EventSorter
-from trace_tools.read.kineto.events import AnyEvent, decode
+from trace_tools.read.kineto.events import KinetoEvent, decode
 from trace_tools.read.pftrace.events import Translator, as_chunk, untimed_slice
 from trace_tools.read.pftrace.schema import TracePacket
 from trace_tools.read.pftrace.state import FileState, WriterState, parse
@@ -53,7 +53,7 @@ class _ColumnReader:
         self._translator = Translator(self._state, builder.warnings)
         self._writers: Interner[WriterState] = Interner()
         #: One decoded event for all the slices that are alike, and its number by their hash.
-        self._descriptions: list[AnyEvent] = []
+        self._descriptions: list[KinetoEvent] = []
         self._description_of: dict[int, int] = {}
         self._has_events = False
 
