@@ -26,7 +26,7 @@ from trace_tools.read import header, roles, tidy
 from trace_tools.read.contract import ReadOptions
 from trace_tools.read.processes import Process, ProcessHints, find_processes, records_of
 from trace_tools.read.roles import Group
-from trace_tools.read.tables import NO_TIME, Columns, GrowingTable, NameTable, Records
+from trace_tools.read.tables import NO_TIME, Columns, GrowingTable, NameTable, Records, keep_rows
 from trace_tools.util.arrays import Bools, Interner, Ints, narrow, run_starts, take
 
 
@@ -158,6 +158,10 @@ class TraceBuilder:
     def finish(self) -> list[Trace]:
         """A trace for each process, without impossible records, and with its GPU events in their order."""
         records = Records(self._gpu.finish(), self._calls.finish(), {r: t.finish() for r, t in self._cpu.items()})
+        # `add_cpu` left most of these out, but it cannot see from one batch into the next.
+        forward = records.cpu[Role.FORWARD]
+        rows = np.arange(len(forward["start"]))
+        keep_rows(forward, np.delete(rows, _made_no_node(rows, forward)))
         # Signatures are numbered in sorted order, so that no result depends on the order of the file.
         signatures = sorted(self.signatures)
         renumbered = narrow(np.argsort(self.signatures.numbers(signatures)))
