@@ -137,16 +137,22 @@ def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[str]:
             yield "--repeats lists a block's kernels."
         if summary.graphs:
             yield "--by graph lists the graphs."
+    shows_kernels = options.by == "kernel" or summary.blocks or any(row.kernels for row in rows)
+    if not shows_kernels and any(warning.code == "unlabelled_graph" for warning in summary.warnings):
+        yield "--kernels looks inside a graph that has no labels."
+    yield from qualifiers(summary, shown, rows if summary.view.auto else rows[:1])
+
+
+def qualifiers(summary: SummaryData, shown: SummaryData, rows: Sequence[LabelRow]) -> Iterator[str]:
+    """What the reader of a table could mistake. `shown` is `summary` or its `per_step`, and has the table's `rows`."""
+    options = summary.options
     whole = summary.labels[ROOT].time_ns
     if shown.mean_of and (left_out := whole - summary.steps.main.time_ns) >= _LEAST_LEFT_OUT * whole:
         part = share(left_out, whole, digits=0)
         yield f"{part} of the trace's kernel time is outside these {summary.steps.noun()}s: --by step shows it."
     elif not shown.mean_of and len(summary.steps.kinds) > 1 and options.by == "label":
         yield "This adds up all kinds of step: --by step keeps them apart."
-    shows_kernels = options.by == "kernel" or summary.blocks or any(row.kernels for row in rows)
-    if not shows_kernels and any(warning.code == "unlabelled_graph" for warning in summary.warnings):
-        yield "--kernels looks inside a graph that has no labels."
-    if summary.view.auto and options.by == "label" and _backward_is_under_forward(shown, rows):
+    if options.by == "label" and _backward_is_under_forward(shown, rows):
         yield "Backward kernels count under their forward code."
 
 
