@@ -20,6 +20,9 @@ from trace_tools.util.arrays import Interner, Ints, ints, sum_by, take, windows
 
 OUTSIDE_GRAPHS, OUTSIDE_STEPS = "(outside graphs)", "(outside steps)"
 NO_OP, NO_SOURCE = "(op not recorded)", "(source not recorded)"
+#: How many labels a report has below a kernel, a category or the like. Each of those has a chain of its own from every
+#: label that it runs under, so whole chains would make these trees far larger than that of the labels.
+_LABELS_IN_A_REPORT = 3
 
 #: A folded path, and one of the paths that it stands for.
 InstanceKey = tuple[Path, Path]
@@ -74,6 +77,11 @@ def _folded(
     return Grouped(paths, path, merged), instances
 
 
+def _outwards(options: MeasureOptions) -> Callable[[Path], Path]:
+    """Turns a path of labels round, for an inverted tree."""
+    return lambda path: path[::-1][: _LABELS_IN_A_REPORT if options.for_report else None]
+
+
 def _inverted(column: Callable[[EventTable], Coded[Any]], unknown: str | None = None) -> Grouping:
     """A tree with a column's values at the top, and below each the labels from the innermost outwards."""
 
@@ -81,7 +89,7 @@ def _inverted(column: Callable[[EventTable], Coded[Any]], unknown: str | None = 
         found = column(event_table(labelled, options.category))
         names = [value or unknown or "" for value in found.values]
         return Grouped(
-            *_under(labelled, found.codes.astype(np.int32), names, lambda path: path[::-1][: options.innermost_labels]),
+            *_under(labelled, found.codes.astype(np.int32), names, _outwards(options)),
             None,
         )
 
@@ -144,9 +152,7 @@ def _by_phase(labelled: LabelledTrace, selected: Selected, options: MeasureOptio
 def _by_shape(labelled: LabelledTrace, selected: Selected, options: MeasureOptions) -> Grouped:
     """Inverted like the others, but a call is one of the op, which may run several kernels."""
     names, of_event, begins_call = by_shape(labelled)
-    paths, path = _under(
-        labelled, of_event.astype(np.int32), names, lambda path: path[::-1][: options.innermost_labels]
-    )
+    paths, path = _under(labelled, of_event.astype(np.int32), names, _outwards(options))
     counted = begins_call if selected.events is None else begins_call & selected.events
     return Grouped(paths, path, Tree(paths).totals(sum_by(path, counted, len(paths) + 1))[:-1])
 

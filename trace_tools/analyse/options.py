@@ -41,8 +41,8 @@ class MeasureOptions:
     plain_table: bool = False
     #: Whether each kernel gets the spreads that its label does.
     kernel_spreads: bool = False
-    #: In an inverted tree, how many labels are kept below each kernel or the like. None keeps all.
-    innermost_labels: int | None = None
+    #: A report has every table both per step and for the whole trace, and only the top of each inverted tree.
+    for_report: bool = False
 
 
 @dataclass(frozen=True)

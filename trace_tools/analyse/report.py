@@ -20,10 +20,6 @@ from trace_tools.model.recordings import Recordings
 #: A grouping, and whether it is folded.
 TreeKey = tuple[By, bool]
 
-#: How many labels a report shows below a kernel, a category or the like. Each of those has a chain of its own from
-#: every label that it runs under, so whole chains would make these trees far larger than that of the labels.
-_INNERMOST_LABELS = 3
-
 
 class MeasuredForReport(NamedTuple):
     #: With the user's own options.
@@ -97,7 +93,7 @@ def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryD
 def _tree_options(options: MeasureOptions) -> dict[TreeKey, MeasureOptions]:
     """Labels can be unfolded where they lead, and are always folded below a kernel or the like."""
     groupings: tuple[By, ...] = ("label", "category", "kernel", "shape", options.by)
-    usual = replace(options, kernels=True, roofline=True, innermost_labels=_INNERMOST_LABELS)
+    usual = replace(options, kernels=True, roofline=True, for_report=True, plain_table=False)
     return {
         (by, fold): replace(usual, by=by, fold=fold)
         for by in groupings
