@@ -72,9 +72,5 @@ def _labelled(summary: SummaryData) -> str:
     if not replayed:
         return f"Labelled: {labelled}."
     inside = share(summary.labelled_in_graph_ns, replayed)
-    if summary.labelled_in_graph_ns * root.time_ns >= summary.labelled_ns * replayed:
-        return f"Labelled: {labelled}, and {inside} of the replayed time from inside its graph."
-    return (
-        f"Labelled: {inside} of the replayed time has a label from inside its graph. "
-        f"Counting the ranges around launches too, {labelled} has one."
-    )
+    link = "and" if summary.labelled_in_graph_ns * root.time_ns >= summary.labelled_ns * replayed else "but"
+    return f"Labelled: {labelled}, {link} {inside} of the replayed time from inside its graph."

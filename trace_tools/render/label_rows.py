@@ -20,17 +20,17 @@ from trace_tools.render.largest import is_link, stands_for_several
 from trace_tools.render.side_tables import category_mix
 from trace_tools.util.words import NO_LABEL, duration
 
-#: The most kernels under one label, and in the whole table. The first screen has fewer if they were not asked for.
-_KERNELS, _ALL_KERNELS, _UNASKED = 10, 60, 5
+#: The most kernels under one label, and in the whole table.
+_KERNELS, _ALL_KERNELS = 10, 60
 
 
 class LabelLines:
-    """`rows` are those that the table shows."""
+    """`rows` are those that the table shows. Under a label that says little, it shows `unasked_kernels` too."""
 
-    def __init__(self, summary: SummaryData, rows: Sequence[LabelRow]) -> None:
+    def __init__(self, summary: SummaryData, rows: Sequence[LabelRow], unasked_kernels: int = _KERNELS) -> None:
         self._summary, self._view, self._rows = summary, summary.view, rows
         self._below = children(rows)
-        self._kernels = self._kernels_to_show()
+        self._kernels = self._kernels_to_show(unasked_kernels)
         names = [kernel.name for kernels in self._kernels.values() for kernel in kernels]
         tells_kinds = len(summary.steps.kinds) > 1 and summary.options.by == "label" and not summary.mean_of
         self._mostly = {pattern.pattern: category_mix(pattern, 1) for pattern in summary.blocks if summary.view.auto}
@@ -45,14 +45,14 @@ class LabelLines:
         counts = {path: len(rows) for path, rows in children(self._summary.labels).items()}
         return list(self._tree(self._rows[ROOT], 0, columns, counts))
 
-    def _kernels_to_show(self) -> dict[Path, Sequence[KernelRow]]:
+    def _kernels_to_show(self, unasked: int) -> dict[Path, Sequence[KernelRow]]:
         view, asked = self._view, self._summary.options.kernels
         # Unasked, a trace without labels lists its kernels. Those in a block are named by their positions.
         rows = [row for row in self._rows if row.kernels and (asked or proven(row.path) == row.path)]
         if view.all_rows:
             return {row.path: row.kernels or () for row in rows}
         is_aside = not asked and (self._summary.blocks or len(self._rows) > 1) and view.auto
-        each = view.top or (_UNASKED if is_aside else _KERNELS)
+        each = view.top or (unasked if is_aside else _KERNELS)
         largest = heapq.nlargest(
             max(_ALL_KERNELS, each), ((k.time_ns, row.path, k.name) for row in rows for k in (row.kernels or ())[:each])
         )

@@ -77,7 +77,7 @@ def _findings(findings: Sequence[Finding]) -> list[Block]:
 def _tables(summary: SummaryData, room: int) -> Document:
     shown, by = summary.per_step or summary, summary.options.by
     rows = largest_rows(shown, room)
-    lines = LabelLines(shown, rows)
+    lines = LabelLines(shown, rows, unasked_kernels=min(room // 3, 5))
     document: Document = account_sections(summary) if summary.view.idle else []
     for view in views(shown, rows):
         first = ("Label" if by == "label" else f"{by.capitalize()}, then label") + _extent(shown, view)
