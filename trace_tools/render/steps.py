@@ -66,8 +66,8 @@ def _in_brief(steps: StepKind, count: int) -> str:
     details = [f"{share(steps.breakdown.idle_ns, steps.elapsed.mean_ns, digits=0)} idle"]
     if steps.tokens_per_second:
         details.append(_rate(steps.tokens_per_second))
-    details += _one_off(steps.one_off, steps.elapsed.mean_ns)[:1]
-    return f"{count:,} {steps.kind} of {duration(steps.elapsed.mean_ns)} ({', '.join(details)})"
+    brief = f"{count:,} {steps.kind} of {duration(steps.elapsed.mean_ns)} ({', '.join(details)})"
+    return ", ".join([brief, *_one_off(steps.one_off, steps.elapsed.mean_ns)[:1]])
 
 
 def _one_off(work: tuple[OneOffWork, ...], elapsed: int) -> list[str]:
@@ -161,7 +161,10 @@ def without_the_gap(gap: LoneGap) -> str:
 
 
 def _lone_gap(steps: StepFigures, info: StepInfo) -> LoneGap | None:
-    assert steps.elapsed and steps.breakdown
+    assert steps.elapsed and steps.breakdown and steps.idle
+    # In a single step, a wait for the CPU is part of the step. Nothing shows that the next would be without it.
+    if steps.elapsed.count == 1 and info.unit != "trace" and 2 * steps.idle.blocked_ns < steps.breakdown.idle_ns:
+        return None
     windows = steps.elapsed.count * info.devices
     return lone_gap(steps.longest_gap_ns or 0, windows, steps.elapsed.mean_ns, steps.breakdown.idle_ns)
 
@@ -206,5 +209,5 @@ def _remarks(steps: StepFigures, summary: SummaryData) -> Iterator[str]:
         yield f"That is the mean{on}."
     if isinstance(steps, StepKind | StepInfo) and (one_off := _one_off(steps.one_off, elapsed.mean_ns)):
         yield f"Part of that happens only once: {listed(one_off)}."
-    if isinstance(steps, StepKind):
+    if isinstance(steps, StepKind) and not _lone_gap(steps, info):  # With such a gap, a rate would say little.
         yield from _engine_figures(steps)

@@ -182,3 +182,16 @@ def test_a_pass_in_no_range_is_a_dummy_step(tmp_path):
 def test_the_sample_has_one_kind_and_no_warm_up():
     steps = graphlabel.summarize(ROOT / "samples/decode_step.json.gz").steps
     assert (steps.count, steps.kinds, steps.cycle, steps.warm_up.count) == (10, (), None, 0)
+
+
+def test_batches_of_any_length_are_of_one_kind(tmp_path):
+    program = Program()
+    for length in (10, 11, 9, 30, 12, 8, 13, 7):
+        with program.step():
+            program.run(*model(2), time=length, grid=length)
+    assert program.summary(tmp_path).steps.kinds == ()
+
+
+def test_a_lone_step_s_long_wait_for_the_cpu_is_not_played_down(tmp_path):
+    summary = steps_of(1, before={0: lambda p: p.spend(5000, "preprocess")}).summary(tmp_path)
+    assert "The one step takes 5.19 ms: compute 152 µs (3%), idle 5.04 ms (97%)." in text_of(summary)

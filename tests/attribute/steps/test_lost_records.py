@@ -95,3 +95,13 @@ def test_ranks_whose_clocks_differ_are_one_run(tmp_path):
     run(tmp_path, "a.json", 1000, pid=1, distributedInfo={"rank": 0})
     run(tmp_path, "b.json", 9_000_000, pid=2, time=18, distributedInfo={"rank": 1})
     assert len(graphlabel.summarize(tmp_path, jobs=1).ranks.files) == 2
+
+
+def test_a_replay_without_events_in_every_step_may_be_an_empty_graph(tmp_path):
+    program = Program()
+    for _ in range(5):
+        with program.step():
+            program.replay([])
+            program.replay(LAYER)
+    summary = program.summary(tmp_path)
+    assert (warning_counts(summary)["lost_events"], summary.steps.count) == (5, 5)

@@ -11,7 +11,7 @@ from trace_tools.attribute.steps.delays import Delays
 from trace_tools.attribute.steps.engines import EngineBatch
 from trace_tools.attribute.steps.kinds import step_cycles, step_kinds
 from trace_tools.attribute.steps.loop import inferred_steps
-from trace_tools.attribute.steps.lost import missing_launches, spoilt_steps
+from trace_tools.attribute.steps.lost import may_be_empty_graphs, missing_launches, spoilt_steps
 from trace_tools.attribute.steps.marked import StepRanges, profiler_steps
 from trace_tools.attribute.steps.named import engine_steps, named_steps
 from trace_tools.attribute.steps.work import LaunchWork
@@ -29,7 +29,8 @@ def find_steps(trace: Trace, launches: Launches, replays: Replays, backward: Boo
     missing = missing_launches(trace, launches)
     lost, end_lost = np.zeros((2, count), bool)
     if unit != "trace":
-        lost, end_lost = spoilt_steps(ranges, launches, missing.lost)
+        if not may_be_empty_graphs(missing, ranges, launches):
+            lost, end_lost = spoilt_steps(ranges, launches, missing.lost)
         lost &= unit != "replay"  # A replay's span is on the GPU, where it says nothing of who made a call.
         if unit == "inferred":  # A missing launch may have moved the edge between its step and the one before.
             lost |= end_lost

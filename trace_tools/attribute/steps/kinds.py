@@ -80,12 +80,16 @@ def _is_of_other_size(work: LaunchWork, ranges: StepRanges, profiles: _Profiles,
         return is_unusual
     gpu, launches = work.trace.gpu, work.launches
     is_usual_signature = np.zeros(len(work.trace.signatures), bool)
-    is_usual_launch = np.append(is_whole & ~is_unusual, False)[ranges.of_launch]
+    usual = np.flatnonzero(is_whole & ~is_unusual)
+    # One usual step is held out as a control. If even its grids are its own, sizes vary from step to step.
+    control, usual = usual[1:][-1:], usual[: max(len(usual) - 1, 1)]
+    is_usual_launch = np.isin(ranges.of_launch, usual)
     is_usual_signature[gpu.signature[np.repeat(is_usual_launch, launches.count)]] = True
     own = np.add.reduceat(gpu.duration * ~is_usual_signature[gpu.signature], launches.first, dtype=np.int64)
-    is_unusual &= 2 * np.bincount(ranges.of_launch + 1, own, len(time) + 1)[1:] > time
-    # Where sizes vary all the time, as with batches of any length, none is the usual one.
-    return is_unusual if 4 * is_unusual.sum() <= max(is_whole.sum(), 4) else np.zeros(len(time), bool)
+    has_own_grids = 2 * np.bincount(ranges.of_launch + 1, own, len(time) + 1)[1:] > time
+    is_unusual &= has_own_grids
+    is_rare = 4 * is_unusual.sum() <= max(is_whole.sum(), 4)
+    return is_unusual if is_rare and not has_own_grids[control].any() else np.zeros(len(time), bool)
 
 
 def _sorted_into_kinds(profiles: _Profiles, is_whole: Bools, is_of_other_size: Bools) -> Ints:

@@ -26,6 +26,8 @@ _LEAST_COVERAGE = 0.5
 _NEARLY_ALL = 0.75
 #: No model has this many layers, no layer this many products, and no group of layers this many like attentions.
 _MORE_THAN_LAYERS, _MORE_THAN_A_LAYER, _MANY_ATTENTIONS = 200, 24, 8
+#: Any script may do a small thing three times.
+_LEAST_SMALL_TURNS = 4
 
 _LOSS_KERNEL = re.compile(r"nll_loss\w*_forward")
 _SET_UP_KERNEL = re.compile(r"distribution|fill|arange|copy|mem(cpy|set)", re.IGNORECASE)
@@ -140,7 +142,7 @@ class _Judge:
         if not products and self._signatures(0, len(self._order))[self._work.is_in(*PRODUCTS)].any():
             return _Verdict.LAYERS  # a loop over a model's parameters, say
         is_small = products < _MORE_THAN_A_LAYER and not self._holds_layers(turns)
-        if self._are_named_as_layers(turns, is_small):
+        if self._are_named_as_layers(turns, is_small) or (is_small and len(turns.alike) < _LEAST_SMALL_TURNS):
             return _Verdict.LAYERS
         looks_like_layer = is_small and self._looks_like_layer(turns, usual)
         if len(turns.alike) > _MORE_THAN_LAYERS or products >= _MORE_THAN_A_LAYER:

@@ -23,6 +23,8 @@ class MissingLaunches(NamedTuple):
     lost: Ints
     #: These had not yet run when the profiler stopped, which is no fault.
     queued: Ints
+    #: Whether all that were lost are replays.
+    only_replays: bool = False
 
 
 def missing_launches(trace: Trace, launches: Launches) -> MissingLaunches:
@@ -39,9 +41,22 @@ def missing_launches(trace: Trace, launches: Launches) -> MissingLaunches:
     rows = rows[np.argsort(calls.start[rows], kind="stable")]
     time = calls.start[rows].astype(np.int64) + calls.duration[rows] // 2
     begins, ends = captures(trace)
-    time = time[~_within(time, begins, ends) & ~_within_a_launch(trace, launches, rows)]
+    ran = ~_within(time, begins, ends) & ~_within_a_launch(trace, launches, rows)
+    rows, time = rows[ran], time[ran]
     is_queued = _still_queued(trace, launches, time)
-    return MissingLaunches(time[~is_queued], time[is_queued])
+    is_replay = has_name(trace, calls.name[rows[~is_queued]], lambda name: "Graph" in name)
+    return MissingLaunches(time[~is_queued], time[is_queued], bool(is_replay.all()))
+
+
+def may_be_empty_graphs(missing: MissingLaunches, ranges: StepRanges, launches: Launches) -> bool:
+    """Whether every step lacks equally many replays, though it has others.
+
+    A graph with no kernels leaves just such a trace, and to drop every step for it would leave no figure at all.
+    """
+    steps = np.flatnonzero(ranges.holding(ranges.of_launch >= 0))
+    counts = np.searchsorted(missing.lost, ranges.end[steps]) - np.searchsorted(missing.lost, ranges.start[steps])
+    has_replays = ranges.holding(launches.is_replay)[steps].all()
+    return bool(missing.only_replays and has_replays and len(steps) > 2 and counts.min() == counts.max() > 0)
 
 
 def captures(trace: Trace) -> tuple[Ints, Ints]:
