@@ -4,7 +4,7 @@ import pytest
 
 import graphlabel
 from tests.attribute.steps.made_up import ADAM, GEMM, LAYER, Program, model, text_of
-from tests.support import ROOT, warning_counts
+from tests.support import ROOT, warning_counts, write_trace
 
 MARKED = pytest.mark.parametrize("marked", [True, False], ids=["marked", "unmarked"])
 
@@ -195,3 +195,9 @@ def test_batches_of_any_length_are_of_one_kind(tmp_path):
 def test_a_lone_step_s_long_wait_for_the_cpu_is_not_played_down(tmp_path):
     summary = steps_of(1, before={0: lambda p: p.spend(5000, "preprocess")}).summary(tmp_path)
     assert "The one step takes 5.19 ms: compute 152 µs (3%), idle 5.04 ms (97%)." in text_of(summary)
+
+
+def test_a_rank_whose_steps_are_all_alike_counts_with_the_usual_kind(tmp_path):
+    for rank, after in enumerate(({}, {2: lambda p: p.run(*LAYER * 4)})):
+        write_trace(tmp_path / f"rank{rank}.json", steps_of(6, after=after).events)
+    assert kinds(graphlabel.summarize(tmp_path, jobs=1)) == {"decode": (11, 190), "other": (1, 510)}

@@ -170,3 +170,16 @@ def test_a_step_label_may_name_a_kernel_an_op_or_a_function(tmp_path, label, cou
     steps = program.summary(tmp_path, step_label=label).steps
     assert (steps.unit, steps.count) == ("step", count)
     assert count == 12 or steps.elapsed.median_ns == 200_000
+
+
+def test_the_two_phases_of_a_gan_are_one_step(tmp_path):
+    assert found(repeated([*LAYER * 5, ADAM, "clip", *LAYER * 4, ADAM], 6), tmp_path) == (6, 750)
+
+
+def test_a_block_of_like_convolutions_is_no_step(tmp_path):
+    program = Program()
+    for _ in range(5):
+        program.run("conv2d_stem", "max_pool")
+        for stage in range(4):
+            program.run(*["conv2d_kernel", "batch_norm_kernel", "relu_kernel"] * 12, grid=stage + 1)
+    assert found(program, tmp_path) == (5, 1460)

@@ -83,3 +83,8 @@ def test_an_eager_and_a_graphed_run_in_one_folder():
         [shared(f"traces/leimao_manual_{how}.json.gz") for how in ("eager", "graph")], jobs=1
     )
     assert warning_counts(summary)["other_run"] == 1 and summary.ranks is None
+
+
+def test_two_nsight_recordings_whose_clocks_both_begin_at_zero():
+    exports = [shared(f"cases/nsight/{name}.sqlite") for name in ("torch_graph_nodes", "tensorrt_start_end")]
+    assert warning_counts(graphlabel.summarize(exports, jobs=1))["other_run"] == 1

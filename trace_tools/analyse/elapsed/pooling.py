@@ -35,7 +35,8 @@ RankedSteps = Sequence[tuple[int | None, StepTimes]]
 
 
 def step_info(unit: Unit, ranked: RankedSteps) -> StepInfo:
-    files = [steps for _, steps in ranked]
+    files = _named_alike([steps for _, steps in ranked])
+    ranked = [(rank, steps) for (rank, _), steps in zip(ranked, files, strict=True)]
     names = Counter(kind for steps in files for kind in steps.kinds)
     has_kinds = len(names) > 1 or (any(names) and any(steps.from_engine for steps in files))
     kinds = sorted((_of_kind(ranked, name) for name in names if has_kinds), key=_prominence, reverse=True)
@@ -53,6 +54,13 @@ def step_info(unit: Unit, ranked: RankedSteps) -> StepInfo:
     )
 
 
+def _named_alike(files: Sequence[StepTimes]) -> list[StepTimes]:
+    """A file whose steps are all of one kind does not name it. Beside files that have kinds, it is their usual one."""
+    named = Counter(kind for steps in files if not steps.from_engine for kind in steps.kinds if kind)
+    usual = max(named, key=named.__getitem__, default="")
+    return [steps if any(steps.kinds) else steps._replace(kinds=(usual,) * len(steps.kinds)) for steps in files]
+
+
 def whole_cycles(steps: StepTimes) -> Ints:
     """A line for each whole cycle, with the rows of its steps. No lines if the kinds form no cycle."""
     rows = np.flatnonzero(steps.cycle >= 0)
@@ -63,11 +71,13 @@ def main_groups(info: StepInfo, steps: StepTimes) -> Ints:
     """The groups of one file that `info.main` is taken over: its cycles, its steps of one kind, or all its steps."""
     if info.cycle:
         return whole_cycles(steps)
-    return _singly(_is_of_kind(steps, info.kinds[0].kind) if info.kinds else np.ones(len(steps.number), bool))
+    has_kinds = info.kinds and any(steps.kinds)
+    return _singly(_is_of_kind(steps, info.kinds[0].kind) if has_kinds else np.ones(len(steps.number), bool))
 
 
 def accounts(info: StepInfo, files: Sequence[StepTimes]) -> dict[str, Account]:
     """For all steps, each kind and the cycle, by `info.noun`."""
+    files = _named_alike(files)
     return {info.noun(figures): account_of(figures, files) for figures in (info, *info.kinds, info.cycle) if figures}
 
 

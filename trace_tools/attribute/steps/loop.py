@@ -65,13 +65,13 @@ class _Judge:
     def __init__(self, work: LaunchWork, order: LaunchOrder) -> None:
         self._work, self._order = work, order
         self._recurs = np.bincount(order.symbol) > 1
-        self._updates = self._starts_of(work.optimizes)
+        self._updates, self._tokens = self._starts_of(work.optimizes), self._starts_of(work.picks_token)
         # Each sign is the sorted places at which it happens.
         loss = work.runs(work.is_named(_LOSS_KERNEL))
         self._signs = [self._updates, *map(self._starts_of, (work.embeds, loss, work.backward)), *self._module_calls()]
         self._signs = [places for places in self._signs if len(places)]
         # These also prove a pass. But a trace may have one outside its loop, so they never disprove one.
-        self._hints = [*self._replays_by_graph(), self._step_ranges(), self._starts_of(work.picks_token)]
+        self._hints = [*self._replays_by_graph(), self._step_ranges(), self._tokens]
         recurring = [places for places in (*self._signs, *self._hints) if len(places) > 1]
         trimmed = map(self._without_set_up, filter(self._may_be_loop, repetitions(work, order, recurring[:16])))
         self._candidates = _outermost_first(list(trimmed), order)
@@ -120,16 +120,15 @@ class _Judge:
             return False
         if _in_each(outer, self._updates) and not _in_each(inner, self._updates):  # micro-batches
             return False
-        # A step may well make two passes, as guided diffusion does. But a library may also take turns with two kernels.
-        only_in_outer = (_in_each(outer, each) and not _in_each(inner, each) for each in self._signs + self._breaks)
-        if 2.5 * inner.size > outer.size and not _in_each(inner, self._updates) and any(only_in_outer):
+        # A step may make two passes, as in a GAN. But two steps also form a pair if a library takes turns with kernels.
+        if 2.5 * inner.size > outer.size and not _in_each(inner, self._tokens) and not self._repeats_exactly(inner):
             return False
         if (verdict := self._verdict(inner)) is not _Verdict.LIKELY_STEPS:
             return verdict is _Verdict.PASSES
-        # A loop that logs in every tenth turn, say: the outer turns add next to nothing to the inner ones.
-        sizes = np.diff(self._order.events_before[inner.edges])
-        adds_little = np.abs(sizes - inner.size).sum() < 0.1 * sizes.sum() and not self._has_sign(outer)
-        return adds_little and self._holds_layers(inner)
+        # A loop that logs in every tenth turn, say: the outer turns add no product to the inner ones.
+        theirs, its = (self._signatures_in(each, _usual_turn(each, self._order)) for each in (outer, inner))
+        adds_products = theirs[(its == 0) & self._work.is_in(*PRODUCTS)].any()
+        return not adds_products and not self._has_sign(outer) and self._holds_layers(inner)
 
     def _verdict(self, turns: Turns) -> _Verdict:
         if self._has_sign(turns):
@@ -221,9 +220,12 @@ class _Judge:
         )
 
     def _repeats_exactly(self, turns: Turns) -> bool:
-        turn = _usual_turn(turns, self._order)
+        """Whether the usual turn and the next launch kernels of the same families, in the same order."""
+        work, turn = self._work, _usual_turn(turns, self._order)
         start, stop = turns.edges[turn : turn + 2]
-        return np.array_equal(self._order.symbol[start:stop], self._order.symbol[stop : 2 * stop - start])
+        first_events = work.launches.first[self._order.launch[start : 2 * stop - start]]
+        family = work.family[work.trace.gpu.signature[first_events]]
+        return np.array_equal(family[: stop - start], family[stop - start :])
 
     @functools.cached_property
     def _breaks(self) -> list[Ints]:

@@ -21,6 +21,7 @@ from trace_tools.read.tables import NO_TIME, per_distinct
 from trace_tools.util.arrays import ints
 from trace_tools.util.files import TraceFile
 
+_SESSION = "TARGET_INFO_SESSION_START_TIME"
 _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 #: The tables that say what else a thread was doing.
 _INTERRUPTIONS = {
@@ -60,6 +61,8 @@ def read_export(file: TraceFile, options: ReadOptions) -> list[Trace]:
             read_origins(export, builder, processes, gpu.nodes, nvtx.first_start)
         if devices := _devices(export, gpu.devices()):
             builder.add_key("deviceProperties", msgspec.json.encode(devices))
+        for (began,) in export.rows(_SESSION, export.column(_SESSION, "utcEpochNs")).fetchmany(1):
+            builder.add_key("baseTimeNanoseconds", msgspec.json.encode(began if isinstance(began, int) else 0))
         if len(processes.all) == 1 and (rank := _rank(export)) is not None:
             builder.add_key("distributedInfo", msgspec.json.encode({"rank": rank}))
     facts: dict[str, Any] = {
