@@ -58,17 +58,19 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
     rows, sole_names = _label_rows(files, options, extras, over_ranks)
 
     graphs, blocks = _graph_rows(ranked), block_patterns(whole.blocks)
-    activities = [file.activity for file in files]
+    owners = accounts(steps, [file.step_times for _, file in stepped])
     seen = Observations(
-        rows[:1] if GROUPINGS[options.by].inverted else rows,
-        graphs,
-        steps,
-        blocks,
-        ranks,
-        whole,
-        files[0].facts,
-        sole_names,
-        activities,
+        steps=steps,
+        account=owners[steps.noun()],
+        files=[(file.step_times, file.evidence) for _, file in stepped],
+        rows=rows[:1] if GROUPINGS[options.by].inverted else rows,
+        graphs=graphs,
+        blocks=blocks,
+        ranks=ranks,
+        activities=[file.activity for file in files],
+        overview=whole,
+        facts=files[0].facts,
+        sole_names=sole_names,
     )
     summary = SummaryData(
         labels=arranged(rows, view, _first_runs(files)),
@@ -89,7 +91,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         options_without_effect=without_effect_in_all([file.options_without_effect for file in files]),
         facts=files[0].facts,
         sole_names=sole_names,
-        accounts=accounts(steps, [file.step_times for _, file in stepped]),
+        accounts=owners,
         overview=whole,
         options=options,
         view=view,

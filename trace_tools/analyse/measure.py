@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from trace_tools.analyse.compare.collectives import RankActivity, rank_activity
 from trace_tools.analyse.elapsed.pooling import main_groups, step_info
 from trace_tools.analyse.elapsed.sweep import StepTimes
+from trace_tools.analyse.findings.evidence import Evidence, gather
 from trace_tools.analyse.group_by import GROUPINGS, InstanceKey, group_events
 from trace_tools.analyse.metrics import metrics_of_the_table, wanted_metrics
 from trace_tools.analyse.metrics.base import GroupedEvents, Metric
@@ -83,6 +84,7 @@ class Measured:
     instances: dict[InstanceKey, tuple[int, int]]
     replays: ReplayFigures
     activity: RankActivity
+    evidence: Evidence
     warnings: Counter[str]
     main_steps: MainSteps | None = None
 
@@ -131,6 +133,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         per_replay=samples(selected.replays, options.per_replay),
         replays=_replay_figures(events),
         activity=rank_activity(events),
+        evidence=gather(events),
         warnings=warnings,
         **sums,
     )

@@ -267,5 +267,11 @@ class Ranks(Record, frozen=True):
 class Finding(Record, frozen=True):
     code: str
     path: Path
+    #: What is at stake over all steps.
     time_ns: int
     message: str
+    advice: str | None
+    #: The flags under which `summarize` shows its figure.
+    show: tuple[str, ...]
+    #: What is at stake per step, or per cycle.
+    step_ns: int

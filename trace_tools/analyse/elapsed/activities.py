@@ -29,7 +29,8 @@ _ACTIVITIES = {
     LOADER: r"^enumerate\(DataLoader\)|torch/utils/data/dataloader\.py\(\d+\): (__next__|__iter__)$",
     CAPTURE: r"^CUDAGraphNode\.record|^(cuda|cu|hip)(GraphInstantiate|Stream(Begin|End)Capture)"
     r"|torch/cuda/graphs\.py\(\d+\): (__enter__|__exit__|capture_begin|capture_end)$",
-    COMPILATION: r"compile.* \(dynamo_timed\)$|torch/_dynamo/convert_frame\.py\(\d+\): _compile$|^nvrtcCompile"
+    COMPILATION: r"compile.* \(dynamo_timed\)$|^entire_frame_compile$|^dynamo$"
+    r"|torch/_dynamo/convert_frame\.py\(\d+\): _compile$|^nvrtcCompile"
     r"|triton/compiler/compiler\.py\(\d+\): compile$|triton/runtime/autotuner\.py\(\d+\): _bench$"
     r"|benchmark_all_configs",
     GARBAGE: r"^Python GC$|^<built-in function collect>$",
@@ -45,6 +46,7 @@ _ACTIVITIES = {
 }
 _ANY_ACTIVITY = re.compile("|".join(f"(?P<n{place}>{text})" for place, text in enumerate(_ACTIVITIES.values())))
 _FRAME = re.compile(r"(?:.*(?:site|dist)-packages/)?(?P<file>.*)\(\d+\): .*")
+_OP_OR_CALL = re.compile(r"aten::|<built-in |(cuda|cu|hip)[A-Z]")
 #: An owner with less than this share of the wait for the CPU is not worth a name of its own.
 _LARGE = 0.1
 
@@ -73,7 +75,11 @@ def cpu_owners(account: Account) -> list[CpuOwner]:
     rest: Counter[Path] = Counter()
     for top, paths in pieces.items():
         own = Counter({top: account.cpu_pauses[top]}) if top in account.launching or not top else paths
-        if own.total() >= _LARGE * account.cpu.total():
+        least = _LARGE * account.cpu.total()
+        if top in account.launching and _OP_OR_CALL.match(top[-1] if top else ""):
+            # A busy machine takes the CPU away anywhere, and so most often in the ops that run most often.
+            least = max(account.cpu.total() / 2, 0.8 * paths.total())
+        if own.total() >= least:
             top = _past_plumbing(top, own)
             owners.append(CpuOwner(short_name(top[-1]) if top else UNRECORDED, own.total(), top, own))
             paths = paths - own
@@ -116,7 +122,7 @@ def is_plumbing(part: str) -> bool:
     """Whether it is a frame of Python's or torch's own, or one of torch's ranges. Those only lead from call to call."""
     if frame := _FRAME.fullmatch(part):
         return not is_users_code(frame["file"].removesuffix(".py").partition("/")[0]) or frame["file"] == "<string>"
-    return part.startswith("<built-in") or is_bookkeeping(part)
+    return part.startswith("<built-in") or (is_bookkeeping(part) and not part.startswith("Torch-Compiled Region"))
 
 
 def readable(path: Path) -> Path:
@@ -130,3 +136,15 @@ def short_name(part: str) -> str:
     if frame := _FRAME.fullmatch(part):
         return part[part.rfind("/", 0, frame.end("file")) + 1 :]
     return part.removeprefix("autograd::engine::evaluate_function: ")
+
+
+def callers(path: Path) -> Path:
+    """The parts of a path that the user wrote or named."""
+    return tuple(part for part in path if not is_plumbing(part) and not part.endswith("): <module>"))
+
+
+def main_callee(owner: CpuOwner) -> str:
+    """The innermost thing below an owner that has over half of its time, or nothing."""
+    inner = [path for path, time in at_or_below(owner.paths).items() if 2 * time > owner.time]
+    deepest = max(inner, key=len, default=())
+    return short_name(deepest[-1]) if len(deepest) > len(owner.path) else ""

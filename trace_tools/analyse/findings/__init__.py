@@ -1,39 +1,117 @@
-"""The few things most worth trying, ranked by the elapsed time at stake."""
+"""The largest owners of a step, each with what is at stake and, where the trace shows that it applies, what to try.
+
+    evidence       what is measured in each file for them, besides the account
+    observations   all files' figures per step, as the rules read them
+    cpu_rules, gpu_rules, ranks    the rules
+
+`RULES` runs from the specific to the general. A rule claims the time that it speaks of, and a later one counts only
+what is left: once the DataLoader has explained a wait, `.item()` and eager launches are not blamed for it too.
+"""
 
 from __future__ import annotations
 
-from trace_tools.analyse.findings import idle, ranks, roofline, work
-from trace_tools.analyse.findings.observations import Observations
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+from trace_tools.analyse.findings import cpu_rules as cpu
+from trace_tools.analyse.findings import gpu_rules as gpu
+from trace_tools.analyse.findings import ranks
+from trace_tools.analyse.findings.observations import Found, Observations
 from trace_tools.analyse.results import Finding
 
 MOST = 3
+#: Less than this share of a step is lost in the difference between two runs.
+LEAST_SHARE = 0.05
 
-#: Each yields what it finds, with the time at stake over all steps.
-_RULES = (
-    idle.late_eager_launches,
-    idle.late_replays,
-    idle.synchronisations,
-    idle.blocked_work,
-    idle.gaps_in_replays,
-    idle.stalls_in_replays,
-    ranks.communication,
-    work.exposed_copies,
-    work.largest_kernel,
-    work.tiny_kernels,
-    work.slow_instance,
+# Findings are ranked by the part of their time that is likely to be won. A wait can go altogether. A faster kernel
+# still takes some time, and of a kernel that is merely large, nothing says that it could be faster at all.
+WAIT, SLOW_WORK, LARGE_WORK = 1.0, 0.5, 0.125
+#: For what explains all other findings, or what the user asked for.
+FIRST = float("inf")
+
+
+class Rule(NamedTuple):
+    code: str
+    find: Callable[[Observations], Iterator[Found]]
+    weight: float
+    #: What the trace must show. docs/reference/findings.md has the same table.
+    evidence: str
+
+
+# fmt: off
+RULES = (
+    Rule("straggler", ranks.straggler, FIRST, "One rank is last in collectives, step after step"),
+    Rule("pipeline_bubble", ranks.pipeline_bubble, WAIT, "The stages of a pipeline wait for each other in SendRecv"),
+    Rule("waiting_for_ranks", ranks.waiting_for_ranks, WAIT, "Ranks wait in collectives, and not for one straggler"),
+    Rule("data_loader", cpu.data_loader, WAIT, "The GPU waits while the CPU is in a DataLoader"),
+    Rule("rerecorded", cpu.rerecorded, WAIT, "The GPU waits while graphs are captured"),
+    Rule("compilation", cpu.compilation, WAIT, "The GPU waits while Dynamo, Inductor or Triton compile or tune"),
+    Rule("garbage_collection", cpu.garbage_collection, WAIT, "The GPU waits during Python's garbage collection"),
+    Rule("allocator", cpu.allocator, WAIT, "The GPU waits in `cudaMalloc`, `cudaFree` or `empty_cache()`"),
+    Rule("module_loading", cpu.module_loading, WAIT, "The GPU waits while CUDA loads a kernel's code"),
+    Rule("output", cpu.output, WAIT, "The GPU waits for `logging`, `print`, `torch.save` or a write to a file"),
+    Rule("profiler_overhead", cpu.profiler_overhead, SLOW_WORK, "The GPU waits for the profiler's own work"),
+    Rule("graph_split", cpu.graph_split, WAIT, "A compiled region has eager work between its replays"),
+    Rule("exposed_copies", gpu.exposed_copies, WAIT, "Copies run while no kernel does"),
+    Rule("cpu_pauses", cpu.cpu_pauses, WAIT, "The GPU waits for other code that launches nothing"),
+    Rule("synchronisation", cpu.synchronisation, WAIT, "The CPU waits for the GPU, and then the GPU for the CPU"),
+    Rule("per_parameter_optimizer", gpu.per_parameter_optimizer, WAIT, "An optimizer runs 50 pointwise kernels"),
+    Rule("graph_skipped", cpu.graph_skipped, WAIT, "The GPU waits in a compiled region that never replays"),
+    Rule("eager_launches", cpu.eager_launches, WAIT, "The GPU waits between launches, and nothing is replayed"),
+    Rule("outside_graphs", cpu.outside_graphs, WAIT, "The same for 10 eager kernels or more beside replays"),
+    Rule("idle_between_replays", cpu.idle_between_replays, WAIT, "The GPU waits for the next replay to be launched"),
+    Rule("devices_take_turns", cpu.devices_take_turns, WAIT, "Devices of one process wait for each other"),
+    Rule("blocked_work", cpu.blocked_work, WAIT, "Work is launched, and does not start for over 1 ms"),
+    Rule("stalls_in_replays", cpu.stalls_in_replays, WAIT, "A replay has gaps of over 50 µs"),
+    Rule("gaps_in_replays", cpu.gaps_in_replays, SLOW_WORK, "A replay has many shorter gaps"),
+    Rule("small_collectives", gpu.small_collectives, SLOW_WORK, "50 collectives of under 1 MiB, or of under 50 µs"),
+    Rule("exposed_communication", ranks.exposed_communication, SLOW_WORK, "Collectives run while no compute does"),
+    Rule("unfused_attention", gpu.unfused_attention, SLOW_WORK, "A batched product, a softmax and a product in turn"),
+    Rule("fp32_products", gpu.fp32_products, SLOW_WORK, "Kernels such as `sgemm`, on a GPU with tensor cores"),
+    Rule("unaligned_products", gpu.unaligned_products, SLOW_WORK, "Tensor-core kernels named `align1` or `align2`"),
+    Rule("layout_conversions", gpu.layout_conversions, WAIT, "Kernels such as `nchwToNhwc` among convolutions"),
+    Rule("slow_instance", gpu.slow_instance, WAIT, "With `--fold`, one instance of a label is slower than the rest"),
+    Rule("roofline_gain", gpu.roofline_gain, SLOW_WORK, "With `--roofline`, a label or shape is below its limit"),
+    Rule("tiny_kernels", gpu.tiny_kernels, SLOW_WORK, "Four or more kernels of under 5 µs"),
+    Rule("largest_kernel", gpu.largest_kernel, LARGE_WORK, "One kernel is a quarter of the step"),
+    Rule("largest_category", gpu.largest_category, LARGE_WORK, "One category is a quarter of the step"),
 )
+# fmt: on
 
 
 def findings(seen: Observations) -> tuple[Finding, ...]:
-    if seen.overview.captures and not seen.graphs:
-        return ()  # what ran beside a capture is not the work that the user wants to speed up
-    # A straggler explains the waiting that other findings see, and whoever passes --roofline has asked for its gain.
-    first, asked_for = list(ranks.straggler(seen)), list(roofline.largest_gain(seen))
-    found = [finding for rule in _RULES for finding in rule(seen) if seen.matters(finding.time_ns)]
-    ranked = _by_time(asked_for + _by_time(found)[: MOST - len(first) - len(asked_for)])
-    # Some label is always the largest, so that only fills a free place.
-    return (*first, *ranked, *work.largest_label(seen))[:MOST]
-
-
-def _by_time(found: list[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda finding: -finding.time_ns)
+    """The most promising first."""
+    main = seen.steps.main
+    # What ran beside a capture is not the work that the user wants to speed up.
+    if not main.elapsed or not seen.account.elapsed or (seen.overview.captures and not seen.graphs):
+        return ()
+    claimed: Counter[Hashable] = Counter()
+    ranked: list[tuple[float, str, Found]] = []
+    for rule in RULES:
+        for found in rule.find(seen):
+            free = {owner: max(time - claimed[owner], 0) for owner, time in found.claims.items()}
+            left = min(found.time, sum(free.values())) if free else found.time
+            is_owed = rule.weight == FIRST or rule.code == "roofline_gain"
+            # A rule about part of a category has given the whole category's figure too.
+            is_said = rule.weight == LARGE_WORK and any(
+                f"take {seen.amount(found.time)}, " in told.message for *_, told in ranked
+            )
+            if left > 0 and (is_owed or (left >= max(LEAST_SHARE * seen.step_ns, found.time / 3) and not is_said)):
+                ranked.append((rule.weight * left, rule.code, found))
+                part = left / sum(free.values()) if free else 0
+                claimed.update({owner: time * part for owner, time in free.items()})
+    # Whoever passes --roofline has asked for its gain, so that keeps a place.
+    kept = sorted(ranked, key=lambda each: (each[1] != "roofline_gain", -each[0]))[:MOST]
+    return tuple(
+        Finding(
+            code,
+            found.path,
+            round(found.time * (1 if code == "straggler" else main.count * seen.steps.devices)),
+            found.message,
+            found.advice,
+            found.show,
+            round(found.time),
+        )
+        for _, code, found in sorted(kept, key=lambda each: -each[0])
+    )

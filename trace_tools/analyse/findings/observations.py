@@ -1,114 +1,182 @@
-"""What findings are drawn from, and the questions that several of them ask of it."""
+"""What the rules of findings read, what they give, and the questions that several of them ask."""
 
 from __future__ import annotations
 
-import functools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple
 
 from trace_tools.analyse.compare.collectives import RankActivity
+from trace_tools.analyse.elapsed.account import Account, at_or_below, mean
+from trace_tools.analyse.elapsed.activities import CpuOwner, cpu_owners
+from trace_tools.analyse.elapsed.lone_gap import lone_gap
+from trace_tools.analyse.elapsed.pooling import main_groups
+from trace_tools.analyse.elapsed.sweep import StepTimes
+from trace_tools.analyse.findings.evidence import Evidence, Work
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.overview import Overview
 from trace_tools.analyse.results import BlockPattern, GraphRow, Ranks, Record, StepInfo
 from trace_tools.analyse.tree import fold_path, unfold_sole
-from trace_tools.attribute import NO_LAUNCH
 from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT, Path, ShortPathNamer
-from trace_tools.util.words import share
+from trace_tools.util.words import duration, share
 
-#: Less than this share of the busy time is a trifle. Idle time is left out, so that one long pause hides nothing else.
-LEAST_SHARE = 0.02
+IDLE = ("--idle",)
 #: A label with less than this share of a figure is not worth naming as its place.
-_NOTABLE = 0.2
-#: Nor is one with this share of the events.
+_NOTABLE = 0.25
+#: Nor is one around this share of all the work.
 _NEARLY_ALL = 0.9
 
 
-@dataclass(frozen=True)
+class Found(NamedTuple):
+    """What a rule finds. The fields are those of a `Finding`."""
+
+    #: The most that mending it could gain, per step or cycle as in the headline.
+    time: float
+    message: str
+    advice: str | None = None
+    show: tuple[str, ...] = IDLE
+    path: Path = ()
+    #: The owners whose time it speaks of, as CPU paths or `Work`, so that no later rule says the same again.
+    claims: Mapping[Hashable, float] = MappingProxyType({})
+
+
 class Observations:
-    #: The root first. Of a tree that is turned over only the root, since its paths are no labels.
-    rows: Sequence[LabelRow]
-    graphs: Sequence[GraphRow]
-    steps: StepInfo
-    blocks: Sequence[BlockPattern]
-    ranks: Ranks | None
-    overview: Overview
-    #: What each metric says of the whole trace, by its option.
-    facts: dict[str, Record]
-    #: For a path that --fold made, and whose instances all end in one name, that name.
-    sole_names: dict[Path, str]
-    #: The collectives of each recording.
-    activities: Sequence[RankActivity]
-
-    @property
-    def root(self) -> LabelRow:
-        return self.rows[ROOT]
-
-    def matters(self, time: int) -> bool:
-        return time >= LEAST_SHARE * self.root.busy_ns > 0
-
-    @property
-    def mostly_waits_for_cpu(self) -> bool:
-        """Then faster kernels would hardly shorten a step."""
-        steps = (self.steps.kinds or [self.steps])[0]
-        return bool(
-            steps.idle and steps.elapsed and 2 * (steps.idle.launch_ns + steps.idle.sync_ns) > steps.elapsed.mean_ns
+    def __init__(
+        self,
+        *,
+        steps: StepInfo,
+        account: Account,
+        files: Sequence[tuple[StepTimes, Evidence]],
+        rows: Sequence[LabelRow],
+        graphs: Sequence[GraphRow],
+        blocks: Sequence[BlockPattern],
+        ranks: Ranks | None,
+        activities: Sequence[RankActivity],
+        overview: Overview,
+        facts: dict[str, Record],
+        sole_names: dict[Path, str],
+    ) -> None:
+        """`account` is that of `steps.main`. Of a tree that is turned over, `rows` has only the root."""
+        self.steps, self.account, self.rows, self.graphs, self.blocks = steps, account, rows, graphs, blocks
+        self.ranks, self.activities, self.overview, self.facts = ranks, activities, overview, facts
+        self.root, self._sole_names = rows[ROOT], sole_names
+        self.evidence = [evidence for _, evidence in files]
+        #: Each file's steps, and which of them the headline is about.
+        chosen = [(times, main_groups(steps, times)) for times, _ in files]
+        self.files = [(times, groups[(times.devices[groups] > 0).all(axis=1)]) for times, groups in chosen]
+        #: For each `Work`, per step: its wall time, its number of events, and their summed duration.
+        self.wall, self.events, self.duration = (
+            mean([(getattr(own, name), groups) for own, (_, groups) in zip(self.evidence, self.files, strict=True)])
+            for name in ("wall", "events", "duration")
         )
 
-    def on_the_clock(self, summed: int) -> int:
-        """About how much elapsed time some summed kernel time stands for, where kernels overlap."""
-        return summed * self.root.busy_ns // max(self.root.time_ns, 1)
+    @cached_property
+    def step_ns(self) -> float:
+        """What shares are taken of. As in the headline, that leaves out one long gap that the trace cannot explain."""
+        main, elapsed = self.steps.main, self.account.elapsed
+        assert main.elapsed and main.breakdown
+        windows = main.elapsed.count * self.steps.devices
+        gap = lone_gap(main.longest_gap_ns or 0, windows, main.elapsed.mean_ns, main.breakdown.idle_ns)
+        return (
+            gap.without_ns if gap and self.account.idle["blocked_ns"] >= 0.9 * (elapsed - gap.without_ns) else elapsed
+        )
 
-    @functools.cached_property
-    def instances(self) -> dict[Path, list[LabelRow]]:
-        """The rows of each folded path, so that findings are the same with and without --fold."""
-        rows: dict[Path, list[LabelRow]] = defaultdict(list)
-        for row in self.rows:
-            rows[fold_path(row.path)].append(row)
-        return rows
+    @property
+    def step_count(self) -> int:
+        """How many steps a file has, at most."""
+        return max(len(times.number) for times, _ in self.files)
 
-    @functools.cached_property
-    def _namer(self) -> ShortPathNamer:
-        return ShortPathNamer(unfold_sole(path, self.sole_names) for path in self.instances)
+    @cached_property
+    def per_step(self) -> str:
+        """As in ` per decode step`."""
+        noun = self.steps.noun()
+        return "" if noun == "trace" else f" {'of the' if self.steps.main.count == 1 else 'per'} {noun}"
 
-    def named(self, path: Path) -> str:
-        return self._namer(unfold_sole(path, self.sole_names))
+    def amount(self, time: float) -> str:
+        """As in `1.2 ms per decode step (10%)`."""
+        return f"{duration(time)}{self.per_step} ({share(time, self.step_ns, digits=0)})"
 
-    def totals(self, field: str) -> Counter[Path]:
-        """A field at or below each folded path."""
-        return Counter({path: sum(getattr(row, field) or 0 for row in rows) for path, rows in self.instances.items()})
+    @cached_property
+    def cpu(self) -> dict[str, CpuOwner]:
+        """By name. Of two with one name, the larger."""
+        return {owner.name: owner for owner in reversed(cpu_owners(self.account))}
+
+    def work(self, is_wanted: Callable[[Work], object]) -> Counter[Work]:
+        """The wall time per step of each that is wanted."""
+        return Counter({work: self.wall[work] for work in self.events if is_wanted(work)})
+
+    def count(self, works: Iterable[Work]) -> float:
+        return sum(self.events[work] for work in works)
+
+    @cached_property
+    def uses_torch(self) -> bool:
+        """Only then does advice name torch's functions."""
+        return not self.overview.from_nsight or any(work.op or "at::native" in work.name for work in self.events)
+
+    def per_step_of(self, summed: float) -> float:
+        """About how much of a step some of the whole trace's summed kernel time stands for."""
+        return summed * self.wall.total() / max(self.root.time_ns, 1)
 
     def own(self, field: str) -> Counter[Path]:
-        """A field at exactly each folded path."""
-        totals = self.totals(field)
-        own = totals.copy()
-        for path, total in totals.items():
-            if path:
-                own[path[:-1]] -= total
+        """A field of the rows at exactly each path, over the whole trace."""
+        own = Counter({row.path: getattr(row, field) or 0 for row in self.rows})
+        for row in self.rows[1:]:
+            own[row.path[:-1]] -= getattr(row, field) or 0
         return own
 
-    def unfolded(self, path: Path) -> Path:
-        """A folded path with one instance goes by that instance's name."""
-        instances = (row.path for row in self.instances[path])
-        return tuple(names[0] if len(set(names)) == 1 else star for star, *names in zip(path, *instances, strict=True))
+    @cached_property
+    def _namer(self) -> ShortPathNamer:
+        paths = {*(row.path for row in self.rows), *(work.label for work in self.events)}
+        return ShortPathNamer(unfold_sole(path, self._sole_names) for path in paths)
+
+    def named(self, path: Path) -> str:
+        return self._namer(unfold_sole(path, self._sole_names))
 
     def place_of(self, field: str, preposition: str = "in") -> tuple[Path, str]:
-        """The label that has the most of a figure, as deep as that stays true, and a clause that says so.
+        """As `place_of_work`, for a field of the rows. Those cover all steps, so they tell only if all are alike."""
+        return self._place(self.own(field), preposition) if not self.steps.kinds or self.steps.cycle else ((), "")
 
-        An inferred block is no place that the user could find in their code.
-        """
-        totals = Counter({path: total for path, total in self.totals(field).items() if proven(path) == path})
-        whole = totals.pop(())
-        del totals[NO_LAUNCH,]
+    def place_of_work(self, works: Mapping[Work, float]) -> tuple[Path, str]:
+        """The label that has the most of the time, as deep as that stays true, and a clause that says so."""
+        amounts: Counter[Path] = Counter()
+        for work, time in works.items():
+            amounts[work.label] += time
+        return self._place(amounts, "in")
+
+    def _place(self, amounts: Counter[Path], preposition: str) -> tuple[Path, str]:
+        """Numbered labels count together. An inferred block is no place that the user could find in their code."""
+        folded: Counter[Path] = Counter()
+        instances: dict[Path, set[Path]] = defaultdict(set)
+        for path, amount in (+amounts).items():
+            folded[label := fold_path(proven(path))] += amount
+            for depth in range(1, len(label) + 1):
+                instances[label[:depth]].add(path[:depth])
+        totals = at_or_below(folded)
+        whole = totals.pop((), 0)
         largest = max(totals.values(), default=0)
         if not largest or largest < _NOTABLE * whole:
             return (), ""
         least = whole / 2 if 2 * largest > whole else max(largest / 2, _NOTABLE * whole)
-        path = max((path for path, total in totals.items() if total >= least), key=lambda p: (len(p), totals[p]))
-        # A range around nearly everything, such as one around each replay, says nothing.
-        events = self.totals("events")
-        if events[path] >= _NEARLY_ALL * (events[()] - events[NO_LAUNCH,]):
-            return self.unfolded(path), ""
-        name, amount = self.unfolded(path), share(totals[path], whole, digits=0)
-        return name, f", {'all' if totals[path] == whole else amount} of it {preposition} {self.named(name)}"
+        label = max((path for path, total in totals.items() if total >= least), key=lambda p: (len(p), totals[p], p))
+        # A star stays only where the instances differ.
+        path = tuple(
+            names[0] if len(set(names)) == 1 else star for star, *names in zip(label, *instances[label], strict=True)
+        )
+        inside = self.count(work for work in self.events if fold_path(work.label)[: len(label)] == label)
+        has_an_equal = any(
+            len(other) == len(label) and other != label and total >= 0.9 * totals[label]
+            for other, total in totals.items()
+        )
+        if inside >= _NEARLY_ALL * self.events.total() or has_an_equal:
+            return path, ""
+        part = "all" if totals[label] >= 0.995 * whole else share(totals[label], whole, digits=0)
+        return path, f", {part} of it {preposition} {self.named(path)}"
+
+
+def number(count: float, noun: str) -> str:
+    """A mean number of things, as in `12 calls` or `0.5 calls`."""
+    text = f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
+    return f"{text} {noun}{'' if text == '1' else 's'}"

@@ -8,16 +8,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trace_tools.analyse.findings.observations import Observations
-from trace_tools.analyse.results import Finding, Ranks
+from trace_tools.analyse.findings.gpu_rules import bus_bandwidth
+from trace_tools.analyse.findings.observations import IDLE, Found, Observations
+from trace_tools.analyse.results import Ranks
 from trace_tools.attribute.steps import unit_noun
-from trace_tools.util.words import counted, duration, share
+from trace_tools.model.categories import COMMUNICATION
+from trace_tools.util.words import counted, duration
 
 #: Gradients are summed by these.
 _SUMS = re.compile(r"all_?reduce|reduce_?scatter", re.IGNORECASE)
 
 
-def straggler(seen: Observations) -> Iterator[Finding]:
+def straggler(seen: Observations) -> Iterator[Found]:
     if not (ranks := seen.ranks) or not (slow := ranks.straggler):
         return
     amount = duration(slow.excess_ns) + ("" if ranks.unit == "trace" else f" per {unit_noun(ranks.unit)}")
@@ -25,52 +27,53 @@ def straggler(seen: Observations) -> Iterator[Finding]:
     others = "the other" if rest == 1 else f"the median of the other {counted(rest, 'rank')}"
     if slow.reason == "late":
         fact = f"does no more GPU work, but arrives last: it spends {amount} less in collectives than {others}"
-        advice = f"See what its CPU does meanwhile: summarize {slow.file} alone, with --idle"
+        advice = f"To see what its CPU does meanwhile, summarize {slow.file} alone."
     else:
         where = f", mostly in {seen.named(slow.path)}" if slow.path else ""
         fact = f"computes {amount} longer than {others}{where}"
-        advice = (
-            "Move layers to other stages" if ranks.pipeline else "Check its share of the work, and its GPU's clocks"
-        )
+        advice = "Check its share of the work, and its GPU's clocks."
+        advice = "Move layers to other stages." if ranks.pipeline else advice
     among = f"the slowest of these {len(ranks.files)} ranks" if _lacks_ranks(ranks) else "the straggler"
-    yield Finding("straggler", slow.path, slow.excess_ns, f"Rank {slow.rank} is {among}: it {fact}. {advice}.")
+    yield Found(slow.excess_ns, f"Rank {slow.rank} is {among}: it {fact}.", advice, (), slow.path)
 
 
-def communication(seen: Observations) -> Iterator[Finding]:
-    """What no compute hides of it: the wait for other ranks, where that is known, and the rest."""
-    steps, ranks = seen.steps.main, seen.ranks
-    if not steps.breakdown or not steps.elapsed:
-        return
-    exposed, count = steps.breakdown.communication_ns, steps.count
-    wait = min(ranks.exposed_wait_ns or 0, exposed) if ranks else 0
-    path, where = seen.place_of("exposed_comm_ns")
-    if ranks and wait and ranks.pipeline:
+def pipeline_bubble(seen: Observations) -> Iterator[Found]:
+    if seen.ranks and seen.ranks.pipeline:
+        wait = _exposed_wait(seen)
         text = (
-            f"The pipeline's bubble takes {_amount(seen, wait)}: each stage waits that long in SendRecv for the "
-            "others. More micro-batches per step, or an interleaved schedule, make it a smaller share."
+            f"The pipeline's bubble takes {seen.amount(wait)}: each stage waits that long in SendRecv for the others."
         )
-        yield Finding("pipeline_bubble", (), wait * count, text)
-    elif ranks and wait and not ranks.straggler:
-        text = f"Waiting for other ranks in collectives takes {_amount(seen, wait)}. {_waited_for(ranks)}."
-        yield Finding("waiting_for_ranks", (), wait * count, text)
+        yield Found(wait, text, "More micro-batches per step, or an interleaved schedule, make it a smaller share.", ())
 
+
+def waiting_for_ranks(seen: Observations) -> Iterator[Found]:
+    if (ranks := seen.ranks) and not ranks.pipeline and not ranks.straggler and (wait := _exposed_wait(seen)):
+        text = f"Waiting for other ranks in collectives takes {seen.amount(wait)}. {_waited_for(ranks)}."
+        yield Found(wait, text, None, ())
+
+
+def exposed_communication(seen: Observations) -> Iterator[Found]:
+    """What no compute hides, less the wait for other ranks where that is known."""
+    ranks, wait = seen.ranks, _exposed_wait(seen)
+    works = seen.work(lambda work: work.category == COMMUNICATION)
+    exposed, (path, where) = works.total(), seen.place_of_work(works)
+    advice = None
     if ranks and ranks.exposed_wait_ns is not None:
-        fact = f"Transfers that no compute hides take {_amount(seen, exposed - wait)}"
-        fact += ", which may include waiting for the ranks not given" if _lacks_ranks(ranks) else "" if wait else where
-        advice = "" if _lacks_ranks(ranks) else _overlap(seen, exposed - wait)
+        text = f"Transfers that no compute hides take {seen.amount(exposed - wait)}"
+        text += ", which may include waiting for the ranks not given" if _lacks_ranks(ranks) else "" if wait else where
+        text += "." + ("" if wait > exposed / 10 else bus_bandwidth(seen))
+        advice = None if _lacks_ranks(ranks) else _overlap(seen, exposed - wait)
     else:
-        fact = f"Communication that no compute hides takes {_amount(seen, exposed)}{where}"
-        advice = " That includes waiting for other ranks"
-        advice += "." if ranks and not _lacks_ranks(ranks) else ": pass the traces of all of them to see how much."
-    yield Finding("exposed_communication", path, (exposed - wait) * count, f"{fact}.{advice}")
+        text = f"Communication that no compute hides takes {seen.amount(exposed)}{where}.{bus_bandwidth(seen)}"
+        text += " That includes any wait for other ranks."
+        if not ranks or _lacks_ranks(ranks):
+            advice = "Pass the traces of all ranks to see how much."
+    yield Found(exposed - wait, text, advice, IDLE, path, dict(works.items()))
 
 
-def _amount(seen: Observations, time: int) -> str:
-    """As in "1.2 ms per decode step (10%)"."""
-    steps = seen.steps.main
-    assert steps.elapsed
-    when = "" if seen.steps.unit == "trace" else f" per {seen.steps.noun()}"
-    return f"{duration(time)}{when} ({share(time, steps.elapsed.mean_ns, digits=0)})"
+def _exposed_wait(seen: Observations) -> int:
+    breakdown = seen.steps.main.breakdown
+    return min(seen.ranks.exposed_wait_ns or 0, breakdown.communication_ns) if seen.ranks and breakdown else 0
 
 
 def _lacks_ranks(ranks: Ranks) -> bool:
@@ -88,7 +91,7 @@ def _waited_for(ranks: Ranks) -> str:
     return "The rank that comes last varies, so there is no fixed straggler"
 
 
-def _overlap(seen: Observations, transfer: int) -> str:
+def _overlap(seen: Observations, transfer: float) -> str | None:
     """The advice to overlap, where there is compute that could hide the transfers.
 
     That is so for sums that wait until most of a step's work is done, as gradients' do if nothing overlaps them. The
@@ -104,8 +107,8 @@ def _overlap(seen: Observations, transfer: int) -> str:
     is_overlapped_already = 2 * seen.root.exposed_comm_ns < seen.root.comm_ns
     is_engine = any(kind.max_batch for kind in seen.steps.kinds)
     if is_engine or is_overlapped_already or 5 * after_the_work < 4 * exposed or 2 * compute < transfer:
-        return ""
+        return None
     return (
-        f" They begin only after most of the step's {duration(compute)} of compute. If they sum gradients, overlap "
+        f"They begin only after most of the step's {duration(compute)} of compute. If they sum gradients, overlap "
         "them with the backward pass, as DistributedDataParallel does with its buckets."
     )

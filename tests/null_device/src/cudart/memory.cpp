@@ -23,7 +23,14 @@ cudaError_t cudaMallocHost(void **pointer, size_t size) {
 }
 
 cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned) { return cudaMallocHost(pointer, size); }
-cudaError_t cudaFree(void *pointer) { return remember(release(pointer)); }
+
+// As on a GPU, freeing waits for the device's work, which may still use the memory.
+cudaError_t cudaFree(void *pointer) {
+    ApiCall call(CUPTI_RUNTIME_TRACE_CBID_cudaFree_v3020);
+    if (pointer) wait_until(device_free_at());
+    return remember(release(pointer));
+}
+
 cudaError_t cudaFreeHost(void *pointer) { return remember(release(pointer)); }
 
 cudaError_t cudaHostGetDevicePointer(void **on_device, void *on_host, unsigned) {
