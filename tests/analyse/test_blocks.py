@@ -16,7 +16,7 @@ def repeated(path, names, slow=lambda kernel: kernel, count=6):
 
 @pytest.mark.parametrize(("grid", "findings"), [(1, [("(block A.2)",)]), (4, [])], ids=["slower", "larger"])
 def test_a_slow_block_is_a_finding_only_if_it_does_the_same_work(tmp_path, grid, findings):
-    trace = repeated(tmp_path / "t", LAYER, lambda k: k._replace(us=40, grid=grid) if k.name == "up_gemm" else k)
+    trace = repeated(tmp_path / "t", LAYER, lambda k: k._replace(us=100, grid=grid) if k.name == "up_gemm" else k)
     summary = graphlabel.summarize(trace, auto=True)
     assert [finding.path for finding in summary.findings if finding.code == "slow_instance"] == findings
     assert [kernel.name for kernel in summary.blocks[0].kernels if kernel.varies] == ["up_gemm"] * (grid > 1)

@@ -54,7 +54,7 @@ def replay(*times, gap=0, launch_takes=1):
 def inside(name, *actions, takes=0, cat=None, args=None):
     def act(script):
         guess = "python_function" if re.search(r"\): |^<|^Python", name) else "user_annotation"
-        guess = "cpu_op" if name.startswith("aten::") else "cuda_runtime" if name.startswith("cuda") else guess
+        guess = "cpu_op" if name.startswith("aten::") else "cuda_runtime" if re.match("cuda[A-Z]", name) else guess
         script.events.append(event := cpu(name, script.now, 0, cat or guess, args=args))
         script.now += 0.125
         script.play(actions)

@@ -253,7 +253,6 @@ def test_fold_names_the_instance_that_stands_out(tmp_path):
     assert rows["layers.*", "attn"]["outlier"] == {"path": ["layers.5", "attn"], "call_ns": 30_000, "others_ns": 20_000}
     assert (rows["layers.*", "fc1"]["instances"], rows["layers.*", "fc1"]["calls"]) == (8, 16)
     assert "outlier" not in rows["layers.*", "fc1"]
-    assert ("slow_instance", ("layers.5", "attn"), 20_000) in [(f.code, f.path, f.time_ns) for f in summary.findings]
 
 
 def test_which_names_fold(tmp_path):

@@ -70,7 +70,7 @@ def _brief_opening(summary: SummaryData) -> Document:
 
 
 def _findings(findings: Sequence[Finding]) -> list[Block]:
-    bullets = [Text(found.message, bullet=True) for found in findings]
+    bullets = [Text(" ".join(filter(None, (found.message, found.advice))), bullet=True) for found in findings]
     return [Text("Findings", "bold"), *bullets] if bullets else []
 
 

@@ -109,9 +109,10 @@ class Job:
         rows = []
         for rank, means, wait in zip(self._ranks, self._means, waits, strict=True):
             first, *more = dict.fromkeys(file.file for file in rank.files)
-            figures = wait if wait and all(waits) else (None, None, None)
+            transfer, waited, waited_for = wait if wait and all(waits) else (None, None, None)
             work, comm = means[()]
-            rows.append(RankRow(rank.number, first, round(rank.steps), work, comm, *figures, tuple(more)))
+            figures = round(rank.steps), work, comm, transfer, waited, waited_for
+            rows.append(RankRow(rank.number, first, *figures, tuple(more)))
         return rows
 
     def compare(self, steps: StepInfo) -> tuple[Ranks, dict[Path, OverRanks]]:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from trace_tools.analyse.findings import cpu_rules as cpu
 from trace_tools.analyse.findings import gpu_rules as gpu
 from trace_tools.analyse.findings import ranks
-from trace_tools.analyse.findings.observations import Found, Observations
+from trace_tools.analyse.findings.observations import Candidate, Observations
 from trace_tools.analyse.results import Finding
 
 MOST = 3
@@ -31,9 +31,11 @@ WAIT, SLOW_WORK, LARGE_WORK = 1.0, 0.5, 0.125
 FIRST = float("inf")
 
 
-class Rule(NamedTuple):
+class Finder(NamedTuple):
+    """A rule."""
+
     code: str
-    find: Callable[[Observations], Iterator[Found]]
+    find: Callable[[Observations], Iterator[Candidate]]
     weight: float
     #: What the trace must show. docs/reference/findings.md has the same table.
     evidence: str
@@ -41,41 +43,41 @@ class Rule(NamedTuple):
 
 # fmt: off
 RULES = (
-    Rule("straggler", ranks.straggler, FIRST, "One rank is last in collectives, step after step"),
-    Rule("pipeline_bubble", ranks.pipeline_bubble, WAIT, "The stages of a pipeline wait for each other in SendRecv"),
-    Rule("waiting_for_ranks", ranks.waiting_for_ranks, WAIT, "Ranks wait in collectives, and not for one straggler"),
-    Rule("data_loader", cpu.data_loader, WAIT, "The GPU waits while the CPU is in a DataLoader"),
-    Rule("rerecorded", cpu.rerecorded, WAIT, "The GPU waits while graphs are captured"),
-    Rule("compilation", cpu.compilation, WAIT, "The GPU waits while Dynamo, Inductor or Triton compile or tune"),
-    Rule("garbage_collection", cpu.garbage_collection, WAIT, "The GPU waits during Python's garbage collection"),
-    Rule("allocator", cpu.allocator, WAIT, "The GPU waits in `cudaMalloc`, `cudaFree` or `empty_cache()`"),
-    Rule("module_loading", cpu.module_loading, WAIT, "The GPU waits while CUDA loads a kernel's code"),
-    Rule("output", cpu.output, WAIT, "The GPU waits for `logging`, `print`, `torch.save` or a write to a file"),
-    Rule("profiler_overhead", cpu.profiler_overhead, SLOW_WORK, "The GPU waits for the profiler's own work"),
-    Rule("graph_split", cpu.graph_split, WAIT, "A compiled region has eager work between its replays"),
-    Rule("exposed_copies", gpu.exposed_copies, WAIT, "Copies run while no kernel does"),
-    Rule("cpu_pauses", cpu.cpu_pauses, WAIT, "The GPU waits for other code that launches nothing"),
-    Rule("synchronisation", cpu.synchronisation, WAIT, "The CPU waits for the GPU, and then the GPU for the CPU"),
-    Rule("per_parameter_optimizer", gpu.per_parameter_optimizer, WAIT, "An optimizer runs 50 pointwise kernels"),
-    Rule("graph_skipped", cpu.graph_skipped, WAIT, "The GPU waits in a compiled region that never replays"),
-    Rule("eager_launches", cpu.eager_launches, WAIT, "The GPU waits between launches, and nothing is replayed"),
-    Rule("outside_graphs", cpu.outside_graphs, WAIT, "The same for 10 eager kernels or more beside replays"),
-    Rule("idle_between_replays", cpu.idle_between_replays, WAIT, "The GPU waits for the next replay to be launched"),
-    Rule("devices_take_turns", cpu.devices_take_turns, WAIT, "Devices of one process wait for each other"),
-    Rule("blocked_work", cpu.blocked_work, WAIT, "Work is launched, and does not start for over 1 ms"),
-    Rule("stalls_in_replays", cpu.stalls_in_replays, WAIT, "A replay has gaps of over 50 µs"),
-    Rule("gaps_in_replays", cpu.gaps_in_replays, SLOW_WORK, "A replay has many shorter gaps"),
-    Rule("small_collectives", gpu.small_collectives, SLOW_WORK, "50 collectives of under 1 MiB, or of under 50 µs"),
-    Rule("exposed_communication", ranks.exposed_communication, SLOW_WORK, "Collectives run while no compute does"),
-    Rule("unfused_attention", gpu.unfused_attention, SLOW_WORK, "A batched product, a softmax and a product in turn"),
-    Rule("fp32_products", gpu.fp32_products, SLOW_WORK, "Kernels such as `sgemm`, on a GPU with tensor cores"),
-    Rule("unaligned_products", gpu.unaligned_products, SLOW_WORK, "Tensor-core kernels named `align1` or `align2`"),
-    Rule("layout_conversions", gpu.layout_conversions, WAIT, "Kernels such as `nchwToNhwc` among convolutions"),
-    Rule("slow_instance", gpu.slow_instance, WAIT, "With `--fold`, one instance of a label is slower than the rest"),
-    Rule("roofline_gain", gpu.roofline_gain, SLOW_WORK, "With `--roofline`, a label or shape is below its limit"),
-    Rule("tiny_kernels", gpu.tiny_kernels, SLOW_WORK, "Four or more kernels of under 5 µs"),
-    Rule("largest_kernel", gpu.largest_kernel, LARGE_WORK, "One kernel is a quarter of the step"),
-    Rule("largest_category", gpu.largest_category, LARGE_WORK, "One category is a quarter of the step"),
+    Finder("straggler", ranks.straggler, FIRST, "One rank is last in collectives, step after step"),
+    Finder("pipeline_bubble", ranks.pipeline_bubble, WAIT, "The stages of a pipeline wait for each other in SendRecv"),
+    Finder("waiting_for_ranks", ranks.waiting_for_ranks, WAIT, "Ranks wait in collectives, and not for one straggler"),
+    Finder("data_loader", cpu.data_loader, WAIT, "The GPU waits while the CPU is in a DataLoader"),
+    Finder("rerecorded", cpu.rerecorded, WAIT, "The GPU waits while graphs are captured"),
+    Finder("compilation", cpu.compilation, WAIT, "The GPU waits while Dynamo, Inductor or Triton compile or tune"),
+    Finder("garbage_collection", cpu.garbage_collection, WAIT, "The GPU waits during Python's garbage collection"),
+    Finder("allocator", cpu.allocator, WAIT, "The GPU waits in `cudaMalloc`, `cudaFree` or `empty_cache()`"),
+    Finder("module_loading", cpu.module_loading, WAIT, "The GPU waits while CUDA loads a kernel's code"),
+    Finder("output", cpu.output, WAIT, "The GPU waits for `logging`, `print`, `torch.save` or a write to a file"),
+    Finder("profiler_overhead", cpu.profiler_overhead, SLOW_WORK, "The GPU waits for the profiler's own work"),
+    Finder("graph_split", cpu.graph_split, WAIT, "A compiled region has eager work between its replays"),
+    Finder("exposed_copies", gpu.exposed_copies, WAIT, "Copies run while no kernel does"),
+    Finder("cpu_pauses", cpu.cpu_pauses, WAIT, "The GPU waits for other code that launches nothing"),
+    Finder("synchronisation", cpu.synchronisation, WAIT, "The CPU waits for the GPU, and then the GPU for the CPU"),
+    Finder("per_parameter_optimizer", gpu.per_parameter_optimizer, WAIT, "An optimizer runs 50 pointwise kernels"),
+    Finder("graph_skipped", cpu.graph_skipped, WAIT, "The GPU waits in a compiled region that never replays"),
+    Finder("eager_launches", cpu.eager_launches, WAIT, "The GPU waits between launches, and nothing is replayed"),
+    Finder("outside_graphs", cpu.outside_graphs, WAIT, "The same for 10 eager kernels or more beside replays"),
+    Finder("idle_between_replays", cpu.idle_between_replays, WAIT, "The GPU waits for the next replay to be launched"),
+    Finder("devices_take_turns", cpu.devices_take_turns, WAIT, "Devices of one process wait for each other"),
+    Finder("blocked_work", cpu.blocked_work, WAIT, "Work is launched, and does not start for over 1 ms"),
+    Finder("stalls_in_replays", cpu.stalls_in_replays, WAIT, "A replay has gaps of over 50 µs"),
+    Finder("gaps_in_replays", cpu.gaps_in_replays, SLOW_WORK, "A replay has many shorter gaps"),
+    Finder("small_collectives", gpu.small_collectives, SLOW_WORK, "50 collectives of under 1 MiB, or of under 50 µs"),
+    Finder("exposed_communication", ranks.exposed_communication, SLOW_WORK, "Collectives run while no compute does"),
+    Finder("unfused_attention", gpu.unfused_attention, SLOW_WORK, "A batched product, a softmax and a product in turn"),
+    Finder("fp32_products", gpu.fp32_products, SLOW_WORK, "Kernels such as `sgemm`, on a GPU with tensor cores"),
+    Finder("unaligned_products", gpu.unaligned_products, SLOW_WORK, "Tensor-core kernels named `align1` or `align2`"),
+    Finder("layout_conversions", gpu.layout_conversions, WAIT, "Kernels such as `nchwToNhwc` among convolutions"),
+    Finder("slow_instance", gpu.slow_instance, WAIT, "With `--fold`, one instance of a label is slower than the rest"),
+    Finder("roofline_gain", gpu.roofline_gain, SLOW_WORK, "With `--roofline`, a label or shape is below its limit"),
+    Finder("tiny_kernels", gpu.tiny_kernels, SLOW_WORK, "Four or more kernels of under 5 µs"),
+    Finder("largest_kernel", gpu.largest_kernel, LARGE_WORK, "One kernel is a quarter of the step"),
+    Finder("largest_category", gpu.largest_category, LARGE_WORK, "One category is a quarter of the step"),
 )
 # fmt: on
 
@@ -87,7 +89,7 @@ def findings(seen: Observations) -> tuple[Finding, ...]:
     if not main.elapsed or not seen.account.elapsed or (seen.overview.captures and not seen.graphs):
         return ()
     claimed: Counter[Hashable] = Counter()
-    ranked: list[tuple[float, str, Found]] = []
+    ranked: list[tuple[float, str, Candidate]] = []
     for rule in RULES:
         for found in rule.find(seen):
             free = {owner: max(time - claimed[owner], 0) for owner, time in found.claims.items()}

@@ -11,7 +11,7 @@ import numpy as np
 from trace_tools.analyse.elapsed import activities
 from trace_tools.analyse.elapsed.activities import CpuOwner, activity_of, callers, short_name
 from trace_tools.analyse.findings.evidence import REGION
-from trace_tools.analyse.findings.observations import Found, Observations, number
+from trace_tools.analyse.findings.observations import Candidate, Observations, number
 from trace_tools.model.paths import Path
 from trace_tools.util.words import duration, listed, share
 
@@ -19,7 +19,7 @@ from trace_tools.util.words import duration, listed, share
 _MANY_EAGER = 10
 
 
-def data_loader(seen: Observations) -> Iterator[Found]:
+def data_loader(seen: Observations) -> Iterator[Candidate]:
     if owner := seen.cpu.get(activities.LOADER):
         if _is_mostly(owner.paths, r"_SingleProcessDataLoaderIter|utils/data/_utils/fetch\.py"):
             fact, advice = ", which loads in the main process", "Give it workers, with num_workers."
@@ -30,7 +30,7 @@ def data_loader(seen: Observations) -> Iterator[Found]:
         yield _cpu_finding(seen, owner, f"for the DataLoader{fact}", advice)
 
 
-def compilation(seen: Observations) -> Iterator[Found]:
+def compilation(seen: Observations) -> Iterator[Candidate]:
     if owner := seen.cpu.get(activities.COMPILATION):
         advice: str | None = "Run a few steps before the profile begins."
         if seen.step_count > 2:  # warm-up has been set aside, so this is none
@@ -39,7 +39,7 @@ def compilation(seen: Observations) -> Iterator[Found]:
         yield _cpu_finding(seen, owner, f"for compilation{_in(owner.path[:-1])}", advice)
 
 
-def rerecorded(seen: Observations) -> Iterator[Found]:
+def rerecorded(seen: Observations) -> Iterator[Candidate]:
     if not (owner := seen.cpu.get(activities.CAPTURE)):
         return
     name, did = max(_regions(seen).items(), key=lambda pair: pair[1]["recorded"], default=("", Counter()))
@@ -55,7 +55,7 @@ def rerecorded(seen: Observations) -> Iterator[Found]:
         yield _cpu_finding(seen, owner, f"{how_often}, though no shape is new", advice)
 
 
-def garbage_collection(seen: Observations) -> Iterator[Found]:
+def garbage_collection(seen: Observations) -> Iterator[Candidate]:
     if owner := seen.cpu.get(activities.GARBAGE):
         if _is_mostly(owner.paths, "function collect>"):
             doing, advice = f"for garbage collection, by gc.collect(){_in(owner.path[:-1])}", "Call it less often."
@@ -64,7 +64,7 @@ def garbage_collection(seen: Observations) -> Iterator[Found]:
         yield _cpu_finding(seen, owner, doing, advice)
 
 
-def allocator(seen: Observations) -> Iterator[Found]:
+def allocator(seen: Observations) -> Iterator[Candidate]:
     if not (owner := seen.cpu.get(activities.ALLOCATOR)):
         return
     calls: Counter[str] = Counter()
@@ -96,24 +96,24 @@ def allocator(seen: Observations) -> Iterator[Found]:
 _KEEP_THE_CACHE = "Leave it out of the loop, since each step must get the same memory back from the driver."
 
 
-def module_loading(seen: Observations) -> Iterator[Found]:
+def module_loading(seen: Observations) -> Iterator[Candidate]:
     if owner := seen.cpu.get(activities.MODULE_LOADING):
         advice = "That happens once for each kernel: run the same work before the profile begins."
         yield _cpu_finding(seen, owner, f"while CUDA loads kernels for their first call{_in(owner.path[:-1])}", advice)
 
 
-def output(seen: Observations) -> Iterator[Found]:
+def output(seen: Observations) -> Iterator[Candidate]:
     if owner := seen.cpu.get(activities.OUTPUT):
         advice = "Write less often, or from another thread."
         yield _cpu_finding(seen, owner, f"for logging and file output{_in(owner.path[:-1])}", advice)
 
 
-def profiler_overhead(seen: Observations) -> Iterator[Found]:
+def profiler_overhead(seen: Observations) -> Iterator[Candidate]:
     if owner := seen.cpu.get(activities.PROFILER):
         yield _cpu_finding(seen, owner, "for the profiler itself, which a run without it does not", None)
 
 
-def cpu_pauses(seen: Observations) -> Iterator[Found]:
+def cpu_pauses(seen: Observations) -> Iterator[Candidate]:
     """We know no remedy for such code. So if only a synchronisation keeps it out of the GPU's shadow, we name that."""
     for owner in () if _could_all_be_hidden(seen) else activities.cpu_owners(seen.account):
         if owner.name == activities.COPY_CALLS:
@@ -127,16 +127,16 @@ def cpu_pauses(seen: Observations) -> Iterator[Found]:
             yield _cpu_finding(seen, owner, f"while the CPU is in {where}", _record(seen) if is_opaque else None)
 
 
-def graph_split(seen: Observations) -> Iterator[Found]:
+def graph_split(seen: Observations) -> Iterator[Candidate]:
     for name, did in _regions(seen).items():
         if 2 * did["split"] > did["calls"]:
             paths = _under(seen, name)
             text = f"The GPU waits {seen.amount(paths.total())} in {name}, whose graph is split by eager work."
             advice = "Run once with TORCH_LOGS=cudagraphs and an empty compile cache to see which op splits it."
-            yield Found(paths.total(), text, advice, claims=dict(paths.items()))
+            yield Candidate(paths.total(), text, advice, claims=dict(paths.items()))
 
 
-def graph_skipped(seen: Observations) -> Iterator[Found]:
+def graph_skipped(seen: Observations) -> Iterator[Candidate]:
     regions = _regions(seen)
     for name, did in regions.items():
         if did["calls"] > 2 and not did["replayed"] and not did["recorded"] and not did["new_shape"]:
@@ -148,10 +148,10 @@ def graph_skipped(seen: Observations) -> Iterator[Found]:
             advice = 'Compile with mode="reduce-overhead". If you do, TORCH_LOGS=cudagraphs says why it was skipped.'
             if any(other["replayed"] for other in regions.values()):
                 advice = "Other regions do. TORCH_LOGS=cudagraphs says why this one was skipped."
-            yield Found(paths.total(), text, advice, claims=dict(paths.items()))
+            yield Candidate(paths.total(), text, advice, claims=dict(paths.items()))
 
 
-def synchronisation(seen: Observations) -> Iterator[Found]:
+def synchronisation(seen: Observations) -> Iterator[Candidate]:
     """Without them the CPU could run ahead by the time that it waits in them, and the GPU would wait that much less.
 
     That needs a next step. In a lone one, only the idle time that begins in a synchronisation is at stake.
@@ -180,7 +180,7 @@ def synchronisation(seen: Observations) -> Iterator[Found]:
             if seen.step_count > 1
             else f" {duration(stake)} of its wait begins there."
         )
-    yield Found(stake, text, advice, path=seen.place_of("idle_sync_ns")[0], claims=dict(account.cpu.items()))
+    yield Candidate(stake, text, advice, path=seen.place_of("idle_sync_ns")[0], claims=dict(account.cpu.items()))
 
 
 def _draining_syncs(seen: Observations) -> Counter[Path]:
@@ -223,12 +223,12 @@ def _blocking_call(seen: Observations, place: Path) -> tuple[str, str | None]:
     return place[-1], "Launch the next work before waiting, or wait less often."
 
 
-def eager_launches(seen: Observations) -> Iterator[Found]:
+def eager_launches(seen: Observations) -> Iterator[Candidate]:
     if not any(work.is_replayed for work in seen.events):
         yield from _what_a_graph_would_save(seen, "kernel", "A CUDA graph")
 
 
-def outside_graphs(seen: Observations) -> Iterator[Found]:
+def outside_graphs(seen: Observations) -> Iterator[Candidate]:
     if any(work.is_replayed for work in seen.events) and _has_eager_launches(seen):
         yield from _what_a_graph_would_save(seen, "eager kernel", "Capturing these too")
 
@@ -240,7 +240,7 @@ def _has_eager_launches(seen: Observations) -> bool:
     return is_many and 2 * (main.graph_saving_ns or 0) >= (launching.time if launching else 0)
 
 
-def _what_a_graph_would_save(seen: Observations, noun: str, remedy: str) -> Iterator[Found]:
+def _what_a_graph_would_save(seen: Observations, noun: str, remedy: str) -> Iterator[Candidate]:
     owner = seen.cpu.get(activities.LAUNCHING) or CpuOwner("", 0, (), Counter())
     queued = seen.account.idle["queued_ns"]
     kernels = number(seen.count(seen.work(lambda work: work.is_kernel and not work.is_replayed)), noun)
@@ -263,11 +263,11 @@ def _what_a_graph_would_save(seen: Observations, noun: str, remedy: str) -> Iter
         others = ["others"] * (len(syncs) > 2)
         text += f" A graph cannot hold the {number(syncs.total(), 'synchronisation')}: {listed(largest + others)}."
         advice = "Keep synchronisations outside, and capture the rest."
-    claims = {**dict(owner.paths.items()), "queued_ns": queued}
-    yield Found(owner.time + queued, text, advice, path=path, claims=dict(claims.items()))
+    claims = [*owner.paths.items(), (("idle", "queued_ns"), round(queued))]
+    yield Candidate(owner.time + queued, text, advice, path=path, claims=dict(claims))
 
 
-def idle_between_replays(seen: Observations) -> Iterator[Found]:
+def idle_between_replays(seen: Observations) -> Iterator[Candidate]:
     if not any(work.is_replayed for work in seen.events):
         return
     names = [activities.GRAPH_LAUNCH] + [activities.LAUNCHING] * (not _has_eager_launches(seen))
@@ -282,18 +282,18 @@ def idle_between_replays(seen: Observations) -> Iterator[Found]:
         text = f"The GPU waits {seen.amount(largest.time)} for the CPU's code between replays."
         advice = "Put more of the work into one graph, or do less on the CPU between replays."
     claims = [pair for owner in owners for pair in owner.paths.items()]
-    yield Found(stake, text, advice if seen.step_count > 1 else None, claims=dict(claims))
+    yield Candidate(stake, text, advice if seen.step_count > 1 else None, claims=dict(claims))
 
 
-def devices_take_turns(seen: Observations) -> Iterator[Found]:
+def devices_take_turns(seen: Observations) -> Iterator[Candidate]:
     time = seen.account.idle["peer_ns"]
     text = f"Each of the {seen.steps.devices} devices waits {seen.amount(time)} while another works, on average."
     is_in_turn = seen.wall.total() * seen.steps.devices < 1.1 * seen.step_ns
     advice = "They take turns: split the batch into micro-batches that follow each other, or split each layer."
-    yield Found(time, text, advice if is_in_turn else None)
+    yield Candidate(time, text, advice if is_in_turn else None)
 
 
-def blocked_work(seen: Observations) -> Iterator[Found]:
+def blocked_work(seen: Observations) -> Iterator[Candidate]:
     time = seen.account.idle["blocked_ns"]
     if seen.step_ns < seen.account.elapsed:
         return  # the headline has said so, and has set the gap aside
@@ -301,16 +301,16 @@ def blocked_work(seen: Observations) -> Iterator[Found]:
         f"For {duration(time)}{seen.per_step}, work had been launched and yet nothing ran. Either the trace lacks what "
         "ran then, or the GPU waited for another process."
     )
-    yield Found(time, text)
+    yield Candidate(time, text)
 
 
-def gaps_in_replays(seen: Observations) -> Iterator[Found]:
+def gaps_in_replays(seen: Observations) -> Iterator[Candidate]:
     time, kernels = seen.account.idle["replay_ns"], seen.count(seen.work(lambda work: work.is_replayed))
     text = f"Short gaps between the {number(kernels, 'node')} that are replayed add up to {seen.amount(time)}."
-    yield Found(time, text, "Fewer and larger kernels would leave fewer gaps.")
+    yield Candidate(time, text, "Fewer and larger kernels would leave fewer gaps.")
 
 
-def stalls_in_replays(seen: Observations) -> Iterator[Found]:
+def stalls_in_replays(seen: Observations) -> Iterator[Candidate]:
     if time := seen.account.idle["stall_ns"]:
         path, where = seen.place_of("stall_ns", "before a kernel of")
         text = f"Inside replays, stalls of over 50 µs add up to {seen.amount(time)}{where}."
@@ -319,17 +319,17 @@ def stalls_in_replays(seen: Observations) -> Iterator[Found]:
             advice = (
                 "The replay began before its launch call had ended, and may have caught up with it: launch earlier."
             )
-        yield Found(time, text, advice, path=path)
+        yield Candidate(time, text, advice, path=path)
 
 
-def _cpu_finding(seen: Observations, owner: CpuOwner, doing: str, advice: str | None) -> Found:
+def _cpu_finding(seen: Observations, owner: CpuOwner, doing: str, advice: str | None) -> Candidate:
     """`doing` goes on from `The GPU waits 3 ms per step (10%)`."""
     text = f"The GPU waits {seen.amount(owner.time)} {doing}.{_if_in_one_step(seen, owner)}"
     if _could_all_be_hidden(seen) and activity_of(place := _worst_sync(seen)) != owner.name:
         call, _ = _blocking_call(seen, place)
         text += f" It would run beside the GPU's work, but the CPU first waits for that in {call}."
     path = seen.place_of("idle_launch_ns")[0] if owner.time > seen.account.cpu.total() / 2 else ()
-    return Found(owner.time, text, advice, path=path, claims=dict(owner.paths.items()))
+    return Candidate(owner.time, text, advice, path=path, claims=dict(owner.paths.items()))
 
 
 def _if_in_one_step(seen: Observations, owner: CpuOwner) -> str:

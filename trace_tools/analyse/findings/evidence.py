@@ -29,7 +29,7 @@ _MOST_BETWEEN = 8
 _SOFTMAX = re.compile(r"(?i)(?<!log)(?<!log_)soft_?max")
 
 
-class Work(NamedTuple):
+class WorkKind(NamedTuple):
     """GPU events that are alike in all that a finding may ask."""
 
     #: Their proven label, whichever tree is shown.
@@ -53,10 +53,10 @@ class Work(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    #: For each `Work`: its wall time, its number of events, and their summed duration.
-    wall: Tally[Work]
-    events: Tally[Work]
-    duration: Tally[Work]
+    #: For each `WorkKind`: its wall time, its number of events, and their summed duration.
+    wall: Tally[WorkKind]
+    events: Tally[WorkKind]
+    duration: Tally[WorkKind]
     #: How often each compiled region did each of the things that `_regions` counts, over the steps that count.
     regions: dict[str, Counter[str]]
     devices: tuple[Device, ...]
@@ -93,7 +93,7 @@ def gather(events: GroupedEvents) -> Evidence:
 
     label_list, kind_list, input_list = list(labels), list(kinds), list(inputs)
     works = [
-        Work(
+        WorkKind(
             label_list[place],
             kind_list[what][0],
             table.category.values[category],
@@ -181,7 +181,9 @@ def _regions(events: GroupedEvents) -> dict[str, Counter[str]]:
     # The runs of replays within each call. Eager work before the first only copies the inputs.
     order = np.flatnonzero(call >= 0)
     order = order[np.lexsort((launches.time[order], call[order]))]
-    begins_a_run = launches.is_replay[order] & (run_starts(launches.is_replay[order]) | run_starts(call[order]))
+    begins_a_run = launches.is_replay[order] & (
+        run_starts(launches.is_replay[order].view(np.int8)) | run_starts(call[order])
+    )
     did["split"] = np.flatnonzero(np.bincount(call[order[begins_a_run]]) > 1)
     for key, prefix in (("recorded", "CUDAGraphNode.record"), ("new_shape", "cudagraphify.get_container")):
         ranges = beginning_with(prefix)

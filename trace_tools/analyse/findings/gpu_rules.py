@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from trace_tools.analyse.elapsed import activities
-from trace_tools.analyse.findings.evidence import Work
-from trace_tools.analyse.findings.observations import IDLE, Found, Observations, number
+from trace_tools.analyse.findings.evidence import WorkKind
+from trace_tools.analyse.findings.observations import IDLE, Candidate, Observations, number
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.metrics.roofline import RooflineFacts
 from trace_tools.analyse.roofline.collectives import exchange_of
@@ -39,7 +39,7 @@ _UNALIGNED = re.compile(r"(tensorop|wmma)\w*_align[12](?!\d)")
 _TORCH_OPTIMIZER = re.compile(r"Optimizer\.step#(Adam|AdamW|SGD|Adagrad|RMSprop|Adamax|NAdam|RAdam|Adadelta)\.step")
 
 
-def exposed_copies(seen: Observations) -> Iterator[Found]:
+def exposed_copies(seen: Observations) -> Iterator[Candidate]:
     copies = seen.work(lambda work: not work.is_kernel)
     if not copies.total():
         return
@@ -65,10 +65,10 @@ def exposed_copies(seen: Observations) -> Iterator[Found]:
     elif calls and calls.time > time / 5:
         text += f". The GPU also waits {duration(calls.time)} inside their calls"
     claims = [*copies.items(), *(calls.paths.items() if calls else ())]
-    yield Found(stake, f"{text}.", advice, IDLE, seen.place_of_work(copies)[0], dict(claims))
+    yield Candidate(stake, f"{text}.", advice, IDLE, seen.place_of_work(copies)[0], dict(claims))
 
 
-def small_collectives(seen: Observations) -> Iterator[Found]:
+def small_collectives(seen: Observations) -> Iterator[Candidate]:
     collectives = seen.work(lambda work: work.category == COMMUNICATION)
     small = [work for work in collectives if _is_small_collective(seen, work)]
     time, count = sum(collectives[work] for work in small), seen.count(small)
@@ -85,10 +85,10 @@ def small_collectives(seen: Observations) -> Iterator[Found]:
     in_a_row = seen.count(seen.work(lambda work: work.category == "gemm")) < count / 2
     is_after_backward = 2 * seen.count(work for work in small if work.phase == "optimizer") > count
     advice = "Join their tensors into a few large ones." if in_a_row or is_after_backward else None
-    yield Found(time, text, advice, IDLE, seen.place_of_work(collectives)[0], dict(collectives.items()))
+    yield Candidate(time, text, advice, IDLE, seen.place_of_work(collectives)[0], dict(collectives.items()))
 
 
-def _is_small_collective(seen: Observations, work: Work) -> bool:
+def _is_small_collective(seen: Observations, work: WorkKind) -> bool:
     if work.collective:
         return exchange_of(work.collective).bytes < _SMALL_COLLECTIVE
     return seen.duration[work] < 50_000 * seen.events[work]
@@ -102,13 +102,13 @@ def bus_bandwidth(seen: Observations) -> str:
             work: exchange_of(work.collective) for work in sized if work.collective and work.collective.name == name
         }
         size = sum(seen.events[work] * exchange.bytes for work, exchange in alike.items())
-        rate = sum(seen.events[work] * exchange.bus_bytes for work, exchange in alike.items())
-        rate /= max(sum(seen.duration[work] for work in alike), 1)
+        crossing = sum(seen.events[work] * exchange.bus_bytes for work, exchange in alike.items())
+        rate = crossing / max(sum(seen.duration[work] for work in alike), 1)
         return f" {name} moves {memory_size(round(size))} at a bus bandwidth of {rate:.3g} GB/s."
     return ""
 
 
-def unfused_attention(seen: Observations) -> Iterator[Found]:
+def unfused_attention(seen: Observations) -> Iterator[Candidate]:
     works = seen.work(lambda work: work.in_unfused_attention)
     softmax = [work for work in works if work.category == "reduction" and "and_kernel" not in work.name]
     if seen.count(softmax) >= 2 or any(work.op for work in softmax):
@@ -120,7 +120,7 @@ def unfused_attention(seen: Observations) -> Iterator[Found]:
         yield _gpu_finding(seen, works, f"{text}{where}.", advice, _BY_KERNEL, path)
 
 
-def fp32_products(seen: Observations) -> Iterator[Found]:
+def fp32_products(seen: Observations) -> Iterator[Candidate]:
     works = seen.work(lambda work: work.category in ("gemm", "convolution") and _ORDINARY_CORES.search(work.name))
     generation = _tensor_core_generation(seen)
     for category, time in _by(works, lambda work: work.category).most_common(1 if generation else 0):
@@ -140,13 +140,13 @@ def _tensor_core_generation(seen: Observations) -> int:
     return 0 if major < 7 or any(re.search(r"GTX|AMD|\bT(400|600|1000)\b", each.name) for each in devices) else major
 
 
-def unaligned_products(seen: Observations) -> Iterator[Found]:
+def unaligned_products(seen: Observations) -> Iterator[Candidate]:
     if works := seen.work(lambda work: work.category == "gemm" and _UNALIGNED.search(work.name)):
         text = f"{_category(seen, 'gemm', works.total())} slow kernels for unaligned matrices (align1 or align2)."
         yield _gpu_finding(seen, works, text, "Pad their sizes to multiples of 8.", _BY_CATEGORY)
 
 
-def layout_conversions(seen: Observations) -> Iterator[Found]:
+def layout_conversions(seen: Observations) -> Iterator[Candidate]:
     works = seen.work(lambda work: _CHANGES_LAYOUT.search(work.name) and work.category == "convolution")
     if works:
         text = f"{_category(seen, 'convolution', works.total())} converting tensors between NCHW and NHWC."
@@ -154,7 +154,7 @@ def layout_conversions(seen: Observations) -> Iterator[Found]:
         yield _gpu_finding(seen, works, text, advice, _BY_CATEGORY)
 
 
-def per_parameter_optimizer(seen: Observations) -> Iterator[Found]:
+def per_parameter_optimizer(seen: Observations) -> Iterator[Candidate]:
     optimizer = seen.work(lambda work: work.phase == "optimizer")
     works = seen.work(lambda work: work in optimizer and work.category == "elementwise" and "at::native" in work.name)
     if (count := seen.count(works)) < max(_MANY_CALLS, seen.count(optimizer) / 2):
@@ -171,10 +171,10 @@ def per_parameter_optimizer(seen: Observations) -> Iterator[Found]:
     if known := next(filter(None, map(_TORCH_OPTIMIZER.match, names)), None):
         advice = f"Pass {'fused' if known[1] in ('Adam', 'AdamW', 'SGD') else 'foreach'}=True to {known[1]}."
     claims = [*works.items(), *in_step.items()]
-    yield Found(works.total() + waits, text, advice, ("--by", "phase"), seen.place_of_work(works)[0], dict(claims))
+    yield Candidate(works.total() + waits, text, advice, ("--by", "phase"), seen.place_of_work(works)[0], dict(claims))
 
 
-def tiny_kernels(seen: Observations) -> Iterator[Found]:
+def tiny_kernels(seen: Observations) -> Iterator[Candidate]:
     works = seen.work(lambda work: work.is_tiny)
     if (count := seen.count(works)) >= _MANY_TINY:
         path, where = seen.place_of_work(works)
@@ -182,7 +182,7 @@ def tiny_kernels(seen: Observations) -> Iterator[Found]:
         yield _gpu_finding(seen, works, text, _fusion(works), ("--critical",), path)
 
 
-def largest_kernel(seen: Observations) -> Iterator[Found]:
+def largest_kernel(seen: Observations) -> Iterator[Candidate]:
     """The variants of a template count together."""
     works = seen.work(lambda work: work.is_kernel and work.category != COMMUNICATION and work.name != "(whole graph)")
     for name, time in _by(works, lambda work: brief_name(work.name)).most_common(1):
@@ -199,7 +199,7 @@ def largest_kernel(seen: Observations) -> Iterator[Found]:
             yield _gpu_finding(seen, alike, text, _fusion(alike), _BY_KERNEL, path)
 
 
-def largest_category(seen: Observations) -> Iterator[Found]:
+def largest_category(seen: Observations) -> Iterator[Candidate]:
     works = seen.work(lambda work: work.category not in (COMMUNICATION, OTHER))
     for category, time in _by(works, lambda work: work.category).most_common(2):
         alike = _only(works, category)
@@ -209,14 +209,14 @@ def largest_category(seen: Observations) -> Iterator[Found]:
             yield _gpu_finding(seen, alike, f"{text}{where}.", _fusion(alike), _BY_CATEGORY, path)
 
 
-def _fusion(works: Counter[Work]) -> str | None:
+def _fusion(works: Counter[WorkKind]) -> str | None:
     """Only torch's own pointwise kernels are known to be unfused."""
     unfused = (work for work in works if "at::native" in work.name and work.category in ("elementwise", "copy"))
     is_mostly = 2 * sum(works[work] for work in unfused if work.phase != "optimizer") > works.total()
     return "Most are torch's own pointwise kernels, which torch.compile can fuse." if is_mostly else None
 
 
-def slow_instance(seen: Observations) -> Iterator[Found]:
+def slow_instance(seen: Observations) -> Iterator[Candidate]:
     found = []
     for row in seen.rows:
         if (odd := row.outlier) and row.instances and _instances_are_alike(row, seen):
@@ -224,7 +224,7 @@ def slow_instance(seen: Observations) -> Iterator[Found]:
             times = f"{duration(odd.call_ns)} per call, its siblings {duration(odd.others_ns)}"
             text = f"{seen.named(odd.path)} takes {times}."
             numbered = next(name for name in reversed(odd.path) if fold_name(name) != name)
-            found.append(Found(excess, text, None, ("--match", numbered, "--kernels"), odd.path))
+            found.append(Candidate(excess, text, None, ("--match", numbered, "--kernels"), odd.path))
     yield from sorted(found, key=lambda each: (-each.time, -len(each.path)))[:1]
 
 
@@ -239,7 +239,7 @@ def _instances_are_alike(row: LabelRow, seen: Observations) -> bool:
     return any(each.pattern == pattern_of(row.path[-1]) and not each.is_uneven for each in seen.blocks)
 
 
-def roofline_gain(seen: Observations) -> Iterator[Found]:
+def roofline_gain(seen: Observations) -> Iterator[Candidate]:
     """A label with its instances added up or, where most of the gain has no label, an op with its shapes."""
     facts = seen.facts.get("roofline")
     if not isinstance(facts, RooflineFacts) or seen.root.ideal_ns is None:
@@ -250,6 +250,7 @@ def roofline_gain(seen: Observations) -> Iterator[Found]:
     shapes = [(row.time_ns - row.ideal_ns, row.shape, row) for row in facts.shapes if row.ideal_ns is not None]
     # A label around a whole model names no place to look.
     is_too_broad = 2 * rated[path] > seen.root.time_ns and len(shapes) > 1
+    show: tuple[str, ...]
     if path and not is_too_broad:
         gain, time = gains[path], rated[path]
         is_by_flops, show = 2 * by_flops[path] >= time, ("--roofline",)
@@ -273,7 +274,7 @@ def roofline_gain(seen: Observations) -> Iterator[Found]:
         f"up to {seen.amount(stake)} is to gain."
     )
 
-    def mostly(test: Callable[[Work], bool]) -> bool:
+    def mostly(test: Callable[[WorkKind], bool]) -> bool:
         return 2 * sum(time for work, time in works.items() if test(work)) > works.total()
 
     advice = _fusion(works)
@@ -281,15 +282,15 @@ def roofline_gain(seen: Observations) -> Iterator[Found]:
         advice = "Its sizes are not multiples of 8: pad them."
     elif mostly(lambda work: work.dtype == "float32" and work.category in ("gemm", "convolution", "attention")):
         advice = "It works on float32: 16-bit types would raise the limit."
-    yield Found(stake, text, advice, show, path)
+    yield Candidate(stake, text, advice, show, path)
 
 
 def _gpu_finding(
-    seen: Observations, works: Counter[Work], text: str, advice: str | None, show: tuple[str, ...], path: Path = ()
-) -> Found:
+    seen: Observations, works: Counter[WorkKind], text: str, advice: str | None, show: tuple[str, ...], path: Path = ()
+) -> Candidate:
     if 2 * seen.account.cpu.total() > seen.step_ns:
         text += " That matters once the GPU no longer waits for the CPU."
-    return Found(works.total(), text, advice, show, path, dict(works.items()))
+    return Candidate(works.total(), text, advice, show, path, dict(works.items()))
 
 
 def _category(seen: Observations, category: str, part: float) -> str:
@@ -307,14 +308,14 @@ def _part(part: float, whole: float) -> str:
     return "all of it in" if duration(part) == duration(whole) else f"{duration(part)} of it in"
 
 
-def _by(works: Counter[Work], key: Callable[[Work], str]) -> Counter[str]:
+def _by(works: Counter[WorkKind], key: Callable[[WorkKind], str]) -> Counter[str]:
     sums: Counter[str] = Counter()
     for work, time in works.items():
         sums[key(work)] += time
     return sums
 
 
-def _only(works: Counter[Work], category: str) -> Counter[Work]:
+def _only(works: Counter[WorkKind], category: str) -> Counter[WorkKind]:
     return Counter({work: time for work, time in works.items() if work.category == category})
 
 

@@ -14,7 +14,7 @@ from trace_tools.analyse.elapsed.activities import CpuOwner, cpu_owners
 from trace_tools.analyse.elapsed.lone_gap import lone_gap
 from trace_tools.analyse.elapsed.pooling import main_groups
 from trace_tools.analyse.elapsed.sweep import StepTimes
-from trace_tools.analyse.findings.evidence import Evidence, Work
+from trace_tools.analyse.findings.evidence import Evidence, WorkKind
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.overview import Overview
 from trace_tools.analyse.results import BlockPattern, GraphRow, Ranks, Record, StepInfo
@@ -30,7 +30,7 @@ _NOTABLE = 0.25
 _NEARLY_ALL = 0.9
 
 
-class Found(NamedTuple):
+class Candidate(NamedTuple):
     """What a rule finds. The fields are those of a `Finding`."""
 
     #: The most that mending it could gain, per step or cycle as in the headline.
@@ -39,7 +39,7 @@ class Found(NamedTuple):
     advice: str | None = None
     show: tuple[str, ...] = IDLE
     path: Path = ()
-    #: The owners whose time it speaks of, as CPU paths or `Work`, so that no later rule says the same again.
+    #: The owners whose time it speaks of, as CPU paths or `WorkKind`, so that no later rule says the same again.
     claims: Mapping[Hashable, float] = MappingProxyType({})
 
 
@@ -67,7 +67,7 @@ class Observations:
         #: Each file's steps, and which of them the headline is about.
         chosen = [(times, main_groups(steps, times)) for times, _ in files]
         self.files = [(times, groups[(times.devices[groups] > 0).all(axis=1)]) for times, groups in chosen]
-        #: For each `Work`, per step: its wall time, its number of events, and their summed duration.
+        #: For each `WorkKind`, per step: its wall time, its number of events, and their summed duration.
         self.wall, self.events, self.duration = (
             mean([(getattr(own, name), groups) for own, (_, groups) in zip(self.evidence, self.files, strict=True)])
             for name in ("wall", "events", "duration")
@@ -104,11 +104,11 @@ class Observations:
         """By name. Of two with one name, the larger."""
         return {owner.name: owner for owner in reversed(cpu_owners(self.account))}
 
-    def work(self, is_wanted: Callable[[Work], object]) -> Counter[Work]:
+    def work(self, is_wanted: Callable[[WorkKind], object]) -> Counter[WorkKind]:
         """The wall time per step of each that is wanted."""
         return Counter({work: self.wall[work] for work in self.events if is_wanted(work)})
 
-    def count(self, works: Iterable[Work]) -> float:
+    def count(self, works: Iterable[WorkKind]) -> float:
         return sum(self.events[work] for work in works)
 
     @cached_property
@@ -139,11 +139,11 @@ class Observations:
         """As `place_of_work`, for a field of the rows. Those cover all steps, so they tell only if all are alike."""
         return self._place(self.own(field), preposition) if not self.steps.kinds or self.steps.cycle else ((), "")
 
-    def place_of_work(self, works: Mapping[Work, float]) -> tuple[Path, str]:
+    def place_of_work(self, works: Mapping[WorkKind, float]) -> tuple[Path, str]:
         """The label that has the most of the time, as deep as that stays true, and a clause that says so."""
         amounts: Counter[Path] = Counter()
         for work, time in works.items():
-            amounts[work.label] += time
+            amounts.update({work.label: time})
         return self._place(amounts, "in")
 
     def _place(self, amounts: Counter[Path], preposition: str) -> tuple[Path, str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trace_tools.analyse.findings.gpu_rules import bus_bandwidth
-from trace_tools.analyse.findings.observations import IDLE, Found, Observations
+from trace_tools.analyse.findings.observations import IDLE, Candidate, Observations
 from trace_tools.analyse.results import Ranks
 from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.categories import COMMUNICATION
@@ -19,7 +19,7 @@ from trace_tools.util.words import counted, duration
 _SUMS = re.compile(r"all_?reduce|reduce_?scatter", re.IGNORECASE)
 
 
-def straggler(seen: Observations) -> Iterator[Found]:
+def straggler(seen: Observations) -> Iterator[Candidate]:
     if not (ranks := seen.ranks) or not (slow := ranks.straggler):
         return
     amount = duration(slow.excess_ns) + ("" if ranks.unit == "trace" else f" per {unit_noun(ranks.unit)}")
@@ -34,25 +34,27 @@ def straggler(seen: Observations) -> Iterator[Found]:
         advice = "Check its share of the work, and its GPU's clocks."
         advice = "Move layers to other stages." if ranks.pipeline else advice
     among = f"the slowest of these {len(ranks.files)} ranks" if _lacks_ranks(ranks) else "the straggler"
-    yield Found(slow.excess_ns, f"Rank {slow.rank} is {among}: it {fact}.", advice, (), slow.path)
+    yield Candidate(slow.excess_ns, f"Rank {slow.rank} is {among}: it {fact}.", advice, (), slow.path)
 
 
-def pipeline_bubble(seen: Observations) -> Iterator[Found]:
+def pipeline_bubble(seen: Observations) -> Iterator[Candidate]:
     if seen.ranks and seen.ranks.pipeline:
         wait = _exposed_wait(seen)
         text = (
             f"The pipeline's bubble takes {seen.amount(wait)}: each stage waits that long in SendRecv for the others."
         )
-        yield Found(wait, text, "More micro-batches per step, or an interleaved schedule, make it a smaller share.", ())
+        yield Candidate(
+            wait, text, "More micro-batches per step, or an interleaved schedule, make it a smaller share.", ()
+        )
 
 
-def waiting_for_ranks(seen: Observations) -> Iterator[Found]:
+def waiting_for_ranks(seen: Observations) -> Iterator[Candidate]:
     if (ranks := seen.ranks) and not ranks.pipeline and not ranks.straggler and (wait := _exposed_wait(seen)):
         text = f"Waiting for other ranks in collectives takes {seen.amount(wait)}. {_waited_for(ranks)}."
-        yield Found(wait, text, None, ())
+        yield Candidate(wait, text, None, ())
 
 
-def exposed_communication(seen: Observations) -> Iterator[Found]:
+def exposed_communication(seen: Observations) -> Iterator[Candidate]:
     """What no compute hides, less the wait for other ranks where that is known."""
     ranks, wait = seen.ranks, _exposed_wait(seen)
     works = seen.work(lambda work: work.category == COMMUNICATION)
@@ -68,7 +70,7 @@ def exposed_communication(seen: Observations) -> Iterator[Found]:
         text += " That includes any wait for other ranks."
         if not ranks or _lacks_ranks(ranks):
             advice = "Pass the traces of all ranks to see how much."
-    yield Found(exposed - wait, text, advice, IDLE, path, dict(works.items()))
+    yield Candidate(exposed - wait, text, advice, IDLE, path, dict(works.items()))
 
 
 def _exposed_wait(seen: Observations) -> int:
