@@ -32,16 +32,12 @@ class CaptureWatch:
         self._stand_ins = waits.StandIns()
         #: How many kernels we have seen, which tells whether a custom op is made of ops or is native code.
         self._launches = 0
-        self._threads = {state.thread}
 
     def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         traits = checking.traits(op)
         tensors, numbers = _tensors_and_numbers((*args, *kwargs.values()))
         if traits is None or torch.compiler.is_compiling():
             return op(*args, **kwargs)
-        if threading.get_ident() not in self._threads:
-            self._threads.add(threading.get_ident())
-            checking.show_copies_of_lists(True)  # On autograd's thread. It changes no result, so it may stay.
         target = kwargs.get("device")
         device = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
         if device is None and isinstance(target, torch.device) and target.type == "cuda":
@@ -64,11 +60,14 @@ class CaptureWatch:
             read = tensors if traits.reads_arguments else []
             # A custom op that is made of other ops need not touch every argument. We have seen which it does.
             self._note_launch(read, written, result, numbers, index, is_proven=self._launches == launches)
+        elif isinstance(result, torch.Tensor):
+            self._note_made_up(result)
         return result
 
     def _run_view(self, op: Any, traits: OpTraits, args: Any, kwargs: Any, numbers: list[Any]) -> Any:
         try:
-            result = op(*args, **kwargs)
+            with self.state.allocating() if "empty" in traits.name else contextlib.nullcontext():
+                result = op(*args, **kwargs)
         except RuntimeError:
             if self.state.is_spoiled and traits.name == "split_with_sizes":
                 return waits.even_split(*args, **kwargs)
@@ -113,7 +112,8 @@ class CaptureWatch:
     def _made_up(self, op: Any, traits: OpTraits, args: Any, kwargs: Any, device: int) -> Any:
         try:
             if self._stand_ins.most_visits < _MOST_VISITS:
-                return self._stand_ins.result(op, traits.name, args, kwargs, device)
+                with self.state.allocating():
+                    return self._stand_ins.result(op, traits.name, args, kwargs, device)
         except Exception:  # The op cannot tell the shapes of its results without running.
             pass
         site = self.state.here()
@@ -152,6 +152,12 @@ class CaptureWatch:
                     self.tensors.note_made(tensor)
             if traits.name == "lift_fresh":
                 self.tensors.note_made(results[0])
+
+    @stack.never_fails
+    def _note_made_up(self, result: torch.Tensor) -> None:
+        self.tensors.note_made(result)
+        if result.is_cpu:
+            self._cpu.note_made_up(result)
 
     @stack.never_fails
     def _note_view(self, traits: OpTraits, result: Any, numbers: list[Any]) -> None:

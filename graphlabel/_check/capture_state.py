@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 import torch
@@ -12,6 +13,9 @@ from graphlabel import _driver
 from graphlabel._check import stack
 from graphlabel._check.report import FaultCode, Findings, Site
 from graphlabel._torch_private import checking
+
+#: Two of a thread's modes, as `cuThreadExchangeStreamCaptureMode` numbers them.
+GLOBAL, RELAXED = 0, 2
 
 
 class Stopped(SystemExit):
@@ -53,6 +57,15 @@ class CaptureState:
 
     def _is_capturing(self, stream: int) -> bool:
         return self.driver.capture_on(self.driver.stream(stream)) is not None
+
+    @contextlib.contextmanager
+    def allocating(self) -> Iterator[None]:
+        """torch cannot allocate on the stream of a capture that has failed, so the block then runs outside it."""
+        with contextlib.ExitStack() as cleanup:
+            if self.has_failed():
+                cleanup.callback(self.driver.exchange_capture_mode, self.driver.exchange_capture_mode(RELAXED))
+                cleanup.enter_context(torch.cuda.stream(torch.cuda.default_stream(self.device)))
+            yield
 
     def is_own_thread(self) -> bool:
         """The thread that captures, or one that runs its backward pass or uses its streams."""

@@ -90,7 +90,9 @@ class Checker:
             self.findings.note(f"A capture could not be checked: {error}.")
             return
         self.findings.count(graphs=1)
-        watch = CaptureWatch(state, TensorWatch(self.findings, self._pools), NumberWatch(self.findings, self.history))
+        watch = CaptureWatch(
+            state, TensorWatch(self.findings, self._pools), NumberWatch(self.findings, self.history, graph)
+        )
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(self._in_captures.held())
             cleanup.enter_context(modules.PATCHES.held())  # For paths, even after CUDA has given the capture up.

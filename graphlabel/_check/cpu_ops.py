@@ -26,6 +26,10 @@ class _Computation(NamedTuple):
     varies: bool
 
 
+#: A copy from the GPU, which has been reported as a wait. What is computed from it needs no hint of its own.
+_MADE_UP = _Computation("", Site("", 0), varies=True)
+
+
 class CpuWatch:
     """A chain of CPU ops gets one hint, at its start. If it only has constants, it must reach the GPU to get that."""
 
@@ -38,6 +42,9 @@ class CpuWatch:
 
     def is_from_before(self, tensor: torch.Tensor) -> bool:
         return tensor.untyped_storage() not in self._origins
+
+    def note_made_up(self, tensor: torch.Tensor) -> None:
+        self._origins[tensor.untyped_storage()] = _MADE_UP
 
     def note_op(self, op: OpTraits, inputs: list[torch.Tensor], results: list[torch.Tensor], site: Site) -> None:
         if not op.launches:
@@ -57,7 +64,7 @@ class CpuWatch:
 
     def note_used(self, tensor: torch.Tensor, site: Site) -> None:
         origin = self._origins.get(tensor.untyped_storage())
-        if origin is not None and self._worth_a_hint.get(origin) is None:
+        if origin is not None and origin is not _MADE_UP and self._worth_a_hint.get(origin) is None:
             self._worth_a_hint[origin] = site
 
     def finish(self) -> None:

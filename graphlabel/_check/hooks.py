@@ -161,12 +161,29 @@ def _synchronize_device(watch: CaptureWatch, call: Call, device: int | None = No
         call()
 
 
+def _is_captured(watch: CaptureWatch, tensor: torch.Tensor) -> bool:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.is_cuda or not tensor.numel():
+        return False
+    state = watch.state
+    return state.is_own_thread() if state.has_failed() else state.holds(checking.current_stream(tensor.device.index))
+
+
+def _reads_number(stand_in: float) -> Callable[[Function], Function]:
+    """`torch.tensor([loss, accuracy])` reads each number where no dispatch mode sees it."""
+
+    def read(watch: CaptureWatch, call: Call, tensor: torch.Tensor) -> Any:
+        if not (checking.are_modes_off() and _is_captured(watch, tensor)):
+            return call()
+        watch.state.spoil(*waits.LISTS_TENSORS)
+        return stand_in
+
+    return _hook_in_capture(read)
+
+
 @_hook_in_capture
 def _print_tensor(watch: CaptureWatch, call: Call, tensor: torch.Tensor, **_: Any) -> Any:
     """torch switches every dispatch mode off to print."""
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.is_cuda or not tensor.numel():
-        return call()
-    if not watch.state.has_failed() and not watch.state.holds(checking.current_stream(tensor.device.index)):
+    if not _is_captured(watch, tensor):
         return call()
     watch.state.spoil(*waits.PRINTS)
     return f"tensor(<not computed during a capture>, size={tuple(tensor.shape)})"
@@ -189,6 +206,16 @@ def _refuse_optimizer(watch: CaptureWatch, call: Call, optimizer: Any) -> None:
             "capture. torch refuses to capture it."
         )
         watch.state.spoil("frozen_value", message, "Make the optimizer with capturable=True.")
+
+
+@_hook_in_capture
+def _run_custom_backward(watch: CaptureWatch, call: Call, *_: Any) -> Any:
+    """Autograd's thread takes the dispatch mode over from the capturing thread, but not this setting."""
+    before = checking.show_copies_of_lists(True)
+    try:
+        return call()
+    finally:
+        checking.show_copies_of_lists(before)
 
 
 def _cuda_error(_: Function) -> Function:
@@ -248,6 +275,9 @@ _IN_CAPTURES = Patches(
         "torch.cuda.streams:Stream.synchronize": _asks_stream("Stream.synchronize()", None),
         "torch.cuda.streams:Stream.query": _asks_stream("Stream.query()", True),
         **dict.fromkeys(checking.SYNCHRONIZE_DEVICE, _synchronize_device),
+        "torch:Tensor.__float__": _reads_number(1.0),
+        "torch:Tensor.__index__": _reads_number(1),
+        **dict.fromkeys(checking.RUN_CUSTOM_BACKWARD, _run_custom_backward),
         checking.PRINT_TENSOR: _print_tensor,
         checking.LAUNCH_TRITON: _launch_kernel,
         checking.LAUNCH_INDUCTOR: _launch_kernel,

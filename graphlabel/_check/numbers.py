@@ -8,6 +8,7 @@ it, and remember each variable there that holds a number. For `self.cache[self.p
 from __future__ import annotations
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -31,15 +32,14 @@ class NumberHistory:
     """What all the graphs of a process know together."""
 
     def __init__(self) -> None:
-        self._first: dict[Hashable, object] = {}
-        #: A variable that was captured with several values chooses among graphs, or counts through a loop.
-        self.selectors: set[Hashable] = set()
+        #: By live graph and variable, the values that were captured.
+        self.captured: weakref.WeakKeyDictionary[Any, dict[Hashable, set[object]]] = weakref.WeakKeyDictionary()
         #: The line that last called a scheduler, by the identity of its optimizer.
         self.scheduled_at: dict[int, Site] = {}
 
-    def note(self, key: Hashable, value: object) -> None:
-        if self._first.setdefault(key, value) != value:
-            self.selectors.add(key)
+    def is_selector(self, key: Hashable) -> bool:
+        """A variable that was captured with several values chooses among graphs, or counts through a loop."""
+        return len({value for values in self.captured.values() for value in values.get(key, ())}) > 1
 
 
 class _FrozenNumber(NamedTuple):
@@ -59,8 +59,9 @@ class _FrozenNumber(NamedTuple):
 
 
 class NumberWatch:
-    def __init__(self, findings: Findings, history: NumberHistory) -> None:
+    def __init__(self, findings: Findings, history: NumberHistory, graph: Any) -> None:
         self._findings, self._history = findings, history
+        self._captured = history.captured[graph] = defaultdict(set)
         self._frozen: dict[Hashable, _FrozenNumber] = {}
         #: Those that the captured code itself counts up, and where it does.
         self._counters: dict[Hashable, tuple[_FrozenNumber, Site]] = {}
@@ -97,7 +98,7 @@ class NumberWatch:
             if is_local and not name.keys and name.root in parameters:
                 from_caller.append(value)
             key, look_up = _way_back(frame, name, objects, is_local=is_local)
-            self._history.note(key, value)
+            self._captured[key].add(value)
             if key not in self._frozen and key not in self._counters:
                 is_setting = len(objects) > 1 and isinstance(objects[-2], torch.nn.Module) and type(value) is float
                 is_setting = is_setting and value in passed
@@ -107,14 +108,21 @@ class NumberWatch:
             self._read_statement(caller, passed, site, only=from_caller)
 
     def _keep(self, frozen: _FrozenNumber) -> None:
-        """After `self.step += 1` the number that we first see is the new one, so only the text shows that it counts."""
-        for frame in filter(stack.is_users, stack.outwards()) if frozen.name.keys else ():
+        """Reads what the running functions do to the variable, since the number that we first see does not tell.
+
+        After `self.step += 1` it is a counter. After `self.length = len(x)` it is a mere temporary, and of no interest.
+        """
+        for frame in filter(stack.is_users, stack.outwards()):
             assignments = source_file(frame.f_code.co_filename).in_same_function(frame.f_lineno, frozen.name)
-            if assignments and all(each.counts for each in assignments):
-                first = assignments[0]
-                if first.function is not None and first.always_runs and first.site.line < frame.f_lineno:
-                    self._counters[frozen.key] = frozen, first.site
-                    return
+            code, name = frame.f_code, frozen.name
+            outlives_the_call = name.keys or name.root not in (*code.co_varnames, *code.co_cellvars)
+            if not assignments or assignments[0].function is None or not outlives_the_call:
+                continue
+            if all(each.counts for each in assignments) and assignments[0].always_runs:
+                self._counters[frozen.key] = frozen, assignments[0].site
+                return
+            if name.root == "self" and not all(each.counts for each in assignments):
+                return
         self._frozen[frozen.key] = frozen
 
     def note_cpu_tensor(self, tensor: torch.Tensor, site: Site, *, is_in_kernel: bool) -> None:
@@ -133,7 +141,7 @@ class NumberWatch:
             )
 
         name = VariableName("A CPU tensor", "", ())
-        self._history.note(key, value := look_up())
+        self._captured[key].add(value := look_up())
         remedy = "Move that tensor to the GPU before the capture, and go on changing it in place."
         self._frozen[key] = _FrozenNumber(key, name, value, look_up, site, (), is_in_kernel, remedy)
 
@@ -146,7 +154,7 @@ class NumberWatch:
                 if value is _MISSING:
                     continue
                 key = "optimizer", id(optimizer), index, setting
-                self._history.note(key, value)
+                self._captured[key].add(value)
                 text = f"The optimizer's {'learning rate' if setting == 'lr' else setting}"
                 remedy = (
                     'Give the optimizer lr=torch.tensor(..., device="cuda"), with capturable=True or fused=True, and '
@@ -169,10 +177,13 @@ class NumberWatch:
     def finish(self) -> None:
         """A variable that the captured code has changed is a counter, or else a mere temporary."""
         for frozen in list(self._frozen.values()):
-            if frozen.look_up() != frozen.value:
+            if (now := frozen.look_up()) != frozen.value:
                 del self._frozen[frozen.key]
-                if (counted_at := _where_counted(frozen)) is not None:
+                if now is not _MISSING and (counted_at := _where_counted(frozen)) is not None:
                     self._counters[frozen.key] = frozen, counted_at
+        for key, (counter, _) in list(self._counters.items()):
+            if counter.name.keys and counter.look_up() is _MISSING:  # Its object was made in the capture.
+                del self._counters[key]
         self._passed_floats.clear()
 
     def check(self, replay: int, *, thorough: bool) -> None:
@@ -192,7 +203,7 @@ class NumberWatch:
             now = frozen.look_up()
             if now is not _MISSING and now != frozen.value and now == now:  # The last test leaves NaN out.
                 del self._frozen[frozen.key]
-                if frozen.is_setting or frozen.key not in self._history.selectors:
+                if not self._history.is_selector(frozen.key):
                     self._report_change(frozen, now)
 
     def _report_change(self, frozen: _FrozenNumber, now: object) -> None:
@@ -206,7 +217,7 @@ class NumberWatch:
             f"{frozen.name.text} was {_spelt(frozen.value)} in the capture, and is {_spelt(now)} at a replay. "
             "The graph keeps the old value.",
             frozen.remedy,
-            certain=frozen.is_setting and frozen.key not in self._history.selectors,
+            certain=frozen.is_setting and not _is_set_by_its_own_module(frozen),
             related=[*((role, site) for site in changes[:3]), ("replayed", stack.here())],
         )
 
@@ -328,6 +339,13 @@ def _where_counted(frozen: _FrozenNumber) -> Site | None:
             if counting.function is None or all(each.counts for each in beside):
                 return counting.site
     return None
+
+
+def _is_set_by_its_own_module(frozen: _FrozenNumber) -> bool:
+    """Then it may follow from the inputs, as a scale that depends on their length, and the graph's value be right."""
+    assignments = (each for file in frozen.files for each in source_file(file).assignments(frozen.name))
+    in_methods = (each.function for each in assignments if each.target.root == "self" and each.function)
+    return frozen.optimizer is None and any(function.name != "__init__" for function in in_methods)
 
 
 def _where_changed(frozen: _FrozenNumber, files: tuple[str, ...]) -> list[Site]:

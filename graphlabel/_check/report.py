@@ -217,6 +217,9 @@ def merged(reports: list[CheckReport]) -> CheckReport:
     for fault in (fault for report in reports for fault in report.faults):
         key = fault.code, fault.file, fault.line
         faults[key] = max(faults.get(key, fault), fault, key=lambda each: (each.certain, each.count))
+    # An op on the CPU says nothing new about a line that is known to be at fault.
+    for _, file, line in [key for key, fault in faults.items() if fault.certain]:
+        faults.pop(("cpu_op", file, line), None)
     return CheckReport(
         faults=sorted(faults.values(), key=lambda fault: not fault.certain),
         graphs=sum(report.graphs for report in reports),
@@ -267,7 +270,6 @@ def _verdict(report: CheckReport) -> str:
     hints = f" and {counted(len(report.faults) - certain, 'hint')}" if len(report.faults) > certain else ""
     processes = f" of {report.processes} processes" if report.processes > 1 else ""
     seen = f"{counted(report.graphs, 'graph')} and {counted(report.replays, 'replay')}{processes}"
-    unreplayed = (
-        " No graph was replayed, so only captures were checked." if report.graphs and not report.replays else ""
-    )
+    is_half_done = report.graphs and not report.replays and not certain
+    unreplayed = " No graph was replayed, so only captures were checked." if is_half_done else ""
     return f"graphlabel check: {found}{hints}, in {seen}.{unreplayed}"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from graphlabel._check import stack, waits
-from graphlabel._check.capture_state import CaptureState, Stopped
+from graphlabel._check.capture_state import GLOBAL, RELAXED, CaptureState, Stopped
 from graphlabel._check.report import Site
 from graphlabel._torch_private import checking
 
@@ -22,8 +22,6 @@ _FORK_AND_JOIN = (
 _THREAD_LOCAL = (
     'Pass capture_error_mode="thread_local" to the capture, or have that thread pause until the capture has ended.'
 )
-#: The modes of a thread, as `cuThreadExchangeStreamCaptureMode` numbers them.
-_GLOBAL, _RELAXED = 0, 2
 
 
 class _CollectiveCall(NamedTuple):
@@ -104,14 +102,14 @@ class StreamWatch:
         if is_captured or (state.has_failed() and state.is_own_thread()):
             self.refuse(what)
             return stand_in
-        mode = state.driver.exchange_capture_mode(_RELAXED)
+        mode = state.driver.exchange_capture_mode(RELAXED)
         try:
             if threading.get_ident() == state.thread:
-                if state.mode != "relaxed" and mode != _RELAXED:
+                if state.mode != "relaxed" and mode != RELAXED:
                     message = f"{what} asks after work outside the capture, which this capture's mode forbids."
                     remedy = 'Call it before the capture, or pass capture_error_mode="relaxed".'
                     state.findings.add("sync", state.here(), message, remedy, certain=True)
-            elif state.mode == "global" and mode == _GLOBAL:
+            elif state.mode == "global" and mode == GLOBAL:
                 self._blame_other_thread(what, _THREAD_LOCAL)
             return call()
         finally:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import dis
+import gc
 import itertools
 import sys
 import weakref
@@ -68,7 +69,9 @@ class _GraphInput:
         self.freed_at: Site | None = None
         #: It was freed by an assignment or by `del`, and not as its function returned.
         self.was_replaced = False
-        #: A kernel is known to touch it, and its storage owns it.
+        #: Another tensor owns the memory, as with `torch.from_numpy(pinned.numpy())`.
+        self.was_borrowed = False
+        #: A kernel is known to touch it.
         self.is_proven = False
 
     def _note_death(self, _: object) -> None:
@@ -80,7 +83,9 @@ class _GraphInput:
     def _note_freeing(self, frame: FrameType | None) -> None:
         if frame is not None:
             self.freed_at = stack.here(frame)
-            self.was_replaced = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(("STORE_", "DELETE_"))
+            self.was_replaced = any(map(_is_assigning, (frame, stack.users_frame(frame) or frame)))
+        if self.is_pinned and _lies_in_a_live_tensor(self.address):
+            self.was_borrowed = True
 
     def is_gone(self) -> bool:
         """`resize_` gives a storage other memory."""
@@ -134,7 +139,6 @@ class TensorWatch:
     def note_used(self, tensor: torch.Tensor, site: Site, *, is_proven: bool) -> None:
         storage = tensor.untyped_storage()
         # A storage that cannot be resized may only borrow its memory, as the engines' weak references to tensors do.
-        # On the host it may also be one that NumPy shares.
         if storage in self._made or not tensor.numel() or (tensor.is_cuda and not storage.resizable()):
             return
         if (found := self._input_of.get(storage)) is None:
@@ -142,7 +146,7 @@ class TensorWatch:
             self._inputs.append(found)
             if found.is_pinned:
                 found.made_at = _where_assigned(storage)
-        found.is_proven |= is_proven and storage.resizable()
+        found.is_proven |= is_proven
 
     def note_written(self, tensor: torch.Tensor, site: Site) -> None:
         if not isinstance(tensor, torch.nn.Parameter):
@@ -165,7 +169,7 @@ class TensorWatch:
         if gone := dict.fromkeys(each for each in self._inputs if each.is_gone()):
             self._inputs = [each for each in self._inputs if each not in gone]
             for each in gone:
-                if each.is_pinned or not self._pools.keeps(each.address):
+                if not (each.was_borrowed if each.is_pinned else self._pools.keeps(each.address)):
                     self._report_freed(each)
         self._check_outputs(replay)
 
@@ -227,6 +231,17 @@ class TensorWatch:
 
         report(replayed_at)
         stack.find_next_rise(lambda: sum(output.holders() for output in kept), report, sys._getframe())
+
+
+def _is_assigning(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(("STORE_", "DELETE_"))
+
+
+def _lies_in_a_live_tensor(address: int) -> bool:
+    """It is slow, but torch cannot tell who owns pinned memory, and a graph's pinned input seldom dies."""
+    tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor and each.is_cpu)
+    storages = (tensor.untyped_storage() for tensor in tensors if checking.has_own_memory(tensor))
+    return any(0 <= address - storage.data_ptr() < storage.nbytes() for storage in storages)
 
 
 def _where_assigned(storage: torch.UntypedStorage) -> Site | None:

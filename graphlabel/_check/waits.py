@@ -66,6 +66,11 @@ _HOST_INDEX = Obstacle(
 PRINTS = Obstacle(
     "sync", f"Printing a GPU tensor waits for its values. {_NOT_YET}", "Keep the tensor, and print it after the replay."
 )
+LISTS_TENSORS = Obstacle(
+    "sync",
+    f"A tensor is built from a list of GPU tensors, whose values the host reads one by one. {_NOT_YET}",
+    "Use torch.stack.",
+)
 _MASK = _shape_from_values("Indexing with a boolean mask", _FIXED_SHAPE)
 _UNIQUE = _shape_from_values("unique", "Count into a tensor of fixed size with scatter_add_, or sort.")
 #: Ops that wait whatever their arguments are.

@@ -22,6 +22,11 @@ _OVERLOAD: Any = torch._ops.OpOverload
 SYNCHRONIZE_DEVICE = [
     f"torch._C:{name}" for name in ("_cuda_synchronize", "_accelerator_synchronizeDevice") if hasattr(_C, name)
 ]
+RUN_CUSTOM_BACKWARD = [
+    f"torch.autograd.function:BackwardCFunction.{name}"
+    for name in ("apply", "apply_boxed")
+    if hasattr(torch.autograd.function.BackwardCFunction, name)
+]
 PRINT_TENSOR = "torch._tensor_str:_str"
 SAVE_FILE = "torch.serialization:_open_zipfile_writer"
 LAUNCH_TRITON = "triton.runtime.jit:JITFunction.run"
@@ -119,6 +124,10 @@ class Interceptor(OpMode):
             return op.redispatch(keys, *args, **kwargs)
         finally:
             self.stop()
+
+
+def are_modes_off() -> bool:
+    return bool(_C._dispatch_tls_is_dispatch_key_excluded(_C.DispatchKey.Python))
 
 
 def show_copies_of_lists(shown: bool) -> bool:

@@ -33,17 +33,17 @@ x[mask]
 x[rows]
 x[:, rows]
 x[mask] = 0.0
-x[mask] = x[0, 0]
-x[rows] = x[0]
+x[mask] = x.sum()
+x[rows] = x[0] + 1
 x[mask] += 1
-x[ids] = x
+x[ids] = x + 1
 x[ids] = 1.0
 x[0] = 1.0
 x[0, 0] = 1.0
 x[0] = x[1]
 x[[0, 1]]
 x[host_ids]
-x[host_ids] = x
+x[host_ids] = x + 1
 x[host_ids > 0]
 x.masked_fill(mask, 0)
 x.masked_fill(mask, x[0, 0])
@@ -186,7 +186,8 @@ def capture(source, variables):
 def fails(statement, variables):
     try:
         capture(statement, variables)
-    except RuntimeError:
+    except RuntimeError as error:
+        assert "captur" in str(error), statement
         return True
     return False
 
