@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from .stderr import show_warnings
+from .stderr import show_note, show_warnings
 
 if TYPE_CHECKING:
     from graphlabel._run.settings import WindowOptions
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 @click.option("--force", is_flag=True, help="Replace existing traces.")
 @click.option("--modules/--no-modules", default=True, help="Label by nn.Module path. This is the default.")
 @click.option("--ops", is_flag=True, help="Also note each kernel's op and shapes, and in graphs its source line.")
+@click.option("--memory", is_flag=True, help="Also note which label holds what memory, for `graphlabel memory`.")
 @click.argument("program")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
@@ -48,6 +49,7 @@ def run(
     force: bool,
     modules: bool,
     ops: bool,
+    memory: bool,
 ) -> None:
     """Run a program with every CUDA graph labelled.
 
@@ -69,15 +71,17 @@ def run(
     for name in given if output is None else ():
         if name in ("skip", "replays", "eager", "force"):
             raise click.UsageError(f"--{name} is about the trace, so it needs -o TRACE.")
-    if os.environ.get("GRAPHLABEL") == "0" and (ops or (modules and "modules" in given)):
+    if os.environ.get("GRAPHLABEL") == "0" and (ops or memory or (modules and "modules" in given)):
         show_warnings(notices(Counter(turned_off=1)))
     if output is None:
-        supervise.become(command, launch.environment(Settings(modules, ops)))
+        if memory and not os.environ.get("GRAPHLABEL_SAVE"):
+            show_note("Without -o TRACE or GRAPHLABEL_SAVE=FILE, memory is only in what the program itself saves.")
+        supervise.become(command, launch.environment(Settings(modules, ops, memory=memory)))
 
     outputs.check(output, force=force)
     with launch.journal_folder() as journal:
-        window = WindowOptions(output, os.getcwd(), journal, skip, replays, eager, force)
-        status = supervise.supervise(command, launch.environment(Settings(modules, ops, window)))
+        window = WindowOptions(output, os.getcwd(), journal, skip, replays, eager, force, memory)
+        status = supervise.supervise(command, launch.environment(Settings(modules, ops, window, memory=memory)))
         _report(context, window)
     supervise.exit_like(status)
 
@@ -91,6 +95,7 @@ def _report(context: click.Context, window: WindowOptions) -> None:
     from trace_tools.util.errors import InputError
     from trace_tools.util.text import printable
 
+    from .memory import memory as show_memory
     from .summarize import summarize
 
     traces, warnings = outcome(window)
@@ -99,6 +104,10 @@ def _report(context: click.Context, window: WindowOptions) -> None:
             if traces:
                 with summarize.make_context("summarize", ["--", *traces], parent=context) as inner:
                     summarize.invoke(inner)
+            if traces and window.memory:
+                click.echo()
+                with show_memory.make_context("memory", ["--", traces[0]], parent=context) as inner:
+                    show_memory.invoke(inner)
         except InputError as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
         show_warnings(notices(warnings))

@@ -9,7 +9,7 @@ from graphlabel._capture.registry import CaptureOptions, registry
 from graphlabel._core import warnings
 from graphlabel._core.state import ENABLED, process
 from graphlabel._hooks import cuda_graph, profiler, ranges
-from graphlabel._hooks.compile import forget_labels
+from graphlabel._hooks.compile import following_lines, forget_labels
 from graphlabel._hooks.modules import PATCHES as MODULE_PATCHES
 from graphlabel._hooks.modules import labelling_all
 
@@ -33,6 +33,8 @@ def install(*, modules: bool = True, ops: bool = False, memory: bool = False) ->
         _installed.enter_context(ranges.following())
         if modules:
             _installed.enter_context(labelling_all())
+        if ops:
+            _installed.enter_context(following_lines())
         label_file.keep_current()
         registry.set_default(CaptureOptions(ops=ops, memory=memory))
 

@@ -37,7 +37,7 @@ def build_graph(recorder: Recorder, listing: Listing, name: str, meta: dict[str,
     for start, end, frame in _stretches(recorder, listing):
         scope, details = scopes.place(frame)
         if frame is not None and (frame.op or frame.call):
-            details |= calls.node_fields(frame)
+            details = calls.node_fields(frame) | details
         if frame is not None and frame.collective is not None:
             collectives.append((start, end, frame.collective))
         placed += [scope] * (end - start)
@@ -153,6 +153,9 @@ class _ScopeTable:
         details: dict[str, Any] = {}
         if frame.fused:
             details["fused"] = frame.fused
+        if frame.lines:
+            lines = tuple(map(text, frame.lines))
+            details["source"], details["lines"] = lines[0], lines if len(lines) > 1 else None
         if frame.launch is None:
             return self._scope(frame, "forward"), details
         scope = self._scope(frame, "backward")

@@ -66,6 +66,8 @@ class Frame:
     collective: NodeCollective | None = None
     #: The origins of a fused kernel, each a path below this frame.
     fused: tuple[tuple[str, ...], ...] | None = None
+    #: In compiled code, the `file:line` of each op that this frame's kernel computes, that of the main op first.
+    lines: tuple[str, ...] = ()
     #: It belongs to captured code, so a replay will not enter it again.
     captured = False
     #: The replay's caller may or may not have it open again.

@@ -11,6 +11,7 @@ from graphlabel._core.frames import Frame, ObservedOp, around_ops
 from graphlabel._core.state import local, process
 from graphlabel._core.warnings import warn_fault, warn_once
 from graphlabel._hooks import ops_without_compiler
+from graphlabel._hooks.compile import added_lines
 from graphlabel._torch_private import op_observer, runtime
 from graphlabel._torch_private.op_mode import OpMode
 from trace_tools.model import markers
@@ -47,9 +48,10 @@ def _started(name: str, inputs: bytes) -> object:
         if not process.notes_ops or not _is_op(name, top):
             return None
         caller, fused = (None, None) if top is None else (top.op, top.fused)
-        op = ObservedOp(name, inputs, caller, _source(around_ops(top)))
+        lines = _compiled_lines(top)
+        op = ObservedOp(name, inputs, caller, lines[0] if lines else _source(around_ops(top)))
         frame = tracker.new_frame("op", op)
-        frame.op, frame.fused = op, fused
+        frame.op, frame.fused, frame.lines = op, fused, lines
     except Exception as error:
         warn_fault("a node has no op", error, "op")
         return None
@@ -73,14 +75,29 @@ def _is_op(name: str, top: Frame | None) -> bool:
     return not (is_described or is_bookkeeping(name))
 
 
+def _compiled_lines(top: Frame | None) -> tuple[str, ...]:
+    """The lines that compiled code has for this op. A custom op in Python has lines of its own for the ops it calls."""
+    if top is None or not top.lines or (top.kind == "op" and _users_line(within_compiled_call=True)):
+        return ()
+    return top.lines
+
+
 def _source(around: Frame | None) -> str | None:
     """The innermost line of the user's code. A backward op has the line of its forward op."""
     if around is not None and around.kind in ("node", "backward"):
         forward = around.parent if around.kind == "node" else None
         return forward.op.source if forward is not None and forward.op is not None else None
+    return _users_line(within_compiled_call=False)
+
+
+def _users_line(*, within_compiled_call: bool) -> str | None:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if is_users_code(str(frame.f_globals.get("__name__"))):
+        # The functions that torch generates at run time belong to no module.
+        module = frame.f_globals.get("__name__")
+        if isinstance(module, str) and is_users_code(module):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        if within_compiled_call and (added_lines.POSITIONS in frame.f_globals or module == "torch.fx.interpreter"):
+            break
         frame = frame.f_back
     return None

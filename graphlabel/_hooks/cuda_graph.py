@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ from graphlabel._core import meta, nvtx
 from graphlabel._core.frames import ancestry
 from graphlabel._core.state import local, process
 from graphlabel._core.warnings import debug, is_debugging, warn_fault, warn_once
-from graphlabel._hooks import aten_ops, autograd, collectives, engine_batch_size
+from graphlabel._hooks import aten_ops, autograd, collectives, engine_batch_size, failed_capture
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import engines, runtime
 from graphlabel._torch_private.allocator_log import CannotRecord
@@ -81,6 +82,7 @@ def _end(graph: TorchGraph) -> tuple[CapturedGraph, Recorder] | None:
         return None
     recorder, options, name, cleanup = capture
     with cleanup:
+        _explain_lack_of_memory(recorder)
         # Reading makes several objects per node and no cycle. Collections in between would double its time.
         if gc.isenabled():
             gc.disable()
@@ -95,6 +97,15 @@ def _end(graph: TorchGraph) -> tuple[CapturedGraph, Recorder] | None:
         labelled = sum(node.scope is not None for node in built.nodes)
         debug(f"captured {name!r} (key {built.key}): {len(built.nodes)} nodes, {labelled} of them labelled")
     return CapturedGraph(built, options.explicit, recorder.spans), recorder
+
+
+def _explain_lack_of_memory(recorder: Recorder) -> None:
+    """A capture is ended by `with` or by `finally`, so the error that cut it short is the one being handled."""
+    error = sys.exc_info()[1]
+    if recorder.memory is not None and isinstance(error, torch.OutOfMemoryError):
+        with _warning_without_memory():
+            if note := recorder.memory.largest_owners(frame_paths(recorder)):
+                failed_capture.add_note(error, note)
 
 
 @runtime.untraced

@@ -50,7 +50,8 @@ class WindowProfiler:
         self._wanted = Path(options.directory, output_path(options.output))
         self._any_thread = not _on_main_thread()
         config = tools.profiler_config_for_all_threads() if self._any_thread else None
-        self._profiler = torch.profiler.profile(record_shapes=shapes, experimental_config=config)
+        memory = options.memory and options.eager
+        self._profiler = torch.profiler.profile(record_shapes=shapes, profile_memory=memory, experimental_config=config)
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()  # Or the trace would begin with the tail of a skipped replay.
         _let_forked_children_exit()

@@ -22,6 +22,7 @@ class WindowOptions:
     replays: int
     eager: bool
     force: bool
+    memory: bool = False
 
     @property
     def unit(self) -> str:
@@ -35,6 +36,7 @@ class Settings:
     window: WindowOptions | None = None
     #: Under `graphlabel check`, the folder in which each process leaves what it has found.
     check: str | None = None
+    memory: bool = False
 
     def dumps(self) -> str:
         return json.dumps(asdict(self))

@@ -8,7 +8,7 @@ from graphlabel._run.settings import Settings
 
 def start(inherited: str) -> None:
     settings = Settings.loads(inherited)
-    install(modules=settings.modules, ops=settings.ops)
+    install(modules=settings.modules, ops=settings.ops, memory=settings.memory)
     if settings.window is not None:
         from graphlabel._run.profile_window import Window
 

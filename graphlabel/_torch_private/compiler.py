@@ -8,6 +8,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any
 
 import torch
@@ -69,6 +70,14 @@ def output_of_tracer(tracer: Any) -> Any:
 
 def is_export(output: Any) -> bool:
     return bool(output.export)
+
+
+def traced_frames(output: Any) -> Iterator[tuple[CodeType, str, int]]:
+    """The code, module and current line of each function that Dynamo is inside of, innermost first."""
+    tx = output.current_tx
+    while tx is not None:
+        yield tx.f_code, tx.f_globals.get("__name__", ""), tx.lineno
+        tx = getattr(tx, "parent", None)
 
 
 def value_of(output: Any, variable: str) -> object:

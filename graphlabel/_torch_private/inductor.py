@@ -13,6 +13,8 @@ CACHE_KEY = "torch._inductor.codecache:FxGraphHashDetails.__init__"
 WRITE_LIBRARY_CALL = "torch._inductor.scheduler:Scheduler.codegen_extern_call"
 WRITE_KERNEL_CALL = "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_kernel_call"
 WRITE_CPU_KERNEL = "torch._inductor.codegen.cpp:CppScheduling.flush"
+WRITE_ALLOCATION = "torch._inductor.codegen.wrapper:AllocateLine.codegen"
+WRITE_REUSE = "torch._inductor.codegen.wrapper:ReuseLine.codegen"
 
 # One such node draws the seeds of all random ops in a graph. It has the metadata of the first of them only.
 _SHARED_SEEDS = ("inductor_seeds.default", "inductor_rand_eager_offsets.default")
@@ -43,6 +45,27 @@ def write_header(wrapper: Any, line: str) -> None:
 
 def write_line(wrapper: Any, line: str) -> None:
     wrapper.writeline(line)
+
+
+def has_header(planned_line: Any, header: str) -> bool:
+    """Whether the program that a line of memory planning belongs to has this line in its header."""
+    return bool(planned_line.wrapper.header.contains(header))
+
+
+def buffer_of(planned_line: Any) -> tuple[str, list[torch.fx.Node]]:
+    """The variable that an allocation or a reuse defines, and the FX nodes whose value it is to hold."""
+    buffer = getattr(planned_line, "reused_as", planned_line.node)
+    if not hasattr(buffer, "get_origins"):  # A kernel's scratch space.
+        return buffer.get_name(), []
+    value = getattr(buffer, "fx_node", None) or buffer.get_origin_node()
+    return buffer.get_name(), list(buffer.get_origins()) if value is None else [value]
+
+
+def costliness(node: torch.fx.Node) -> int:
+    """2 for a matrix product or a convolution, 1 for a reduction, and 0 for any other op."""
+    if _op_name(node) in _TEMPLATE_OPS:
+        return 2
+    return int(any(tag.name == "reduction" for tag in getattr(node.target, "tags", ())))
 
 
 def scheduled_now() -> list[Any]:

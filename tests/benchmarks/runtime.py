@@ -76,6 +76,24 @@ def capture_s():
     return Figure(ours - peer, peer, "unlabelled", "s", 0.65)
 
 
+def memory_ms():
+    """A capture of a training step with `memory=True`. Each module has one op, so labels are dense."""
+    layers = (
+        torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.LayerNorm(256)) for _ in range(200)
+    )
+    model, x = torch.nn.Sequential(*layers).cuda(), torch.ones(64, 256, device="cuda")
+
+    def run(memory):
+        model.zero_grad()
+        with graphlabel.capture(model=model, memory=memory):
+            start = time.process_time()  # After torch's own clean-up, which would hide our share.
+            model(x).sum().backward()
+        return (time.process_time() - start) * 1e3
+
+    ours, peer = best(lambda: run(True), lambda: run(False), rounds=15)
+    return Figure(ours, peer, "without", "ms", round(1.25 * peer, 1))
+
+
 def installed_model_us():
     """A model that is nearly all module calls, which is the worst case for a hook on them."""
     model, x = torch.nn.Sequential(*(torch.nn.ReLU() for _ in range(100))), torch.ones(1)
@@ -106,5 +124,6 @@ if __name__ == "__main__":
         "Added to `replay()`": replay_added_us(),
         f"Added to a capture of {NODES:,} nodes and {SCOPES:,} scopes": capture_s(),
         "100 module calls under `install()`": installed_model_us(),
+        "A capture of a training step of 600 modules with `memory=True`": memory_ms(),
     }
     print(json.dumps(figures))

@@ -1,7 +1,9 @@
 """`memory=True` with torch's real allocator: against programs worked by hand, and against torch's own history."""
 
+import gc
 import json
 import random
+import traceback
 from collections import Counter
 
 import pytest
@@ -13,6 +15,7 @@ from graphlabel import label
 from tests import null_device
 from tests.attribute.seeds import seeds
 from tests.labelling.support import graphs_in, in_fresh_process, saved_graphs
+from tests.support import ROOT, run
 
 pytestmark = null_device.required()
 
@@ -344,3 +347,47 @@ def test_where_it_cannot_record_it_says_so_and_still_labels(monkeypatch, tmp_pat
         _graph = captured(step)
     (graph,) = saved_graphs()
     assert graph.memory is None and len(graph.scopes) == 4
+
+
+def test_a_capture_that_runs_out_of_memory_names_its_largest_owners():
+    def layers():
+        held = []
+        for number in range(5):  # The device has 80 GiB.
+            with label(f"layers.{number}"):
+                for name, gib in (("attention", 16), ("mlp", 4)):
+                    with label(name):
+                        held.append(torch.empty(gib << 30, dtype=torch.uint8, device="cuda"))
+                tensor(1)
+                held.append(torch.empty((number == 2) << 36, dtype=torch.uint8, device="cuda"))
+
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        captured(layers)
+    guide = (ROOT / "docs/guide/memory.md").read_text()
+    assert guide.rpartition("```text\n")[2].removesuffix("\n```\n") in "".join(traceback.format_exception(caught.value))
+
+    # The next capture begins while that error is being handled, and is not to blame for it.
+    try:
+        raise torch.OutOfMemoryError("earlier")
+    except torch.OutOfMemoryError as earlier:
+        captured(step)
+        assert "graphlabel" not in "".join(traceback.format_exception_only(earlier))
+    del caught
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def test_the_command_records_it_with_no_change_to_the_program(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import torch\n"
+        "model, x = torch.nn.Sequential(torch.nn.ReLU()), torch.ones(4 << 20, device='cuda')\n"
+        "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):\n"
+        "    y = model(x)\n"
+        "graph.replay()\n"
+        "with torch.cuda.graph(never_replayed := torch.cuda.CUDAGraph()):\n"
+        "    z = model(x[: 3 << 20])\n"
+    )
+    environment = null_device.environment() | {"GRAPHLABEL_SAVE": "labels.json"}
+    done = run("run", "--memory", "-o", "trace.json", "--replays", 1, "program.py", env=environment, cwd=tmp_path)
+    assert done.returncode == 0 and "1 graph reserves 16.0 MiB in 1 pool." in done.stdout, done.stderr
+    saved = graphlabel.memory(tmp_path / "labels.json")
+    assert [column(graph.labels, "kept") for graph in saved.graphs] == [{"": 16, "0": 16}, {"": 12, "0": 12}]

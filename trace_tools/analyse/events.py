@@ -143,6 +143,11 @@ class EventTable:
         return self._origin(frame, lambda name: source_line(self._trace.names[name]), lambda node: node.source)
 
     @cached_property
+    def fused_lines(self) -> Coded[tuple[str, ...] | None]:
+        """For a replayed kernel that was compiled from several lines: all of those, beginning with its `line`."""
+        return self._origin(np.full(len(self._labelled.launches), -1), lambda _: None, lambda node: node.lines)
+
+    @cached_property
     def fused(self) -> Coded[tuple[Path, ...] | None]:
         """For a compiled kernel, the labels whose ops were fused into it, each as a path below the event's own."""
         ranges = self._trace.cpu[Role.FUSED]

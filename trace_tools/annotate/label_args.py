@@ -18,6 +18,7 @@ from trace_tools.util.memo import Memo
 
 KEYS = (
     *("label", "label_phase", "label_source", "label_op", "label_shapes", "label_dtypes", "label_line", "label_fused"),
+    "label_fused_lines",
     *(f"label_{key}" for key in RATE_KEYS),
 )
 
@@ -55,7 +56,14 @@ class _ProcessArgs:
         labelled, table = process.labelled, event_table(process.labelled)
         self._paths = process.paths
         self._hidden = hidden_names(labelled.options)
-        self._coded: tuple[Coded[Any], ...] = (table.phase, table.op, table.inputs, table.line, table.fused)
+        self._coded: tuple[Coded[Any], ...] = (
+            table.phase,
+            table.op,
+            table.inputs,
+            table.line,
+            table.fused,
+            table.fused_lines,
+        )
         self._columns = (process.path, labelled.source, *(column.codes for column in self._coded))
         self._texts = Memo(self._text, 1 << 16)
 
@@ -65,7 +73,8 @@ class _ProcessArgs:
 
     def _text(self, key: tuple[int, ...]) -> bytes:
         path, source, *codes = key
-        phase, op, inputs, line, fused = (column.values[code] for column, code in zip(self._coded, codes, strict=True))
+        values = (column.values[code] for column, code in zip(self._coded, codes, strict=True))
+        phase, op, inputs, line, fused, fused_lines = values
         shapes, dtypes = inputs or ((), ())
         parts = self._paths.parts[path]
         fused_below = ([part for part in origin if not self._hidden(part)] for origin in fused or ())
@@ -79,6 +88,7 @@ class _ProcessArgs:
             "label_dtypes": ", ".join(dtypes or ()),
             "label_line": line,
             "label_fused": list(dict.fromkeys(join((*parts, *origin)) for origin in fused_below)),
+            "label_fused_lines": fused_lines,
         }
         known = {name: value for name, value in args.items() if value or name == "label" and parts}
         return to_json(known)[:-1] + b"," if known else b""

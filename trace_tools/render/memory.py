@@ -14,7 +14,7 @@ from trace_tools.render.document import Block, Document, Row, Style, Text, TextT
 from trace_tools.util.words import NO_LABEL, counted, memory_size, share
 
 #: What fits on one screen: lines of the tables of pools and of graphs, trees, and labels in all trees together.
-_LINES, _TREES, _LABELS = 8, 3, 18
+_LINES, _TREES, _LABELS = 8, 2, 18
 #: The labels of one tree, where an option says which to show.
 _LABELS_ASKED_FOR = 200
 #: A tree that has to be cut leaves out labels with less than this share of every column.
@@ -83,7 +83,7 @@ def _headline(data: MemoryData) -> Iterator[Text]:
         if data.reserved_bytes < reserved:
             yield Text(f"Some pools were freed again: at most {memory_size(data.reserved_bytes)} was held at once.")
         subject = "At most {} of it is in use at once" if len(pools) == 1 else "The pools' peaks add up to {}"
-        rest = f", so {memory_size(unused)} ({share(unused, reserved, 0)}) is reserved and not needed" if unused else ""
+        rest = f", which leaves {memory_size(unused)} ({share(unused, reserved, 0)}) unused" if unused else ""
         yield Text(f"{subject.format(memory_size(peak))}{rest}.")
         if other := sum(pool.other_bytes for pool in pools):
             cause = "a warm-up run in the pool, or a graph that is not recorded here"
@@ -140,7 +140,7 @@ def _pool_table(pools: Sequence[MemoryPool], options: MemoryOptions) -> TextTabl
     ]
     if rest := [pool for pool in pools if pool.id not in kept]:
         lines.append(line(f"… {len(rest):,} more", rest, "dim"))
-    return TextTable(("Pool", "Graphs", "Reserved", "Peak", "Not needed"), lines)
+    return TextTable(("Pool", "Graphs", "Reserved", "Peak", "Unused"), lines)
 
 
 def _graph_table(captures: list[GraphMemory], with_pools: bool, options: MemoryOptions) -> TextTable:
@@ -230,7 +230,7 @@ def _tree_table(each: GraphMemory | EagerMemory, rows: Sequence[MemoryRow], opti
             yield from lines(child, depth + 1)
         left_out = [child for child in all_below[row.path] if child not in shown[row.path]]
         if left_out and shown[row.path]:
-            name = f"… {len(left_out):,} more"
+            name = f"… {len(left_out):,} more" if len(left_out) > 1 else left_out[0].path[-1]
             yield line(name, figures(left_out), depth + 1, (*row.path, name), "dim")
         own = rest_of(row, all_below[row.path])
         if not row.path and shown[()] and any(own):

@@ -13,6 +13,7 @@ without us (`roots`, `pieces`). Every cache of compiled code gets a key of ours,
 
 from __future__ import annotations
 
+import contextlib
 import sys
 
 from graphlabel._core.warnings import warn_once
@@ -54,6 +55,14 @@ def meet_label() -> None:
 def forget_labels() -> None:
     for patches in (dynamo.LABELS, *_CARRY_STAMPS):
         patches.release(_HOLDER_FOR_LABELS)
+
+
+def following_lines() -> contextlib.ExitStack:
+    """Stamps compiled code even where it has no label and no module, until the result is closed."""
+    stack = contextlib.ExitStack()
+    for patches in _CARRY_STAMPS:
+        stack.enter_context(patches.held())
+    return stack
 
 
 def follow_modules(holder: object) -> None:

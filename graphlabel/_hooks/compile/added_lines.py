@@ -19,15 +19,19 @@ from pathlib import Path
 from graphlabel._hooks.compile.stamps import StepPath
 
 #: Raise it when the arguments of these calls change. Code in an earlier format may still be loaded from a file.
-FORMAT = 2
+FORMAT = 3
 
 #: Compile caches outlive a version of graphlabel, so generated code finds `launches` under a name that never moves.
 STABLE_NAME = "graphlabel._compile"
 
+#: The attribute of `launches` that holds the functions which this format calls.
+FUNCTIONS = f"FORMAT_{FORMAT}"
+#: A global of all code that has our lines. It holds `launches.FirstPositions`.
+POSITIONS = "_graphlabel_firsts"
 # Cached code may be loaded into a process that has no graphlabel, or an older one. The lines then do nothing.
 HEADER = (
-    "_graphlabel_firsts = {}; _graphlabel_generated, _graphlabel_op, _graphlabel_piece = "
-    f"getattr(__import__('sys').modules.get({STABLE_NAME!r}), 'FORMAT_{FORMAT}', [lambda *args: None] * 3)"
+    f"{POSITIONS} = {{}}; _graphlabel_generated, _graphlabel_op, _graphlabel_piece, _graphlabel_buffer = "
+    f"getattr(__import__('sys').modules.get({STABLE_NAME!r}), {FUNCTIONS!r}, [lambda *args: None] * 4)"
 )
 VARIABLE = "_graphlabel_launch"
 LEAVE = f"{VARIABLE} = {VARIABLE} and {VARIABLE}.leave()"
@@ -57,5 +61,10 @@ def enter_piece(position: int, table: str) -> str:
     return _enter("piece", position, table)
 
 
+def note_buffer(variable: str, is_new: bool, paths: Sequence[StepPath]) -> str:
+    """After a buffer is allocated, or is taken over from a value that is no longer needed."""
+    return f"_graphlabel_buffer({variable}, {is_new}, {json.dumps(paths)!r})"
+
+
 def _enter(function: str, position: int, text: str, more: str = "") -> str:
-    return f"{VARIABLE} = _graphlabel_{function}(_graphlabel_firsts, {position}, {text!r}{more})"
+    return f"{VARIABLE} = _graphlabel_{function}({POSITIONS}, {position}, {text!r}{more})"

@@ -15,7 +15,7 @@ from graphlabel._core import label
 from graphlabel._core import meta as meta_copies
 from graphlabel._core.frames import NameAndMeta, without_work
 from graphlabel._core.warnings import warn_fault
-from graphlabel._hooks.compile import stamps
+from graphlabel._hooks.compile import source_lines, stamps
 from graphlabel._hooks.compile.stamps import Step, StepKind
 from graphlabel._hooks.module_names import only_holds, parts_below, stranger_part
 from graphlabel._hooks.patches import Patches
@@ -142,8 +142,8 @@ def _trace_node(original: Function) -> Function:
         node = original(self, *args, **kwargs)
         try:
             output = compiler.output_of_tracer(self)
-            path = _TracedFrame.of(output).path()
-            if path and node.op.startswith("call") and not compiler.is_export(output):
+            is_wanted = node.op.startswith("call") and not compiler.is_export(output)
+            if is_wanted and (path := _TracedFrame.of(output).path() + source_lines.being_traced(output)):
                 stamps.write(node, [path])
         except Exception as error:
             warn_fault("compiled kernels have only the labels around them", error, "dynamo_node")

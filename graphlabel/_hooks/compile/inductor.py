@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
 from graphlabel._core.warnings import warn_fault
 from graphlabel._hooks.compile import added_lines, buffers, stamps
+from graphlabel._hooks.compile.stamps import StepPath
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import inductor
 
@@ -45,7 +49,7 @@ def _labelled(scheduled: Callable[[], list[Any]], *, generated: bool) -> Iterato
 
 def _write_entry(scheduled: list[Any], generated: bool) -> Any:
     """Returns the program that it has written to, if any."""
-    paths = stamps.read(inductor.origins(scheduled))
+    paths = _main_op_first(list(inductor.origins(scheduled)))
     if not any(paths) or (wrapper := inductor.writable_wrapper()) is None:
         return None
     position = next(inductor.notes_on_graph().setdefault("graphlabel_positions", itertools.count()))
@@ -56,6 +60,34 @@ def _write_entry(scheduled: list[Any], generated: bool) -> Any:
     inductor.write_header(wrapper, added_lines.HEADER)
     inductor.write_line(wrapper, line)
     return wrapper
+
+
+def _main_op_first(nodes: list[torch.fx.Node]) -> list[StepPath]:
+    """The paths of a kernel's ops. The first is that of the op whose line stands for the whole kernel.
+
+    That is its matrix product or else its reduction, as those cost most. Of equal ops it is the last, whose result the
+    kernel is there to give.
+    """
+    paths = stamps.read(nodes)
+    stamped = [node for node in nodes if stamps.computes(node) and stamps.text(node)]
+    main = stamps.read(sorted(stamped, key=lambda node: (inductor.costliness(node), node))[-1:])
+    return sorted(paths, key=lambda path: path not in main)
+
+
+def _write_buffer(original: Function, *, is_new: bool) -> Function:
+    """Buffers are allocated before the label of the kernel that fills them is entered, so each names its own."""
+
+    def codegen(self: Any, code: Any) -> None:
+        original(self, code)
+        try:
+            if inductor.has_header(self, added_lines.HEADER):
+                variable, nodes = inductor.buffer_of(self)
+                paths = stamps.without_lines(stamps.read(nodes)) or [[]]
+                inductor.write_line(code, added_lines.note_buffer(variable, is_new, paths))
+        except Exception as error:
+            warn_fault("the memory of compiled code has only the labels around it", error, "inductor_buffer")
+
+    return codegen
 
 
 def _write_library_call(original: Function) -> Function:
@@ -106,6 +138,8 @@ PATCHES = Patches(
         inductor.CACHE_KEY: _cache_key,
         inductor.WRITE_LIBRARY_CALL: _write_library_call,
         inductor.WRITE_KERNEL_CALL: _write_kernel_call,
+        inductor.WRITE_ALLOCATION: functools.partial(_write_buffer, is_new=True),
+        inductor.WRITE_REUSE: functools.partial(_write_buffer, is_new=False),
         inductor.WRITE_CPU_KERNEL: _write_cpu_kernel,
     },
 )

@@ -7,11 +7,15 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from graphlabel._capture import tracker
+from graphlabel._capture.memory import MemoryLog
+from graphlabel._capture.recorder import Recorder
 from graphlabel._core.frames import Anchor, NameAndMeta
 from graphlabel._core.state import local, process
 from graphlabel._core.warnings import warn_fault
-from graphlabel._hooks.compile import buffers, dynamo, pieces, roots, stamps
+from graphlabel._hooks.compile import buffers, dynamo, pieces, roots, source_lines, stamps
 from graphlabel._hooks.compile.stamps import Step, StepPath
 from graphlabel._torch_private import runtime
 
@@ -78,20 +82,26 @@ def enter_op(firsts: FirstPositions, position: int, stamp: str) -> OpenLaunch | 
     return _enter(firsts, position, stamp, None) if process.watching else None
 
 
-def enter_kernel(stamp: str) -> OpenLaunch | None:
-    """Called by code in format 1, which the first release left in caches. It ends the label by dropping the result."""
-    return enter_op({}, 0, stamp)
+def note_buffer(buffer: torch.Tensor, is_new: bool, stamp: str) -> None:
+    if process.recorders:
+        recorder = local.thread.recorder
+        if isinstance(recorder, Recorder) and recorder.memory is not None:
+            _claim(recorder.memory, buffer, is_new, stamp)
 
 
 #: What `added_lines.HEADER` looks up.
-FORMAT_2 = (enter_generated, enter_op, OpenPiece)
+FORMAT_3 = (enter_generated, enter_op, OpenPiece, note_buffer)
 
 
 class _Origins(NamedTuple):
     """Where the ops that one launch computes came from."""
 
     paths: list[StepPath]
+    #: The steps with which all of the paths begin.
+    shared: StepPath
     roots: list[Step]
+    #: The ops' lines of code, that of the main op first.
+    lines: list[Step]
     #: They were looked up in the table of the piece that is running.
     from_table: bool
 
@@ -114,7 +124,8 @@ def _enter(firsts: FirstPositions, position: int, stamp: str, describe: Callable
         placed = _place([path[already_open:] for path in origins.paths], places)
         resumed = _count_resumed(placed.steps, firsts, position, piece if origins.from_table else None)
         call = buffers.op_call(describe) if describe is not None and process.notes_ops else None
-        steps = origins.paths[0][: _shared_depth(origins.paths)]
+        lines = _files_and_lines(origins.lines) if process.notes_ops else ()
+        steps = origins.shared
         anchor = local.thread.anchor
         if describe is None:
             anchor = roots.anchor_at(steps[already_open:], {name: place.module for name, place in places.items()})
@@ -122,13 +133,30 @@ def _enter(firsts: FirstPositions, position: int, stamp: str, describe: Callable
         warn_fault("a compiled kernel has only the labels around it", error, "compiled_launch")
         return None
     launch = OpenLaunch(steps, anchor)
-    if placed.parts or placed.fused or call:
+    if placed.parts or placed.fused or call or lines:
         frame = tracker.new_frame("kernel", launch.owner, placed.parts)
         frame.fused, frame.resumed = placed.fused, resumed
-        if call is not None:
-            frame.call = call
+        frame.call, frame.lines = call, lines
         tracker.enter(frame)
     return launch
+
+
+def _files_and_lines(steps: list[Step]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, map(source_lines.file_and_line, steps))))
+
+
+@runtime.untraced
+def _claim(memory: MemoryLog, buffer: torch.Tensor, is_new: bool, stamp: str) -> None:
+    """Gives a buffer the path that the ops which compute its value have in common."""
+    try:
+        piece = _running.piece
+        origins = _origins(stamp, None if piece is None else piece.table, dynamo.MODULES.active)
+        names: list[str] = []
+        for step in origins.shared[_count_open_steps(origins.paths) :]:
+            names += [name for name, _ in roots.place(step).parts] if step.kind == "root" else [step.name]
+        memory.claim(buffer.data_ptr(), is_new, local.thread.top, tuple(names))
+    except Exception as error:
+        warn_fault("the memory of compiled code has only the labels around it", error, "compiled_buffer")
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -136,9 +164,10 @@ def _origins(stamp: str, table: str | None, with_modules: bool) -> _Origins:
     paths = stamps.parse(stamp)
     if from_table := pieces.has_slots(paths):
         paths = pieces.fill_slots(paths, table)
-    paths = [[step for step in path if with_modules or step.kind == "label"] for path in paths]
+    lines = [step for path in paths for step in path if step.kind == "line"]
+    paths = stamps.without_lines([step for step in path if with_modules or step.kind == "label"] for path in paths)
     root_steps = {step.name: step for path in paths for step in path if step.kind == "root"}
-    return _Origins(paths, list(root_steps.values()), from_table)
+    return _Origins(paths, paths[0][: _shared_depth(paths)], list(root_steps.values()), lines, from_table)
 
 
 def _count_open_steps(paths: list[StepPath]) -> int:

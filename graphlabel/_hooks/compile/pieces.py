@@ -61,6 +61,6 @@ def fill_slots(paths: list[StepPath], table: str | None) -> list[StepPath]:
     if table is None:
         return [[]]
     distinct, number_per_slot = json.loads(table)
-    numbers = sorted({number_per_slot[path[0].call] for path in paths if path})
+    numbers = dict.fromkeys(number_per_slot[path[0].call] for path in paths if path)
     unknown: list[StepPath] = [] if all(paths) else [[]]
     return unknown + [path for number in numbers for path in stamps.parse(distinct[number])]

@@ -26,11 +26,12 @@ def _load_function(original: Function) -> Function:
     """The program chose this file, so there is no key to change."""
 
     def deserialize(data: bytes, *args: Any, **kwargs: Any) -> Any:
-        if added_lines.VARIABLE.encode() not in data:
+        if added_lines.FUNCTIONS.encode() not in data:
             warn_once(
                 "compiled_modules",
-                "a compiled function that was saved without graphlabel is being loaded. Its kernels get only the "
-                "labels around it. Compile and save it again after graphlabel.install()",
+                "a compiled function that was saved without graphlabel, or with another version of it, is being "
+                "loaded. Its kernels get only the labels around it. Compile and save it again after "
+                "graphlabel.install()",
             )
         return original(data, *args, **kwargs)
 

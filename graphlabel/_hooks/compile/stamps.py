@@ -3,7 +3,8 @@
 A stamp is a list of paths: one, until the node replaces several others. A path is a list of steps, outermost first.
 The product in `self.mlp.up(x)`, compiled as a part of `Layer.forward`, has this path:
 
-    Step("Layer", {"class": "Layer"}, "root", 0), Step("mlp", {...}, "module", 4), Step("up", {...}, "module", 5)
+    Step("Layer", {"class": "Layer"}, "root", 0), Step("mlp", {...}, "module", 4), Step("up", {...}, "module", 5),
+    Step("my_model:Mlp.forward", None, "line", 1)
 """
 
 from __future__ import annotations
@@ -22,14 +23,16 @@ _UNKNOWN = "[[]]"
 
 #: A "root" is the module at which compiled code starts; its place in the model is found when the code runs (`roots`).
 #: A "slot" stands for other paths, which the caller of the code supplies (`pieces`).
-StepKind = Literal["label", "module", "root", "slot"]
+#: A "line" ends a path, and is no part of a label: it says which line of code made the node (`source_lines`).
+StepKind = Literal["label", "module", "root", "slot", "line"]
 
 
 class Step(NamedTuple):
     name: str
     meta: dict[str, Any] | None
     kind: StepKind
-    #: Tells apart the calls of one module, or the entries into one label, in a compiled frame. Or the slot's number.
+    #: Tells apart the calls of one module, or the entries into one label, in a compiled frame.
+    #: For a slot or a line, it is the number of that slot or line.
     call: int = -1
 
 
@@ -60,6 +63,12 @@ def read(nodes: Iterable[torch.fx.Node]) -> list[StepPath]:
     stamps = {text(node) for node in computing if not _adds_gradients_of(node, computing)}
     paths = {json.dumps(path): path for stamp in stamps for path in parse(stamp)}
     return [paths[key] for key in sorted(paths)]
+
+
+def without_lines(paths: Iterable[StepPath]) -> list[StepPath]:
+    """The paths that differ in more than their line, in the order given."""
+    cut = ([step for step in path if step.kind != "line"] for path in paths)
+    return list({json.dumps(path): path for path in cut}.values())
 
 
 def _adds_gradients_of(node: torch.fx.Node, others: Container[torch.fx.Node]) -> bool:

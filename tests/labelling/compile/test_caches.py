@@ -49,7 +49,7 @@ def paths_of(**options):
         return Profile(lambda: model(x)).paths
 
 
-def test_what_the_first_release_compiled_keeps_its_labels(tmp_path, monkeypatch):
+def test_what_the_first_release_compiled_still_runs(tmp_path, monkeypatch):
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"needs a clone whose history holds {RELEASE}")
@@ -60,7 +60,7 @@ def test_what_the_first_release_compiled_keeps_its_labels(tmp_path, monkeypatch)
     assert any("'enter_kernel', len" in code.read_text() for code in tmp_path.glob("cache/*/*.py"))
 
     assert paths_of() == PATHS
-    assert paths_of(backend=loading(tmp_path / "saved.bin")) == PATHS
+    assert paths_of(backend=loading(tmp_path / "saved.bin")) == ["", ""]  # It has no key to change.
 
 
 def test_a_cache_serves_runs_with_and_without_labels():
@@ -118,6 +118,7 @@ def test_labelled_code_runs_in_a_process_without_graphlabel():
         added_lines.enter_generated(0, stamp, "None"),
         added_lines.enter_op(1, json.dumps(stamp)),
         added_lines.enter_piece(2, "[[], []]"),
+        added_lines.note_buffer("None", True, stamp),
         added_lines.LEAVE,
     ]
     subprocess.run([sys.executable, "-I", "-S", "-c", "\n".join(lines)], check=True)

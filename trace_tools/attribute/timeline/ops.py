@@ -17,6 +17,12 @@ from trace_tools.model.trace import Role, Trace
 from trace_tools.util.arrays import Ints, take
 
 _FRAME = re.compile(r"(?P<file>[^<].*?)\((?P<line>\d+)\): .*")
+#: Files of torch and Triton that lie outside any folder of libraries, as in a checkout, and those that Inductor writes.
+_MACHINERY = re.compile(
+    r"/torch/(?:_(?!_)\w+|autograd/|cuda/|fx/|nn/(?:modules|functional|parallel)|profiler/|utils/checkpoint)"
+    r"|/triton/(?:runtime|compiler|backends)/"
+    r"|(?:^|/)c[a-z2-7]{51}\.py$"
+)
 _LIBRARY_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[.\d]*)/")
 
 
@@ -84,7 +90,8 @@ def source_line(frame: str) -> str | None:
     if not (parts := _FRAME.fullmatch(frame)):
         return None
     package = _LIBRARY_FOLDER.sub("", parts["file"]).partition("/")[0]
-    return f"{parts['file']}:{parts['line']}" if is_users_code(package) else None
+    is_users = is_users_code(package) and not _MACHINERY.search(parts["file"])
+    return f"{parts['file']}:{parts['line']}" if is_users else None
 
 
 # The inputs that `record_shapes=True` notes for an op: four JSON lists, each with an item per argument.
