@@ -1,7 +1,7 @@
 """Labels inside `torch.compile`. We add no node to any graph.
 
-1. While Dynamo traces, each FX node is stamped with its path (`dynamo`, `stamps`). The stamps survive the compiler's
-   rewrites (`rewrites`).
+1. While Dynamo traces, each FX node is stamped with its path and its line of code (`dynamo`, `stamps`,
+   `source_lines`). The stamps survive the compiler's rewrites (`rewrites`).
 2. Whoever generates code from the graph writes each launch's stamps around it (`added_lines`): Inductor (`inductor`,
    `buffers`), FX itself (`fx_code`) or vLLM (`engine_backends`).
 3. When that code runs and something is watching, the stamps become labels (`launches`).
@@ -32,7 +32,7 @@ from graphlabel._torch_private import compiler
 sys.modules[added_lines.STABLE_NAME] = launches
 
 _HOLDER_FOR_LABELS = object()
-#: What both labels and modules need.
+#: The patches that carry stamps from Dynamo to the generated code. Labels, modules and source lines all need them.
 _CARRY_STAMPS = (
     (dynamo.STAMPS, rewrites.PATCHES, inductor.PATCHES, fx_code.PATCHES, engine_backends.PATCHES)
     if compiler.CARRIES_METADATA
@@ -41,7 +41,7 @@ _CARRY_STAMPS = (
 
 
 def meet_label() -> None:
-    """Dynamo has come upon a label."""
+    """Called when Dynamo first traces a label. From then on, compiled code carries its labels."""
     for patches in (dynamo.LABELS, *_CARRY_STAMPS):
         patches.hold(_HOLDER_FOR_LABELS)
     if not compiler.CARRIES_METADATA:

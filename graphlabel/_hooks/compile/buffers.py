@@ -23,11 +23,14 @@ FUSED_OP = "inductor::fused"
 
 
 def describe(scheduled: Sequence[Any]) -> str:
-    """The expression for the kernel that computes these scheduler nodes, or for the reason why there is none."""
+    """The expression that describes the kernel of these scheduler nodes.
+
+    If describing fails, the expression is the error's text. That becomes a warning only in a capture that wants shapes.
+    """
     try:
         return _describe(scheduled)
     except Exception as error:
-        return repr(f"{type(error).__name__}: {error}")  # Only someone who asks for shapes need hear of it.
+        return repr(f"{type(error).__name__}: {error}")
 
 
 def _describe(scheduled: Sequence[Any]) -> str:

@@ -70,7 +70,7 @@ class _TracedFrame:
         return self._by_class(module, variable, "root")
 
     def _root_in(self, variable: str) -> list[_TracedCall]:
-        """The module in a variable of the frame, or the one whose method is there."""
+        """The call of the module that this variable holds, itself or as a bound method. Empty if it holds none."""
         value = compiler.value_of(self._output, variable)
         module = value.__self__ if inspect.ismethod(value) else value
         if not isinstance(module, Module):
@@ -83,7 +83,7 @@ class _TracedFrame:
         return _TracedCall(self.steps([stranger_part(module)], kind), module, variable)
 
     def _named_from(self, callers: list[_TracedCall], module: Module, variable: str) -> _TracedCall | None:
-        """The call, named from the innermost caller that holds the module."""
+        """The call of `module`, with its path below the innermost caller that owns it. None if no caller does."""
         for caller in callers:
             # Dynamo guards the way from the variable to the module, so the name holds for every instance that shares
             # this compilation. That of a module in another variable may not.
@@ -169,7 +169,10 @@ def _trace_call(original: Function) -> Function:
 
 
 def _add_guard(original: Function) -> Function:
-    """Our patch of module calls comes and goes with the profiler, and that must not compile anything again."""
+    """Drops Dynamo's guard on the method through which modules are called.
+
+    We patch that method while a profiler or a capture runs. With the guard, each start and stop would compile again.
+    """
 
     def add(self: Any, guard: Any, **kwargs: Any) -> None:
         if not (compiler.GUARDS_MODULE_CALLS and compiler.guards_module_call(guard)):

@@ -49,7 +49,7 @@ def _write_function(original: Function) -> Function:
 
 
 def _with_labels(source: str, function: str, nodes: list[torch.fx.Node]) -> str:
-    """The function is the last in the source. Each node has a line, `name = ...` or `return ...`."""
+    """Adds our lines to the last function in `source`, where each node is a line `name = ...` or `return ...`."""
     before = {nodes[position].name: statements for position, statements in fx_code.lines_before(nodes).items()}
     if not before:
         return source
@@ -63,7 +63,7 @@ def _with_labels(source: str, function: str, nodes: list[torch.fx.Node]) -> str:
 
 
 def _call_in_place(original: Function) -> Function:
-    """vLLM replaces the functional form of some of its ops by the form that works in place."""
+    """Keeps the stamp of an op when vLLM replaces its functional form by the one that works in place."""
 
     def insert(self: Any, graph: torch.fx.Graph, node: torch.fx.Node, *args: Any, **kwargs: Any) -> Any:
         with rewrites.replacing(graph, [node]):
@@ -77,7 +77,7 @@ def _cache_tag() -> str:
 
 
 def _cache_key(original: Function) -> Function:
-    """A hit in vLLM's cache skips Dynamo. With our own key, entries with and without labels lie side by side."""
+    """Adds our tag to vLLM's cache key. A hit skips Dynamo, so code cached without labels would never get any."""
 
     def compile_factors() -> dict[str, object]:
         return {**original(), "graphlabel": _cache_tag()}
@@ -86,7 +86,7 @@ def _cache_key(original: Function) -> Function:
 
 
 def _open_cache(original: Function) -> Function:
-    """A `cache_dir` that the user has chosen has no key, so we keep to a folder inside it."""
+    """vLLM uses a `cache_dir` that the user chose without any key, so labelled code goes in a folder inside it."""
 
     def initialize_cache(self: Any, cache_dir: str, disable_cache: bool = False, prefix: str = "") -> Any:
         # vLLM relies on the folder's name ending with the prefix.

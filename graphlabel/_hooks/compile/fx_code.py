@@ -45,7 +45,7 @@ def _may_launch(node: torch.fx.Node) -> bool:
 
 
 def put_before(statements: str, line: str) -> str:
-    """On the same line, so that a traceback still has the line numbers of the source that the compiler keeps."""
+    """Puts the statements at the start of the line. New lines would shift the line numbers that tracebacks show."""
     code = line.lstrip()
     return f"{line.removesuffix(code)}{statements}; {code}"
 
@@ -59,7 +59,7 @@ def _generate_forward(original: Function) -> Function:
             if has_pieces or any(map(stamps.text, nodes)):
                 plain = type(self).forward
                 make_twin = functools.partial(_labelled_twin, plain, self.code, code, lines_before(nodes))
-                type(self).forward = _choosing(plain, make_twin, always=has_pieces)
+                type(self).forward = _plain_or_twin(plain, make_twin, always=has_pieces)
         except Exception as error:
             warn_fault("ops of a compiled graph have only the labels around them", error, "compiled_ops")
         return code
@@ -67,10 +67,11 @@ def _generate_forward(original: Function) -> Function:
     return recompile
 
 
-def _choosing(plain: Function, make_twin: Callable[[], Function], *, always: bool) -> Function:
-    """The graph's source is hashed, pickled and traced again, so it stays as it is, and a twin has our lines.
+def _plain_or_twin(plain: Function, make_twin: Callable[[], Function], *, always: bool) -> Function:
+    """A `forward` that runs the twin, a labelled copy of the graph's code, while something watches.
 
-    Most graphs are only steps of a compilation, and never run. So the twin is made when it is first needed.
+    We cannot edit the graph's own source, because torch hashes it, pickles it and traces it again. Most graphs are only
+    steps of a compilation and never run, so the twin is made when it is first needed.
     """
     twin = functools.cache(make_twin)
 
@@ -102,7 +103,7 @@ def _labelled_twin(plain: Function, source: str, code: Any, before: dict[int, st
 
 
 class _InterpretedGraph:
-    """What generated code has as constants and globals."""
+    """The positions that `launches` needs. Generated code holds them itself, but an interpreted graph has no code."""
 
     def __init__(self, nodes: Sequence[torch.fx.Node]) -> None:
         self.positions = {node.name: position for position, node in enumerate(nodes)}

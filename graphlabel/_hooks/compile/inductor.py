@@ -48,7 +48,7 @@ def _labelled(scheduled: Callable[[], list[Any]], *, generated: bool) -> Iterato
 
 
 def _write_entry(scheduled: list[Any], generated: bool) -> Any:
-    """Returns the program that it has written to, if any."""
+    """Writes the line that enters a kernel's label. Returns the program written to, or None if there is no stamp."""
     paths = _main_op_first(list(inductor.origins(scheduled)))
     if not any(paths) or (wrapper := inductor.writable_wrapper()) is None:
         return None
@@ -121,7 +121,7 @@ def _write_cpu_kernel(original: Function) -> Function:
 
 
 def _cache_key(original: Function) -> Function:
-    """The key leaves node metadata out, so a renamed label would get the code that has the old name."""
+    """Adds the stamps to Inductor's cache key. Otherwise a renamed label would get cached code with the old name."""
 
     def __init__(self: Any, gm: Any, *args: Any, **kwargs: Any) -> None:
         original(self, gm, *args, **kwargs)

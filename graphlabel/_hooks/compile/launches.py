@@ -24,10 +24,13 @@ FirstPositions = dict[object, int]
 
 
 class OpenPiece:
-    """Supplies a piece's table, even while nothing watches: a capture may begin inside the piece."""
+    """A running piece of a split graph, whose table gives its slots their paths (`pieces`).
+
+    It is entered even while nothing watches, because an engine may begin a capture inside the piece.
+    """
 
     def __init__(self, firsts: FirstPositions, position: int, table: str) -> None:
-        #: Of the caller's code.
+        #: Where the call of the piece is, in the code that calls it.
         self.firsts, self.position = firsts, position
         self.table = table
         self._outer, _running.piece = _running.piece, self
@@ -51,6 +54,8 @@ _running = _Running()
 
 
 class OpenLaunch:
+    """The label around one launch, from the line before it to the line after it."""
+
     def __init__(self, steps: StepPath, anchor: Anchor | None) -> None:
         self.owner = object()
         self._thread: Any = local.thread
@@ -171,7 +176,10 @@ def _origins(stamp: str, table: str | None, with_modules: bool) -> _Origins:
 
 
 def _count_open_steps(paths: list[StepPath]) -> int:
-    """An op such as `torch.cond` runs a subgraph, whose stamps begin with the steps of that op."""
+    """How many leading steps of these paths are entered already, and so must not be entered twice.
+
+    That happens inside an op such as `torch.cond`, which runs a subgraph whose stamps begin with the op's own steps.
+    """
     outer = _running.launch
     if outer is None or not any(frame.owner is outer.owner for frame in local.thread.frames()):
         return 0

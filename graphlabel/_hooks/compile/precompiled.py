@@ -14,7 +14,7 @@ Function = Callable[..., Any]
 
 
 def _precompile_key(original: Function) -> Function:
-    """Under `TORCH_CACHING_PRECOMPILE=1` the key is only the function's name and line."""
+    """Adds our tag to the key under `TORCH_CACHING_PRECOMPILE=1`, which is otherwise the function's name and line."""
 
     def source_id_from_fn(fn: Function) -> str:
         return f"{original(fn)}-{added_lines.cache_tag()}"
@@ -23,7 +23,7 @@ def _precompile_key(original: Function) -> Function:
 
 
 def _load_function(original: Function) -> Function:
-    """The program chose this file, so there is no key to change."""
+    """Warns of a saved function that lacks our lines. The program names the file, so we cannot compile it anew."""
 
     def deserialize(data: bytes, *args: Any, **kwargs: Any) -> Any:
         if added_lines.FUNCTIONS.encode() not in data:

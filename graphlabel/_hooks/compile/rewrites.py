@@ -37,7 +37,7 @@ def _replace_pattern(original: Function) -> Function:
 
 
 def _lower_pattern(original: Function) -> Function:
-    """Likewise where one kernel does the work of a whole pattern, such as the sum of two products."""
+    """Gives a kernel that does the work of a whole pattern, such as the sum of two products, all of its stamps."""
 
     def apply(self: Any, match: Any, graph: torch.fx.Graph, node: torch.fx.Node) -> Any:
         with replacing(graph, compiler.matched_nodes(match)):
@@ -47,7 +47,7 @@ def _lower_pattern(original: Function) -> Function:
 
 
 def _add_in_place_node(original: Function) -> Function:
-    """Inductor turns a write to a slice back into one that works in place. It adds each node before the old one."""
+    """Inductor makes a write to a slice work in place by adding nodes just before it. They get that write's stamp."""
 
     def add(*args: Any, **kwargs: Any) -> Any:
         node = original(*args, **kwargs)

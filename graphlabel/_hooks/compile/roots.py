@@ -43,7 +43,7 @@ class _ForwardPlaces:
     def note(self, root: Step, parts: Sequence[NameAndMeta], held: bool) -> None:
         if held and self._held_as.setdefault(root.name, parts) != parts:
             # It has several instances, and we would not know which of them a backward kernel is for.
-            parts = self._held_as[root.name] = _as_stranger(root)
+            parts = self._held_as[root.name] = _by_class_name(root)
         self._latest[root.name] = parts
 
     def latest(self, root: Step) -> Sequence[NameAndMeta]:
@@ -54,6 +54,7 @@ _forward = _ForwardPlaces()
 
 
 def place(root: Step) -> RootPlace:
+    """The parts that this root adds to the path just now, by the rules above, and its module if that can be found."""
     anchor, backward_call = local.thread.anchor, runtime.backward_call_id()
     running = None
     if anchor is not None and anchor.task == backward_call and not is_generated(anchor.module):
@@ -68,12 +69,12 @@ def place(root: Step) -> RootPlace:
         _forward.note(root, (), held=False)
         return RootPlace((), instance if running is None else running)
     way = None if instance is None else parts_below(running, instance)
-    parts = _as_stranger(root) if way is None else way
+    parts = _by_class_name(root) if way is None else way
     _forward.note(root, parts, held=way is not None)
     return RootPlace(parts, instance)
 
 
-def _as_stranger(root: Step) -> list[NameAndMeta]:
+def _by_class_name(root: Step) -> list[NameAndMeta]:
     return [(root.name, root.meta)]
 
 

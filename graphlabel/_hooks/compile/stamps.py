@@ -86,12 +86,15 @@ def _behind_views(node: torch.fx.Node) -> torch.fx.Node:
 
 
 def computes(node: torch.fx.Node) -> bool:
-    """Inputs and views cost nothing, and are shared between labels."""
+    """Whether the node does work. Inputs and views do none, so their stamps must not widen a kernel's path."""
     return node.op == "call_function" and not compiler.only_selects(node)
 
 
 def calls_within(module: object) -> list[torch.fx.Node]:
-    """The nodes that call something, in a graph module and its subgraphs. An input may bear its producer's stamp."""
+    """The nodes that call something, in a graph module and its subgraphs.
+
+    Inputs are left out because torch may copy the stamp of the node that produced one.
+    """
     modules = module.modules() if isinstance(module, torch.nn.Module) else ()
     graphs = [each.graph for each in modules if isinstance(each, torch.fx.GraphModule)]
     return [node for graph in graphs for node in graph.nodes if node.op.startswith("call")]

@@ -101,12 +101,14 @@ def test_a_saved_function_keeps_its_labels_or_says_that_it_has_none(tmp_path):
     def saved_and_loaded(function):
         compiled = torch.compile(function, fullgraph=True).aot_compile(((x,), {}))
         compiled.save_compiled_function(tmp_path / "saved")
+        graphlabel.install()
         with open(tmp_path / "saved", "rb") as file:
             return torch.compiler.load_compiled_function(file)
 
     with torch._dynamo.config.patch(enable_aot_compile=True):
         loaded = saved_and_loaded(square)
         assert Profile(lambda: loaded(x)).paths == ["square"]
+        graphlabel.uninstall()
         with pytest.warns(RuntimeWarning, match="saved without graphlabel"):
             saved_and_loaded(unlabelled_square)
 
