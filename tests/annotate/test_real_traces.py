@@ -142,3 +142,9 @@ def test_broken_traces_become_valid_and_open(tmp_path):
         assert [event["dur"] for event in events if event["label"] == "block"] == durations, output
         assert len(events) == len(durations) + (name == "zero_timestamp"), output
         assert [(span["name"], span["gpu_time_ns"]) for span in spans] == [("block", sum(durations))], output
+
+
+def test_a_cut_keeps_no_launch_without_its_kernels(tmp_path):
+    """Here the CPU launches the eager work after a replay while that replay still runs."""
+    graphlabel.annotate(shared("traces/leimao_manual_graph.json.gz"), tmp_path / "cut.json", replays="3-4")
+    assert [warning.code for warning in graphlabel.summarize(tmp_path / "cut.json").warnings] == ["unlabelled_graph"]

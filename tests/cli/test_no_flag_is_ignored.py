@@ -74,7 +74,7 @@ def test_report(tmp_path):
 @pytest.mark.parametrize("command", [["summarize"], ["report", "-o", "page.html"]])
 def test_jobs_beside_a_scheduler(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("trace_tools.api.jobs.cluster.on_cluster", lambda job, files, *_: [job(files[0], None)])
+    monkeypatch.setattr("trace_tools.api.jobs.workers.on_cluster", lambda job, files, *_: [job(files[0], None)])
     assert "--jobs has no effect" in printed(*command, model(tmp_path / "a", 100), "--jobs=2", "--scheduler=unused")
 
 

@@ -9,7 +9,16 @@ from itertools import compress
 import numpy as np
 
 from trace_tools import read
-from trace_tools.annotate.events import EventBatch, GpuPositions, PairMatcher, WholeEvent, decode, id_of, times
+from trace_tools.annotate.events import (
+    EventBatch,
+    GpuPositions,
+    PairMatcher,
+    WholeEvent,
+    decode,
+    id_of,
+    times,
+    track_of,
+)
 from trace_tools.annotate.options import AnnotateOptions
 from trace_tools.annotate.scene import chained
 from trace_tools.attribute import LabelledTrace
@@ -58,6 +67,7 @@ class Cut:
         self._kept_rows = chained([cut.kept for cut in self._cuts])
         self._stretches = Memo(self._stretches_of)
         self._pairs = PairMatcher()
+        self._dropped_launches = {place: name for cut in self._cuts for place, name in cut.dropped_launches()}
 
     def kept_of(self, batch: EventBatch) -> list[WholeEvent]:
         """Pass it every batch of the trace, in order."""
@@ -72,10 +82,19 @@ class Cut:
             for stretches in self._stretches[pid]:
                 keep[here] |= stretches.touch(start[here], end[here])
         keep[batch.gpu_indexes] = self._kept_rows[batch.gpu_rows]
+        self._drop_launches_of_dropped_work(events, start, keep)
         _keep_flows_with_their_kernels(events, batch.gpu_indexes, keep)
         if {"B", "E", "b", "e"}.isdisjoint(phases):
             return list(compress(events, keep.tolist()))
         return _with_whole_pairs(events, batch.gpu_indexes, keep, self._pairs, self._stretches)
+
+    def _drop_launches_of_dropped_work(self, events: list[WholeEvent], start: Ints, keep: Bools) -> None:
+        """The CPU runs ahead of the GPU. A launch that stayed without its kernel would read as a lost record."""
+        for index in np.flatnonzero(keep).tolist() if self._dropped_launches else ():
+            event = events[index]
+            name = self._dropped_launches.get((track_of(event), int(start[index])))
+            if name is not None and (event.name == name or event.ph == "s"):  # the call, or the arrow from it
+                keep[index] = False
 
     def _stretches_of(self, pid: TrackId | None) -> list[_Stretches]:
         """The times kept of a `pid`. One that is no process's own, such as the profiler's, follows them all."""
@@ -109,6 +128,13 @@ class _ProcessCut:
             self.nothing_kept = error
         self.gpu = _hulls(part, start, end)
         self.kept = np.repeat(part >= 0, launches.count)
+
+    def dropped_launches(self) -> Iterator[tuple[tuple[tuple[TrackId, TrackId], int], str]]:
+        """The thread and start, and the name, of each call in the kept times whose GPU events are not kept."""
+        trace, launches = self.labelled.trace, self.labelled.launches
+        calls, rows = trace.calls, launches.call[~self.kept[launches.first] & (launches.call >= 0)]
+        for row in rows[self.cpu.touch(calls.start[rows], calls.start[rows] + calls.duration[rows])].tolist():
+            yield (trace.threads[calls.thread[row]], int(calls.start[row])), trace.names[calls.name[row]]
 
     def _of_replays(self, numbers: Numbers, start: Ints, end: Ints) -> Ints:
         """For each launch, the run of consecutive chosen replays that it is or ran among; or -1."""

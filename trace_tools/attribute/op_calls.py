@@ -17,8 +17,7 @@ from trace_tools.model import markers
 from trace_tools.model.labelmap import Graph, OpCall
 from trace_tools.model.markers import DeclaredWork
 from trace_tools.model.trace import Role
-from trace_tools.util.ancestors import with_ancestors
-from trace_tools.util.arrays import Interner, Ints, ints, take
+from trace_tools.util.arrays import Interner, Ints, ints, take, with_ancestors
 
 T = TypeVar("T")
 

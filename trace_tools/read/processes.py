@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -29,16 +28,16 @@ _RANK = re.compile(r"(?<![a-z])rank[ _:=-]?(\d{1,9})", re.IGNORECASE)
 _PARALLEL_RANK = re.compile(r"(TP|PP|DP)-?(\d{1,9})")
 
 
-@dataclass
 class ProcessHints:
     """What a reader noticed about pids, besides the events."""
 
-    #: From `process_name` events. Empty where a pid was given several.
-    names: dict[TrackId, str] = field(default_factory=dict)
-    #: The position of each pid's first event. Only when positions were asked for.
-    first_position: dict[TrackId, int] = field(default_factory=dict)
-    #: The `rank` arg of that event, which some tools add.
-    ranks: dict[TrackId, int] = field(default_factory=dict)
+    def __init__(self) -> None:
+        #: From `process_name` events. Empty where a pid was given several.
+        self.names: dict[TrackId, str] = {}
+        #: The position of each pid's first event. Only when positions were asked for.
+        self.first_position: dict[TrackId, int] = {}
+        #: The `rank` arg of that event, which some tools add.
+        self.ranks: dict[TrackId, int] = {}
 
     def name(self, pid: TrackId, name: str) -> None:
         self.names[pid] = name if self.names.get(pid, name) == name else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,28 +13,17 @@ from trace_tools.model.trace import Calls, CpuEvents, GpuEvents, Role, TrackId
 from trace_tools.util.arrays import Bools, Column, Interner, Ints
 
 Columns = dict[str, Ints]
-V = TypeVar("V")
 
 #: Stands for a time that is missing or is no number.
 NO_TIME = -(1 << 62)
 
 
-@dataclasses.dataclass
-class Records:
+class Records(NamedTuple):
     """The columns of a trace while they can still be changed. Each is replaced in turn, so that memory stays low."""
 
     gpu: Columns
     calls: Columns
     cpu: dict[Role, Columns]
-
-
-class LazyDict(dict[Any, V]):
-    def __init__(self, compute: Callable[[Any], V]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: Any) -> V:
-        value = self[key] = self._compute(key)
-        return value
 
 
 class NameTable(Interner[str]):

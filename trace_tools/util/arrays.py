@@ -94,3 +94,14 @@ def sum_by(keys: Ints, values: Ints | Bools, length: int) -> Ints:
     for window in windows(len(keys)):
         np.add.at(sums, keys[window].astype(np.intp), values[window].astype(np.int64))
     return sums
+
+
+def with_ancestors(rows: Ints, parent: Ints) -> Bools:
+    """For each row of a tree, whether it is one of `rows` or above one. -1 stands for no row, and for no parent."""
+    marked = np.zeros(len(parent) + 1, bool)
+    marked[rows] = marked[-1] = True  # the spare row at -1 ends every climb
+    fresh = np.flatnonzero(marked[:-1])
+    while len(fresh):
+        fresh = parent[fresh][~marked[parent[fresh]]]
+        marked[fresh] = True
+    return marked[:-1]

@@ -15,8 +15,7 @@ from trace_tools.attribute.sources.match import Match, Scopes, scope_paths
 from trace_tools.attribute.timeline.ranges import Range
 from trace_tools.model.labelmap import Scope
 from trace_tools.model.paths import ROOT
-from trace_tools.util.ancestors import with_ancestors
-from trace_tools.util.arrays import Bools, Ints, groups, ints, take
+from trace_tools.util.arrays import Bools, Ints, groups, ints, take, with_ancestors
 
 
 class CallCount(Metric):

@@ -12,8 +12,7 @@ from trace_tools.analyse.roofline.older_traces import completed
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.op_calls import CallTree, declared_work, op_calls
 from trace_tools.model.labelmap import OpCall
-from trace_tools.util.ancestors import with_ancestors
-from trace_tools.util.arrays import Bools, Ints, ints, sum_by, take
+from trace_tools.util.arrays import Bools, Ints, ints, sum_by, take, with_ancestors
 
 
 class CountedCalls(NamedTuple):

@@ -48,11 +48,11 @@ def _run(
     job: FileJob[Result], files: list[str], jobs: int | None, scheduler: str | None, progress: Progress | None
 ) -> list[FileResults[Result]]:
     if scheduler:
-        from trace_tools.api.jobs.cluster import on_cluster
+        from trace_tools.api.jobs.workers import on_cluster
 
         return on_cluster(job, files, scheduler, progress)
     if len(files) == 1:
         return [job(files[0], progress)]
-    from trace_tools.api.jobs.pool import in_pool
+    from trace_tools.api.jobs.workers import in_pool
 
     return in_pool(job, files, jobs, progress)

@@ -31,7 +31,7 @@ class NeedsFile(Generic[Result]):
 
 @dataclass(frozen=True)
 class FileJob(Generic[Result]):
-    """It is pickled for other processes. Only the results come back, never the traces."""
+    """Call it with a file. It is pickled for worker processes, from which only results come back, never traces."""
 
     label_files: LabelFiles
     options: Options
@@ -49,11 +49,11 @@ class FileJob(Generic[Result]):
             return out_of_memory(trace if isinstance(trace, str) else trace.name)
 
     def under_name(self, path: str, name: str) -> FileResults[Result]:
-        """The results speak of the file at `path` by the `name` that the user gave."""
+        """Reads the file at `path`, but calls it `name` in results and errors, as the user did."""
         results = self(path)
         if isinstance(results, InputError):
             return InputError(name, results.cause, results.remedy) if results.subject == path else results
-        return [(replace(identity, file=name), result) for identity, result in results]
+        return [(identity._replace(file=name), result) for identity, result in results]
 
 
 def _open(trace: str | TraceFile, progress: Progress | None) -> contextlib.AbstractContextManager[TraceFile]:

@@ -16,11 +16,12 @@ import numpy as np
 
 from trace_tools.model.trace import Thread, TrackId
 from trace_tools.read.foreign import RECORD, recognise_database
-from trace_tools.read.tables import Columns, LazyDict
+from trace_tools.read.tables import Columns
 from trace_tools.util.arrays import Ints
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import TraceFile
 from trace_tools.util.fork import cores
+from trace_tools.util.memo import Memo
 
 BATCH = 1 << 14
 _MOST_THREADS = 4
@@ -36,7 +37,7 @@ class Export:
         self._for_threads = for_threads
         self.tables = {name for (name,) in connection.execute("select name from sqlite_master where type = 'table'")}
         #: The text of each entry of `StringIds`. There can be millions, so each is fetched when it is first needed.
-        self.strings: LazyDict[str] = LazyDict(self._string)
+        self.strings: Memo[str] = Memo(self._string)
 
     def column(self, table: str, *names: str, default: object = 0) -> str:
         """SQL for the first of these columns that is there and is not null in a row."""

@@ -13,8 +13,9 @@ import numpy as np
 from trace_tools.model.trace import Lane, NodeOrigin, Signature
 from trace_tools.read.builder import TraceBuilder
 from trace_tools.read.nsight.database import Export, RecordedProcesses
-from trace_tools.read.tables import NO_TIME, Columns, LazyDict, per_distinct
+from trace_tools.read.tables import NO_TIME, Columns, per_distinct
 from trace_tools.util.arrays import Interner, Ints, groups, ints, run_starts
+from trace_tools.util.memo import Memo
 
 WHOLE_GRAPH = "(whole graph)"
 
@@ -31,7 +32,7 @@ class GpuRows:
         self._builder = builder
         #: A process, a device and a stream, in the order of the builder's lanes.
         self._streams: Interner[tuple[int, int, int]] = Interner()
-        self._kernel_names: LazyDict[str] = LazyDict(self._kernel_name)
+        self._kernel_names: Memo[str] = Memo(self._kernel_name)
         self.mangled_names: dict[str, str] = {}
         #: By process, the `graphNodeId` of each node that was replayed.
         self.nodes: dict[int, set[int]] = defaultdict(set)
@@ -65,7 +66,7 @@ class GpuRows:
             "stream": column(table, "streamId"),
         }
         columns |= {names[0]: column(table, *names, default=-1) for names in described_by}
-        signatures: LazyDict[int] = LazyDict(lambda values: builder.signatures[describe(*values)])
+        signatures: Memo[int] = Memo(lambda values: builder.signatures[describe(*values)])
         for batch in self._export.batches(table, columns):
             described = [batch.pop(names[0]) for names in described_by]
             process, node = batch.pop("process"), batch["node_id"]

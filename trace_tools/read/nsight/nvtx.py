@@ -16,8 +16,9 @@ from trace_tools.model.trace import OpInputs
 from trace_tools.read.builder import TraceBuilder
 from trace_tools.read.nsight.database import Export, RecordedProcesses
 from trace_tools.read.roles import Group
-from trace_tools.read.tables import NO_TIME, Columns, LazyDict, per_distinct
+from trace_tools.read.tables import NO_TIME, Columns, per_distinct
 from trace_tools.util.arrays import Ints, K, ints
+from trace_tools.util.memo import Memo
 
 # Which NVTX domains hold labels. A domain is a library's or a program's own stack of ranges.
 
@@ -149,7 +150,7 @@ class NvtxRows:
         self.domains = Domains(export, processes, builder.options.nvtx_domains)
         self._text = export.column(TABLE, "text", default="''")
         self._text_id = export.column(TABLE, "textId", default=-1)
-        self._registered: LazyDict[bytes] = LazyDict(lambda number: export.strings[number].encode())
+        self._registered: Memo[bytes] = Memo(lambda number: export.strings[number].encode())
         #: When the first range began.
         self.first_start: int | None = None
         #: The `globalTid` of each thread on which `emit_nvtx` shows autograd's nodes.
