@@ -7,8 +7,6 @@ import functools
 import struct
 from typing import Any, NamedTuple
 
-import msgspec
-
 from trace_tools.model.labelmap import Kind
 
 MIN_VERSION = 12030
@@ -36,17 +34,25 @@ class StreamCapture(NamedTuple):
     frontier: list[int]
 
 
-class NodeWork(msgspec.Struct, eq=False):
-    """What a node does. Equal launches share one, so it is compared by identity."""
+class NodeWork:
+    """What a node does. Equal launches share one object, so it is compared by identity, which is quick."""
 
-    kind: Kind
-    name: str | None = None
-    grid: tuple[int, ...] | None = None
-    block: tuple[int, ...] | None = None
-    bytes: int | None = None
-    #: It may run GPU work that we cannot list.
-    opaque: bool = False
-    body: Listing | None = None
+    def __init__(
+        self,
+        kind: Kind,
+        name: str | None = None,
+        grid: tuple[int, ...] | None = None,
+        block: tuple[int, ...] | None = None,
+        *,
+        bytes: int | None = None,
+        opaque: bool = False,
+        body: Listing | None = None,
+    ) -> None:
+        self.kind, self.name, self.grid, self.block, self.bytes = kind, name, grid, block, bytes
+        #: It may run GPU work that we cannot list.
+        self.opaque = opaque
+        #: The nodes of a child graph.
+        self.body = body
 
 
 class Listing(NamedTuple):

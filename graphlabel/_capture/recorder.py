@@ -23,7 +23,7 @@ class AutogradSpan(NamedTuple):
 
 
 class _Guest(NamedTuple):
-    """Another thread that has work in the capture. It stays until it leaves `entry`."""
+    """A thread that launches into a capture which another thread began. It is one until it leaves the frame `entry`."""
 
     entry: Frame
     first_mark: int
@@ -171,6 +171,7 @@ class Recorder:
             return self._driver.list_nodes(capture.graph)
 
     def _note_autograd_nodes(self, thread: ThreadState) -> None:
+        """Files the autograd nodes that this thread has made since its last mark under the frame that it was in."""
         if thread is not local.thread:
             self._cursors.pop(thread, None)
             return
@@ -181,7 +182,10 @@ class Recorder:
         self._cursors[thread] = number, top
 
     def _share(self, thread: ThreadState, left: Frame | None, capture: StreamCapture) -> Frame | None:
-        """The frame that holds from now on, when there are several threads."""
+        """The frame of the nodes that are added next, while several threads are in the capture.
+
+        It also notes where a contested stretch begins and ends. `left` is the frame that `thread` has just left.
+        """
         guest = self._guests.get(thread)
         departs = guest is not None and guest.entry is left
         others = [other for other in self._busy_guests() if other is not thread]

@@ -7,7 +7,6 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -24,8 +23,7 @@ TorchGraph = Any
 _MARK_LENGTH = 32_000
 
 
-@dataclass(frozen=True)
-class CaptureOptions:
+class CaptureOptions(NamedTuple):
     name: str | None = None
     meta: dict[str, Any] | None = None
     ops: bool = False
@@ -42,20 +40,27 @@ class CaptureInProgress(NamedTuple):
     cleanup: contextlib.ExitStack
 
 
-@dataclass(eq=False)
 class CapturedGraph:
-    graph: labelmap.Graph
-    explicit: bool
-    #: Kept for a backward pass that is captured later, in a graph of its own.
-    autograd_spans: dict[ThreadState, list[AutogradSpan]]
-    _marks: list[str] = field(default_factory=list)
+    """The labels of one graph whose capture has ended."""
+
+    def __init__(
+        self, graph: labelmap.Graph, explicit: bool, autograd_spans: dict[ThreadState, list[AutogradSpan]]
+    ) -> None:
+        self.graph = graph
+        self.explicit = explicit
+        #: Kept for a backward pass that is captured later, in a graph of its own.
+        self.autograd_spans = autograd_spans
+        self._marks: list[str] = []
 
     def add_memory(self, memory: labelmap.CaptureMemory) -> None:
         """Two captures of the same code now differ, so each gets a key of its own."""
         self.graph = replace(self.graph, key=f"{self.graph.key}-{memory.order}", memory=memory)
 
     def note_executable(self, torch_graph: TorchGraph) -> None:
-        """Each instantiation has a new id. Under `keep_graph` there may be none yet; before torch 2.9 we cannot ask."""
+        """Adds the id under which the graph now runs, since each instantiation has a new one.
+
+        With `keep_graph` it may not be instantiated yet, and before torch 2.9 we cannot ask.
+        """
         driver = _driver.connect()
         if driver.has_ids and hasattr(torch_graph, "raw_cuda_graph_exec"):
             with contextlib.suppress(RuntimeError, _driver.DriverError):
@@ -70,7 +75,7 @@ class CapturedGraph:
 
 
 class ReplayListener(NamedTuple):
-    """Both are called with the graph, outside its marker, so they may start and stop a profiler."""
+    """Two functions to call with the graph around each replay. They may start and stop a profiler."""
 
     before: Callable[[TorchGraph], None]
     after: Callable[[TorchGraph], None]
@@ -158,7 +163,7 @@ class GraphRegistry:
         return (*self._last_profiled, *memory_alone)
 
     def label_map(self) -> tuple[labelmap.Graph, ...]:
-        """That of the live graphs, and of those replayed in the current or the last profile."""
+        """The label map of the live graphs, and of those replayed in the current or the last profile."""
         for graph, captured in list(self._captured.items()):
             captured.note_executable(graph)
         graphs = [captured.graph for captured in (*self.live(), *self._profiled)]

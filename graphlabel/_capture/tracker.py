@@ -74,9 +74,9 @@ def _pop(thread: ThreadState, frame: Frame) -> None:
 
 
 def _join_capture(thread: ThreadState, frame: Frame) -> CaptureLog | None:
-    """Only a thread whose stream is in a capture may change that capture's labels.
+    """Lets this thread join the capture that its current stream is in, if there is one.
 
-    Its path there is that of the capturing thread, then the labels that it already had open, then the new frame.
+    The thread's path there is that of the capturing thread, then its own open labels, then the new frame.
     """
     recorder = next((recorder for recorder in process.recorders if recorder.owns_current_stream()), None)
     if recorder is None:
@@ -126,7 +126,7 @@ def close_markers(frame: Frame) -> None:
 
 
 class TorchTracker:
-    """What `label`, which cannot import this module, gets of it as `process.tracker`."""
+    """This module's functions as an object. `label` must not import torch, so it reaches them as `process.tracker`."""
 
     enter = staticmethod(enter)
     leave = staticmethod(leave)

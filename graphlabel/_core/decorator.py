@@ -23,7 +23,7 @@ def decorate(function: Any, label: Callable[..., Any], name: str, meta: dict[str
     meta = _copy(meta)
 
     def scopes() -> Iterator[Any]:
-        """One for each stretch of a call. The work that is declared counts once."""
+        """A label for each stretch in which a generator or coroutine runs. Only the first declares the work."""
         return itertools.chain([label(name, meta=meta)], itertools.repeat(label(name, meta=without_work(meta))))
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ _INTERRUPTIBLE = ("label", "module", "range", "nvtx")
 
 
 def new_frame(kind: FrameKind, owner: object, parts: Sequence[NameAndMeta] = ()) -> Frame:
-    """A frame on top of this thread's, to adjust and then enter."""
+    """Makes a frame that fits on top of this thread's stack. The caller may adjust it, and then enters it."""
     below = local.thread.top
     name, meta = parts[-1] if parts else (None, None)
     frame = Frame(kind, owner, name, meta, below)
@@ -75,7 +75,7 @@ def resume(thread: ThreadState, frames: Sequence[Frame]) -> None:
 
 
 def frames_above(thread: ThreadState, base: Frame | None) -> list[Frame]:
-    """Outermost first. There are none if `base` is no longer open."""
+    """The frames that were entered after `base`, outermost first. There are none if `base` is no longer open."""
     frames = list(thread.frames())[::-1]
     if base is None:
         return frames

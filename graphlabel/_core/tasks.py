@@ -82,7 +82,10 @@ class _LoopTasks:
             self._switch_to(None)
 
     def adopt_current_task(self) -> None:
-        """For a step that was scheduled before we came, and so will end without our seeing it."""
+        """Takes over the running task, if its step was scheduled before we replaced `call_soon`.
+
+        We will not see that step end. So we schedule a call of our own to close its labels before another task runs.
+        """
         task = None if self._in_step else asyncio.current_task(self._loop)
         if task is not None and task is not self._running:
             self._switch_to(task)

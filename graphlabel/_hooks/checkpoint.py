@@ -1,6 +1,8 @@
-"""Files what a non-reentrant checkpoint recomputes under the code that called it.
+"""Gives the code that a non-reentrant checkpoint runs again the path that it had the first time.
 
-The recomputation runs inside whichever autograd node first needs a result, which may be deep in another label.
+Say that `block` checkpoints a function with the labels `up` and `down`. Backward runs that function again inside the
+first autograd node that needs one of its results, which is a node of `block/down`. Without this patch, the second run
+of `up` would be `block/down/up`. With it, that is `block/up`.
 """
 
 from __future__ import annotations

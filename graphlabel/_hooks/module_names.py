@@ -40,7 +40,10 @@ _indexes: weakref.WeakKeyDictionary[Module, _PathIndex] = weakref.WeakKeyDiction
 
 
 def parts_below(holder: Module, module: Module) -> list[NameAndMeta] | None:
-    """One part per module on the way down, with an index joined to its container. None if it is not below `holder`."""
+    """The path from `holder` down to `module`, or None if it does not hold that module.
+
+    An index is joined to its container: the attribute `model.layers[3].mlp` gives `model`, `layers.3` and `mlp`.
+    """
     index = _indexes.get(holder) or _indexes.setdefault(holder, _PathIndex())
     # Models are edited, so a remembered path counts only if it still leads to the module.
     steps = _follow(holder, index.paths.get(id(module)), module)
@@ -80,7 +83,10 @@ def modules_on_the_stack(methods: Container[str]) -> Iterator[tuple[Module, str]
 
 
 def stranger_part(module: Module) -> NameAndMeta:
-    """For a module that its caller does not hold. With no part, its children would pass for the caller's."""
+    """Names a module by its class, where the module that calls it does not hold it.
+
+    If it added nothing to the path, its submodules would look like those of its caller.
+    """
     return class_name(module), {"class": class_name(module)}
 
 
@@ -101,7 +107,7 @@ def is_copy_of_function(module: Module, caller: Module) -> bool:
 
 
 def is_generated(module: Module) -> bool:
-    """A compiler's rendering of the user's code, and not a part of their model."""
+    """Whether a compiler made this module from the user's code. Such a module is no part of their model."""
     return isinstance(_unwrapped(module), torch.fx.GraphModule)
 
 

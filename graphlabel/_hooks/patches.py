@@ -62,7 +62,7 @@ class Patches:
         return stack
 
     def suspend(self, suspended: bool) -> None:
-        """Puts the originals back for a while, or ends that while."""
+        """With True, puts the originals back although the patches are held. With False, puts ours in place again."""
         with process.lock:
             for owner, name, original, ours in self._applied.values() if self._holders else ():
                 if inspect.getattr_static(owner, name) is (ours if suspended else original):

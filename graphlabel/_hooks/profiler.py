@@ -25,7 +25,7 @@ _maps: weakref.WeakKeyDictionary[object, str] = weakref.WeakKeyDictionary()
 
 
 def attach() -> None:
-    """From now on labels reach captures and profiles."""
+    """Connects labels to torch: from now on captures and profiles hear of them."""
     with process.lock:
         if process.tracker is None:
             PATCHES.hold(process)
@@ -36,7 +36,7 @@ def attach() -> None:
 
 
 def detach() -> None:
-    """Until the next label or capture."""
+    """Undoes `attach`, unless a capture or a profile is running. The next label or capture attaches again."""
     with process.lock:
         if not process.profiling and not process.recorders:
             PATCHES.release(process)
@@ -47,6 +47,7 @@ def detach() -> None:
 
 @runtime.untraced
 def _started() -> None:
+    """Shows the new profile the labels that are already open."""
     process.set_profiling(True)
     for frame in reversed(list(local.thread.frames())):
         if not frame.markers:
@@ -56,7 +57,7 @@ def _started() -> None:
 
 @runtime.untraced
 def _stopping() -> str | None:
-    """Adds the label map, which is lost unless that happens while the profiler records, and returns it."""
+    """Adds the label map to the trace, and returns it. The profiler ignores metadata that comes after its stop."""
     process.set_profiling(False)
     # A marker points into this profile's buffers, so none may outlive it.
     for thread in process.threads():

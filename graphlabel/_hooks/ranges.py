@@ -1,4 +1,9 @@
-"""Ranges that the code already has become labels: `record_function`, `torch.cuda.nvtx` and the `nvtx` package."""
+"""Ranges that the code already has become labels: `record_function`, `torch.cuda.nvtx` and the `nvtx` package.
+
+Each patch calls the original, and enters or leaves a frame beside it. A frame is left by naming its *owner*, so each
+kind of range needs an object that both of its ends know. For `record_function` that is the context manager, for a range
+with an id it is the id, and for a pushed range it is the stack of its NVTX domain.
+"""
 
 from __future__ import annotations
 
@@ -17,19 +22,21 @@ from trace_tools.model.op_info import is_bookkeeping
 
 Function = Callable[..., Any]
 
+#: The attribute in which we count how often one `record_function` object is entered, as a recursive function may do.
 _DEPTH = "_graphlabel_depth"
 
 
 def following() -> contextlib.ExitStack:
-    """Until the result is closed."""
+    """Makes labels of the program's ranges, until the result is closed."""
     stack = contextlib.ExitStack()
-    stack.callback(_drop_unfollowed)
+    stack.callback(_leave_open_ranges)
     stack.enter_context(PATCHES.held())
     return stack
 
 
-def _drop_unfollowed() -> None:
-    if not PATCHES.active:  # We would not see them end.
+def _leave_open_ranges() -> None:
+    """Once the patches are gone we would not see a range end, and its frame would stay open for ever."""
+    if not PATCHES.active:
         tracker.leave_all(("range", "nvtx"))
 
 
@@ -60,12 +67,13 @@ def _exit_record_function(original: Function) -> Function:
     return __exit__
 
 
-# NVTX ranges are followed even while nothing watches: a pop does not say which push it ends.
+# We follow NVTX ranges even while no capture or profiler runs. A pop does not say which push it ends, so if we missed a
+# push, we would take its pop for the end of the range around it.
 
 
 @functools.cache
 def _stack_of(domain: str | None) -> object:
-    """The owner of all frames on one NVTX domain's stack."""
+    """The owner of all the frames that are pushed in one NVTX domain. A pop leaves the innermost of them."""
     return object()
 
 
@@ -81,11 +89,17 @@ def _pop(domain: str | None = None) -> None:
 
 
 class _TorchRangeId(int):
-    """With no tool attached all ids are equal, so each range is known by the identity of its id."""
+    """The id that `range_start` returns, as an object of its own.
+
+    With no tool attached, NVTX gives every range the same number. We tell ranges apart by which object comes back.
+    """
 
 
 class _TorchNvtx:
-    """In place of the library under `torch.cuda.nvtx`, so that functions imported by name are followed too."""
+    """Stands in for the C library that the functions of `torch.cuda.nvtx` call.
+
+    Patching those functions would miss a program that has already run `from torch.cuda.nvtx import range_push`.
+    """
 
     def __init__(self, library: Any) -> None:
         self._library = library
@@ -113,7 +127,7 @@ class _TorchNvtx:
 
 
 def _message_and_domain(annotation: Any) -> tuple[str | None, str | None]:
-    """From the arguments that it is pickled with. Its attributes differ between versions of the package."""
+    """Reads an `nvtx.annotate` as pickle would, because its attributes differ between versions of the package."""
     message, _, domain, *_ = annotation.__reduce__()[1]
     return message, domain
 
@@ -136,6 +150,8 @@ def _exit_annotate(original: Function) -> Function:
 
 
 def _decorate_annotate(original: Function) -> Function:
+    """`@nvtx.annotate` as a decorator pushes its range without calling `__enter__`, so it needs a patch of its own."""
+
     def __call__(self: Any, func: Function) -> Function:
         annotated = original(self, func)
         message, domain = _message_and_domain(self)

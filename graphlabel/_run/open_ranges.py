@@ -36,7 +36,10 @@ def stop_following(holder: object) -> None:
 
 
 def end_events() -> None:
-    """Innermost first. One that outlived our profile would also write to freed memory if it ended in the next."""
+    """Ends the profiler's events of all that is open, so that they are in the trace.
+
+    An event that outlived our profile would also write to freed memory when it ended during the next.
+    """
     for frame in local.thread.frames():
         if frame.kind == "range":
             tools.end_early(frame.owner)

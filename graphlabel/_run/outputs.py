@@ -42,7 +42,7 @@ def _earlier_traces(output: str) -> list[str]:
 
 
 def claim(options: WindowOptions, wanted: Path) -> Path:
-    """`wanted`, or if that is taken, a name with this process's id in it."""
+    """Reserves a name for this process's trace: `wanted` or, if that is taken, one with the process's id in it."""
     path, attempt = wanted, 0
     while not (_first_to_claim(options, path) and (options.force or not os.path.lexists(path))):
         path = Path(_tagged(str(wanted), f"pid{os.getpid()}" + (f"-{attempt}" if attempt else "")))

@@ -86,7 +86,10 @@ class Window:
 
     @contextlib.contextmanager
     def _acting(self) -> Iterator[bool]:
-        """Yields False where there is nothing to do: after the window, and when our own profiler sets off a hook."""
+        """Wraps the body of each hook: takes the lock, and turns an error into a message.
+
+        It yields False if the hook is to do nothing. That is after the window, and when our own profiler set it off.
+        """
         with self._lock:
             if self._done or self._busy:
                 yield False
@@ -205,7 +208,7 @@ class Window:
 
 @runtime.untraced
 def _is_model(module: Any) -> bool:
-    """Not a loss or a transform, nor a recomputation or a capture."""
+    """Whether this call begins a step. That of a loss, which has no parameters, does not; nor does one in backward."""
     return next(module.parameters(), None) is not None and can_switch_profiler()
 
 

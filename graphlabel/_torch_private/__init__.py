@@ -1,5 +1,4 @@
-"""Every private torch name that graphlabel uses. A test fails when one of them moves.
+"""Every private name of torch, vLLM and SGLang that graphlabel uses. A test fails when one of them moves.
 
-`dynamo_flags` needs no torch. `compiler` is for Dynamo and Inductor, `op_observer` for `ops=True`, `tools` for the
-commands, and `runtime` for the rest.
+`runtime` has those of the profiler, autograd and modules. The other files are named for what they serve.
 """

@@ -295,7 +295,7 @@ def invalidate_a_capture():
 
 
 def test_an_invalidated_capture_is_not_touched_again():
-    """In a process of its own, because torch's allocator does not recover."""
+    """In a process of its own, because an older torch cannot enter `torch.cuda.graph` after a failed capture."""
     assert in_fresh_process(invalidate_a_capture) == [["fine"], 0]
 
 

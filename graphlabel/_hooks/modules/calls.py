@@ -35,7 +35,7 @@ class ModuleTracking:
     """Which models are labelled."""
 
     def __init__(self) -> None:
-        #: By whoever asked for it. None stands for every model.
+        #: The model that each caller asked for. None stands for every model.
         self._models: dict[object, weakref.ref[Module] | None] = {}
         #: Something was compiled before we followed modules.
         self.came_late = False
@@ -55,7 +55,7 @@ class ModuleTracking:
         return None in self._models.values()
 
     def model_holding(self, module: Module) -> Module | None:
-        """Among those that were asked for one by one."""
+        """The model that holds this module, among those that were given to `label_modules`."""
         models = [reference() for reference in list(self._models.values()) if reference is not None]
         return next((model for model in models if model is not None and parts_below(model, module) is not None), None)
 
@@ -125,7 +125,7 @@ def _enter(module: Module) -> object | None:
 
 
 def _name(module: Module, anchor: Anchor) -> list[NameAndMeta] | None:
-    """None for a module that is to be looked through."""
+    """The parts that this call adds to the path. None for a module that only passes the call on to its children."""
     parts = parts_below(anchor.module, module)
     if parts is not None:
         if module is not anchor.module:
@@ -140,7 +140,11 @@ def _name(module: Module, anchor: Anchor) -> list[NameAndMeta] | None:
 
 
 def _first_anchor(module: Module, task: int) -> tuple[Module | None, bool]:
-    """The module to name this one from when we saw no caller enter. True if that module is not running."""
+    """Finds an anchor for a module whose caller we did not see begin, and says whether the call is outside it.
+
+    Example: `model.layers[3](x)` is called by itself. The anchor is `model`, so the path is `layers.3`, but `model` is
+    not running.
+    """
     if task >= 0 and (reference := tracking.last_anchor.get(module)) is not None and (last := reference()) is not None:
         return last, False
     model = tracking.model_holding(module)
@@ -153,7 +157,7 @@ def _first_anchor(module: Module, task: int) -> tuple[Module | None, bool]:
 
 
 def _calling_module(module: Module) -> Module | None:
-    """A module that was entered before we watched, or whose `forward` was called directly."""
+    """Looks on Python's stack for a caller that began before we watched, or whose `forward` was called directly."""
     return next((caller for caller, _ in modules_on_the_stack(_RUNS_A_MODULE) if _may_name(caller, module)), None)
 
 
