@@ -17,9 +17,9 @@ Where the next node depends on none that we asked about, we cannot tell whether 
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from graphlabel._driver import CudaDriver, Listing, StreamCapture
+from graphlabel._driver import CudaDriver, Listing, StreamCapture, StreamQuery
 from graphlabel._torch_private import runtime
 
 #: The size up to which the driver counts. PyTorch's developers measured 4 ns a node (pytorch/pytorch#184942), so here
@@ -46,7 +46,7 @@ class NodeCounter:
         self._id, self._graph = capture.id, capture.graph
         self._origin_handle = stream
         self._origin = driver.stream(stream)
-        self._side_streams: dict[int, Any] = {}
+        self._side_streams: dict[int, StreamQuery] = {}
         #: For each look: the driver's count, or the nodes whose dependents we asked for.
         self._looks: list[int | tuple[int, ...]] = []
         #: The looks at which a stream was in the capture and had no node to depend on yet.
@@ -58,8 +58,10 @@ class NodeCounter:
         #: Nodes that nothing depends on, and that end no stream of ours.
         self._loose_ends: list[int] = []
         self.is_small = True
+        #: The graph is large, and we know of no stream in it but the one that began the capture.
+        self._is_one_chain = False
 
-    def capture_on(self, stream: Any) -> StreamCapture | None:
+    def capture_on(self, stream: StreamQuery) -> StreamCapture | None:
         """None if the stream is not in this capture, or if the capture has failed."""
         capture = self._driver.capture_on(stream)
         return capture if capture is not None and capture.id == self._id else None
@@ -68,31 +70,33 @@ class NodeCounter:
         """Asks this stream for its newest nodes at every look. It must outlive the capture."""
         if stream != self._origin_handle and stream not in self._side_streams:
             self._side_streams[stream] = self._driver.stream(stream)
+            self._is_one_chain = False
 
-    def look(self) -> StreamCapture | None:
-        """Notes how far the graph has grown. Returns the capturing stream's state, or None after a failure."""
-        capture = self.capture_on(self._origin)
-        if capture is None:  # The graph may be gone, and must not be touched.
-            return None
+    def look(self) -> bool:
+        """Notes how far the graph has grown. False if the capture has failed, and its graph must not be touched."""
         number = len(self._looks)
-        if not self.is_small:
-            self._looks.append(self._ask_for_newest(capture, number))
-            return capture
-        count = self._driver.count(self._graph)
-        for node in capture.frontier:
+        # A short cut for the usual case. `_ask_for_newest` would note the same.
+        is_on_the_chain = self._is_one_chain and runtime.current_stream() == self._origin_handle
+        if is_on_the_chain and (node := self._driver.last_node(self._origin, self._id)):
             self.first_seen.setdefault(node, number)
-        self._looks.append(count)
-        self.is_small = count < SMALL_GRAPH
-        return capture
+            self._looks.append((node,))
+            return True
+        capture = self.capture_on(self._origin)
+        if capture is None:
+            return False
+        if self.is_small:
+            count = self._driver.count(self._graph)
+            for node in capture.frontier:
+                self.first_seen.setdefault(node, number)
+            self._looks.append(count)
+            self.is_small = count < SMALL_GRAPH
+        else:
+            self._looks.append(self._ask_for_newest(capture, number))
+        self._is_one_chain = not (self.is_small or self._side_streams or self._loose_ends)
+        return True
 
     def _ask_for_newest(self, origin: StreamCapture, number: int) -> tuple[int, ...]:
         ends, current = origin.frontier, runtime.current_stream()
-        is_one_chain = (
-            len(ends) == 1 and current == self._origin_handle and not (self._side_streams or self._loose_ends)
-        )
-        if is_one_chain and not self._driver.count_dependents(ends[0]):  # The usual case, which the rest also covers.
-            self.first_seen.setdefault(ends[0], number)
-            return (ends[0],)
         if not ends:
             self._with_empty_stream.add(number)
         passing = [] if current == self._origin_handle else self._passing_ends(current, number)
@@ -121,7 +125,7 @@ class NodeCounter:
             return []
         return self._ends_of(self._driver.stream(current), number)
 
-    def _ends_of(self, stream: Any, number: int) -> list[int]:
+    def _ends_of(self, stream: StreamQuery, number: int) -> list[int]:
         capture = self.capture_on(stream)
         if capture is None:
             return []

@@ -131,10 +131,9 @@ class Recorder:
         """Call it after `thread.top` has changed. `left` is the frame that was left, if any."""
         try:
             with self._lock:
-                capture = self.counter.look() if self.valid else None
-                if capture is not None:
+                if self.valid and self.counter.look():
                     self._note_autograd_nodes(thread)
-                    self._add_mark(self._share(thread, left, capture) if self._guests else thread.top)
+                    self._add_mark(self._share(thread, left) if self._guests else thread.top)
                     return
         except Exception as error:
             warn_fault("a graph has no labels", error, "node_count")
@@ -153,7 +152,7 @@ class Recorder:
                 if self.valid and self._capture_on(stream) is not None:
                     self.counter.follow(stream)
                     # The stream has new ends, and its next node may depend on these alone.
-                    if not self.counter.is_small and self.counter.look() is not None:
+                    if not self.counter.is_small and self.counter.look():
                         self._add_mark(self.frames[-1])
         except Exception as error:
             warn_fault("a graph has no labels", error, "node_count")
@@ -181,7 +180,7 @@ class Recorder:
             self.spans.setdefault(thread, []).append(AutogradSpan(start, number, frame))
         self._cursors[thread] = number, top
 
-    def _share(self, thread: ThreadState, left: Frame | None, capture: StreamCapture) -> Frame | None:
+    def _share(self, thread: ThreadState, left: Frame | None) -> Frame | None:
         """The frame of the nodes that are added next, while several threads are in the capture.
 
         It also notes where a contested stretch begins and ends. `left` is the frame that `thread` has just left.
@@ -189,7 +188,7 @@ class Recorder:
         guest = self._guests.get(thread)
         departs = guest is not None and guest.entry is left
         others = [other for other in self._busy_guests() if other is not thread]
-        if others or (guest is not None and departs and self._origin_moved(guest, capture)):
+        if others or (guest is not None and departs and self._origin_moved(guest)):
             first = min(self._guests[other].first_mark for other in (*others, thread) if other in self._guests)
             self._contested_from = first if self._contested_from is None else min(first, self._contested_from)
         if departs:
@@ -204,13 +203,13 @@ class Recorder:
     def _busy_guests(self) -> list[ThreadState]:
         return [guest for guest in self._guests if guest.top is not None and guest.top.kind != "backward"]
 
-    def _origin_moved(self, guest: _Guest, capture: StreamCapture) -> bool:
+    def _origin_moved(self, guest: _Guest) -> bool:
         """Whether the capturing stream got work of its own while the guest was on another stream."""
         if guest.stream == self._stream_handle or guest.entry.launch is not None:
             return False
-        theirs = self._capture_on(guest.stream)
-        latest = set(capture.frontier).difference(theirs.frontier if theirs else ())
-        return any(self.counter.first_seen[node] > guest.first_mark for node in latest)
+        ours, theirs = self._capture_on(self._stream_handle), self._capture_on(guest.stream)
+        latest = set(ours.frontier if ours else ()).difference(theirs.frontier if theirs else ())
+        return any(self.counter.first_seen.get(node, len(self.frames)) > guest.first_mark for node in latest)
 
 
 def recorders() -> list[Recorder]:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from cli.doctor import table_lines
-from graphlabel._doctor import diagnosis, spins
+from graphlabel._doctor import diagnosis, selftest
 from graphlabel._doctor.facts import Bindings, Driver, Facts, Torch
 from tests import null_device
 from tests.doctor.support import doctor, passed_self_test
@@ -131,27 +131,27 @@ def test_a_driver_that_lists_nodes_out_of_order_fails_the_self_test():
 
 def right_answer(ns_per_cycle=0.55):
     return {"copy": (20, 30_000)} | {
-        path: (20, 20 * (int(n * ns_per_cycle) + 2000)) for path, n in spins.CYCLES.items()
+        path: (20, 20 * (int(n * ns_per_cycle) + 2000)) for path, n in selftest.CYCLES.items()
     }
 
 
 @pytest.mark.parametrize("ns_per_cycle", [0.35, 1, 4.7])
 def test_right_labels_pass_at_any_clock_rate(ns_per_cycle):
-    assert spins.judge(right_answer(ns_per_cycle), {"id": 140}).status == "passed"
+    assert selftest.judge(right_answer(ns_per_cycle), {"id": 140}).status == "passed"
 
 
 def test_any_two_labels_swapped_fail():
     for a, b in itertools.combinations(right_answer(), 2):
         found = right_answer()
         found[a], found[b] = found[b], found[a]
-        assert spins.judge(found, {"id": 140}).status == "failed", (a, b)
+        assert selftest.judge(found, {"id": 140}).status == "failed", (a, b)
 
 
 def test_missing_and_unexpected_labels_fail():
     for path in right_answer():
-        assert path in spins.judge(right_answer() | {path: (0, 0)}, {"id": 120}).detail
-    assert "outer/first" in spins.judge(right_answer() | {"outer/first": (1, 5)}, {"id": 141}).detail
-    assert spins.judge({"": (0, 0)}, {}).detail == "the profiler recorded no GPU events"
+        assert path in selftest.judge(right_answer() | {path: (0, 0)}, {"id": 120}).detail
+    assert "outer/first" in selftest.judge(right_answer() | {"outer/first": (1, 5)}, {"id": 141}).detail
+    assert selftest.judge({"": (0, 0)}, {}).detail == "the profiler recorded no GPU events"
 
 
 GOOD = {
