@@ -10,7 +10,7 @@ import click
 from trace_tools.render.formats import OUTPUT_FORMATS
 from trace_tools.util.text import printable
 
-from .options import CommandWithHeadings, format_option, options_of, show, strict_option, without_place
+from .options import CommandWithHeadings, format_option, jobs_in_vain, options_of, show, strict_option, without_place
 from .stderr import progress_bar
 
 
@@ -25,7 +25,8 @@ from .stderr import progress_bar
 def diff(before: str, after: str, format_: str, strict: bool, auto: bool | None, **options: Any) -> None:
     """Show what got slower or faster: a step, and each label in it.
 
-    The traces may differ in length, and one may be eager. Every option applies to both.
+    Each side is a trace or, for the ranks of a job, a folder or a glob pattern in quotes. The runs may differ in
+    length, and one may be eager. Every option applies to both.
     """
     from trace_tools.api import diffing
 
@@ -38,13 +39,14 @@ def diff(before: str, after: str, format_: str, strict: bool, auto: bool | None,
         click.echo(f"Wrote {printable(options['output'])}", err=True)
     in_vain = _in_vain(format_, options, result.threshold_percent)
     show(result, format_, strict, [result.before.simulated, result.after.simulated], in_vain)
-    if result.failed:
-        raise click.exceptions.Exit(1)
+    if result.exit_status:
+        raise click.exceptions.Exit(result.exit_status)
 
 
 def _in_vain(format_: str, options: Mapping[str, Any], threshold: float) -> Iterator[str]:
     """What to say of options that did less than they seem to. `threshold` is the one that applied."""
     yield from without_place(format_, OUTPUT_FORMATS[format_].cannot_compare, options)
+    yield from jobs_in_vain(options)
     if options["threshold"] and threshold < float(options["threshold"].removesuffix("%")):
         yield f"--fail-above has lowered --threshold to {threshold:g}%."
     if options["category"] and options["by"] != "category":

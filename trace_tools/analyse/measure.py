@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from trace_tools.analyse.compare.collectives import RankActivity, rank_activity
+from trace_tools.analyse.compare.step_kernels import StepKernels, step_kernels
 from trace_tools.analyse.elapsed.pooling import main_groups, step_info
 from trace_tools.analyse.elapsed.sweep import StepTimes
 from trace_tools.analyse.findings.evidence import Evidence, gather
@@ -84,6 +85,8 @@ class Measured:
     instances: dict[InstanceKey, tuple[int, int]]
     replays: ReplayFigures
     activity: RankActivity
+    #: Only for a diff.
+    step_kernels: StepKernels | None
     evidence: Evidence
     warnings: Counter[str]
     main_steps: MainSteps | None = None
@@ -102,14 +105,14 @@ class MainSteps(NamedTuple):
 def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     selected = select(labelled, options.filter)
     events, sums = _measure_tree(labelled, selected, options, wanted_metrics(options))
-    warnings = labelled.warnings + Counter(outside_steps=selected.outside_steps if options.per_step else 0)
+    warnings = labelled.warnings + Counter(
+        outside_steps=selected.outside_steps if options.per_step or options.filter.whole_steps else 0
+    )
     for metric in wanted_metrics(options):
         warnings += metric.warnings(events)
 
     def samples(units: Units, wanted: bool) -> UnitSamples:
-        found = (
-            samples_per_path(labelled, events.path, events.tree, units, options.filter.whole_steps) if wanted else {}
-        )
+        found = samples_per_path(labelled, events.path, events.tree, units) if wanted else {}
         of_kernels = events.once(KernelsByPath).samples(units) if wanted and options.kernel_spreads else {}
         return UnitSamples({events.paths.parts[n]: times for n, times in found.items()}, of_kernels)
 
@@ -133,6 +136,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         per_replay=samples(selected.replays, options.per_replay),
         replays=_replay_figures(events),
         activity=rank_activity(events),
+        step_kernels=step_kernels(events) if options.filter.whole_steps else None,
         evidence=gather(events),
         warnings=warnings,
         **sums,

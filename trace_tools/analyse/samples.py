@@ -16,8 +16,6 @@ class Samples(NamedTuple):
 
     times: Ints
     slowest: int
-    #: The row of the unit of each time, if that was asked for.
-    units: Ints | None = None
 
 
 def spread(parts: Sequence[tuple[int | None, Samples]], count: int = 0) -> Spread | None:

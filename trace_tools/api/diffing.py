@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from trace_tools.analyse.choices import By, Gate, NumbersLike
 from trace_tools.analyse.compare.diff import THRESHOLD, Limits, compare
 from trace_tools.analyse.measure import Measured
+from trace_tools.api.jobs.find import find_traces
 from trace_tools.api.reporting import check_output, write_page
 from trace_tools.api.request import Request, measure_traces
 from trace_tools.api.results import Diff
@@ -21,8 +24,8 @@ from trace_tools.util.files import StrPath, TraceFile
 
 
 def diff(
-    before: StrPath,
-    after: StrPath,
+    before: StrPath | Sequence[StrPath],
+    after: StrPath | Sequence[StrPath],
     *,
     labels: StrPath | Sequence[StrPath] | None = None,
     hide: str | Sequence[str] = (),
@@ -50,14 +53,17 @@ def diff(
     top: int | None = None,
     match: str | Sequence[str] = (),
     all_rows: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
     output: StrPath | None = None,
     force: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Diff:
     """What got slower or faster: a step, and each label in it. The result prints as a table.
 
-    Each keyword is the option of `graphlabel diff` with that name (`all_rows` is `--all`), and applies to both traces.
-    `threshold` and `fail_above` are percentages such as `"5%"`; the labels that fail are the result's `failed`.
+    Each side is a file or, for the ranks of a job, a folder, a glob pattern or a list. Each keyword is the option of
+    `graphlabel diff` with that name (`all_rows` is `--all`), and applies to both. `threshold` and `fail_above` are
+    percentages such as `"5%"`. The result's `exit_status` is 0 only if that check passed, and `failed` has the labels.
     With `output`, it also writes one HTML page that works offline, and replaces an existing one only with `force`.
 
     Raises `InputError` for a file or an option that cannot be used.
@@ -72,26 +78,36 @@ def diff(
     elif force:
         raise InputError("--force", "it lets --output replace a file", "Add --output, as in -o diff.html")
     whole_steps = replace(request.measure.filter, whole_steps=True)
-    options = replace(request.measure, filter=whole_steps, kernels=True, per_step=True)
-    # Each trace's blocks are inferred by themselves, so block A of one need not be block A of the other.
-    labelling = replace(request.labelling.options, repeats=repeats)
+    options = replace(request.measure, filter=whole_steps)
     label_files = request.labelling.load_files()
 
-    def measured(file: TraceFile, modules: bool | None) -> Recordings[Measured]:
-        own = replace(request.labelling, options=replace(labelling, modules=modules))
-        return measure_traces(file, own, options, label_files=label_files, progress=progress)
+    def opened(side: StrPath | Sequence[StrPath]) -> contextlib.AbstractContextManager[TraceFile | list[str]]:
+        """A side may be read twice, so one file is kept open: it may be a pipe."""
+        files = find_traces(side, besides=request.labelling.labels)
+        return open_trace(files[0]) if len(files) == 1 and not scheduler else contextlib.nullcontext(files)
 
-    with open_trace(before) as old_file, open_trace(after) as new_file:
+    def measured(files: TraceFile | list[str], modules: bool | None) -> Recordings[Measured]:
+        own = replace(request.labelling, options=replace(request.labelling.options, modules=modules))
+        running = {"jobs": jobs, "scheduler": scheduler, "progress": progress}
+        return measure_traces(files, own, options, label_files=label_files, **running)
+
+    with opened(before) as old_file, opened(after) as new_file:
         # Borrowed labels include modules, so where one side borrows, the other must show its own modules too.
         new = measured(new_file, modules)
         old = measured(old_file, _shows_modules(new) or modules)
         if _shows_modules(old) and not _shows_modules(new):
             new = measured(new_file, True)
     limits = Limits(least if limit is None else min(least, limit), limit, gate)
-    result = Diff(**vars(compare((old, new), limits, options, request.view)))
+    result = Diff(**vars(compare((old, new), (_name(before), _name(after)), limits, options, request.view)))
     if output is not None:
         write_page(output, diff_page(result))
     return result
+
+
+def _name(side: StrPath | Sequence[StrPath]) -> str:
+    if isinstance(side, str | os.PathLike):
+        return os.fspath(side)
+    return os.fspath(side[0]) + (f" and {len(side) - 1:,} more" if len(side) > 1 else "")
 
 
 def _shows_modules(found: Recordings[Measured]) -> bool:

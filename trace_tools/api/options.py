@@ -93,18 +93,19 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         ),
     ),
     "What counts as a change?": (
-        Option("threshold", _DIFF, "A smaller change is 'same', as is noise. The default is 2%.", "PERCENT"),
+        Option("threshold", _DIFF, "A smaller change is 'same'. The default is 2%.", "PERCENT"),
         Option(
             "fail_above",
             _DIFF,
-            "Exit with status 1 if a label is slower by more than this, as in 5%. "
+            "Exit with status 1 if a label is proven to be slower by more than this, as in 5%, and with 3 if that is "
+            "unclear. "
             "--match and --depth choose the labels that are checked.",
             "PERCENT",
         ),
         Option(
             "gate",
             _DIFF,
-            "What --fail-above judges: time, the summed kernel time of each label (the default), or elapsed, "
+            "What --fail-above judges: time, the kernel time of each label (the default), or elapsed, "
             "the elapsed time of a step.",
             "WHAT",
             "time",
@@ -173,14 +174,14 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
     "Which rank is slow, of several files, a folder or a glob?": (
         Option(
             "jobs",
-            ("summarize", "report", "events"),
+            ("summarize", "diff", "report", "events"),
             "Read N files at once. The default is one per core.",
             "N",
             least=1,
         ),
         Option(
             "scheduler",
-            ("summarize", "report"),
+            _ANALYSES,
             "Read them on this Dask cluster, whose workers must see the files.",
             "ADDRESS",
         ),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from typing import TYPE_CHECKING, Any
 
-from trace_tools.analyse.compare.diff import DiffData
+from trace_tools.analyse.compare.results import DiffData
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.warnings import TraceWarning
 from trace_tools.render import data
@@ -25,6 +25,9 @@ class Printable:
 
     def _document(self) -> Document:
         raise NotImplementedError
+
+    def _for_a_pull_request(self) -> Document:
+        return self._document()
 
     def _warnings_to_show(self) -> tuple[TraceWarning, ...]:
         return self.warnings
@@ -70,5 +73,8 @@ class Diff(DiffData, Printable):
     def _document(self) -> Document:
         return diff_document(self)
 
+    def _for_a_pull_request(self) -> Document:
+        return diff_document(self, brief=True)
+
     def _warnings_to_show(self) -> tuple[TraceWarning, ...]:
-        return self._merged_warnings
+        return self.merged_warnings

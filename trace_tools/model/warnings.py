@@ -208,12 +208,12 @@ STEPS = {
     ),
     "unlike_batches": (
         "trace",
-        "with no engine step of the same kind and batch size in common, so the figures compare unlike steps. Profile "
+        "with no engine step of the same kind, batch size and tokens in common, so no change can be stated. Profile "
         "both runs with the same requests.",
     ),
     "unmatched_steps": (
         "engine step",
-        "left out, so that both traces have the same mix of kinds and batch sizes. --by step shows every step.",
+        "left out, since the other run has none of the same kind, batch size and tokens. --by step shows every step.",
     ),
     "outside_steps": (
         "GPU event",

@@ -30,6 +30,13 @@ class Original(msgspec.Struct, frozen=True, omit_defaults=True):
 
 #: The warnings that a copy carries on.
 LOSSES = ("truncated", "unreadable_event", "impossible_event", "overlong_event")
+_VERSIONS = {
+    "torch_version": "PyTorch",
+    "cuda_runtime_version": "CUDA runtime",
+    "cuda_driver_version": "CUDA driver",
+    "hip_runtime_version": "HIP runtime",
+    "hip_driver_version": "HIP driver",
+}
 
 
 def rank(header: Header) -> int | None:
@@ -43,6 +50,18 @@ def world_size(header: Header) -> int | None:
 def base_time(header: Header) -> int:
     """The machine's clock at the trace's time 0, or 0."""
     return _integer(_value(header, "baseTimeNanoseconds", int)) or 0
+
+
+def versions(header: Header) -> dict[str, str]:
+    """Of the libraries that the trace names. The profiler writes CUDA 12.8 as 12080."""
+    found = {"NCCL": str(_value(header, "distributedInfo", dict).get("nccl_version", ""))}
+    for key, name in _VERSIONS.items():
+        number = _integer(_value(header, key, int))
+        is_cuda = number and key.startswith("cuda")
+        found[name] = (
+            f"{number // 1000}.{number % 1000 // 10}" if number and is_cuda else str(number or _value(header, key, str))
+        )
+    return {name: version for name, version in found.items() if version}
 
 
 def note(header: Header) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from trace_tools.analyse.compare.diff import DiffData
+from trace_tools.analyse.compare.results import DiffData
 from trace_tools.analyse.metrics import wanted_metrics
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import Path, join
@@ -20,8 +20,6 @@ from trace_tools.util.words import NO_LABEL
 
 if TYPE_CHECKING:
     import pandas
-
-_NOT_IN_THE_JSON = ("options", "view", "options_without_effect", "_merged_warnings")
 
 
 def builtins(value: object) -> Any:
@@ -56,7 +54,8 @@ def summary_dict(summary: SummaryData) -> dict[str, Any]:
 
 
 def diff_dict(diff: DiffData) -> dict[str, Any]:
-    fields = (field.name for field in dataclasses.fields(diff) if field.name not in _NOT_IN_THE_JSON)
+    fields = [field.name for field in dataclasses.fields(diff)]
+    fields = fields[: fields.index("warnings") + 1]
     return {"format": "graphlabel.diff", "version": 1} | {name: builtins(getattr(diff, name)) for name in fields}
 
 
@@ -80,6 +79,7 @@ def flat_records(rows: Sequence[msgspec.Struct]) -> list[dict[str, Any]]:
     for row in builtins(rows):
         place = {"path": join(row["path"]), "depth": len(row.pop("path"))}
         kernels = row.pop("kernels", ())
+        row |= {"renamed_from": join(row["renamed_from"])} if "renamed_from" in row else {}
         records.append(place | _flattened(row))
         records += [place | {"kernel": kernel.pop("name")} | _flattened(kernel) for kernel in kernels]
     return records

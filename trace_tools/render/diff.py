@@ -1,179 +1,139 @@
-"""A diff as people read it: the elapsed time of a step first, then the labels and kernels behind it."""
+"""A diff as people read it: its sentences, and the tables of owners, labels, ranks and kernels behind them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import islice
-from shlex import quote
+from collections.abc import Callable, Sequence
 
-from trace_tools.analyse.compare.diff import DiffData, DiffRow, ElapsedChange, Side
-from trace_tools.analyse.compare.moves import without_moves
+from trace_tools.analyse.compare.labels import plain_name
+from trace_tools.analyse.compare.results import DiffData, DiffRow, KernelChange, TimeChange
 from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.kernel_names import distinct_short_names
-from trace_tools.model.paths import ROOT, Path, ShortPathNamer, join
+from trace_tools.model.paths import Path, ShortPathNamer, join
+from trace_tools.render.diff_words import (
+    change_percent,
+    check_lines,
+    circumstances,
+    conclusion,
+    elapsed_changes,
+    opening,
+    reason_name,
+    steps_per_unit,
+    unit_of,
+)
 from trace_tools.render.document import Block, Document, Row, Style, Text, TextTable
-from trace_tools.render.headline import LEAST_PART, PART_NAMES, choices, filter_flags, without_the_gap
 from trace_tools.render.largest import most_rows_asked_for
-from trace_tools.util.words import NO_LABEL, counted, duration, durations_alike, share
+from trace_tools.util.words import NO_LABEL, counted, duration, share
 
-#: The most labels: on the first screen, and without --auto.
-_FIRST_SCREEN, _ROWS = 25, 50
-#: The most rows of kernels that came and went, of kernels or shapes that changed, and of labels that failed.
-_KERNEL_ROWS, _KERNEL_CHANGES, _FAILURES = 20, 8, 5
-#: One part of the elapsed time is "why" it changed if it makes up more than this share of the change.
-_MAIN_CAUSE = 0.8
-_STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "same": "", "added": "yellow", "removed": "yellow"}
-_CAUSES = {"compute_ns": "Compute", "communication_ns": "Communication", "copy_ns": "Copying", "idle_ns": "Idle time"}
-_UNITS = {"step": "a step", "inferred": "a step", "replay": "a replay", "trace": "the whole trace"}
-
-
-def diff_document(diff: DiffData) -> Document:
-    top: list[Block] = [_side("Before", diff.before), _side("After", diff.after)]
-    top += [Text(note, "yellow") for note in dict.fromkeys((diff.before.simulated, diff.after.simulated)) if note]
-    if flags := filter_flags(diff.options.filter):
-        top.append(Text(f"Only the events that pass {flags}."))
-    top += choices(diff.options, diff.view, diff.applied)
-    verdicts: list[Block] = [Text(line, "" if n else "bold") for n, line in enumerate(conclusion(diff))]
-    return [
-        top,
-        verdicts,
-        _elapsed_table(diff),
-        _label_table(diff),
-        _kernels(diff),
-        work_tables(diff),
-        [*check_lines(diff)],
-    ]
+#: The most labels: on the first screen, without --auto, and in a pull request.
+_FIRST_SCREEN, _ROWS, _BRIEF = 25, 50, 10
+#: The most rows of kernels that came and went, of kernels or shapes that changed, and of ranks.
+_KERNEL_ROWS, _KERNEL_CHANGES, _RANKS = 20, 8, 8
+#: A kernel that both sides have is listed under its label if it has this share of that label's change.
+_MUCH_OF_ITS_LABEL = 0.25
+_STYLES: dict[str, Style] = {"slower": "red", "faster": "green", "added": "yellow", "removed": "yellow"}
+HEADINGS = ("Before", "After", "Change", "Noise", "Verdict")
 
 
-def conclusion(diff: DiffData) -> Iterator[str]:
-    """What became of each kind of step and why, then of the summed kernel time."""
-    for change in elapsed_changes(diff):
-        yield f"{_subject(diff, change)} {_moved(change, diff.threshold_percent)}{_cause(change)}"
-        yield from _lone_gaps(change)
-    if not diff.elapsed:
-        yield "A trace has no step with an elapsed time, so only kernel time is compared."
-    in_replays = diff.before.unit == diff.after.unit == "replay"
-    summed = "Summed kernel time" + (" of a replay, without any eager work between replays," if in_replays else "")
-    yield f"{summed} {_moved(diff.labels[ROOT], diff.threshold_percent)}"
-    if _UNITS[diff.before.unit] != _UNITS[diff.after.unit]:
-        before, after = (_UNITS[side.unit] for side in (diff.before, diff.after))
-        yield f"But that sets {before} against {after}: check that the two hold the same work."
-    if diff.by == "label":
-        yield from islice(_wrappers(diff), 1)
+def diff_document(diff: DiffData, brief: bool = False) -> Document:
+    """With `brief`, for a pull request: the outcome comes first, and the tables keep to what changed."""
+    top: list[Block] = [*opening(diff)]
+    sentences: list[Block] = [Text(line, "" if n else "bold") for n, line in enumerate(conclusion(diff))]
+    sentences += circumstances(diff)
+    check: list[Block] = [*check_lines(diff)]
+    if not diff.comparable:
+        return [check, sentences, top] if brief else [top, sentences, check]
+    if brief and not diff.view.all_rows:
+        tables = [label_table(diff, brief), kernel_table(diff, _BRIEF // 2), work_tables(diff)]
+        return [check, sentences, *tables, [line for line in top if isinstance(line, Text) and line.style != "dim"]]
+    tables = [elapsed_table(diff), label_table(diff), rank_changes_table(diff), kernel_table(diff), work_tables(diff)]
+    return [top, sentences, *tables, check]
 
 
-def _subject(diff: DiffData, change: ElapsedChange) -> str:
-    if _UNITS[diff.before.unit] != _UNITS[diff.after.unit]:
-        return "The elapsed time"
-    if diff.after.unit == "replay":
-        return "The time from one replay to the next"
-    return f"A {change.kind} step" if change.kind else _UNITS[diff.after.unit].capitalize()
+def _times(before: int | None, after: int | None, scale: int) -> tuple[str, ...]:
+    return *("-" if ns is None else duration(ns * scale) for ns in (before, after)), change_percent(before, after)
 
 
-def _wrappers(diff: DiffData) -> Iterator[str]:
-    """A range that only one trace has around its work makes all of that work seem to have come, or gone."""
-    top = {row.path[0]: row.verdict for row in diff.labels if len(row.path) == 1}
-    opposite = {"added": "removed", "removed": "added"}
-    below = (row.path for row in diff.labels if len(row.path) == 2 and top.get(row.path[0]) in opposite)
-    for outer in dict.fromkeys(outer for outer, inner in below if top.get(inner) == opposite[top[outer]]):
-        yield f"Only one trace has {outer} around its labels, so they differ. To compare them: --hide {quote(outer)}"
+def change_cells(change: TimeChange | DiffRow, scale: int = 1) -> tuple[str, ...]:
+    """A cell for each of `HEADINGS`, from the times that the verdict judges. `scale` is from `steps_per_unit`."""
+    before, after = change.judged_before_ns, change.judged_after_ns
+    noise = f"±{change.noise_ns / before:.1%}" if change.noise_ns is not None and before else ""
+    return *_times(before, after, scale), noise, change.verdict
 
 
-def elapsed_changes(diff: DiffData) -> list[ElapsedChange]:
-    return list(diff.kinds) or ([diff.elapsed] if diff.elapsed else [])
+def kernel_cells(kernel: KernelChange, scale: int = 1) -> tuple[str, ...]:
+    before, after, change = _times(kernel.judged_before_ns, kernel.judged_after_ns, scale)
+    return before, after, "came" if kernel.before_ns is None else "went" if kernel.after_ns is None else change
 
 
-def _moved(change: ElapsedChange | DiffRow, threshold: float) -> str:
-    before, after = durations_alike(change.before_ns or 0, change.after_ns or 0)
-    percent = change_percent(change.before_ns, change.after_ns)
-    if change.verdict != "same":
-        moved = f"{'rose' if change.change_ns > 0 else 'fell'} from {before} to {after}"
-        return f"{moved} ({percent})." if percent else f"{moved}."
-    if 100 * abs(change.change_ns) <= threshold * (change.before_ns or 0):
-        return f"is the same, within {threshold:g}%: {before} before and {after} after."
-    return f"went from {before} to {after} ({percent}), which is within the noise of these steps."
+def elapsed_table(diff: DiffData) -> list[Block]:
+    """Below a step that changed come the owners of that change, which add up to it."""
+    main, rows = elapsed_changes(diff), []
+    for change in (*main, *(kind for kind in diff.kinds if kind not in main)):
+        name, scale = (
+            f"{change.kind} step" if change.kind else f"(whole {unit_of(diff)})",
+            steps_per_unit(diff, change.kind),
+        )
+        cells = (*_times(change.before_ns, change.after_ns, scale), *change_cells(change)[3:])
+        rows.append(Row(name, cells, style=_STYLES.get(change.verdict, "")))
+        for reason in change.reasons if change in main and len(change.reasons) > 1 else ():
+            if reason.before_ns or reason.after_ns:
+                moved = f"{'+' if reason.change_ns > 0 else ''}{duration(reason.change_ns * scale)}"
+                owner, times = reason_name(diff, reason, True), _times(reason.before_ns, reason.after_ns, scale)
+                rows.append(Row(owner, (*times[:2], moved, "", ""), 1, full_name=f"{name}: {owner}"))
+    return [TextTable(("Elapsed time", *HEADINGS), rows, dispensable=("Noise",))] if rows else []
 
 
-def _cause(change: ElapsedChange) -> str:
-    if change.verdict == "same" or not change.change_ns:
-        return ""
-    times = {
-        name: (getattr(change.before_breakdown, f), getattr(change.after_breakdown, f)) for f, name in _CAUSES.items()
-    }
-    name, (before, after) = max(times.items(), key=lambda item: (item[1][1] - item[1][0]) / change.change_ns)
-    why = "why" if (after - before) / change.change_ns > _MAIN_CAUSE else "the largest reason"
-    return f" {name} is {why}: it {'rose' if after > before else 'fell'} from {duration(before)} to {duration(after)}."
-
-
-def _lone_gaps(change: ElapsedChange) -> Iterator[str]:
-    sides = (("before", change.before_lone_gap), ("after", change.after_lone_gap))
-    if parts := [f"{side}, it is {without_the_gap(gap)}" for side, gap in sides if gap]:
-        yield f"But a lone gap, in which nothing ran, weighs on that: {'; '.join(parts)}."
-
-
-def _side(name: str, side: Side) -> Text:
-    if side.unit == "trace":
-        extent = "the whole trace"
-    else:
-        extent = ("mean of " if side.steps > 1 else "") + counted(side.steps, unit_noun(side.unit))
-    return Text(f"{name}: {side.file} ({extent})")
-
-
-def change_percent(before: int | None, after: int | None) -> str:
-    return f"{(after - before) / before:+.1%}" if before and after is not None else ""
-
-
-def _times(before: int | None, after: int | None) -> tuple[str, ...]:
-    return *("-" if ns is None else duration(ns) for ns in (before, after)), change_percent(before, after)
-
-
-def change_cells(change: ElapsedChange | DiffRow) -> tuple[str, ...]:
-    noise = f"±{change.noise_ns / change.before_ns:.1%}" if change.noise_ns is not None and change.before_ns else ""
-    return *_times(change.before_ns, change.after_ns), noise, change.verdict
-
-
-def _row_cells(change: ElapsedChange | DiffRow) -> tuple[str, ...]:
-    """A large change that noise could explain has the verdict `same`, which people would read as "no change"."""
-    *figures, verdict = change_cells(change)
-    is_unclear = verdict == "same" and (change.before_ns or 0) / 10 < abs(change.change_ns) <= (change.noise_ns or 0)
-    return *figures, "unclear" if is_unclear else verdict
-
-
-def _elapsed_table(diff: DiffData) -> list[Block]:
-    rows = []
-    for change in elapsed_changes(diff):
-        name = change.kind or f"(whole {unit_noun(diff.after.unit)})"
-        rows.append(Row(name, _row_cells(change), style=_STYLES[change.verdict]))
-        for field, part in PART_NAMES.items():
-            before, after = getattr(change.before_breakdown, field), getattr(change.after_breakdown, field)
-            if max(before, after) >= LEAST_PART * max(change.before_ns, change.after_ns):
-                moved = f"{'+' if after > before else ''}{duration(after - before)}"
-                rows.append(Row(part, (*_times(before, after)[:2], moved, "", ""), 1, full_name=f"{name}/{part}"))
-    return [TextTable(("Elapsed time", "Before", "After", "Change", "Noise", "Verdict"), rows)] if rows else []
-
-
-def _label_table(diff: DiffData) -> list[Block]:
-    shown = _worth_showing(diff)
-    short = distinct_short_names(row.path[0] for row in shown[1:] if diff.by == "kernel")
+def label_table(diff: DiffData, brief: bool = False) -> list[Block]:
+    shown = _what_changed(diff) if brief else _worth_showing(diff)
+    short = distinct_short_names(row.path[0] for row in shown if row.path and diff.by == "kernel")
     rows = []
     for row in shown:
         path = (short.get(row.path[0], row.path[0]), *row.path[1:]) if row.path else ("(all)",)
-        rows.append(Row(path[-1], _row_cells(row), len(row.path), _STYLES[row.verdict], join(path)))
+        cells = change_cells(row, steps_per_unit(diff))
+        rows.append(Row(path[-1], cells, len(row.path), _STYLES.get(row.verdict, ""), join(path)))
     first = "Label" if diff.by == "label" else f"{diff.by.capitalize()}, then label"
-    blocks: list[Block] = [
-        Text(f"Summed kernel time per {unit_noun(diff.after.unit)}", "dim"),
-        TextTable((first, "Before", "After", "Change", "Noise", "Verdict"), rows),
-    ]
+    blocks: list[Block] = [Text(label_caption(diff), "dim"), TextTable((first, *HEADINGS), rows)]
     if hidden := len(diff.labels) - len(shown):
         blocks.append(Text(f"{counted(hidden, 'more row')}: --all shows every row.", "dim"))
     if any(row.verdict == "added" for row in shown) and any(w.code == "unlabelled_graph" for w in diff.warnings):
         blocks.append(Text("To compare label by label with a graph, pass the eager trace to --labels.", "dim"))
-    if diff.labels[ROOT].noise_ns is None:
-        blocks.append(Text("With one step on each side, noise is unknown: only --threshold decides.", "dim"))
-    elif any(change.noise_ns is None for change in elapsed_changes(diff)):
-        text = "Too few steps have an elapsed time to know its noise: there, only --threshold decides."
-        blocks.append(Text(text, "dim"))
     return blocks
+
+
+def label_caption(diff: DiffData) -> str:
+    text = f"Kernel time per {unit_of(diff)}"
+    sums = ((row.before_ns, row.judged_before_ns, row.after_ns, row.judged_after_ns) for row in diff.labels)
+    if any(abs((a or 0) - (b or 0)) + abs((c or 0) - (d or 0)) > 0.02 * (a or 0) + 1 for a, b, c, d in sums):
+        text += ", without lone stalls or the time that a kernel waits for the one before it"
+    if not diff.noise_is_measured:
+        text += ". No two steps of a run are alike, so the noise is assumed and not measured"
+    return text + "."
+
+
+def _what_changed(diff: DiffData) -> list[DiffRow]:
+    """The whole step, and the largest changes that no single row below them holds nearly all of."""
+    changed = _changes(diff)
+    passed_on = {row.path[:-1]: row for row in reversed(changed)}
+    own = (
+        row
+        for row in changed
+        if row.path not in passed_on or abs(passed_on[row.path].judged_change_ns) < 0.9 * abs(row.judged_change_ns)
+    )
+    return [diff.labels[0], *own][:_BRIEF]
+
+
+def _changes(diff: DiffData) -> list[DiffRow]:
+    """The rows that failed a check, and then the largest. Under a label that came or went, the labels are no news."""
+    gone_or_new = {row.path for row in diff.labels if row.verdict in ("added", "removed")}
+    least = 0.005 * (diff.labels[0].judged_before_ns or 0)
+    changed = (
+        row
+        for row in diff.labels[1:]
+        if row.verdict != "same" and row.path[:-1] not in gone_or_new
+        if row.verdict != "unclear" or abs(row.judged_change_ns) > least
+    )
+    failed = set(diff.failed)
+    return sorted(changed, key=lambda row: (row.path not in failed, -abs(row.judged_change_ns)))
 
 
 def _worth_showing(diff: DiffData) -> list[DiffRow]:
@@ -185,46 +145,95 @@ def _worth_showing(diff: DiffData) -> list[DiffRow]:
         most, shown_whole = _FIRST_SCREEN if view.auto else _ROWS, _FIRST_SCREEN
     if view.all_rows or len(diff.labels) <= shown_whole:
         return list(diff.labels)
-    gone_or_new = {row.path for row in diff.labels if row.verdict in ("added", "removed")}
-    changed = (row for row in diff.labels if row.verdict != "same" and row.path[:-1] not in gone_or_new)
-    top_level = [row for row in diff.labels if len(row.path) == 1][: most // 5]
+    top_level = sorted((row for row in diff.labels if len(row.path) == 1), key=lambda row: -(row.after_ns or 0))
     kept: set[Path] = {()}
-    for row in [*sorted(changed, key=lambda row: -abs(row.change_ns)), *top_level]:
+    for row in [*_changes(diff), *top_level[: most // 5]]:
         if len(kept) < most:
             kept.update(row.path[: depth + 1] for depth in range(len(row.path)))
     return [row for row in diff.labels if row.path in kept]
 
 
-def _kernels(diff: DiffData) -> list[Block]:
+def rank_changes_table(diff: DiffData) -> list[Block]:
+    if not diff.job or all(rank.verdict == "same" for rank in diff.job.ranks) and not diff.view.all_rows:
+        return []
+    ranks = sorted(diff.job.ranks, key=lambda rank: -abs(rank.change_ns))[: None if diff.view.all_rows else _RANKS]
+    has_waits, scale, rows = diff.job.wait is not None, steps_per_unit(diff), []
+    for rank in sorted(ranks, key=lambda rank: rank.rank):
+        waits = _times(rank.before_wait_ns, rank.after_wait_ns, scale)[: 2 * has_waits]
+        rows.append(Row(f"rank {rank.rank}", (*change_cells(rank, scale), *waits), style=_STYLES.get(rank.verdict, "")))
+    headings = ("Work", *HEADINGS, *("Wait before", "after")[: 2 * has_waits])
+    blocks: list[Block] = [TextTable(headings, rows)] if rows else []
+    if more := len(diff.job.ranks) - len(rows):
+        blocks.append(Text(f"{counted(more, 'more rank')} that changed less: --all shows them.", "dim"))
+    return blocks
+
+
+def kernel_table(diff: DiffData, most: int | None = None) -> list[Block]:
     """Under --by kernel, the tree has said it all."""
     if diff.by == "kernel":
         return []
-    is_bare = len(diff.labels) == 1 and not diff.view.cuts
-    return _largest_kernel_changes(diff) if is_bare and diff.kernels else _came_and_went(diff)
-
-
-def _largest_kernel_changes(diff: DiffData) -> list[Block]:
-    shown = diff.kernels[: None if diff.view.all_rows else _KERNEL_CHANGES]
-    short = distinct_short_names(kernel.name for kernel in shown)
-    rows = [Row(short[kernel.name], _times(kernel.before_ns, kernel.after_ns)) for kernel in shown]
-    table = TextTable(("Kernels that changed most", "Before", "After", "Change"), rows)
-    return [table, Text("--by kernel tests each against its noise.", "dim")]
-
-
-def _came_and_went(diff: DiffData) -> list[Block]:
-    """Under a label that came or went as a whole, its kernels are no news."""
-    kept = (row for row in without_moves(diff.labels) if row.verdict not in ("added", "removed"))
-    changed = [row for row in kept if row.kernels_added or row.kernels_removed]
-    most = None if diff.view.all_rows else _KERNEL_ROWS
-    named = ShortPathNamer((row.path for row in diff.labels), 70)
-    short = distinct_short_names(name for row in changed[:most] for name in row.kernels_added + row.kernels_removed)
+    if len(diff.labels) == 1 and not diff.view.cuts:
+        return _largest_kernel_changes(diff, most or _KERNEL_CHANGES)
+    most = None if diff.view.all_rows else most or _KERNEL_ROWS
+    has_moved, named = _moves(diff.labels), ShortPathNamer((row.path for row in diff.labels), 70)
+    # Under a label that came or went as a whole, its kernels are no news.
+    lists = {
+        row.path: [
+            kernel for kernel in diff.kernels_at[row.path] if _is_news(kernel, row) and not has_moved(row, kernel)
+        ]
+        for row in diff.labels
+        if row.verdict not in ("added", "removed")
+    }
+    paths = sorted((path for path in lists if lists[path]), key=lambda path: -abs(lists[path][0].judged_change_ns))
+    short = distinct_short_names(kernel.name for path in paths[:most] for kernel in lists[path])
     rows: list[Row] = []
-    for row in changed[:most]:
-        rows.append(Row(named(row.path) or NO_LABEL, ("",)))
-        for word, names in (("went", row.kernels_removed), ("came", row.kernels_added)):
-            rows += [Row(short[name], (word,), 1, "cyan") for name in names]
-    more = [Text("More kernels came or went: --all shows them.", "dim")] if len(rows[:most]) < len(rows) else []
-    return [TextTable(("Kernels that came and went", ""), rows[:most]), *more] if rows else []
+    for path in paths[:most]:
+        rows.append(Row(label := named(path) or NO_LABEL, ("",) * 3))
+        for kernel in lists[path]:
+            cells, name = kernel_cells(kernel, steps_per_unit(diff)), short[kernel.name]
+            rows.append(Row(name, cells, 1, "cyan", f"{label}: {name}"))
+    shown = rows[:most]
+    shown = shown if not shown or shown[-1].depth else shown[:-1]
+    more = [Text("More kernels came, went or changed: --all shows them.", "dim")] if len(shown) < len(rows) else []
+    return [TextTable(("Kernels that came, went or changed", *HEADINGS[:3]), shown), *more] if rows else []
+
+
+def _is_news(kernel: KernelChange, row: DiffRow) -> bool:
+    if kernel.before_ns is None or kernel.after_ns is None:
+        return True
+    is_all_of_it = kernel.before_ns == row.before_ns and kernel.after_ns == row.after_ns
+    is_much = kernel.judged_change_ns * row.judged_change_ns > _MUCH_OF_ITS_LABEL * row.judged_change_ns**2
+    return row.verdict in ("slower", "faster") and is_much and not is_all_of_it
+
+
+def _moves(rows: Sequence[DiffRow]) -> Callable[[DiffRow, KernelChange], bool]:
+    """Gives a test of whether a kernel that came or went only has a finer or a coarser label than before.
+
+    If one trace has `gemm` under `model` and the other under `model/attention`, it runs as it did.
+    """
+    at = {(row.path, plain_name(name), True) for row in rows for name in row.kernels_added}
+    at |= {(row.path, plain_name(name), False) for row in rows for name in row.kernels_removed}
+    at_or_below = {(path[:depth], name, came) for path, name, came in at for depth in range(len(path) + 1)}
+
+    def has_moved(row: DiffRow, kernel: KernelChange) -> bool:
+        opposite = plain_name(kernel.name), kernel.after_ns is None
+        is_near = (row.path, *opposite) in at_or_below or any(
+            (row.path[:n], *opposite) in at for n in range(len(row.path))
+        )
+        return is_near and None in (kernel.before_ns, kernel.after_ns)
+
+    return has_moved
+
+
+def _largest_kernel_changes(diff: DiffData, most: int) -> list[Block]:
+    """Where nothing has a label. A kernel that moved the step by under a thousandth is not worth a row."""
+    least = 0 if diff.view.all_rows else 0.001 * (diff.labels[0].before_ns or 0)
+    shown = [kernel for kernel in diff.kernels if abs(kernel.judged_change_ns) > least]
+    shown = shown[: None if diff.view.all_rows else most]
+    short = distinct_short_names(kernel.name for kernel in shown)
+    rows = [Row(short[kernel.name], kernel_cells(kernel, steps_per_unit(diff))) for kernel in shown]
+    table = TextTable(("Kernels that changed most", *HEADINGS[:3]), rows)
+    return [table, Text("--by kernel tests each against its noise.", "dim")] if rows else []
 
 
 def work_tables(diff: DiffData) -> list[Block]:
@@ -252,22 +261,3 @@ def work_tables(diff: DiffData) -> list[Block]:
     if more := sum(len(side.own_shapes) for side in sides) - len(rows):
         blocks.append(Text(f"{counted(more, 'more shape')}: --all shows them.", "dim"))
     return blocks
-
-
-def check_lines(diff: DiffData) -> Iterator[Text]:
-    if diff.fail_above_percent is None:
-        return
-    limit = f"more than {diff.fail_above_percent:g}% slower"
-    if diff.gate == "elapsed":
-        failed = Text(f"Failed: a step's elapsed time is {limit}.", "red")
-        yield failed if diff.failed else Text(f"Passed: a step's elapsed time is not {limit}.", "green")
-    elif not diff.failed:
-        slower = any(change.verdict == "slower" for change in elapsed_changes(diff))
-        unjudged = " Elapsed time rose, but only --gate elapsed judges that." if slower else ""
-        yield Text(f"Passed: no label is {limit}.{unjudged}", "green")
-    else:
-        rows = f"{counted(len(diff.failed), 'row')} {'is' if len(diff.failed) == 1 else 'are'}"
-        yield Text(f"Failed: {rows} {limit}.", "red")
-        parents = {path[:depth] for path in diff.failed for depth in range(len(path))}
-        for path in [path for path in diff.failed if path not in parents][:_FAILURES]:
-            yield Text(join(path) or "(all)", bullet=True)

@@ -39,7 +39,7 @@ def _markdown(result: Any) -> str:
     from trace_tools.render.document import markdown, warning_section
 
     # Whoever reads the pull request does not see standard error.
-    return markdown([*result._document(), warning_section(result._warnings_to_show())])
+    return markdown([*result._for_a_pull_request(), warning_section(result._warnings_to_show())])
 
 
 _ROOFLINE = ("roofline", "peak_flops", "peak_bandwidth")

@@ -69,12 +69,13 @@ class _Renaming:
             UnitSamples(self._by_path(samples.labels), self._by_kernel(samples.kernels))
             for samples in (file.per_step, file.per_replay)
         )
-        owners = file.step_times.owners
+        owners, sites = file.step_times.owners, file.step_kernels
         labels = owners.labels.renamed(list(map(self._path, owners.labels.owners)))
         return replace(
             file,
             step_times=file.step_times._replace(owners=owners._replace(labels=labels)),
             paths=list(map(self._path, file.paths)),
+            step_kernels=sites and sites._replace(paths=list(map(self._path, sites.paths))),
             overview=structs.replace(file.overview, blocks=blocks),
             per_step=per_step,
             per_replay=per_replay,

@@ -1,36 +1,69 @@
-"""What changed between two traces: in the elapsed time of a step, and in each label's time per step."""
+"""What changed between two runs: in the elapsed time of a step and why, in each label, and on each rank.
+
+sides      which steps are compared, and what each counts for
+labels     each label's time in those steps, under names that mean the same on both sides
+noise      each change and its error
+verdicts   what is proven, and the outcome of a check
+reasons    the owners of the change in elapsed time
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
-from trace_tools.analyse.choices import By, Gate
-from trace_tools.analyse.compare.like_steps import Pairing, pair_steps
-from trace_tools.analyse.compare.noise import Series, Verdict, judge
-from trace_tools.analyse.compare.shapes import WorkChange, work_change
-from trace_tools.analyse.compare.sides import MeasuredSide
-from trace_tools.analyse.elapsed.lone_gap import LoneGap
+from trace_tools.analyse.choices import Gate
+from trace_tools.analyse.compare.block_letters import with_common_letters
+from trace_tools.analyse.compare.circumstances import described_side, differences, merged_warnings, said_of, work_change
+from trace_tools.analyse.compare.labels import (
+    SiteMeans,
+    Sites,
+    added,
+    drop_unlike_blocks,
+    estimate_labels,
+    new_names,
+    totals,
+)
+from trace_tools.analyse.compare.noise import Estimates, estimate, joined
+from trace_tools.analyse.compare.reasons import reasons
+from trace_tools.analyse.compare.results import (
+    DiffData,
+    DiffRow,
+    ElapsedChange,
+    GateResult,
+    JobChange,
+    KernelChange,
+    RankChange,
+    TimeChange,
+)
+from trace_tools.analyse.compare.sides import Run, Weights, weigh_alike, weigh_plainly
+from trace_tools.analyse.compare.verdicts import LARGE, JudgedRows, Subject, gate_result
+from trace_tools.analyse.elapsed.lone_gap import LoneGap, lone_gap
 from trace_tools.analyse.measure import Measured
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
-from trace_tools.analyse.results import Breakdown, Record, Unit
-from trace_tools.analyse.samples import divide
+from trace_tools.analyse.results import Breakdown
 from trace_tools.analyse.sort_filter import in_tree_order, narrowed
 from trace_tools.attribute import without_effect_in_all
-from trace_tools.model.paths import Path
+from trace_tools.model.paths import Path, join, matcher
 from trace_tools.model.recordings import Recordings
-from trace_tools.model.warnings import TraceWarning, notices
-from trace_tools.util.arrays import Bools, Interner, Ints, groups
+from trace_tools.model.warnings import notices
+from trace_tools.util.arrays import Bools
 from trace_tools.util.errors import InputError
 
 #: In percent.
 THRESHOLD = 2.0
 #: So many of the kernels that changed most are listed, besides all that came or went.
 _KERNELS = 20
+#: A whole trace is like a step only if neither has this many times the other's events.
+_OTHER_LENGTH = 1.5
+
+#: The kernels at exactly each path.
+_Means = dict[Path, dict[str, SiteMeans]]
 
 
 class Limits(NamedTuple):
@@ -41,117 +74,63 @@ class Limits(NamedTuple):
     gate: Gate
 
 
-class DiffRow(Record, frozen=True):
-    """docs/reference/diff.md defines the fields of this record and the next ones."""
-
-    path: Path
-    before_ns: int | None
-    after_ns: int | None
-    verdict: Verdict
-    noise_ns: int | None
-    kernels_added: tuple[str, ...]
-    kernels_removed: tuple[str, ...]
-
-    @property
-    def change_ns(self) -> int:
-        return (self.after_ns or 0) - (self.before_ns or 0)
-
-
-class ElapsedChange(Record, frozen=True):
-    before_ns: int
-    after_ns: int
-    noise_ns: int | None
-    verdict: Verdict
-    before_breakdown: Breakdown
-    after_breakdown: Breakdown
-    #: Of an engine's steps, in `DiffData.kinds`.
-    kind: str | None = None
-    before_lone_gap: LoneGap | None = None
-    after_lone_gap: LoneGap | None = None
-
-    @property
-    def change_ns(self) -> int:
-        return self.after_ns - self.before_ns
-
-
-class KernelChange(Record, frozen=True):
-    name: str
-    before_ns: int | None
-    after_ns: int | None
-
-
-class Side(Record, frozen=True):
-    file: str
-    unit: Unit
-    steps: int
-    simulated: str | None = None
-
-
-@dataclass(frozen=True, repr=False)
-class DiffData:
-    """The public attributes are the fields of the diff JSON."""
-
-    elapsed: ElapsedChange | None
-    kinds: tuple[ElapsedChange, ...]
-    #: The row for the whole step first.
-    labels: tuple[DiffRow, ...]
-    kernels: tuple[KernelChange, ...]
-    #: Only with `roofline`.
-    roofline: WorkChange | None
-    before: Side
-    after: Side
-    by: By
-    applied: tuple[str, ...]
-    threshold_percent: float
-    fail_above_percent: float | None
-    gate: Gate
-    #: The paths that are slower by more than that.
-    failed: tuple[Path, ...]
-    warnings: tuple[TraceWarning, ...]
-    #: The same, with a warning about both traces given once.
-    _merged_warnings: tuple[TraceWarning, ...]
-    #: A sentence for each option that found nothing to act on in either trace.
-    options_without_effect: tuple[str, ...]
-    options: MeasureOptions
-    view: ViewOptions
-
-
 def compare(
-    found: Sequence[Recordings[Measured]], limits: Limits, options: MeasureOptions, view: ViewOptions
+    found: Sequence[Recordings[Measured]],
+    names: Sequence[str],
+    limits: Limits,
+    options: MeasureOptions,
+    view: ViewOptions,
 ) -> DiffData:
-    before, after = (MeasuredSide(side, by_title=True) for side in found)
+    """`names` are what the user called the two sides."""
+    files = iter(with_common_letters([replace(each.result, file=each.file) for side in found for each in side.counted]))
+    before, after = (Run([next(files) for _ in side.counted], [each.rank for each in side.counted]) for side in found)
     threshold = limits.threshold / 100
-    pairing = pair_steps(before.titles, after.titles)
-    rows = list(_label_rows(before, after, pairing, threshold, options.by))
-    elapsed = _elapsed(before, after, before.has_elapsed, after.has_elapsed, threshold)
-    kinds = tuple(_elapsed_by_kind(before, after, threshold))
+    labels = _Labels(before, after, options, threshold)
+    elapsed = _Elapsed(labels.sides, threshold) if labels.are_comparable else None
+    check = None if limits.fail_above is None else _check(labels, elapsed, limits.fail_above / 100, limits.gate, view)
+    changes = elapsed.changes() if elapsed else []
+    rows, kernels = labels.rows(), _kernel_changes(*map(_by_kernel, labels.means))
+    matched = labels.matching(view.match) if view.match else set(labels.paths)
+    shown = {path[:depth] for path in matched for depth in range(len(path) + 1)} | {()}
+    rows = list(narrowed([row for row in rows if row.path in shown], replace(view, match=())))
 
-    left_out = len(before.titles) + len(after.titles) - len(pairing.before) - len(pairing.after)
+    counted = labels.weights if labels.have_like_steps else (None, None)
+    old, new = (described_side(*each) for each in zip(names, (before, after), counted, strict=True))
+    is_engine = before.from_engine and after.from_engine
     of_both = notices(
         Counter(
-            unlike_steps=int(before.unit != after.unit),
-            unlike_batches=2 * (not pairing.alike),
-            unmatched_steps=left_out,
+            unlike_steps=int(before.unit != after.unit and not {before.unit, after.unit} <= {"step", "inferred"}),
+            unlike_batches=2 * (not labels.have_like_steps),
+            unmatched_steps=is_engine * labels.have_like_steps * sum(k.steps for k in (*old.left_out, *new.left_out)),
         )
     )
-    old, new = ((*side.warnings, *notices(own.warnings)) for side, own in zip(found, (before, after), strict=True))
+    own = [(*side.warnings, *notices(run.warnings)) for side, run in zip(found, (before, after), strict=True)]
+    largest = {kernel.name for kernel in kernels[:_KERNELS] if kernel.judged_change_ns}
+    cycles = {run.cycle.total() for run in (before, after)}
     return DiffData(
-        elapsed=elapsed,
-        kinds=kinds,
-        labels=tuple(in_tree_order(narrowed(rows, view), lambda row: (-abs(row.change_ns), row.path), view.top)),
-        # Kernels are summed over all steps, which says nothing of the ones that are compared.
-        kernels=() if left_out else _kernel_changes(before, after),
+        elapsed=changes[0] if changes else None,
+        kinds=tuple(changes[1:]),
+        labels=tuple(in_tree_order(rows, lambda row: (-abs(row.judged_change_ns), row.path), view.top)),
+        kernels=tuple(k for k in kernels if k.name in largest or k.before_ns is None or k.after_ns is None),
+        job=labels.job_change(),
         roofline=work_change(before, after) if options.roofline else None,
-        before=Side(before.file, before.unit, len(pairing.before), before.first.simulated),
-        after=Side(after.file, after.unit, len(pairing.after), after.first.simulated),
+        before=old,
+        after=new,
+        comparable=labels.are_comparable,
+        cycle_steps=(cycles.pop() or None) if len(cycles) == 1 and not is_engine else None,
+        differences=differences(before, after),
         by=options.by,
-        applied=tuple(sorted(before.first.applied | after.first.applied)),
+        applied=tuple(sorted(labels.applied)),
         threshold_percent=limits.threshold,
         fail_above_percent=limits.fail_above,
         gate=limits.gate,
-        failed=_failed(rows, [change for change in (elapsed, *kinds) if change], limits, view),
-        warnings=(*of_both, *_said_of("before", old), *_said_of("after", new)),
-        _merged_warnings=(*of_both, *_merged(old, new)),
+        check=check,
+        failed=tuple(dict.fromkeys(row.path for row in check.rows if row.verdict == "failed")) if check else (),
+        warnings=(*of_both, *said_of("before", own[0]), *said_of("after", own[1])),
+        merged_warnings=(*of_both, *merged_warnings(*own)),
+        all_kernels=kernels,
+        kernels_at={row.path: _kernel_changes(*(side.get(row.path, {}) for side in labels.means)) for row in rows},
+        noise_is_measured=labels.noise_is_measured,
         options_without_effect=without_effect_in_all(
             [each.result.options_without_effect for side in found for each in side.counted]
         ),
@@ -160,122 +139,240 @@ def compare(
     )
 
 
-def _label_rows(
-    before: MeasuredSide, after: MeasuredSide, pairing: Pairing, threshold: float, by: By
-) -> Iterator[DiffRow]:
-    series_before, series_after = _series_of(before, pairing.before, by), _series_of(after, pairing.after, by)
-    for path in dict.fromkeys([*before.paths, *after.paths]):
-        old, new = series_before(path), series_after(path)
-        if old or new:
-            verdict, noise = judge(old, new, threshold)
-            came = _only_in(after.kernels[path], before.kernels[path])
-            went = _only_in(before.kernels[path], after.kernels[path])
-            yield DiffRow(path, old.mean if old else None, new.mean if new else None, verdict, noise, came, went)
+class _Labels:
+    """The rows of the labels, judged together with the work of each rank."""
 
-
-def _series_of(side: MeasuredSide, compared: Ints, by: By) -> Callable[[Path], Series | None]:
-    """Gives a path's time in each of the `compared` steps."""
-    usual = side.places(compared), len(compared)
-    # Under --by step, a title's labels are means over the steps with that title, not diluted by the others.
-    by_title = _places_by_title(side) if by == "step" else {}
-
-    def series(path: Path) -> Series | None:
-        places, count = by_title.get(path[0], usual) if path else usual
-        return side.series(path, places, count)
-
-    return series
-
-
-def _places_by_title(side: MeasuredSide) -> dict[str, tuple[Ints, int]]:
-    titles: Interner[str] = Interner()
-    numbers = titles.numbers(side.titles)
-    return {title: (side.places(rows), len(rows)) for title, (_, rows) in zip(titles, groups(numbers), strict=True)}
-
-
-def _only_in(kernels: Counter[str], others: Counter[str]) -> tuple[str, ...]:
-    """The longest-running first."""
-    return tuple(sorted(kernels.keys() - others.keys(), key=lambda name: (-kernels[name], name)))
-
-
-def _elapsed(
-    before: MeasuredSide, after: MeasuredSide, old: Bools, new: Bools, threshold: float, kind: str | None = None
-) -> ElapsedChange | None:
-    """Over those of the steps `old` and `new` that are like each other."""
-    old_rows, new_rows = np.flatnonzero(old), np.flatnonzero(new)
-    if not len(old_rows) or not len(new_rows):
-        return None
-    pairing = pair_steps([before.titles[row] for row in old_rows], [after.titles[row] for row in new_rows])
-    old_rows, new_rows = old_rows[pairing.before], new_rows[pairing.after]
-    was, now = Series.whole(before.elapsed[old_rows]), Series.whole(after.elapsed[new_rows])
-    verdict, noise = judge(was, now, threshold)
-    return ElapsedChange(
-        before_ns=was.mean,
-        after_ns=now.mean,
-        noise_ns=noise,
-        verdict=verdict,
-        before_breakdown=before.breakdown(old_rows),
-        after_breakdown=after.breakdown(new_rows),
-        kind=kind,
-        before_lone_gap=before.lone_gap(old_rows),
-        after_lone_gap=after.lone_gap(new_rows),
-    )
-
-
-def _elapsed_by_kind(before: MeasuredSide, after: MeasuredSide, threshold: float) -> Iterator[ElapsedChange]:
-    """The kind that takes the most time first."""
-    totals: Counter[str] = Counter()
-    for kind, elapsed in zip(before.kinds, before.elapsed.tolist(), strict=True):
-        totals[kind] += elapsed
-    for kind, _ in totals.most_common():
-        old, new = (side.has_elapsed & (np.array(side.kinds) == kind) for side in (before, after))
-        if kind and (change := _elapsed(before, after, old, new, threshold, kind)):
-            yield change
-
-
-def _kernel_changes(before: MeasuredSide, after: MeasuredSide) -> tuple[KernelChange, ...]:
-    def per_step(side: MeasuredSide) -> dict[str, int]:
-        totals: Counter[str] = Counter()
-        for kernels in side.kernels.values():
-            totals.update(kernels)
-        return {name: divide(time, len(side.titles)) for name, time in totals.items()}
-
-    old, new = per_step(before), per_step(after)
-    changes = sorted((-abs(new.get(name, 0) - old.get(name, 0)), name) for name in old.keys() | new.keys())
-    largest = {name for change, name in changes[:_KERNELS] if change}
-    kept = largest | (old.keys() ^ new.keys())
-    return tuple(KernelChange(name, old.get(name), new.get(name)) for _, name in changes if name in kept)
-
-
-def _failed(
-    rows: Sequence[DiffRow], elapsed: Sequence[ElapsedChange], limits: Limits, view: ViewOptions
-) -> tuple[Path, ...]:
-    if (percent := limits.fail_above) is None:
-        return ()
-
-    def fails(change: DiffRow | ElapsedChange) -> bool:
-        return change.verdict == "slower" and 100 * change.change_ns > percent * (change.before_ns or 0)
-
-    if limits.gate == "elapsed":
-        if not elapsed:
-            raise InputError("--gate elapsed", "a trace has no step with an elapsed time", "Profile more steps")
-        return ((),) if any(map(fails, elapsed)) else ()
-    if not (checked := narrowed(rows, view, ancestors=False)[1 if view.match else 0 :]):
-        raise InputError("--match", "no label matches, so --fail-above would check nothing", "Check the pattern")
-    return tuple(row.path for row in sorted(filter(fails, checked), key=lambda row: -row.change_ns))
-
-
-def _said_of(side: str, warnings: Sequence[TraceWarning]) -> list[TraceWarning]:
-    return [replace(warning, message=f"{side}: {warning.message}") for warning in warnings]
-
-
-def _merged(before: Sequence[TraceWarning], after: Sequence[TraceWarning]) -> list[TraceWarning]:
-    """A message begins with its count, so two become one as in "before and after: 3 and 5 replays ..."."""
-    old_counts, shared = {old.code: old.count for old in before}, {w.code for w in before} & {w.code for w in after}
-    merged = []
-    for new in (warning for warning in after if warning.code in shared):
-        lead = (
-            "each trace: " if old_counts[new.code] == new.count else f"before and after: {old_counts[new.code]:,} and "
+    def __init__(self, before: Run, after: Run, options: MeasureOptions, threshold: float) -> None:
+        self._runs, self.sides, self._threshold = (before, after), (Sites(before), Sites(after)), threshold
+        alike = weigh_alike(before, after, before.is_usable, after.is_usable)
+        self.have_like_steps = alike is not None
+        self.weights = alike or (weigh_plainly(before, before.is_usable), weigh_plainly(after, after.is_usable))
+        self.applied = {name for run in self._runs for file in run.files for name in file.applied}
+        if "repeats" in self.applied and not drop_unlike_blocks(self.sides, self.weights):
+            self.applied.remove("repeats")
+        self.means: list[_Means] = [side.means(own) for side, own in zip(self.sides, self.weights, strict=True)]
+        #: For each path of `before`, what `after` calls it.
+        self._names = {path: path for path in totals(self.means[0])}
+        if options.by in ("label", "graph"):
+            self._names = new_names(*self.means)
+            self.sides[0].rename(lambda path: self._names.get(path, path))
+            self.means[0] = self.sides[0].means(self.weights[0])
+        self.totals = list(map(totals, self.means))
+        events = sorted(side[()].events for side in self.totals)
+        has_one_whole_trace = (before.unit == "trace") != (after.unit == "trace")
+        self.are_comparable = self.have_like_steps and not (
+            has_one_whole_trace and events[1] > _OTHER_LENGTH * events[0]
         )
-        merged.append(replace(new, message=lead + new.message))
-    only_before, only_after = ([w for w in side if w.code not in shared] for side in (before, after))
-    return [*merged, *_said_of("before", only_before), *_said_of("after", only_after)]
+
+        parts = list(self._estimates(options.by == "step")) if self.are_comparable else []
+        self.subjects = [subject for subjects, _ in parts for subject in subjects]
+        self.paths = list(self.totals[0] | self.totals[1])
+        self.noise_is_measured = bool(parts and parts[0][1].is_measured[0])
+        if parts:
+            found = joined([own for _, own in parts])
+            is_large = (found.before >= LARGE * found.before[0]) | (found.after >= LARGE * found.after[0])
+            self.verdicts = JudgedRows(found, is_large, found.before[0], threshold)
+
+    def _estimates(self, by_title: bool) -> Iterator[tuple[list[Subject], Estimates]]:
+        """The whole step comes first."""
+        before, after = self._runs
+        shared = [(), *(path for path in self.totals[0] if path and path in self.totals[1])]
+        titles = sorted({*before.titles, *after.titles} - {""}) if by_title else []
+        shared = shared[:1] if titles else shared
+        yield list(map(Subject, shared)), estimate_labels(self.sides, self.weights, shared)
+        # Under --by step, a title's labels are means over the steps with that title, not diluted by the others.
+        for title in titles:
+            chosen = [np.array(run.titles) == title for run in self._runs]
+            alike = weigh_alike(before, after, *chosen)
+            for side, run in enumerate(self._runs):
+                if chosen[side].any():
+                    means = self.sides[side].means(alike[side] if alike else weigh_plainly(run, chosen[side]))
+                    self.totals[side] |= {path: own for path, own in totals(means).items() if path[:1] == (title,)}
+            shared = [path for path in self.totals[0] if path[:1] == (title,) and path in self.totals[1]]
+            if alike and shared:
+                yield list(map(Subject, shared)), estimate_labels(self.sides, alike, shared)
+        for rank, alike in self._weights_of_ranks():
+            observed = (own.observed_in_each_step(side.work, 0) for side, own in zip(self.sides, alike, strict=True))
+            yield [Subject(rank=rank)], estimate(*observed)
+
+    def _weights_of_ranks(self) -> Iterator[tuple[int, tuple[Weights, Weights]]]:
+        """Rank n of one job is like rank n of another only if they have the same ranks."""
+        before, after = self._runs
+        for rank in before.ranks if len(before.ranks) > 1 and before.ranks == after.ranks else ():
+            if alike := weigh_alike(before, after, before.rank == rank, after.rank == rank):
+                yield rank, alike
+
+    def rows(self) -> list[DiffRow]:
+        row_of = {subject: row for row, subject in enumerate(self.subjects)}
+        renamed = {new: old for old, new in self._names.items() if old and new != (*self._names[old[:-1]], old[-1])}
+        rows = []
+        for path in self.paths:
+            old, new = (side.get(path) for side in self.totals)
+            fields: dict[str, Any] = {
+                "before_ns": old and round(old.time),
+                "after_ns": new and round(new.time),
+                "verdict": "added" if not old else "removed" if not new else "unclear",
+                "noise_ns": None,
+                "kernels_added": _only_in(self.means[1].get(path, {}), self.means[0].get(path, {})),
+                "kernels_removed": _only_in(self.means[0].get(path, {}), self.means[1].get(path, {})),
+                "judged_before_ns": old and round(old.own_time),
+                "judged_after_ns": new and round(new.own_time),
+            }
+            if (row := row_of.get(Subject(path))) is not None:
+                fields |= self.verdicts.of_row(row)
+            rows.append(DiffRow(path, **fields, renamed_from=renamed.get(path)))
+        return rows
+
+    def matching(self, patterns: Sequence[str], side: int | None = None) -> set[Path]:
+        """The rows at or below a label that matches by the name that it has on one `side`, or on either."""
+        matches, found, renamed = matcher(patterns), set(), set(self._names.values())
+        for own in (0, 1) if side is None else (side,):
+            names = {path: path for path in self.totals[own] if own or path not in renamed}
+            kept: set[Path] = set()
+            for path, row in sorted((names | ({} if own else self._names)).items(), key=lambda pair: len(pair[0])):
+                if path and (path[:-1] in kept or matches(path[-1]) or matches(join(path))):
+                    kept.add(path)
+                    found.add(row)
+        return found
+
+    def job_change(self) -> JobChange | None:
+        before, after = self._runs
+        if not self.are_comparable or min(len(before.ranks), len(after.ranks)) < 2:
+            return None
+        row_of = {subject.rank: row for row, subject in enumerate(self.subjects)}
+        ranks = []
+        for rank, alike in self._weights_of_ranks():
+            work = self.verdicts.time_change(row_of[rank])
+            old, new = (
+                run.waits and round(own.mean(run.waits.wait)) for run, own in zip(self._runs, alike, strict=True)
+            )
+            path = self._mostly_in(alike, work.change_ns) if work.verdict in ("slower", "faster") else ()
+            ranks.append(
+                RankChange(**structs.asdict(work), rank=rank, path=path, before_wait_ns=old, after_wait_ns=new)
+            )
+        paired = before.waits and after.waits and weigh_alike(before, after, before.waits.known, after.waits.known)
+        if not paired:
+            return JobChange(tuple(ranks), None, None)
+
+        def change(field: str) -> TimeChange:
+            times = (getattr(run.waits, field) for run in self._runs)
+            found = estimate(*(own.observed_in_each_step(each, 1) for own, each in zip(paired, times, strict=True)))
+            return JudgedRows(found, np.ones(1, bool), self.totals[0][()].own_time, self._threshold).time_change(0)
+
+        return JobChange(tuple(ranks), change("transfer"), change("wait"))
+
+    def _mostly_in(self, weights: Sequence[Weights], change: float) -> Path:
+        """The deepest label that has over half of a change in work."""
+        old, new = (totals(side.means(own, work_only=True)) for side, own in zip(self.sides, weights, strict=True))
+        held = (path for path in old if path in new and 2 * (new[path].own_time - old[path].own_time) / change > 1)
+        return max(held, key=len, default=()) if change else ()
+
+
+class _Elapsed:
+    """The elapsed time of all steps that are alike, and then that of each kind, the one that takes most time first."""
+
+    def __init__(self, sides: Sequence[Sites], threshold: float) -> None:
+        self._sides, (before, after) = sides, (side.run for side in sides)
+        time: Counter[str] = Counter()
+        for kind, elapsed in zip(before.kinds, before.elapsed.tolist(), strict=True):
+            time[kind] += elapsed
+        self.subjects, self._weights, found, shares = [], [], [], []
+        for each in (None, *(kind for kind, _ in time.most_common() if kind)):
+            chosen = ((run.devices > 0) & (each is None or np.array(run.kinds) == each) for run in (before, after))
+            if alike := weigh_alike(before, after, *chosen):
+                observed = []
+                for run, own in zip((before, after), alike, strict=True):
+                    computing = own.mean(run.parts[:, 0]) / max(own.mean(run.elapsed), 1)
+                    observed.append(own.observed_in_each_step(run.elapsed, 1 - computing))
+                self.subjects.append(Subject(kind=each))
+                self._weights.append(alike)
+                found.append(estimate(*observed))
+                shares.append(1 if each is None else time[each] / max(time.total(), 1))
+        if found:
+            step_ns = min(float(own.before[0]) for own in found)
+            self.verdicts = JudgedRows(joined(found), np.array(shares) >= LARGE, step_ns, threshold)
+
+    def changes(self) -> list[ElapsedChange]:
+        changes = []
+        for row, (subject, weights) in enumerate(zip(self.subjects, self._weights, strict=True)):
+            change = self.verdicts.time_change(row)
+            old, new = (_breakdown(side.run, own) for side, own in zip(self._sides, weights, strict=True))
+            why = reasons(self._sides, weights, change.before_ns, change.after_ns) if change.verdict != "same" else ()
+            changes.append(
+                ElapsedChange(
+                    **structs.asdict(change),
+                    before_breakdown=old[0],
+                    after_breakdown=new[0],
+                    reasons=why,
+                    kind=subject.kind,
+                    before_lone_gap=old[1],
+                    after_lone_gap=new[1],
+                )
+            )
+        return changes
+
+
+def _breakdown(run: Run, weights: Weights) -> tuple[Breakdown, LoneGap | None]:
+    parts = Breakdown(*map(round, (weights.of_step @ run.parts)[: len(Breakdown.__struct_fields__)].tolist()))
+    step = int(np.argmax(run.longest_gap * weights.of_step))
+    windows = round(int(run.devices[step]) / weights.of_step[step]) if weights.of_step[step] else 1
+    gap = int(run.longest_gap[step]) * bool(weights.of_step[step])
+    return parts, lone_gap(gap, windows, round(weights.mean(run.elapsed)), parts.idle_ns)
+
+
+def _check(labels: _Labels, elapsed: _Elapsed | None, limit: float, gate: Gate, view: ViewOptions) -> GateResult:
+    if view.match and gate == "time" and not labels.matching(view.match):
+        raise InputError("--match", "no label matches, so --fail-above would check nothing", "Check the pattern")
+    obstacles = [
+        f"--match {pattern} matches a label only {'before' if was_there else 'after'}"
+        for pattern in view.match
+        if (was_there := bool(labels.matching([pattern], 0))) != bool(labels.matching([pattern], 1))
+    ]
+    runs = [side.run for side in labels.sides]
+    steps = min(run.count(own.of_step > 0) for run, own in zip(runs, labels.weights, strict=True))
+    if not elapsed:
+        return gate_result([], 0, ["no step of one run is like a step of the other", *obstacles])
+    if gate == "elapsed":
+        if not elapsed.subjects:
+            return gate_result([], 0, ["no steps that are alike have an elapsed time on both sides", *obstacles])
+        # An engine's kinds are each some user's wait. Other kinds only make up a cycle.
+        is_engine = all(run.from_engine for run in runs)
+        checked: Bools = np.array([is_engine or subject.kind is None for subject in elapsed.subjects])
+        return gate_result(*elapsed.verdicts.check(limit, checked, elapsed.subjects, steps), obstacles)
+
+    paths = labels.matching(view.match) if view.match else set(labels.paths)
+    paths = {path for path in paths if view.depth is None or len(path) <= view.depth}
+    if not paths:
+        raise InputError("--match", "no label within --depth matches, so nothing would be checked", "Raise --depth")
+    checked = np.array([subject.path in paths for subject in labels.subjects])
+    # A new label counts through the labels above it, if one of those is checked.
+    old, new = labels.totals
+    unjudged = (path for path in sorted(paths - old.keys()) if path[:-1] not in paths)
+    large = [path for path in unjudged if not checked.any() or new[path].own_time >= LARGE * new[()].own_time]
+    if large and not obstacles:
+        obstacles.append(f"{join(large[0])} is new, and nothing that ran before is like it")
+    return gate_result(*labels.verdicts.check(limit, checked, labels.subjects, steps), obstacles)
+
+
+def _only_in(kernels: Mapping[str, SiteMeans], others: Mapping[str, SiteMeans]) -> tuple[str, ...]:
+    """The longest-running first."""
+    return tuple(sorted(kernels.keys() - others.keys(), key=lambda name: (-kernels[name].time, name)))
+
+
+def _by_kernel(means: _Means) -> dict[str, SiteMeans]:
+    parts: dict[str, list[SiteMeans]] = defaultdict(list)
+    for kernels in means.values():
+        for name, own in kernels.items():
+            parts[name].append(own)
+    return {name: added(own) for name, own in parts.items()}
+
+
+def _kernel_changes(before: Mapping[str, SiteMeans], after: Mapping[str, SiteMeans]) -> tuple[KernelChange, ...]:
+    def change(name: str) -> KernelChange:
+        sides = before.get(name), after.get(name)
+        times = (None if own is None else round(getattr(own, field)) for field in ("time", "own_time") for own in sides)
+        return KernelChange(name, *times)
+
+    return tuple(
+        sorted(map(change, {*before, *after}), key=lambda kernel: (-abs(kernel.judged_change_ns), kernel.name))
+    )

@@ -67,6 +67,17 @@ class _Rank(NamedTuple):
         return np.concatenate([getattr(file.activity, field) for file in self.files])
 
 
+class StepWaits(NamedTuple):
+    """A row for each step of each recording, in the order in which those were given."""
+
+    transfer: Ints
+    wait: Ints
+    #: The part of the wait that no compute hides, as a mean over the step's devices.
+    exposed: Ints
+    #: Whether nearly all of the step's communication could be split.
+    known: Bools
+
+
 class Job:
     """`numbers` are the files' ranks, and may repeat."""
 
@@ -74,7 +85,7 @@ class Job:
         self._files, self.unit = files, _unit(files)
         is_stated = _is_stated_to_be_one_job(files, numbers)
         calls = split_calls([file.activity for file in files], numbers, is_stated)
-        self.is_pipeline = calls.is_pipeline
+        self.is_pipeline, self._calls = calls.is_pipeline, calls.split
         places: dict[int, list[int]] = defaultdict(list)
         for place, number in enumerate(numbers):
             places[number].append(place)
@@ -145,17 +156,20 @@ class Job:
             unmarked=self.ranks_with_unmarked_steps(),
         ), labels
 
+    def step_waits(self) -> StepWaits | None:
+        if self.rows()[0].wait_ns is None:
+            return None
+        return StepWaits(*map(np.concatenate, zip(*map(_step_waits, self._files, self._calls), strict=True)))
+
     def _exposed_wait(self, steps: StepInfo) -> int | None:
         """The waiting that no compute hides, over the steps or cycles that the headline is about."""
         means = []
         for rank in self._ranks:
             for file, calls in zip(rank.files, rank.calls, strict=True):
                 if file.unit == steps.unit and (self.unit == "trace" or not rank.is_whole):
-                    waited = np.maximum(file.activity.exposed - calls.transfer, 0)
-                    devices = file.step_times.devices
-                    of_step = sum_by(file.activity.step, waited, file.steps + 1)[:-1] / np.maximum(devices, 1)
                     rows = main_groups(steps, file.step_times)
-                    means += of_step[rows[(devices[rows] > 0).all(axis=1)]].sum(axis=1).tolist()
+                    rows = rows[(file.step_times.devices[rows] > 0).all(axis=1)]
+                    means += _step_waits(file, calls).exposed[rows].sum(axis=1).tolist()
         return round(statistics.fmean(means)) if means else None
 
     def _straggler(self, rows: Sequence[RankRow], work: dict[Path, _ByRank]) -> Straggler | None:
@@ -246,6 +260,16 @@ def _with_unmarked_steps(rank: _Rank, most_marked: _Rank) -> _Rank:
         return rank._replace(steps=calls(rank, False) / usual, is_whole=True) if has_more else rank
     ran_as_much = abs(events(rank) / events(most_marked) - 1) < _SAME_COUNT
     return rank._replace(steps=most_marked.steps, is_whole=True) if ran_as_much else rank
+
+
+def _step_waits(file: Measured, calls: SplitCalls) -> StepWaits:
+    def by_step(times: Ints) -> Ints:
+        return sum_by(file.activity.step, times, file.steps + 1)[:-1]
+
+    transfer, total = by_step(calls.transfer), file.activity.step_comm
+    exposed = by_step(np.maximum(file.activity.exposed - calls.transfer, 0)) // np.maximum(file.step_times.devices, 1)
+    is_known = by_step(file.activity.duration * calls.is_split) >= _NEARLY_ALL * total
+    return StepWaits(transfer, total - transfer, exposed, is_known)
 
 
 def _waits(rank: _Rank) -> tuple[int, int, int | None] | None:

@@ -43,6 +43,11 @@ class Tally(Generic[K]):
     def renamed(self, owners: Sequence[K]) -> Tally[K]:
         return Tally(owners, self.line_of_step, [(self.line, self.owner, self.amount)])
 
+    def weighted(self, weight: Floats) -> Floats:
+        """A row per owner: the sum of its amounts, each times the `weight` of its step."""
+        of_line = np.bincount(self.line_of_step, weight, len(self.line_of_step))
+        return np.bincount(self.owner, self.amount * of_line[self.line], len(self.owners)).astype(np.float64)
+
     def total(self, steps: Ints) -> dict[K, float]:
         """Each owner's sum over these rows of `StepTimes`."""
         times = np.bincount(self.line_of_step[steps.ravel()], minlength=len(self.line_of_step))

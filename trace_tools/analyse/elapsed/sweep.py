@@ -120,18 +120,21 @@ class StepSweep:
         facts = step_facts(self._labelled.steps, self._selected)
         return StepTimes(steps.number, kinds, titles, *measured, **facts, spare_devices=self._spare)
 
-    def tally(self, owners: Sequence[K], owner_of_event: Ints, amounts: Ints | None = None) -> Tally[K]:
+    def tally(
+        self, owners: Sequence[K], owner_of_event: Ints, amounts: Ints | None = None, each_step: bool = False
+    ) -> Tally[K]:
         """Each owner's wall time in the steps' windows, or else the `amounts` of its events that begin there.
 
         An event whose owner is -1 is left out. Steps of one kind and batch size share a line, since a line for each of
         thousands of steps, with thousands of owners, would be as large as the trace.
+        A diff weighs steps in its own way, and so asks for `each_step` all the same.
         """
         facts = step_facts(self._labelled.steps, self._selected)
         is_timed, cycle = self._devices > 0, facts["cycle"]
         in_a_cycle = (cycle >= 0) & ~np.isin(cycle, cycle[~is_timed])
         kinds = self._selected.steps.kinds or ("",) * len(is_timed)
         alike = zip(kinds, facts["batch"].tolist(), in_a_cycle.tolist(), is_timed.tolist(), strict=True)
-        line = Interner[tuple[str, int, bool, bool]]().numbers(alike)
+        line = np.arange(len(is_timed)) if each_step else Interner[tuple[str, int, bool, bool]]().numbers(alike)
         weight = 1 / (np.maximum(self._devices, 1) * np.bincount(line)[line])
 
         def parts() -> Iterator[tuple[Ints, Ints, Floats]]:

@@ -25,12 +25,9 @@ class _Piece(NamedTuple):
     earlier: Ints
     #: A row per path and unit.
     time: Ints
-    unit: Ints | None
 
 
-def samples_per_path(
-    labelled: LabelledTrace, path: Ints, tree: Tree, units: Units, with_units: bool = False
-) -> dict[int, Samples]:
+def samples_per_path(labelled: LabelledTrace, path: Ints, tree: Tree, units: Units) -> dict[int, Samples]:
     """Memory grows with the (path, unit) pairs that occur, which may be far fewer than all.
 
     The units are taken a piece at a time. Then the pieces are copied into one array, with each path's times together.
@@ -47,25 +44,21 @@ def samples_per_path(
         at_peak = np.minimum.reduceat(np.where(time == np.repeat(peak, sizes), key % len(units), len(units)), first)
         better = peak > longest[paths]
         longest[paths[better]], slowest[paths[better]] = peak[better], at_peak[better]
-        unit = (key % len(units)).astype(np.int32) if with_units else None
         compact = time.astype(np.int32) if peak.max() < 1 << 31 else time
-        pieces.append(_Piece(paths, sizes, counts[paths], compact, unit))
+        pieces.append(_Piece(paths, sizes, counts[paths], compact))
         counts[paths] += sizes
 
     offset = np.cumsum(counts) - counts
     times = np.empty(counts.sum(), np.int32 if longest.max() < 1 << 31 else np.int64)
-    unit_of = np.empty(len(times) if with_units else 0, np.int32)
     while pieces:
-        paths, sizes, earlier, time, unit = pieces.pop()
+        paths, sizes, earlier, time = pieces.pop()
         begins_in_piece = np.cumsum(sizes) - sizes
         places = np.arange(len(time)) + np.repeat(offset[paths] + earlier - begins_in_piece, sizes)
         times[places] = time
-        if unit is not None:
-            unit_of[places] = unit
     samples = {}
     for n in np.flatnonzero(counts[: tree.outside]).tolist():
         rows = slice(offset[n], offset[n] + counts[n])
-        samples[n] = Samples(times[rows], int(units.number[slowest[n]]), unit_of[rows] if with_units else None)
+        samples[n] = Samples(times[rows], int(units.number[slowest[n]]))
     return samples
 
 

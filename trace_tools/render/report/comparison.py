@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trace_tools.analyse.compare.diff import DiffData
-from trace_tools.render.diff import change_cells, check_lines, conclusion, elapsed_changes, work_tables
+from trace_tools.analyse.compare.results import DiffData
+from trace_tools.render.diff import change_cells, work_tables
+from trace_tools.render.diff_words import check_lines, conclusion, elapsed_changes
 from trace_tools.render.document import Block, Text
 from trace_tools.render.report.caveats import caveats
 from trace_tools.render.report.page import Json, blocks, elapsed_bar, filter_notice, html_page
