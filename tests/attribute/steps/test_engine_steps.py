@@ -27,6 +27,7 @@ from trace_tools.attribute.steps.engines import is_engine_range, parse_batch
         ("step[prefill bs=1 toks=64]", "prefill bs=1"),
         ("step[mixed bs=3 ext=64 dec=2]", "mixed bs=3"),
         ("step[idle]", "idle"),
+        ("step[DRAFT_LOOP raw_bs=3 bs=4 topk=1]", "draft bs=3"),
     ],
 )
 def test_each_spelling(name, title):
@@ -65,4 +66,5 @@ def test_two_ranges_around_one_step_are_one_step(tmp_path):
 
 def test_a_draft_model_runs_within_the_step(tmp_path):
     ranges = [("step[VERIFY bs=2]", 1000, 50), ("step[DRAFT_EXTEND_V2 bs=2]", 1100, 50), ("step[DRAFT bs=2]", 1200, 50)]
-    assert times_by_step(tmp_path, ranges, [(1010, 1), (1110, 2), (1210, 4)]) == {"decode bs=2": 7}
+    ranges.append(("step[DRAFT_LOOP raw_bs=2 bs=2 topk=1]", 1300, 50))
+    assert times_by_step(tmp_path, ranges, [(1010, 1), (1110, 2), (1210, 4), (1310, 8)]) == {"decode bs=2": 15}

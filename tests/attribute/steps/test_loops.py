@@ -116,7 +116,9 @@ def test_an_epoch_is_no_step(tmp_path):
 
 
 def test_a_trace_may_begin_and_end_in_the_middle_of_a_step(tmp_path):
-    assert found(repeated(model(4), 5, before=model(4)[20:], after=model(4)[:9]), tmp_path) == (5, 350)
+    for rest in (9, 19):
+        steps = repeated(model(4), 5, before=model(4)[20:], after=model(4)[:rest]).summary(tmp_path).steps
+        assert (steps.count, steps.elapsed.count, steps.elapsed.max_ns, steps.time_ns) == (5, 5, 350_000, 1_400_000)
 
 
 def test_a_trace_of_the_gpu_alone(tmp_path):

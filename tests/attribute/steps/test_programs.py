@@ -1,10 +1,13 @@
 """Steps in programs that real torch runs on the null device, with nothing to mark them."""
 
+import os
+
 import pytest
 
 import graphlabel
 from tests import null_device
-from tests.support import warning_counts
+from tests.run.support import run_in, script
+from tests.support import ROOT, warning_counts
 
 pytestmark = null_device.required()
 
@@ -59,3 +62,25 @@ def test_the_eager_runs_and_the_capture_are_the_warm_up(tmp_path):
 def test_a_pause_in_the_middle_is_named(tmp_path):
     slowest = summary_of("pause_in_step_4", tmp_path, stack=True).steps.slow[0]
     assert (slowest.step, slowest.cause) == (4, "<built-in function sleep>")
+
+
+STATIC_CACHE = """
+import torch, transformers
+from tests.attribute.steps.programs import generates, language_model
+
+model = language_model(num_hidden_layers=2)
+generates(model, 10)
+model.forward = torch.compile(model.forward, backend="cudagraphs")  # Inductor would take a minute.
+prompt = torch.ones(1, 1, dtype=torch.long).cuda()
+with torch.no_grad():
+    model.generate(prompt, max_new_tokens=10, pad_token_id=0, cache_implementation="static", disable_compile=True)
+"""
+
+
+def test_run_gives_the_time_per_token_of_generate_with_a_static_cache(tmp_path):
+    env = null_device.environment()
+    env["PYTHONPATH"] = os.pathsep.join([env["PYTHONPATH"], str(ROOT)])
+    done = run_in(tmp_path, "-o", "t.json", "--replays", 6, script(tmp_path, STATIC_CACHE), env=env)
+    assert done.returncode == 0 and "A step takes" in done.stdout, done.stderr
+    summary = graphlabel.summarize(tmp_path / "t.json")
+    assert (summary.steps.unit, summary.steps.elapsed.count, summary.graphs[0].replays) == ("inferred", 5, 6)

@@ -82,7 +82,7 @@ class Steps(NamedTuple):
     lost: Bools
     #: Whether the first GPU event of the next step is missing, so that this step's elapsed time is unknown.
     end_lost: Bools
-    #: How many kernel launches and replays have no GPU events, in steps or outside them.
+    #: How many kernel launches and replays the profiler lost, in steps or outside them.
     lost_launches: int
 
     @property

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from trace_tools.attribute.options import Options
@@ -11,7 +14,7 @@ from trace_tools.attribute.steps.delays import Delays
 from trace_tools.attribute.steps.engines import EngineBatch
 from trace_tools.attribute.steps.kinds import step_cycles, step_kinds
 from trace_tools.attribute.steps.loop import inferred_steps
-from trace_tools.attribute.steps.lost import may_be_empty_graphs, missing_launches, spoilt_steps
+from trace_tools.attribute.steps.lost import may_be_empty_graphs, missing_launches, not_warned_of, spoilt_steps
 from trace_tools.attribute.steps.marked import StepRanges, profiler_steps
 from trace_tools.attribute.steps.named import engine_steps, named_steps
 from trace_tools.attribute.steps.work import LaunchWork
@@ -20,10 +23,17 @@ from trace_tools.model.trace import Trace
 from trace_tools.util.arrays import Bools, Interner, Ints, ints
 
 
+class _FoundSteps(NamedTuple):
+    unit: Unit
+    ranges: StepRanges
+    batches: Sequence[EngineBatch] = ()
+    is_cut_off: bool = False
+
+
 def find_steps(trace: Trace, launches: Launches, replays: Replays, backward: Bools, options: Options) -> Steps:
     """`backward` says of each launch whether it is part of a backward pass."""
     work = LaunchWork(trace, launches, replays, backward)
-    unit, ranges, batches = _first_that_the_trace_has(work, options)
+    unit, ranges, batches, is_cut_off = _first_that_the_trace_has(work, options)
     count = len(ranges.number)
     has_events = ranges.holding(ranges.of_launch >= 0)
     missing = missing_launches(trace, launches)
@@ -37,6 +47,7 @@ def find_steps(trace: Trace, launches: Launches, replays: Replays, backward: Boo
         lost |= ranges.holding(replays.launch[replays.partial])
         # A step that the profiler did not wait for is not whole either, but it is better than none.
         unfinished = spoilt_steps(ranges, launches, missing.queued)[0] & (unit != "replay")
+        unfinished[-1] |= is_cut_off
         lost |= unfinished & (has_events & ~lost & ~unfinished).any()
     described = batches or [EngineBatch("", 0)] * count
     steps = Steps(
@@ -54,26 +65,26 @@ def find_steps(trace: Trace, launches: Launches, replays: Replays, backward: Boo
         slow=(),
         lost=lost,
         end_lost=end_lost,
-        lost_launches=len(missing.lost),
+        lost_launches=not_warned_of(trace, missing),
     )
     return _compared(steps, work, ranges, has_events & ~lost) if has_events.any() and unit != "trace" else steps
 
 
-def _first_that_the_trace_has(work: LaunchWork, options: Options) -> tuple[Unit, StepRanges, list[EngineBatch]]:
+def _first_that_the_trace_has(work: LaunchWork, options: Options) -> _FoundSteps:
     trace, launches, replays = work.trace, work.launches, work.replays
     if options.step_label is not None:
-        return "step", named_steps(work, options.step_label), []
+        return _FoundSteps("step", named_steps(work, options.step_label))
     if options.engine_steps and (found := engine_steps(work)) and (found[0].of_launch >= 0).any():
-        return "step", *found
+        return _FoundSteps("step", *found)
     if ((ranges := profiler_steps(trace, launches)).of_launch >= 0).any():
-        return "step", ranges, []
+        return _FoundSteps("step", ranges)
     if loop := inferred_steps(work):
-        return "inferred", loop, []
+        return _FoundSteps("inferred", loop.ranges, is_cut_off=loop.is_cut_off)
     if len(replays.names) == 1:
-        return "replay", _replay_ranges(trace, launches, replays), []
+        return _FoundSteps("replay", _replay_ranges(trace, launches, replays))
     gpu = trace.gpu
     start, end = (gpu.start.min(), (gpu.start + gpu.duration).max()) if len(gpu) else (0, 0)
-    return "trace", StepRanges(ints([0]), ints([start]), ints([end]), np.zeros(len(launches), np.int8)), []
+    return _FoundSteps("trace", StepRanges(ints([0]), ints([start]), ints([end]), np.zeros(len(launches), np.int8)))
 
 
 def _replay_ranges(trace: Trace, launches: Launches, replays: Replays) -> StepRanges:

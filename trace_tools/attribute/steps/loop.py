@@ -10,6 +10,7 @@ from __future__ import annotations
 import enum
 import functools
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,8 @@ _LEAST_COVERAGE = 0.5
 _NEARLY_ALL = 0.75
 #: No model has this many layers, no layer this many products, and no group of layers this many like attentions.
 _MORE_THAN_LAYERS, _MORE_THAN_A_LAYER, _MANY_ATTENTIONS = 200, 24, 8
-#: Any script may do a small thing three times.
-_LEAST_SMALL_TURNS = 4
+#: Any script may do a small thing three times. Without a sign, a loop has at least this many events.
+_LEAST_EVENTS = 10
 
 _LOSS_KERNEL = re.compile(r"nll_loss\w*_forward")
 _SET_UP_KERNEL = re.compile(r"distribution|fill|arange|copy|mem(cpy|set)", re.IGNORECASE)
@@ -44,7 +45,13 @@ class _Verdict(enum.IntEnum):
     PASSES = 2
 
 
-def inferred_steps(work: LaunchWork) -> StepRanges | None:
+class InferredSteps(NamedTuple):
+    ranges: StepRanges
+    #: Whether the trace stops in the middle of the last. That step still shows where the one before it ends.
+    is_cut_off: bool
+
+
+def inferred_steps(work: LaunchWork) -> InferredSteps | None:
     """None if the trace has no loop. Also where the replays of its one graph say as much, or are not in the loop."""
     if len(work.launches) < 2:
         return None
@@ -58,7 +65,18 @@ def inferred_steps(work: LaunchWork) -> StepRanges | None:
         replays == len(inside) == len(loop.alike) or replays == 0 < len(work.replays) - 1
     ):
         return None
-    return ranges_between(work.trace, work.launches, order.launch, loop.edges)
+    is_cut_off = _stops_in_a_turn(loop, order)
+    edges = np.union1d(loop.edges, [len(order)]) if is_cut_off else loop.edges
+    return InferredSteps(ranges_between(work.trace, work.launches, order.launch, edges), is_cut_off)
+
+
+def _stops_in_a_turn(turns: Turns, order: LaunchOrder) -> bool:
+    """Whether the trace's last launches are just the start of a turn."""
+    *_, previous, start = turns.edges[turns.edges < len(order)].tolist()
+    rest = order.symbol[start:]
+    is_short = len(rest) < start - previous and order.events_before[-1] - order.events_before[start] < turns.size
+    was_seen = not turns.alike[-1] and turns.edges[-1] == len(order)  # as a whole turn of a shorter kind
+    return bool(is_short and not was_seen and np.array_equal(rest, order.symbol[previous : previous + len(rest)]))
 
 
 class _Judge:
@@ -141,7 +159,7 @@ class _Judge:
         if not products and self._signatures(0, len(self._order))[self._work.is_in(*PRODUCTS)].any():
             return _Verdict.LAYERS  # a loop over a model's parameters, say
         is_small = products < _MORE_THAN_A_LAYER and not self._holds_layers(turns)
-        if self._are_named_as_layers(turns, is_small) or (is_small and len(turns.alike) < _LEAST_SMALL_TURNS):
+        if self._are_named_as_layers(turns, is_small) or len(turns.alike) * turns.size < _LEAST_EVENTS:
             return _Verdict.LAYERS
         looks_like_layer = is_small and self._looks_like_layer(turns, usual)
         if len(turns.alike) > _MORE_THAN_LAYERS or products >= _MORE_THAN_A_LAYER:
@@ -196,10 +214,8 @@ class _Judge:
 
         A trace that stops in the middle of a turn may have those ends beyond it.
         """
-        work, edges, symbol = self._work, turns.edges, self._order.symbol
-        rest = symbol[edges[-1] :]
-        is_short = edges[-1] - edges[-2] < edges[-2] - edges[-3] and edges[-1] == len(symbol)
-        if is_short or (len(rest) and np.array_equal(rest, symbol[edges[-2] : edges[-2] + len(rest)])):
+        work, edges = self._work, turns.edges
+        if _stops_in_a_turn(turns, self._order):
             return True
         # The last turn may hold the start of what follows it.
         is_foreign = self._signatures(edges[0], edges[-2]) == 0
@@ -289,15 +305,11 @@ def _outermost_first(found: list[Turns], order: LaunchOrder) -> list[Turns]:
     """By the length of a turn. Of those that cut the same loop, the one that finds most of its turns comes first."""
 
     def rank(turns: Turns) -> tuple[int, ...]:
+        is_cut_off = _stops_in_a_turn(turns, order)
+        whole = int(turns.alike.sum()) - (is_cut_off and turns.edges[-1] == len(order))
+        end = len(order) if is_cut_off else int(turns.edges[-1])
         scraps = np.count_nonzero(4 * np.diff(order.events_before[turns.edges]) < turns.size)
-        return (
-            -int(turns.alike.sum()),
-            int(scraps),
-            -int(turns.edges[-1]),
-            int(turns.edges[0]),
-            len(turns.alike),
-            turns.offset,
-        )
+        return -int(whole), int(scraps), -end, int(turns.edges[0]), len(turns.alike), turns.offset
 
     ordered: list[Turns] = []
     rest = sorted(found, key=lambda each: -each.size)

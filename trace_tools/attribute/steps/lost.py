@@ -48,6 +48,12 @@ def missing_launches(trace: Trace, launches: Launches) -> MissingLaunches:
     return MissingLaunches(time[~is_queued], time[is_queued], bool(is_replay.all()))
 
 
+def not_warned_of(trace: Trace, missing: MissingLaunches) -> int:
+    """How many launches were lost, less those whose events the reader may have left out, with a warning of its own."""
+    left_out = sum(trace.warnings[code] for code in ("unreadable_event", "impossible_event", "overlong_event"))
+    return 0 if trace.warnings["truncated"] else max(len(missing.lost) - left_out, 0)
+
+
 def may_be_empty_graphs(missing: MissingLaunches, ranges: StepRanges, launches: Launches) -> bool:
     """Whether every step lacks equally many replays, though it has others.
 
