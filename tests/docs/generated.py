@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.docs.api_reference import with_every_name
 from tests.support import COMMAND, ROOT
 from trace_tools.model import warnings
 
@@ -55,6 +56,7 @@ PAGES = {
     "docs/guide/compare.md": with_real_output,
     "docs/reference/summarize.md": with_real_output,
     "docs/tutorial.md": with_real_output,
+    "docs/reference/python.md": with_every_name,
     "docs/reference/warnings.md": with_every_warning,
 }
 
