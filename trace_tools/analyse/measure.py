@@ -143,7 +143,8 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     )
     # A diff and `--by step` keep the kinds of step apart themselves, and the spreads have their own tables.
     has_own_unit = options.filter.whole_steps or options.by == "step" or options.per_replay or options.per_step
-    if options.auto and not has_own_unit and selected.unit != "trace":
+    is_wanted = options.by != "step" if options.for_report else options.auto and not has_own_unit
+    if is_wanted and selected.unit != "trace":
         return replace(whole, main_steps=_main_steps(labelled, selected, options, whole))
     return whole
 

@@ -9,6 +9,7 @@ from trace_tools.analyse.choices import By
 from trace_tools.analyse.combine import combine
 from trace_tools.analyse.compare.ranks import work_by_rank
 from trace_tools.analyse.elapsed.timeline import StepTimeline, step_timelines
+from trace_tools.analyse.events import event_table
 from trace_tools.analyse.group_by import GROUPINGS
 from trace_tools.analyse.measure import Measured, ReplayFigures, measure
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
@@ -47,19 +48,34 @@ class ReportData(NamedTuple):
 def measure_for_report(labelled: LabelledTrace, options: MeasureOptions) -> MeasuredForReport:
     asked = measure(labelled, options)
     trees: dict[TreeKey, Measured] = {}
-    for (by, fold), own in _tree_options(options).items():
-        # With no instances, folding renamed nothing, and the two trees are the same.
-        is_the_same = not fold and not trees[by, True].instances
-        trees[by, fold] = trees[by, True] if is_the_same else measure(labelled, own)
+    for by in _groupings(labelled, options):
+        trees[by, True] = folded = measure(labelled, _options_of((by, True), options))
+        # Labels are always folded below a kernel or the like. With no instances, folding renamed nothing.
+        if folded.instances and not GROUPINGS[by].inverted:
+            trees[by, False] = measure(labelled, _options_of((by, False), options))
     return MeasuredForReport(asked, trees, step_timelines(labelled, options, asked.step_times))
+
+
+def _groupings(labelled: LabelledTrace, options: MeasureOptions) -> list[By]:
+    """Besides the one that was asked for, those that tell something of this trace."""
+    table = event_table(labelled, options.category)
+    wanted: dict[By, bool] = {
+        "label": True,
+        "category": True,
+        "kernel": True,
+        "shape": any(table.inputs.values),
+        "phase": bool(labelled.backward.any() or table.phase.equals("optimizer").any()),
+        "step": len(set(labelled.steps.titles)) > 1 or bool((labelled.steps.of_launch < 0).any()),
+        options.by: True,
+    }
+    return [by for by, is_wanted in wanted.items() if is_wanted]
 
 
 def combine_for_report(found: Recordings[MeasuredForReport], options: MeasureOptions, view: ViewOptions) -> ReportData:
     asked = combine(found.map(lambda each: each.asked), options, view)
-    trees: dict[TreeKey, SummaryData] = {}
-    for (by, fold), own in _tree_options(options).items():
-        if fold or any(each.result.trees[by, True].instances for each in found.counted):
-            trees[by, fold] = combine(_of_tree(found, (by, fold)), own, view)
+    of_files = [each.result.trees for each in found.counted]
+    keys = dict.fromkeys(key for own in of_files for key in own if all((key[0], True) in other for other in of_files))
+    trees = {key: combine(_of_tree(found, key), _options_of(key, options), view) for key in keys}
 
     compared: TreeKey = ("label" if len(trees["label", True].labels) > 1 else "category", True)
     files = _of_tree(found, compared).counted
@@ -90,16 +106,10 @@ def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryD
     return list(dict.fromkeys([typical[(len(typical) - 1) // 2], slowest]))
 
 
-def _tree_options(options: MeasureOptions) -> dict[TreeKey, MeasureOptions]:
-    """Labels can be unfolded where they lead, and are always folded below a kernel or the like."""
-    groupings: tuple[By, ...] = ("label", "category", "kernel", "shape", options.by)
-    usual = replace(options, kernels=True, roofline=True, for_report=True, plain_table=False)
-    return {
-        (by, fold): replace(usual, by=by, fold=fold)
-        for by in groupings
-        for fold in ((True,) if GROUPINGS[by].inverted else (True, False))
-    }
+def _options_of(key: TreeKey, options: MeasureOptions) -> MeasureOptions:
+    return replace(options, by=key[0], fold=key[1], kernels=True, roofline=True, for_report=True, plain_table=False)
 
 
 def _of_tree(found: Recordings[MeasuredForReport], key: TreeKey) -> Recordings[Measured]:
-    return found.map(lambda each: each.trees[key])
+    """A file that has nothing to unfold gives its folded tree, which is the same."""
+    return found.map(lambda each: each.trees.get(key) or each.trees.get((key[0], True), each.asked))

@@ -1,38 +1,47 @@
 """Pages are opened in headless Chromium with no network. None may raise an error, or ask for anything but itself."""
 
-import contextlib
 import functools
 
 import pytest
 
 import graphlabel
 from tests.annotate.browser import chromium
-from tests.render.report.pages import REAL, wait_until_drawn
+from tests.render.report.pages import REAL, WIDE, go_to, resize, wait_until_drawn
 from tests.support import shared
 
 
+class Window:
+    """One tab for all the tests of a file. A page that it has open already is not loaded again."""
+
+    def __init__(self, page):
+        self.page, self.loaded, self.errors, self.requests = page, None, [], []
+        page.on("pageerror", lambda error: self.errors.append(error))
+        page.on("console", lambda message: self.errors.append(message.text))
+        page.on("request", lambda request: self.requests.append(request.url.partition("#")[0]))
+
+    def open(self, file, address="#at=top", size=WIDE):
+        if self.page.viewport_size != size:
+            resize(self.page, **size)
+        if self.loaded == (file, file.stat().st_mtime_ns):
+            return go_to(self.page, address)
+        self.requests.clear()
+        self.page.goto("about:blank")
+        self.page.goto(file.as_uri() + address)
+        self.loaded = file, file.stat().st_mtime_ns
+        return wait_until_drawn(self.page)
+
+
 @pytest.fixture(scope="module")
-def browser():
-    with chromium(width=1280, height=900, offline=True) as context:
-        yield context
+def window():
+    with chromium(**WIDE, offline=True) as context:
+        yield Window(context.new_page())
 
 
 @pytest.fixture
-def open_page(browser):
-    errors, requests, addresses = [], [], set()
-    with contextlib.closing(browser.new_page()) as page:
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("request", lambda request: requests.append(request.url.partition("#")[0]))
-
-        def open_file(file, address=""):
-            addresses.add(file.as_uri())
-            page.goto("about:blank")
-            page.goto(file.as_uri() + address)
-            return wait_until_drawn(page)
-
-        yield open_file
-    assert not errors and set(requests) == addresses
+def open_page(window):
+    window.errors.clear()
+    yield window.open
+    assert not window.errors and set(window.requests) == {window.loaded[0].as_uri()}
 
 
 @pytest.fixture

@@ -9,9 +9,13 @@ import zlib
 REAL = {
     "vllm": (["traces/vllm_nv_a.json.gz"], []),
     "sglang": (["traces/tl_sglang_decode_replay.json.gz"], ["traces/tl_sglang_decode_capture.json.gz"]),
-    "ranks": (["traces/hta_sampled_rank0.json.gz", "traces/hta_sampled_rank1.json.gz"], []),
+    "ranks": (["cases/dlrm_ranks"], []),
     "shapes": (["traces/leimao_manual_eager.json.gz"], []),
+    "loader": (["traces/loader_workers0.json.gz"], []),
+    "qwen": (["traces/tl_h100_qwen.json.gz"], []),
 }
+
+WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 390, "height": 800}
 
 # Which characters of an element's text are inside every box that clips it.
 _VISIBLE_TEXT = """node => {
@@ -62,6 +66,12 @@ def wait_until_drawn(page):
 def _wait_for_its_events(page):
     """A browser tells the page of a scroll or a new size only before it next paints. This returns after that."""
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def go_to(page, address):
+    page.evaluate("address => { location.hash = address; }", address)
+    _wait_for_its_events(page)
+    return page
 
 
 def resize(page, **size):

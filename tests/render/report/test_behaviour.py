@@ -6,8 +6,8 @@ import graphlabel
 from tests.analyse.made_up import eager
 from tests.annotate.browser import chromium
 from tests.render.report.firefox import firefox
+from tests.render.report.pages import NARROW, WIDE
 
-WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
 _PAINTED = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => done(true))))"
 _UNTIL = """(condition) => new Promise((done) => {
   const end = Date.now() + 20000, look = () => (%s) || Date.now() > end ? done(Boolean(%s)) : setTimeout(look, 20);

@@ -107,9 +107,15 @@ def link_rows(table: Json, views: Iterable[Json | None]) -> None:
         row["view"] = view
 
 
-def elapsed_bar(name: str, elapsed_ns: int, breakdown: Breakdown, scale_ns: int | None = None) -> Json:
-    parts = [(part, getattr(breakdown, field)) for field, part in PART_NAMES.items()]
-    return {"name": name, "elapsed_ns": elapsed_ns, "scale_ns": scale_ns or elapsed_ns, "parts": parts}
+def elapsed_bar(name: str, elapsed_ns: int, breakdown: Breakdown, scale_ns: int | None = None, steps: int = 1) -> Json:
+    """A bar for so many `steps` together."""
+    parts = [(part, steps * getattr(breakdown, field)) for field, part in PART_NAMES.items()]
+    return {
+        "name": name,
+        "elapsed_ns": steps * elapsed_ns,
+        "scale_ns": steps * (scale_ns or elapsed_ns),
+        "parts": parts,
+    }
 
 
 def filter_notice(wanted: EventFilter) -> list[str]:

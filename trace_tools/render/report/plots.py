@@ -27,7 +27,7 @@ _HEAT_MAP_ROWS = 24
 
 def timelines(report: ReportData, kernels: KernelList) -> Iterator[Json]:
     info = report.summary.steps
-    unit = info.noun(info.kinds[0] if info.kinds else info)
+    unit = info.noun(next((kind for kind in info.kinds if kind.elapsed), info))
     roles = (f"A typical {unit}", f"The slowest {unit}") if len(report.timelines) > 1 else (f"One {unit}",)
     for role, (number, step) in zip(roles, report.timelines, strict=False):
         rank = f" on rank {number}" if report.summary.ranks else ""
@@ -74,25 +74,29 @@ def _extremes(rows: Ints, durations: Ints, buckets: int) -> Ints:
 
 def roofline(report: ReportData, trees: PageTrees) -> tuple[Json | None, dict[str, list[Json]]]:
     """The plot, with a point for each op and shape that has both FLOPs and bytes, and the text and table around it."""
-    facts = report.summary.facts.get("roofline")
+    summary = report.summary.per_step or report.summary
+    facts = summary.facts.get("roofline")
     if not isinstance(facts, RooflineFacts) or not (shapes := [s for s in facts.shapes if s.flops and s.bytes]):
         return None, {}
-    modules = _modules_of_shapes(report.trees["shape", True])
+    by_shape = report.trees.get(("shape", True))
+    modules = _modules_of_shapes(by_shape.per_step or by_shape) if by_shape else {}
     points, rows = [], []
     for number, shape in enumerate(shapes, 1):
         name = modules.get(shape.shape, shape.shape)
         figures = {field: getattr(shape, field) for field in ("shape", "time_ns", "flops", "bytes")}
         points.append({"name": name, **figures})
-        times = duration(shape.time_ns), duration(shape.time_ns / max(shape.calls, 1))
+        per_call = duration(shape.time_ns / max(shape.calls, 1))
         rates = rate(shape.flops, shape.time_ns * 1e3), rate(shape.bytes, shape.time_ns)
         title = f"{number}. {name}" + (f": {shape.shape}" if name != shape.shape else "")
-        rows.append(Row(title, (*times, *rates, of_limit(shape.ideal_ns, shape.time_ns))))
-    (table,) = blocks([TextTable(("Label, op and shapes", "In all", "Per call", "TFLOP/s", "GB/s", "Of limit"), rows)])
+        rows.append(Row(title, (per_call, *rates, of_limit(shape.ideal_ns, shape.time_ns))))
+    (table,) = blocks([TextTable(("Label, op and shapes", "Per call", "TFLOP/s", "GB/s", "Of limit"), rows)])
     link_rows(table, (trees.view_of((shape.shape,), "shape", "roofline") for shape in shapes))
 
     peaks = facts.peaks[0] if facts.peaks and facts.peaks[0].bandwidth else None
     roofs = [(precision, peak) for precision, peak in peaks.flops.items() if peak] if peaks else []
-    rank = " of the first rank" if report.summary.ranks else ""
+    rank = (f" in a {summary.steps.noun()}" if summary.mean_of else "") + (
+        " of the first rank" if summary.ranks else ""
+    )
     about = f"A point for each matrix product, convolution or attention{rank}, larger for more time. "
     if peaks and roofs:
         about += (

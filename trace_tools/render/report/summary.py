@@ -15,13 +15,14 @@ from trace_tools.model.blocks import proven
 from trace_tools.model.paths import ROOT, ShortPathNamer
 from trace_tools.render.account import account_sections
 from trace_tools.render.document import Document, Row, Text, TextTable
-from trace_tools.render.headline import coverage, how_long_a_step_takes, summed_time
+from trace_tools.render.headline import coverage, summed_time
 from trace_tools.render.report import plots
 from trace_tools.render.report.caveats import caveats
 from trace_tools.render.report.evidence import evidence
 from trace_tools.render.report.page import Json, blocks, elapsed_bar, filter_notice, html_page, link_rows, with_commands
 from trace_tools.render.report.trees import PageTrees
 from trace_tools.render.side_tables import block_tables, graph_table, outlier_matters, rank_table
+from trace_tools.render.steps import how_long_a_step_takes
 from trace_tools.util.words import duration
 
 _OUTLIERS = 12
@@ -30,6 +31,7 @@ _OUTLIERS = 12
 def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
     """`memory` is the first screen of `graphlabel memory` for one rank, or empty."""
     summary, trees = report.summary, PageTrees(report)
+    shown = summary.per_step or summary
     every_row = replace(summary, view=ViewOptions(all_rows=True))
     has_events = summary.labels[ROOT].events > 0
     roofline, around_roofline = plots.roofline(report, trees)
@@ -39,8 +41,8 @@ def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
         "about-ranks": blocks(plots.about_ranks(summary)),
         "rank-table": blocks(rank_table(every_row)),
         "headline": blocks(how_long_a_step_takes(summary) if has_events else [Text("No GPU events.", "bold")]),
-        "totals": blocks([Text(summed_time(summary)), Text(coverage(summary))] if has_events else []),
-        "stands-out": _outliers(report.trees["label", True], trees),
+        "totals": blocks([Text(summed_time(shown)), Text(coverage(shown))] if has_events else []),
+        "stands-out": _outliers(trees),
         "blocks": list(_blocks(every_row, trees)),
         "about-replays": blocks(plots.about_replays(summary)),
         "graphs": blocks(graph_table(every_row)),
@@ -57,19 +59,24 @@ def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
             "bars": list(_bars(summary.steps)),
             "categories": [
                 {"name": row.name, "time_ns": row.time_ns, "view": trees.view_of((row.name,), "category", cell="Share")}
-                for row in summary.categories
+                for row in shown.categories
             ],
             "findings": [
-                {"message": with_commands(each.message), "advice": None, "view": evidence(each, trees, parts)}
+                {
+                    "message": with_commands(each.message),
+                    "advice": with_commands(each.advice or ""),
+                    "view": evidence(each, trees, parts) or {"at": "labels"},
+                }
                 for each in _findings(report)
             ],
             "warnings": caveats(report.asked.warnings),
             "start": {
                 "by": report.asked.options.by,
-                "fold": summary.options.fold,
+                "basis": trees.trees[0].basis,
+                "fold": report.asked.options.fold,
                 "columns": _first_columns(report.asked),
             },
-            "trees": list(trees.data.values()),
+            "trees": trees.data(),
             "kernels": trees.kernels.data(),
             "timelines": list(plots.timelines(report, trees.kernels)),
             "replays": plots.replay_series(report),
@@ -86,8 +93,10 @@ def _findings(report: ReportData) -> list[Finding]:
     return [*report.summary.findings, *pushed_out]
 
 
-def _outliers(folded: SummaryData, trees: PageTrees) -> list[Json]:
+def _outliers(trees: PageTrees) -> list[Json]:
     """Blocks that stand out are named under their own table."""
+    tree = trees.trees[0]
+    folded = tree.shown
     whole_ns = folded.labels[ROOT].time_ns
     rows = (row for row in folded.labels if outlier_matters(row, whole_ns) and proven(row.path) == row.path)
     odd = sorted((row.outlier for row in rows if row.outlier), key=lambda each: each.others_ns - each.call_ns)[
@@ -98,16 +107,17 @@ def _outliers(folded: SummaryData, trees: PageTrees) -> list[Json]:
     named = ShortPathNamer(each.path for each in odd)
     lines = [Row(named(each.path), (duration(each.call_ns), duration(each.others_ns))) for each in odd]
     (table,) = blocks([TextTable(("Stands out", "Per call", "Siblings"), lines)])
-    link_rows(table, (trees.view_of(each.path, cell="Per call") for each in odd))
+    link_rows(table, (trees.instance_view(each.path, tree) for each in odd))
     return [table]
 
 
 def _blocks(summary: SummaryData, trees: PageTrees) -> Iterator[Json]:
+    whole = next((tree for tree in trees.trees if not tree.shown.mean_of), trees.trees[0])
     for number, (pattern, section) in enumerate(zip(summary.blocks, block_tables(summary), strict=True)):
         for block in blocks(section):
             names_the_odd_one = pattern.outlier and block.get("text", "").startswith(pattern.outlier.path[-1])
             if pattern.outlier and names_the_odd_one:
-                block["view"] = trees.view_of(pattern.outlier.path, cell="Per call")
+                block["view"] = trees.instance_view(pattern.outlier.path, whole)
             if number and "rows" in block:
                 block["closed"] = "Its kernels"
             yield block

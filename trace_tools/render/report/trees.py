@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from trace_tools.analyse.metrics import FIELDS, LabelRow
 from trace_tools.analyse.metrics.base import TableColumn
 from trace_tools.analyse.options import ViewOptions
-from trace_tools.analyse.report import ReportData, TreeKey
+from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.results import OverRanks
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.analyse.tree import fold_path
@@ -18,6 +18,7 @@ from trace_tools.model.paths import ROOT, Path
 from trace_tools.render.label_columns import views
 from trace_tools.render.report.page import Finished, Json, with_commands
 from trace_tools.render.side_tables import outlier_matters
+from trace_tools.render.summary import qualifiers
 from trace_tools.util.arrays import Interner
 from trace_tools.util.words import NO_LABEL, duration
 
@@ -52,60 +53,90 @@ def outline(paths: Sequence[Path], by: str, kernels: KernelList, sole_names: Map
     return {"by": by, "name": list(map(name, paths)), "parent": parents}
 
 
+class PageTree:
+    """One grouping, folded or not, for one step or for the whole trace."""
+
+    def __init__(self, whole: SummaryData, shown: SummaryData) -> None:
+        """`shown` is `whole` or its `per_step`."""
+        self.whole, self.shown, self.by, self.fold = whole, shown, shown.options.by, shown.options.fold
+        self.basis = f"per {whole.steps.noun()}" if shown.mean_of else "in the whole trace"
+        self.rows = _with_unlabelled(shown.labels)
+        self.place = {row.path: number for number, row in enumerate(self.rows)}
+        self.column_sets = list(_column_sets(shown, self.basis))
+
+    def view(self, row: int, columns: str = "time", cell: str = "") -> Json:
+        """The view in which a row is selected, and its figure under the heading `cell` is marked."""
+        return {"by": self.by, "basis": self.basis, "fold": self.fold, "row": row, "columns": columns, "cell": cell}
+
+
 class PageTrees:
-    """The trees of a report, and the views that lead to their rows."""
+    """The trees of a report: those per step before those of the whole trace, and folded ones before the others."""
 
     def __init__(self, report: ReportData) -> None:
-        self._summaries = report.trees
-        self._rows = {key: _with_unlabelled(summary.labels) for key, summary in report.trees.items()}
-        self._places = {key: {row.path: n for n, row in enumerate(rows)} for key, rows in self._rows.items()}
-        self.kernels = KernelList(row.path[0] for row in self._rows["kernel", True] if len(row.path) == 1)
-        self.data = {key: self._tree(key) for key in report.trees}
+        self.trees = [PageTree(whole, whole.per_step) for whole in report.trees.values() if whole.per_step]
+        self.trees += [PageTree(whole, whole) for whole in report.trees.values() if not _is_one_step(whole)]
+        self.kernels = KernelList(row.path[0] for row in report.trees["kernel", True].labels if len(row.path) == 1)
 
-    def find(self, path: Path, by: str = "label") -> tuple[TreeKey, int] | None:
-        """The tree and the row of a path. The tree is folded unless the path names one instance."""
-        keys = sorted((key for key in self._places if key[0] == by), key=lambda key: not key[1])
-        tries = [*((key, path) for key in keys), *((key, fold_path(path)) for key in keys)]
-        return next(((key, self._places[key][each]) for key, each in tries if each in self._places[key]), None)
+    def find(self, path: Path, by: str = "label") -> Iterator[tuple[PageTree, int]]:
+        """The trees that have a path, with its row. Those that have it only folded come last."""
+        for wanted in dict.fromkeys((path, fold_path(path))):
+            yield from ((tree, tree.place[wanted]) for tree in self.trees if tree.by == by and wanted in tree.place)
 
     def view_of(self, path: Path, by: str = "label", columns: str = "time", cell: str = "") -> Json | None:
-        """The view in which the row of `path` is selected, and its figure under the heading `cell` is marked."""
-        if not (found := self.find(path, by)):
-            return None
-        (_, fold), row = found
-        return {"by": by, "fold": fold, "row": row, "columns": columns, "cell": cell}
+        return next((tree.view(row, columns, cell) for tree, row in self.find(path, by)), None)
 
-    def _tree(self, key: TreeKey) -> Json:
-        (by, fold), summary, rows = key, self._summaries[key], self._rows[key]
-        number = self.kernels.number
+    def instance_view(self, path: Path, like: PageTree) -> Json | None:
+        """Marks the time per call of one instance of a folded label, over the same steps as in the tree `like`."""
+        found = ((tree, row) for tree, row in self.find(path, like.by) if tree.basis == like.basis and not tree.fold)
+        return next((tree.view(row, cell="Per call") for tree, row in found), None)
+
+    def data(self) -> list[Json]:
+        return list(map(self._data, self.trees))
+
+    def _data(self, tree: PageTree) -> Json:
+        rows, number = tree.rows, self.kernels.number
         kernels = Finished([(number[k.name], k.events, k.time_ns) for k in row.kernels or ()] for row in rows)
         own = Finished(row.self_ns for row in rows)
-        if len(rows) > len(summary.labels):
+        if len(rows) > len(tree.shown.labels):
             kernels[ROOT], own[ROOT] = [], 0
-        tree = outline([row.path for row in rows], by, self.kernels, summary.sole_names) | {
-            "basis": "in all",
-            "fold": fold,
-            "caption": f"Width is kernel time, summed over {'all steps and ranks' if summary.ranks else 'the trace'}.",
+        odd = (place for place, row in enumerate(rows) if row.outlier and outlier_matters(row, rows[ROOT].time_ns))
+        notes = " ".join(qualifiers(tree.whole, tree.shown, tree.shown.labels))
+        data = outline([row.path for row in rows], tree.by, self.kernels, tree.shown.sole_names) | {
+            "basis": tree.basis,
+            "mean_of": tree.shown.mean_of or 1,
+            "fold": tree.fold,
+            "caption": f"Width is summed kernel time {tree.basis}{_over_ranks(tree.shown)}.",
+            "notes": with_commands(notes.replace("--by step", "grouping by step")),
             "time_ns": Finished(row.time_ns for row in rows),
             "self_ns": own,
             "kernels": kernels,
             "instances": Finished(row.instances or 0 for row in rows),
-            "remarks": {
-                n: self._stands_out(row, by) for n, row in enumerate(rows) if outlier_matters(row, rows[ROOT].time_ns)
-            },
-            "column_sets": list(_column_sets(summary, rows)),
+            "remarks": {place: self._stands_out(tree, rows[place]) for place in odd},
+            "column_sets": [each.data(rows) for each in tree.column_sets],
         }
-        if not fold and (folded := self._places.get((by, True))):
-            tree["folded_row"] = Finished(folded.get(fold_path(row.path), ROOT) for row in rows)
-        return tree
+        for twin in self.trees:
+            if twin.fold and not tree.fold and (twin.by, twin.basis) == (tree.by, tree.basis):
+                data["folded_row"] = Finished(twin.place.get(fold_path(row.path), ROOT) for row in rows)
+        return data
 
-    def _stands_out(self, row: LabelRow, by: str) -> Json:
+    def _stands_out(self, tree: PageTree, row: LabelRow) -> Json:
         odd = row.outlier
         assert odd
         name = "/".join(part for part, folded in zip(odd.path, row.path, strict=True) if part != folded)
         text = f"{name} stands out: {duration(odd.call_ns)} per call, the others {duration(odd.others_ns)}."
-        view = self.view_of(odd.path, by, cell="Per call") if (by, False) in self._places else None
-        return {"text": text, "style": "red", "view": view}
+        return {"text": text, "style": "red", "view": self.instance_view(odd.path, tree)}
+
+
+def _is_one_step(whole: SummaryData) -> bool:
+    """Then the tree of the whole trace would repeat the one per step."""
+    step = whole.per_step
+    return step is not None and step.mean_of == 1 and step.labels[ROOT].events == whole.labels[ROOT].events
+
+
+def _over_ranks(shown: SummaryData) -> str:
+    if not shown.ranks:
+        return ""
+    return ", as the mean over ranks" if shown.mean_of else ", added up over ranks"
 
 
 def _with_unlabelled(rows: Sequence[LabelRow]) -> Sequence[LabelRow]:
@@ -127,34 +158,42 @@ def _with_unlabelled(rows: Sequence[LabelRow]) -> Sequence[LabelRow]:
     return [*rows, LabelRow((NO_LABEL,), *figures, kernels=root.kernels, ranks=ranks)]
 
 
-def _column_sets(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[Json]:
-    """Each is the table that the terminal prints under one flag, with the same cells and the same caption."""
+class ColumnSet(NamedTuple):
+    """The table that the terminal prints under one flag, with the same cells and the same caption."""
+
+    key: str
+    title: str
+    flat: bool
+    caption: str
+    columns: list[TableColumn]
+
+    def data(self, rows: Sequence[LabelRow]) -> Json:
+        return self._asdict() | {"columns": [_column_data(column, rows) for column in self.columns]}
+
+
+def _column_data(column: TableColumn, rows: Sequence[LabelRow]) -> Json:
+    values = Finished(map(column.value, rows)) if column.value else None
+    return {"heading": column.heading, "cells": Finished(map(column.of_label, rows)), "values": values}
+
+
+def _column_sets(shown: SummaryData, basis: str) -> Iterator[ColumnSet]:
     # `kernels` keeps the table of ranks from taking the plain one's place, and `fold` adds the time per call.
-    plain = replace(summary.options, per_step=False, roofline=False, kernels=True, fold=True)
+    plain = replace(shown.options, per_step=False, roofline=False, kernels=True, fold=True)
+    sums = f"Times are {basis}{_over_ranks(shown)}. "
 
-    def column(of: TableColumn) -> Json:
-        values = Finished(map(of.value, rows)) if of.value else None
-        return {"heading": of.heading, "cells": Finished(map(of.of_label, rows)), "values": values}
-
-    def table(key: str, title: str, view: ViewOptions, **flags: Any) -> Json:
-        (shown,) = views(replace(summary, options=replace(plain, **flags), view=view), summary.labels)
-        caption = shown.caption or "Time is summed over all kernels of the label, in the whole trace."
+    def table(key: str, title: str, view: ViewOptions, lead: str = sums, **flags: Any) -> ColumnSet:
+        (found,) = views(replace(shown, options=replace(plain, **flags), view=view), shown.labels)
+        caption = found.caption or "Time is summed over all kernels of a label."
         caption += " Self and Share leave out the labels below it." * view.flat
-        return {
-            "key": key,
-            "title": title,
-            "flat": view.flat,
-            "caption": with_commands(caption.removesuffix(".") + "."),
-            "columns": list(map(column, shown.columns)),
-        }
+        return ColumnSet(key, title, view.flat, lead + with_commands(caption.removesuffix(".") + "."), found.columns)
 
-    if summary.ranks:
-        yield table("ranks", "Over ranks", ViewOptions(), kernels=False)
     yield table("time", "Time", ViewOptions())
     yield table("time", "Time", ViewOptions(flat=True))
-    if summary.steps.unit != "trace":
-        yield table("steps", "Spread over steps", ViewOptions(), per_step=True)
+    if shown.ranks:
+        yield table("ranks", "Over ranks", ViewOptions(), lead="", kernels=False)
+    if shown.steps.unit != "trace" and not shown.mean_of:
+        yield table("steps", "Spread over steps", ViewOptions(), lead="", per_step=True)
     yield table("idle", "Idle time", ViewOptions(idle=True))
     yield table("critical", "Critical path", ViewOptions(critical=True))
-    if rows[ROOT].modelled_ns or rows[ROOT].comm_bytes:
+    if shown.labels[ROOT].modelled_ns or shown.labels[ROOT].comm_bytes:
         yield table("roofline", "Roofline", ViewOptions(), roofline=True)

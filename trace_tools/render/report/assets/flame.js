@@ -23,8 +23,9 @@ function colourOf(row) {
 /** @param {number} row */
 function describe(row) {
   const { diff, time_ns: times } = tree;
+  const verdict = diff?.verdict[row];
   const figures = diff
-    ? `${duration(diff.before_ns[row] ?? 0)} before, ${duration(diff.after_ns[row] ?? 0)} after (${diff.verdict[row]})`
+    ? `${duration(diff.before_ns[row] ?? 0)} before, ${duration(diff.after_ns[row] ?? 0)} after${verdict ? ` (${verdict})` : ""}`
     : `${duration(times[row])} ${tree.basis} (${share(times[row], times[0])}), self ${duration(tree.self_ns[row])}`;
   return `${tree.name[row]}: ${figures}${tree.depth[row] > 1 ? `, in ${pathOf(tree.parent[row])}` : ""}`;
 }

@@ -3,11 +3,11 @@
 import { changeView, followAddress, NO_ROWS, view } from "report/address.js";
 import { page, unpack } from "report/data.js";
 import { drawDetails } from "report/details.js";
-import { byId, inputById, offer } from "report/dom.js";
+import { byId, inputById, offer, replaceAll } from "report/dom.js";
 import { counted, duration, share } from "report/figures.js";
 import { drawFlame, ignoreSecondClicks } from "report/flame.js";
 import { found, isUnfoldedBySearch, tree, update } from "report/model.js";
-import { drawOverview } from "report/overview.js";
+import { drawOverview, sentenceElement } from "report/overview.js";
 import { arrive, place } from "report/place.js";
 import { colourTables, drawReplayPlot, drawRoofline } from "report/plots.js";
 import { columnSet, selection } from "report/rows.js";
@@ -44,6 +44,7 @@ function drawControls() {
   );
   byId("fold-switch").hidden = !alike.some((each) => each.basis === tree.basis && each.fold !== tree.fold);
   Object.assign(inputById("fold"), { checked: tree.fold, disabled: isUnfoldedBySearch });
+  replaceAll(byId("notes"), [sentenceElement({ text: tree.notes, style: "quiet" })]);
   inputById("flat").checked = view.flat;
   if (inputById("search").value !== view.search) inputById("search").value = view.search;
 }
@@ -124,7 +125,10 @@ async function main() {
   connectControls();
   connectTable();
   ignoreSecondClicks();
-  followAddress({ draw, place, arrive });
+  // Two runs that cannot be compared have sentences and nothing else.
+  byId("labels").hidden = !page.trees.length;
+  followAddress({ draw: page.trees.length ? draw : drawMark, place, arrive });
+  if (!page.trees.length) return;
   drawnFrom.set(drawPictures, [innerWidth]);
   addEventListener("resize", () => whenChanged(drawPictures, innerWidth));
 }

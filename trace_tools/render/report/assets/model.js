@@ -28,10 +28,13 @@ export let isUnfoldedBySearch = false;
 const prepared = new Map();
 
 /** @param {TreeData} data */
-function withChildren(data) {
+function prepare(data) {
   const rows = data.name.map((_, row) => row);
   /** @type {Tree} */
   const whole = { ...data, rows, children: rows.map(() => []), depth: rows.map(() => 0) };
+  whole.time_ns = data.time_ns.map((time) => time / data.mean_of);
+  whole.self_ns = data.self_ns.map((time) => time / data.mean_of);
+  whole.kernels = data.kernels.map((own) => own.map(([kernel, a, b]) => [kernel, a / data.mean_of, b / data.mean_of]));
   for (const row of rows.slice(1)) {
     whole.children[data.parent[row]].push(row);
     whole.depth[row] = whole.depth[data.parent[row]] + 1;
@@ -54,7 +57,7 @@ function nearestTree(fold) {
     (each) => each.fold === fold,
   ];
   for (const wish of wishes) if (trees.some(wish)) trees = trees.filter(wish);
-  return prepared.get(trees[0]) ?? withChildren(trees[0]);
+  return prepared.get(trees[0]) ?? prepare(trees[0]);
 }
 
 /** Brings `tree` and `found` up to date with the view. */

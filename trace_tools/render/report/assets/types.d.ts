@@ -77,6 +77,10 @@ interface TreeData {
   /** What its times are, as in "per decode step", or for a diff "before" or "after". */
   basis: string;
   fold: boolean;
+  /** Its times and its numbers of events are sums, which the script divides by this many steps. */
+  mean_of: number;
+  /** What its reader could mistake. */
+  notes: string;
   /** What the width of a frame means. */
   caption: string;
   name: string[];
