@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from typing import NamedTuple
 
@@ -59,6 +60,8 @@ class Recorder:
         #: The latest entry into each name under each frame, for an entry that resumes it.
         self._latest: dict[tuple[Frame | None, str], Frame] = {}
         self.valid = True
+        #: The identity of the latest exception that left a frame, and the first frame that it left.
+        self._raised: tuple[int, Frame | None] = (0, None)
         self._driver = driver
         self._stream_handle = stream
         self._guests: dict[ThreadState, _Guest] = {}
@@ -129,6 +132,8 @@ class Recorder:
 
     def mark(self, thread: ThreadState, left: Frame | None = None) -> None:
         """Call it after `thread.top` has changed. `left` is the frame that was left, if any."""
+        if left is not None and (error := sys.exc_info()[1]) is not None and id(error) != self._raised[0]:
+            self._raised = id(error), left
         try:
             with self._lock:
                 if self.valid and self.counter.look():
@@ -139,6 +144,12 @@ class Recorder:
             warn_fault("a graph has no labels", error, "node_count")
         self.valid = False
         self.stop()
+
+    def frame_of_failure(self, error: BaseException) -> Frame | None:
+        """Where an exception was raised or, if CUDA gave the capture up, where it last was good."""
+        if self.valid and id(error) == self._raised[0]:
+            return self._raised[1]
+        return self.frames[-1] if self.frames else None
 
     def _add_mark(self, frame: Frame | None) -> None:
         self.frames.append(frame)

@@ -21,6 +21,9 @@ from graphlabel._torch_private.checking import OpTraits
 
 #: A line that asks for a made-up number more often than this is in a loop that will not end.
 _MOST_VISITS = 10_000
+_BRANCHES_ARE_GUESSED = (
+    "Conditions were given made-up answers, so a later fault may lie in a branch that your data avoids."
+)
 
 
 class CaptureWatch:
@@ -93,6 +96,8 @@ class CaptureWatch:
                     raise
         if obstacle is not None:
             state.spoil(*obstacle)
+            if obstacle is waits.READS_CONDITION:
+                state.findings.note(_BRANCHES_ARE_GUESSED)
         return self._made_up(op, traits, args, kwargs, device), False
 
     def _attempt(self, op: Any, traits: OpTraits, args: Any, kwargs: Any, *, is_captured: bool) -> Any:
@@ -202,7 +207,7 @@ class CaptureWatch:
     def _note_host_input(self, tensor: torch.Tensor, site: Site, *, is_in_kernel: bool) -> None:
         """A replay copies from pinned memory afresh. Any other CPU tensor is read once."""
         if not self._cpu.is_from_before(tensor):
-            self._cpu.note_used(tensor, site)
+            self._cpu.note_used(tensor, site, is_in_kernel=is_in_kernel)
         elif tensor.numel() == 1 and not (is_in_kernel and tensor.is_pinned()):
             self.numbers.note_cpu_tensor(tensor, site, is_in_kernel=is_in_kernel)
 

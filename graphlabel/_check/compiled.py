@@ -225,9 +225,8 @@ class CompiledWatch:
     def _note_graph_break(self, output_graph: Any, reason: Any) -> None:
         if (found := graph_trees.graph_break(output_graph, reason)) is not None:
             cause = found[0].strip().partition("\n")[0].rstrip(".")
-            message = (
-                f"torch.compile breaks the graph here ({cause}). Each side is recorded alone, with Python between."
-            )
+            cause = "" if cause == "step_unsupported" else f" ({cause})"  # That is Dynamo's word for no reason.
+            message = f"torch.compile breaks the graph here{cause}. Each side is recorded alone, with Python between."
             remedy = "Keep values on the GPU, or move this line out of the compiled code. fullgraph=True explains more."
             called_at = _call_site()
             site = _users_line(found[1]) or called_at

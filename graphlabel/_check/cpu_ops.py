@@ -31,7 +31,7 @@ _MADE_UP = _Computation("", Site("", 0), varies=True)
 
 
 class CpuWatch:
-    """A chain of CPU ops gets one hint, at its start. If it only has constants, it must reach the GPU to get that."""
+    """A chain of CPU ops gets one hint, at its start. If it only has constants, it must reach a kernel to get that."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
@@ -62,9 +62,11 @@ class CpuWatch:
             origin = _Computation(op.name, site, varies=False)
         self._origins.update({result.untyped_storage(): origin for result in results})
 
-    def note_used(self, tensor: torch.Tensor, site: Site) -> None:
+    def note_used(self, tensor: torch.Tensor, site: Site, *, is_in_kernel: bool) -> None:
         origin = self._origins.get(tensor.untyped_storage())
-        if origin is not None and origin is not _MADE_UP and self._worth_a_hint.get(origin) is None:
+        if origin is None or origin is _MADE_UP:
+            return
+        if (origin.varies or is_in_kernel) and self._worth_a_hint.get(origin) is None:
             self._worth_a_hint[origin] = site
 
     def finish(self) -> None:

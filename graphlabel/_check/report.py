@@ -127,6 +127,9 @@ class Findings:
             earlier = None if replaces else self._faults.get(key)
             if earlier is not None and earlier.certain >= certain:
                 earlier.count += earlier.certain == certain
+                if code == "sync" and remedy not in earlier.remedy:  # As in `torch.where(masks[index])`.
+                    earlier.message += f" Also: {message.partition('. ')[0].rstrip('.')}."
+                    earlier.remedy += f" {remedy}"
                 return
             places = _related_places([("called", site.caller), *related], site)
             where = (site.file, site.line, _source(site), list(site.path), site.module)

@@ -107,14 +107,20 @@ class SourceFile:
         """Which truth value for a condition on this line lets more of the code run, after that many earlier visits.
 
         That is False for `if x.isnan().any(): raise ...`, and True for `assert x.all()` and `if mask.any(): work()`.
-        A condition that ends a loop lets it go round once, and ends it the next time.
+        A condition that ends a loop, or that has an `else`, gets the other answer every second time.
         """
         statement = self._statements.get(line, (None, None))[0]
         if not isinstance(statement, ast.If | ast.While | ast.Assert):
             return visits % 2 == 1
         last = statement.body[-1] if isinstance(statement, ast.If) else None
         wanted = not isinstance(last, _LEAVES)
-        if visits % 2 and (isinstance(statement, ast.While) or isinstance(last, ast.Break)):
+        has_two_ways = (
+            isinstance(statement, ast.If)
+            and wanted
+            and statement.orelse
+            and not isinstance(statement.orelse[-1], ast.Raise)
+        )
+        if visits % 2 and (has_two_ways or isinstance(statement, ast.While) or isinstance(last, ast.Break)):
             wanted = not wanted
         is_negated = isinstance(statement.test, ast.UnaryOp) and isinstance(statement.test.op, ast.Not)
         return wanted != is_negated

@@ -35,12 +35,12 @@ _READS_NUMBER = Obstacle(
     f"A GPU tensor is turned into a Python number, as by .item(), so the host waits for the GPU. {_NOT_YET}",
     "Keep it a tensor, and read it after the replay. To index with it, use index_select or index_copy_.",
 )
-_READS_CONDITION = Obstacle(
+READS_CONDITION = Obstacle(
     "sync",
     f"A GPU tensor is used in a Python condition, so the host waits for the GPU. {_NOT_YET}",
     "Compute both sides and choose with torch.where. If it only checks the data, do that after the replay.",
 )
-_VALIDATES = _READS_CONDITION._replace(remedy="Pass validate_args=False to the distribution.")
+_VALIDATES = READS_CONDITION._replace(remedy="Pass validate_args=False to the distribution.")
 _COPIES_TO_HOST = Obstacle(
     "sync",
     f"A GPU tensor is copied to the host, as by .cpu() or .tolist(), which waits for the GPU. {_NOT_YET}",
@@ -147,7 +147,7 @@ def _reading(tensor: torch.Tensor) -> Obstacle:
     if stack.module_of(frame).startswith("torch.distributions"):
         return _VALIDATES
     is_condition = tensor.dtype == torch.bool or source_file(frame.f_code.co_filename).is_condition(frame.f_lineno)
-    return _READS_CONDITION if is_condition else _READS_NUMBER
+    return READS_CONDITION if is_condition else _READS_NUMBER
 
 
 def _asking_frame() -> FrameType:

@@ -75,11 +75,7 @@ def _begin(graph: TorchGraph) -> None:
 
 
 @runtime.untraced
-def _end(graph: TorchGraph) -> tuple[CapturedGraph, Recorder] | None:
-    local.thread.in_seen_capture = False
-    capture = registry.end_capture(graph)
-    if capture is None:
-        return None
+def _end(capture: CaptureInProgress) -> CapturedGraph | None:
     recorder, options, name, cleanup = capture
     with cleanup:
         _explain_lack_of_memory(recorder)
@@ -96,7 +92,7 @@ def _end(graph: TorchGraph) -> tuple[CapturedGraph, Recorder] | None:
     if is_debugging():
         labelled = sum(node.scope is not None for node in built.nodes)
         debug(f"captured {name!r} (key {built.key}): {len(built.nodes)} nodes, {labelled} of them labelled")
-    return CapturedGraph(built, options.explicit, recorder.spans), recorder
+    return CapturedGraph(built, options.explicit, recorder.spans)
 
 
 def _explain_lack_of_memory(recorder: Recorder) -> None:
@@ -155,13 +151,21 @@ def _capture_end(original: Function) -> Function:
     """Also for `capture_end_pre`. Where `capture_end` calls that, the inner call finds nothing left to do."""
 
     def capture_end(self: TorchGraph, *args: Any, **kwargs: Any) -> Any:
-        ended = None
+        local.thread.in_seen_capture = False
+        capture, captured = registry.end_capture(self), None
+        if capture is None:
+            return original(self, *args, **kwargs)
         with _warning_on_failure("capture_end"):
-            ended = _end(self)  # First, because ending the capture destroys the graph.
-        result = original(self, *args, **kwargs)
-        if ended is not None:
-            captured, recorder = ended
-            _add_memory(self, captured, recorder)
+            captured = _end(capture)  # First, because ending the capture destroys the graph.
+        try:
+            result = original(self, *args, **kwargs)
+        except RuntimeError as error:
+            failed_capture.explain(error, capture.recorder)
+            raise
+        # torch refuses some ops itself, which leaves the capture good. Its error is then the one being handled.
+        failed_capture.explain(sys.exc_info()[1], capture.recorder)
+        if captured is not None:
+            _add_memory(self, captured, capture.recorder)
             registry.keep(self, captured)
             with _warning_on_failure("executable_id"):
                 captured.note_executable(self)

@@ -54,19 +54,37 @@ def commands_under(heading):
 
 def serve(engine, home, name, model, *, flags="", labels=True, then="", path=(), **settings):
     """Starts the server, and profiles a request. Runs with the same `home` share their caches."""
-    folder = home / name
-    folder.mkdir()
-    model_folder = home / model["model_type"]
-    model_folder.mkdir(exist_ok=True)
-    (model_folder / "config.json").write_text(json.dumps(model))
-
     start, profile = commands_under(engine.heading)
-    start = start.replace("MODEL", f"{model_folder} {engine.flags} {flags}")
+    start = start.replace("MODEL", f"{_model_folder(home, model)} {engine.flags} {flags}")
     script = _SCRIPT.format(
         serve=start if labels else start.removeprefix("GRAPHLABEL=1 "),
         ready=engine.ready,
         profile=profile.replace("# Send some requests.", engine.request) + "\n" + then,
     )
+    return Served(home / name, *_run(engine, home, home / name, script, path, settings))
+
+
+def check(engine, home, name, model, *, flags="", path=(), **settings):
+    """Starts the server under `graphlabel check`, sends it a request and stops it. Returns the report and the log."""
+    start = commands_under(engine.heading)[0].replace("GRAPHLABEL=1", "python -m cli check -o faults.json")
+    script = _SCRIPT.format(
+        serve=start.replace("MODEL", f"{_model_folder(home, model)} {engine.flags} {flags}"),
+        ready=engine.ready,
+        profile=f"{engine.request}\nkill $!\nwait $! || true",
+    )
+    log, _ = _run(engine, home, home / name, script, path, settings)
+    return json.loads((home / name / "faults.json").read_text()), log
+
+
+def _model_folder(home, model):
+    folder = home / model["model_type"]
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(model))
+    return folder
+
+
+def _run(engine, home, folder, script, path, settings):
+    folder.mkdir()
     environment = null_device.environment(engine.environment / "bin/python", lost=range(3))
     environment |= engine.settings | settings
     environment |= {
@@ -85,7 +103,7 @@ def serve(engine, home, name, model, *, flags="", labels=True, then="", path=(),
     log = (folder / "server.log").read_text()
     (folder / "output.txt").write_text(done.stdout)
     assert done.returncode == 0, f"{log[-3000:]}\n{done.stderr}"
-    return Served(folder, log, done.stdout)
+    return log, done.stdout
 
 
 class Kernel(NamedTuple):
