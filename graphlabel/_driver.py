@@ -110,6 +110,10 @@ def _array(length: int) -> Any:
     return (ctypes.c_uint64 * length)()
 
 
+def _listed(array: Any) -> list[int]:
+    return list(struct.unpack(f"{len(array)}Q", array))
+
+
 class CudaDriver:
     def __init__(self, bindings: Any, version: int) -> None:
         self.cuda_version = _spelt(version)
@@ -167,7 +171,7 @@ class CudaDriver:
     def dependents(self, node: int, count: int) -> list[int]:
         nodes, edge_data = _array(count), _array(count)
         self._fill(self._get_dependents, node, nodes, edge_data, size=count)
-        return list(nodes)
+        return _listed(nodes)
 
     def count(self, graph: int) -> int:
         """The number of nodes. The driver walks the whole graph to find it."""
@@ -180,7 +184,7 @@ class CudaDriver:
         handles = _array(self.count(graph))
         if handles:
             self._fill(self._get_nodes, graph, handles, size=len(handles))
-        nodes = handles[:]
+        nodes = _listed(handles)
         positions = dict(zip(nodes, range(len(nodes)), strict=True))
         deps = self._deps(graph, positions)
         # Nodes in a body are numbered afresh when the graph is instantiated.
@@ -192,8 +196,9 @@ class CudaDriver:
         if count := self._fill(self._get_edges, graph, None, None, None):
             sources, targets, edge_data = _array(count), _array(count), _array(count)
             self._fill(self._get_edges, graph, sources, targets, edge_data, size=count)
-            for source, target in zip(sources[:], targets[:], strict=True):
-                deps[positions[target]] += (positions[source],)
+            position = positions.__getitem__
+            for source, target in zip(map(position, _listed(sources)), map(position, _listed(targets)), strict=True):
+                deps[target] += (source,)
         return deps
 
     def _ids(self, nodes: list[int]) -> list[int]:

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import os
 import sys
 import time
 import timeit
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
@@ -54,26 +56,39 @@ def replay_added_us():
     return Figure(ours - peer, peer, "the replay itself", "µs", 1)
 
 
-def capture_s():
-    """The CPU time that labels add to a capture, driver calls included. The launches are left out."""
-    counts = []
+def capture_seconds(nodes, scopes, *, labelled):
+    """The CPU time of a capture, driver calls included. The launches are left out."""
+    graph = torch.cuda.CUDAGraph()
+    launching, start = 0, time.thread_time()
+    with graphlabel.capture(graph) if labelled else torch.cuda.graph(graph):
+        for scope in range(scopes):
+            with graphlabel.label(f"layer {scope % 80}") if labelled else contextlib.nullcontext():
+                began = time.thread_time()
+                for node in range(scope * nodes // scopes, (scope + 1) * nodes // scopes):
+                    launch(f"_ZN2at6native8kernel{node % 90 + 10}Ei", grid=(node % 7 + 1, 1, 1))
+                launching += time.thread_time() - began
+    return time.thread_time() - start - launching
 
-    def run(labelled):
-        graph = torch.cuda.CUDAGraph()
-        launching, before, start = 0, gpu.counts(), time.thread_time()
-        with graphlabel.capture(graph) if labelled else torch.cuda.graph(graph):
-            for scope in range(SCOPES):
-                with graphlabel.label(f"layer {scope % 80}") if labelled else contextlib.nullcontext():
-                    began = time.thread_time()
-                    for node in range(scope * NODES // SCOPES, (scope + 1) * NODES // SCOPES):
-                        launch(f"_ZN2at6native8kernel{node % 90 + 10}Ei", grid=(node % 7 + 1, 1, 1))
-                    launching += time.thread_time() - began
-        counts.append(gpu.counts() - before)
-        return time.thread_time() - start - launching
 
-    ours, peer = best(lambda: run(True), lambda: run(False), rounds=5)
-    assert max(counts) < SCOPES / 10, "a large graph is still counted at every label"
-    return Figure(ours - peer, peer, "unlabelled", "s", 0.65)
+def capture_figures():
+    """What labels add to a capture where the driver walks the graph to count its nodes, as a real one does."""
+
+    def measure(share=1, *, labelled=True):
+        return lambda: capture_seconds(NODES // share, SCOPES // share, labelled=labelled)
+
+    def counting_for_free():
+        free = mock.patch.dict(os.environ, null_device.variables(walks_to_count=False))
+        with free, mock.patch.object(node_counts, "SMALL_GRAPH", NODES + 1):
+            return measure()()
+
+    measures = [measure(), measure(labelled=False), counting_for_free, measure(10), measure(10, labelled=False)]
+    ours, plain, counting, tenth, plain_tenth = best(*measures, rounds=5)
+    return {
+        f"Added to a capture of {NODES:,} nodes and {SCOPES:,} scopes": Figure(
+            ours - plain, counting - plain, "counting at every label, were that free", "s", 0.65
+        ),
+        "The same, against a tenth of the size": Figure(ours - plain, 10 * (tenth - plain_tenth), "ten of those", "s"),
+    }
 
 
 def memory_ms():
@@ -116,13 +131,13 @@ if __name__ == "__main__":
     import torch
 
     import graphlabel
-    from tests.null_device import gpu
+    from graphlabel._capture import node_counts
     from tests.null_device.gpu import launch
 
     figures = {
         "`label()`, in and out": label_us(),
         "Added to `replay()`": replay_added_us(),
-        f"Added to a capture of {NODES:,} nodes and {SCOPES:,} scopes": capture_s(),
+        **capture_figures(),
         "100 module calls under `install()`": installed_model_us(),
         "A capture of a training step of 600 modules with `memory=True`": memory_ms(),
     }

@@ -44,18 +44,6 @@ static void walk(const Graph &graph) {
     for (const Node *node : graph.nodes) static_cast<void>(*static_cast<const volatile int *>(&node->type));
 }
 
-// It takes no longer in a large graph, as with a real driver: each node is entered into the index once.
-static const std::vector<Node *> &dependents_of(const Node &node) {
-    static auto &indexes = *new std::map<const Graph *, std::vector<std::vector<Node *>>>;
-    auto &by_id = indexes[node.graph];
-    while (by_id.size() < node.graph->nodes.size()) {
-        Node *next = node.graph->nodes[by_id.size()];
-        for (const Node *dependency : next->dependencies) by_id[dependency->id].push_back(next);
-        by_id.emplace_back();
-    }
-    return by_id[node.id];
-}
-
 extern "C" {
 
 CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
@@ -144,7 +132,7 @@ CUresult cuGraphNodeGetDependentNodes_v2(CUgraphNode handle, CUgraphNode *nodes,
                                          size_t *count) {
     Lock lock;
     if (CUresult error = check_node(handle)) return error;
-    copy_out_with_edges(dependents_of(*node_of(handle)), nodes, nodes ? edge_data : nullptr, count);
+    copy_out_with_edges(node_of(handle)->dependents, nodes, nodes ? edge_data : nullptr, count);
     return CUDA_SUCCESS;
 }
 

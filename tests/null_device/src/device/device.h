@@ -100,6 +100,7 @@ struct Node : Work {
     Graph *graph;
     unsigned id;  // Its position in the graph.
     std::vector<Node *> dependencies;
+    std::vector<Node *> dependents = {};
 };
 
 // A graph or an executable graph. A destroyed one stays in memory, so that a late use is counted and does not crash.

@@ -54,6 +54,7 @@ Graph::Graph() {
 
 Node *Graph::add(const Work &work, const std::vector<Node *> &dependencies) {
     nodes.push_back(new Node{work, this, unsigned(nodes.size()), dependencies});
+    for (Node *dependency : dependencies) dependency->dependents.push_back(nodes.back());
     has_programmatic_edges |= work.programmatic && !dependencies.empty();
     return nodes.back();
 }
