@@ -195,6 +195,8 @@ def test_a_slower_prefill_is_not_lost_among_decodes(tmp_path):
     result = graphlabel.diff(before, after, engine_steps=True, fail_above="10%", gate="elapsed")
     assert [(change.kind, change.verdict) for change in result.kinds] == [("decode", "same"), ("prefill", "slower")]
     assert result.failed == ((),)
+    (row,) = graphlabel.diff(before, after, fail_above="10%").check.rows
+    assert (row.kind, row.verdict, row.after_ns) == ("prefill", "failed", 1_200_000)
 
 
 def test_steps_that_are_not_alike_get_no_verdict(tmp_path):
@@ -283,6 +285,11 @@ def test_a_real_engine_against_a_part_of_itself(tmp_path):
     assert graphlabel.diff(cut, trace, fail_above="5%").exit_status == 0
     faster = editable.write(tmp_path / "faster", lambda path, name: 0.8)
     assert graphlabel.diff(faster, cut, fail_above="5%").exit_status == 1
+
+
+def test_two_recordings_of_one_run_do_not_fail():
+    sides = [shared(f"traces/{name}.json.gz") for name in ("kineto_2021_06", "loader_workers4")]
+    assert graphlabel.diff(*sides, fail_above="5%").exit_status == 0
 
 
 def test_the_owners_of_a_change_add_up_to_it_and_name_the_loader():

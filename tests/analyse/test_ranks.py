@@ -1,5 +1,6 @@
 """Comparing ranks, and naming the slow one."""
 
+import json
 import os
 import random
 import tracemalloc
@@ -154,6 +155,19 @@ def test_each_group_has_its_own_transfers_whatever_the_clocks_say(tmp_path, seed
             wait = sum(max(work[other] for other in group) - work[rank] for work, _ in calls)
             assert (ranks.files[rank].transfer_ns, ranks.files[rank].wait_ns) == (250 * transfer, 250 * wait)
             assert ranks.files[rank].waited_for in {*group} - {rank}
+
+
+def test_groups_that_keep_pace_are_not_taken_for_one_group_on_two_clocks(tmp_path):
+    steps = [[([500, 700, 300, 500], [100, 300])]] * 6
+    folder = job(tmp_path, steps, groups=[(0, 1), (2, 3)], clocks=[0, 0, 150, 150])
+    for file in folder.iterdir():
+        trace = json.loads(file.read_text())
+        for event in trace["traceEvents"]:
+            if event["name"] == ALL_REDUCE:
+                event["args"] |= {"Collective name": "allreduce", "Group size": 2}
+        file.write_text(json.dumps(trace))
+    rows = graphlabel.summarize(folder, jobs=1).ranks.files
+    assert [(row.transfer_ns // 1000, row.waited_for) for row in rows] == [(100, 1), (100, None), (300, 3), (300, None)]
 
 
 def test_ranks_recorded_over_different_steps_are_paired_where_they_overlap(tmp_path):

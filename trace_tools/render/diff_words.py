@@ -116,9 +116,13 @@ def _not_comparable(diff: DiffData) -> Iterator[str]:
 
 def _steps_of_kind(steps: StepsOfKind) -> str:
     text = counted(steps.steps, f"{steps.kind} step".strip())
-    figures = [counted(round(steps.tokens), "token")] if steps.tokens else []
-    figures += [duration(steps.elapsed_ns)] if steps.elapsed_ns else []
-    text += f" of {' in '.join(figures)}{' on average' * (steps.steps > 1)}" if figures else ""
+    size = (
+        counted(round(steps.tokens), "token")
+        if steps.tokens
+        else steps.batch and counted(round(steps.batch), "request")
+    )
+    figures = " in ".join(filter(None, (size or "", duration(steps.elapsed_ns) if steps.elapsed_ns else "")))
+    text += f" of {figures}{' on average' * (steps.steps > 1)}" if figures else ""
     return text + (f" ({duration(steps.ns_per_token)} per token)" if steps.ns_per_token else "")
 
 
@@ -235,6 +239,9 @@ def circumstances(diff: DiffData) -> list[Text]:
             causes = f", with {listed(warm_up.causes[:2])}" if warm_up.causes else ""
             parts.insert(0, f"{counted(warm_up.count, 'step')} of warm-up ({duration(warm_up.elapsed_ns)}{causes})")
         lines += [Text(f"Left out {name}: {'; '.join(parts)}.")] if parts else []
+    prompts = [each.kind for each in diff.kinds if each.kind in ("prefill", "mixed") and each.verdict != "same"]
+    if prompts and "engine_steps" in diff.applied and not diff.tokens_are_stated:
+        lines.append(Text("The engine does not state its tokens: check that both runs had the same prompts.", "yellow"))
     renamed = [f"{join(row.renamed_from)} is now {join(row.path)}" for row in diff.labels if row.renamed_from]
     if renamed and diff.comparable:
         more = f", and {len(renamed) - 2:,} more were renamed" if len(renamed) > 2 else ""

@@ -42,9 +42,9 @@ def _steps_of_kind(run: Run, kind: str, steps: Bools) -> StepsOfKind:
     timed = steps & (run.devices > 0)
     elapsed = round(float(run.elapsed[timed].mean())) if timed.any() else None
     tokens = round(float(run.tokens[timed if elapsed else steps].mean()), 2) if run.tokens[steps].all() else None
-    return StepsOfKind(
-        str(kind), run.count(steps), tokens, elapsed, round(elapsed / tokens) if elapsed and tokens else None
-    )
+    batch = round(float(run.batch[steps].mean()), 2) or None
+    per_token = round(elapsed / tokens) if elapsed and tokens else None
+    return StepsOfKind(str(kind), run.count(steps), batch, tokens, elapsed, per_token)
 
 
 def differences(before: Run, after: Run) -> tuple[Difference, ...]:

@@ -53,6 +53,8 @@ class RankActivity(NamedTuple):
     kernels: tuple[str, ...]
     kernel: Ints
     device: Ints
+    #: How many ranks take part, or 0 if the trace does not say.
+    group_size: Ints
     start: Ints
     duration: Ints
     #: How much of it no compute hides.
@@ -86,6 +88,7 @@ def rank_activity(events: GroupedEvents) -> RankActivity:
     signatures, of_call = np.unique(gpu.signature[calls], return_inverse=True)
     kernels: Interner[str] = Interner()
     kernel = kernels.numbers(parse_name(trace.signatures[number].name)[1] for number in signatures.tolist())[of_call]
+    noted = events.table.collective if len(calls) else None
     return RankActivity(
         world_size=header.world_size(trace.header),
         base_time=header.base_time(trace.header),
@@ -95,6 +98,9 @@ def rank_activity(events: GroupedEvents) -> RankActivity:
         kernels=tuple(kernels),
         kernel=kernel,
         device=device_of_lane(trace)[gpu.lane[calls]],
+        group_size=ints(max(each.group_size, 0) if each else 0 for each in noted.values)[noted.codes[calls]]
+        if noted
+        else calls,
         start=gpu.start[calls].astype(np.int64),
         duration=gpu.duration[calls].astype(np.int64),
         exposed=events.table.wall_time[calls].astype(np.int64),
@@ -144,9 +150,22 @@ class _AllCalls:
         bases = [(each.base_time - recordings[0].base_time) * has_bases for each in recordings]
         self.end = joined("start") + self.duration + np.repeat(bases, self.counts)
         self.of_rank = [rows for _, rows in groups(self.rank)]
-        shifts = [0]
-        stated = self.end.copy()
-        for place, rows in enumerate(self.of_rank[1:] if align_clocks else (), start=1):
+        self._group_size = joined("group_size")
+        begins = {each.span[0] + base for each, base in zip(recordings, bases, strict=True)}
+        # Groups that keep pace with each other look like one group on two clocks. These tell them apart.
+        if align_clocks and len(self.end) and max(begins) - min(begins) > _SKEW_NS and not self._has_whole_groups():
+            self._align_clocks()
+
+    def _has_whole_groups(self) -> bool:
+        """Whether, on the clocks as they are, nearly every call meets as many others as the trace says it should."""
+        if not self._group_size.any():
+            return False
+        collective = self.collectives_by_time()
+        return bool(np.mean(np.bincount(collective)[collective] == self._group_size) > 0.9)
+
+    def _align_clocks(self) -> None:
+        shifts, stated = [0], self.end.copy()
+        for place, rows in enumerate(self.of_rank[1:], start=1):
             # Neighbours share a group more often than not. The first rank of a machine may share one with rank 0.
             found = ((other, self._clock_behind(rows, self.of_rank[other], stated)) for other in (place - 1, 0))
             shifts.append(next((shifts[other] + shift for other, shift in found if shift is not None), 0))

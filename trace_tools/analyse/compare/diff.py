@@ -130,6 +130,7 @@ def compare(
         merged_warnings=(*of_both, *merged_warnings(*own)),
         all_kernels=kernels,
         kernels_at={row.path: _kernel_changes(*(side.get(row.path, {}) for side in labels.means)) for row in rows},
+        tokens_are_stated=bool(before.tokens.any() and after.tokens.any()),
         noise_is_measured=labels.noise_is_measured,
         options_without_effect=without_effect_in_all(
             [each.result.options_without_effect for side in found for each in side.counted]
@@ -140,7 +141,7 @@ def compare(
 
 
 class _Labels:
-    """The rows of the labels, judged together with the work of each rank."""
+    """The rows of the labels, judged together with the work of each rank and each kind of an engine's steps."""
 
     def __init__(self, before: Run, after: Run, options: MeasureOptions, threshold: float) -> None:
         self._runs, self.sides, self._threshold = (before, after), (Sites(before), Sites(after)), threshold
@@ -170,7 +171,11 @@ class _Labels:
         self.noise_is_measured = bool(parts and parts[0][1].is_measured[0])
         if parts:
             found = joined([own for _, own in parts])
-            is_large = (found.before >= LARGE * found.before[0]) | (found.after >= LARGE * found.after[0])
+            share = np.array([self._share_of_steps(subject.kind) for subject in self.subjects])
+            is_large = (
+                share * np.maximum(found.before / max(found.before[0], 1), found.after / max(found.after[0], 1))
+                >= LARGE
+            )
             self.verdicts = JudgedRows(found, is_large, found.before[0], threshold)
 
     def _estimates(self, by_title: bool) -> Iterator[tuple[list[Subject], Estimates]]:
@@ -191,9 +196,17 @@ class _Labels:
             shared = [path for path in self.totals[0] if path[:1] == (title,) and path in self.totals[1]]
             if alike and shared:
                 yield list(map(Subject, shared)), estimate_labels(self.sides, alike, shared)
+        # Each kind of an engine's steps is some user's wait, so a slower one must not be lost among the others.
+        kinds = sorted({*before.kinds} & {*after.kinds}) if before.from_engine and after.from_engine else []
+        for kind in kinds if len(kinds) > 1 else ():
+            if alike := weigh_alike(before, after, *(np.array(run.kinds) == kind for run in self._runs)):
+                yield [Subject(kind=kind)], estimate_labels(self.sides, alike, [()])
         for rank, alike in self._weights_of_ranks():
             observed = (own.observed_in_each_step(side.work, 0) for side, own in zip(self.sides, alike, strict=True))
             yield [Subject(rank=rank)], estimate(*observed)
+
+    def _share_of_steps(self, kind: str | None) -> float:
+        return self.weights[0].mean(np.array(self._runs[0].kinds) == kind) if kind else 1
 
     def _weights_of_ranks(self) -> Iterator[tuple[int, tuple[Weights, Weights]]]:
         """Rank n of one job is like rank n of another only if they have the same ranks."""

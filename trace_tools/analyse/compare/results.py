@@ -106,6 +106,7 @@ class JobChange(Record, frozen=True):
 class StepsOfKind(Record, frozen=True):
     kind: str
     steps: int
+    batch: float | None
     tokens: float | None
     elapsed_ns: int | None
     ns_per_token: int | None
@@ -151,7 +152,7 @@ class WorkChange(Record, frozen=True):
 
 
 class GateRow(Record, frozen=True):
-    """A row that kept a check from passing: a label, a rank's work, or the elapsed time of a kind of step."""
+    """A row that kept a check from passing: a label, a rank's work, or a kind of step."""
 
     verdict: Literal["failed", "unclear"]
     path: Path
@@ -203,6 +204,8 @@ class DiffData:
     kernels_at: dict[Path, tuple[KernelChange, ...]]
     #: Whether the noise of the labels was measured, and not assumed for want of two steps that are alike.
     noise_is_measured: bool
+    #: Whether both sides say how many tokens each of an engine's steps has.
+    tokens_are_stated: bool
     #: A sentence for each option that found nothing to act on in either trace.
     options_without_effect: tuple[str, ...]
     options: MeasureOptions

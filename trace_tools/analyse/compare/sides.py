@@ -31,7 +31,7 @@ class Run:
     """One side: the steps that count, of all its ranks, one recording after another. `numbers` are the ranks."""
 
     def __init__(self, files: Sequence[Measured], numbers: Sequence[int]) -> None:
-        if any(file.warnings["no_gpu_events"] for file in files):
+        if not any(file.activity.span[1] for file in files):
             raise InputError(files[0].file, "it has no GPU events to compare", "Profile with ProfilerActivity.CUDA")
         units = Counter(file.unit for file in files if file.steps)
         if not units:
@@ -54,9 +54,9 @@ class Run:
         self.offsets = np.cumsum([0, *counts])
         self.rank = np.repeat(numbers, counts)
         self.kinds, self.titles = ([text for each in steps for text in getattr(each, f)] for f in ("kinds", "titles"))
-        self.tokens, self.elapsed, self.devices, self.longest_gap = (
+        self.batch, self.tokens, self.elapsed, self.devices, self.longest_gap = (
             np.concatenate([getattr(each, field) for each in steps])
-            for field in ("tokens", "elapsed", "devices", "longest_gap")
+            for field in ("batch", "tokens", "elapsed", "devices", "longest_gap")
         )
         self.parts = np.concatenate([each.parts for each in steps])
         #: A step that holds unmarked passes too is like no other.
@@ -87,7 +87,7 @@ class Weights(NamedTuple):
     stratum: Ints
     of_column: Floats
 
-    def mean(self, values: Ints | Floats) -> float:
+    def mean(self, values: Bools | Ints | Floats) -> float:
         """Of a figure with a row per step."""
         return float(self.of_step @ values)
 
