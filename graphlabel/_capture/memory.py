@@ -132,8 +132,12 @@ class MemoryLog:
         frames = [frame_paths.frames[index] if index >= 0 else None for index in marks.tolist()]
         path = np.array([table.number(frame) for frame in frames], np.int64)[mark]
         backward = np.array([_is_backward(frame) for frame in frames], bool)[mark]
-        for row, claims in self._claims_by_allocation(log).items():
-            path[row], backward[row] = table.owner_among(claims, int(path[row]), log[row], peak_time)
+        if self._claims:
+            makers, is_kept = path.tolist(), (log["released"] == NEVER).tolist()
+            is_at_peak = _lifetimes(log).live_at(peak_time).tolist()
+            for row, claims in self._claims_by_allocation(log).items():
+                time = peak_time if is_at_peak[row] else None
+                path[row], backward[row] = table.owner_among(claims, makers[row], time, is_kept[row])
         for row in np.flatnonzero(log["is_workspace"]).tolist():
             path[row] = table.paths.child(int(path[row]), WORKSPACE)
         return table.paths, path, backward
@@ -141,16 +145,15 @@ class MemoryLog:
     def _claims_by_allocation(self, log: Log) -> dict[int, list[_Claim]]:
         """A claim to a block that this capture did not allocate, such as an input, is of no interest."""
         found: dict[int, list[_Claim]] = defaultdict(list)
-        if self._claims:
-            born, freed, addresses = (log[field].tolist() for field in ("born", "freed", "address"))
-            latest: dict[int, int] = {}
-            seen = 0
-            for claim in self._claims:
-                before = bisect.bisect_left(born, claim.time, seen)
-                latest.update(zip(addresses[seen:before], range(seen, before), strict=True))
-                seen = before
-                if (row := latest.get(claim.address)) is not None and claim.time <= freed[row]:
-                    found[row].append(claim)
+        born, freed, addresses = (log[field].tolist() for field in ("born", "freed", "address"))
+        latest: dict[int, int] = {}
+        seen = 0
+        for claim in self._claims:
+            before = bisect.bisect_left(born, claim.time, seen)
+            latest.update(zip(addresses[seen:before], range(seen, before), strict=True))
+            seen = before
+            if (row := latest.get(claim.address)) is not None and claim.time <= freed[row]:
+                found[row].append(claim)
         return found
 
 
@@ -183,23 +186,23 @@ class _PathTable:
             number = self._child(number, name)
         return number
 
-    def owner_among(self, claims: list[_Claim], maker: int, allocation: np.void, peak_time: int) -> tuple[int, bool]:
+    def owner_among(self, claims: list[_Claim], maker: int, peak_time: int | None, is_kept: bool) -> tuple[int, bool]:
         """The one owner of a block that held several values in turn, and whether that is in backward.
 
         It is whoever held the block when it counts: at the peak, or at the end if it is kept. If those two differ, it
         is the path that they share. A block that counts at neither moment stays with its first value.
+
+        `maker` is the path at which it was allocated, and `peak_time` is None unless it is live at the peak.
         """
-        first = self._claimed(claims[0]) if claims[0].is_new else maker
-        holders = []
-        if allocation["born"] <= peak_time < allocation["freed"]:
-            earlier = [claim for claim in claims if claim.time <= peak_time]
-            holders.append(self._claimed(earlier[-1]) if earlier else first)
-        else:
-            earlier = []
-        if allocation["released"] == NEVER:
-            holders.append(self._claimed(claims[-1]))
-        one, other = (self.paths.parts[number] for number in ((holders or [first])[0], (holders or [first])[-1]))
-        return self.paths.number(one[: common_depth(one, other)]), _is_backward((earlier or claims[:1])[-1].frame)
+        until_peak = [claim for claim in claims if peak_time is not None and claim.time <= peak_time]
+        if is_kept and peak_time is None:
+            return self._claimed(claims[-1]), _is_backward(claims[-1].frame)
+        claim = until_peak[-1] if until_peak else claims[0]
+        owner = self._claimed(claim) if until_peak or claim.is_new else maker
+        if is_kept and (last := self._claimed(claims[-1])) != owner:
+            one, other = self.paths.parts[owner], self.paths.parts[last]
+            owner = self.paths.number(one[: common_depth(one, other)])
+        return owner, _is_backward(claim.frame)
 
 
 def _is_backward(frame: Frame | None) -> bool:

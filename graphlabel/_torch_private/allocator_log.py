@@ -36,6 +36,8 @@ ALLOCATION = np.dtype(
     ]
 )
 Log = npt.NDArray[np.void]
+_DeviceAndPool = tuple[int, tuple[int, int]]
+_BY_POOL = "reserved_bytes_by_private_pools"
 
 
 class CannotRecord(Exception):
@@ -79,7 +81,7 @@ class AllocatorLog:
     def pool_state(self, device: int, pool: tuple[int, int]) -> PoolState:
         """If the pool is older than the tracker, this also teaches the tracker what it has missed."""
         totals = self._library.pool_totals(device, *pool).contents
-        if _is_up_to_date(device, pool, totals.reserved):
+        if not _older_pools().is_unknown((device, pool)):
             return PoolState(totals.reserved, 0)
         # A snapshot is the last resort: it is slow, and leaves a mark in the user's memory history if that is on.
         segments = [
@@ -98,16 +100,24 @@ class AllocatorLog:
         return PoolState(totals.reserved, unseen)
 
 
-_pools_checked: set[tuple[int, tuple[int, int]]] = set()
+class _OlderPools:
+    """The pools that held memory before the tracker was attached. An older torch cannot list them, so any may have."""
+
+    def __init__(self) -> None:
+        self._seen: set[_DeviceAndPool] = set()
+        self._listed: set[_DeviceAndPool] | None = None
+        by_device = [_torch._C._cuda_memoryStats(device) for device in range(torch.cuda.device_count())]
+        if all(_BY_POOL in statistics for statistics in by_device):
+            self._listed = {(device, pool) for device, each in enumerate(by_device) for pool in each[_BY_POOL]}
+
+    def is_unknown(self, pool: _DeviceAndPool) -> bool:
+        """True at most once for each pool."""
+        is_new = pool not in self._seen
+        self._seen.add(pool)
+        return is_new and (self._listed is None or pool in self._listed)
 
 
-def _is_up_to_date(device: int, pool: tuple[int, int], reserved: int) -> bool:
-    """Whether the tracker knows of all that the pool has reserved. Once it does, it always will."""
-    if (device, pool) in _pools_checked:
-        return True
-    _pools_checked.add((device, pool))
-    by_pool = _torch._C._cuda_memoryStats(device).get("reserved_bytes_by_private_pools")  # An older torch lacks it.
-    return by_pool is not None and reserved == (by_pool[pool]["all"]["current"] if pool in by_pool else 0)
+_older_pools = functools.cache(_OlderPools)
 
 
 @functools.cache
@@ -127,6 +137,7 @@ def _attached_library() -> ctypes.PyDLL | str:
     library.pool_totals.argtypes, library.pool_totals.restype = (number,) * 3, ctypes.POINTER(_PoolTotals)
     if not library.attach():
         return "only torch's own caching allocator can be followed. Take `backend:` out of PYTORCH_CUDA_ALLOC_CONF"
+    _older_pools()
     return library
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections.abc import Iterator, Sequence
 
 from trace_tools.analyse.group_by import GROUPINGS
@@ -22,6 +23,8 @@ from trace_tools.util.words import NO_LABEL, duration
 
 #: The most kernels under one label, and in the whole table.
 _KERNELS, _ALL_KERNELS = 10, 60
+#: The folder that a library is installed in says nothing of which file it is.
+_LIBRARY_FOLDER = re.compile(r".*/(?:site|dist)-packages/")
 
 
 class LabelLines:
@@ -106,8 +109,10 @@ class LabelLines:
         return Row(NO_LABEL, tuple(map(cell, columns)), style="dim")
 
     def _shown(self, path: Path) -> Path:
-        """With a kernel's short name, and with no star in a name that stands for only one."""
+        """With a kernel's or a file's short name, and with no star in a name that stands for only one."""
         parts = unfold_sole(path, self._summary.sole_names)
+        if path and self._summary.options.by == "source":
+            return (_LIBRARY_FOLDER.sub("", parts[0]), *parts[1:])
         return (self._short[path[0]][0], *parts[1:]) if self._by_kernel and path else parts
 
     def _suffix(self, row: LabelRow) -> str:
