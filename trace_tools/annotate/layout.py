@@ -13,7 +13,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,8 +38,7 @@ FEW_STREAMS = 8
 TrackKey = tuple[TrackId, TrackId]
 
 
-@dataclass(frozen=True)
-class StreamTracks:
+class StreamTracks(NamedTuple):
     #: The tracks that the streams have in the input, in order, and the stream that names each.
     keys: list[TrackKey]
     names: list[TrackId]
@@ -55,7 +54,7 @@ def sort_key(ids: tuple[TrackId, ...]) -> tuple[tuple[bool, TrackId], ...]:
 
 
 def drawn_at(track: TrackKey) -> TrackKey:
-    """In JSON, Perfetto takes a `tid` of 0 or less for the main thread, whose number is its process's."""
+    """The track that Perfetto draws this one on. In JSON, it takes a `tid` of 0 or less for the main thread."""
     pid, tid = track
     return (pid, pid) if isinstance(tid, int) and tid <= 0 else track
 
@@ -76,7 +75,7 @@ def find_streams(scene: Scene, earlier: Stamp | None, fold: bool) -> StreamTrack
 
 
 def _fold(scene: Scene, keys: list[TrackKey], stream: Ints) -> Ints:
-    """A replay goes to the first of its streams that also ran eager work, or else to its first."""
+    """Each event's stream once replays are folded. A replay goes to its first stream with eager work, or its first."""
     replayed = np.repeat(scene.is_replay, scene.launch_count)
     count = len(keys)
     has_eager_work = np.bincount(stream[~replayed], minlength=count) > 0
@@ -126,8 +125,7 @@ def vacated(streams: StreamTracks) -> set[TrackKey]:
 FIRST_SPARE = 1000
 
 
-@dataclass(frozen=True)
-class TrackNumbers:
+class TrackNumbers(NamedTuple):
     #: For each stream, the `tid` of each of its span tracks, and of each of its lanes.
     spans: list[list[TrackId]]
     lanes: list[list[TrackId]]
@@ -192,8 +190,7 @@ def number_tracks(
     return tracks
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     streams: StreamTracks
     tracks: TrackNumbers
     #: The `pid` and `tid` of every lane, and for each GPU event an index into these.
@@ -240,14 +237,17 @@ def _stack(kinds: dict[str, list[SpanLevel]], stream_count: int, note: str) -> l
         above, counts = ints(map(len, names)).astype(np.int32), np.zeros(stream_count, np.int32)
         for level in levels:
             np.maximum.at(counts, level.stream, level.track + 1)
-            level.track += above[level.stream]
+            level.track[:] += above[level.stream]
         for own, count in zip(names, counts.tolist(), strict=True):
             own += [name + note for name in numbered_names(kind, count)]
     return names
 
 
 def _slack(start: Ints) -> int:
-    """Perfetto reads a JSON time with a fraction as a float, which from 2**43 microseconds on misses nanoseconds."""
+    """How many nanoseconds Perfetto may be off in these times.
+
+    It reads a JSON time with a fraction as a float, which loses nanoseconds from 2**43 microseconds on.
+    """
     last = int(start.max(initial=0))
     if last < 1000 << 43 or not (start % 1000).any():
         return 0
@@ -258,15 +258,17 @@ def _slack(start: Ints) -> int:
 
 
 _BATCH = 4096
-_COLUMNS = ("entry", "stream", "backward", "start", "end", "count", "time", "rates", "track")
+_COLUMNS = ("entry", "stream", "backward", "start", "end", "kernels", "time", "rates", "track")
 
 
 def span_text(scene: Scene, layout: Layout, entries: EntryTree, levels: list[SpanLevel]) -> Iterator[bytes]:
     """JSON arrays of the spans, by start and outermost first. Empties `levels`, to spare memory."""
     if not levels:
         return
-    spans = {name: np.concatenate([vars(level).pop(name) for level in levels]) for name in _COLUMNS}
+    columns = [level._asdict() for level in levels]
     levels.clear()
+    spans = {name: np.concatenate([own.pop(name) for own in columns]) for name in _COLUMNS}
+    del columns
     order = np.argsort(spans["start"], kind="stable")
     tracks, first_track = flatten(layout.streams, layout.tracks.spans)
     labelled = [process.labelled for process in scene.processes]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.attribute.timeline.steps import Numbers
 
 
-@dataclass(frozen=True)
-class AnnotateOptions:
+class AnnotateOptions(NamedTuple):
     #: As for a summary: they arrange the paths in the `label` args, and ask for the roofline's rates.
     measure: MeasureOptions
     #: At most one of these two, to cut the trace down.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,8 +78,7 @@ class Band(NamedTuple):
     titles: list[tuple[str, dict[str, object]]]
 
 
-@dataclass(frozen=True)
-class ShownProcess:
+class ShownProcess(NamedTuple):
     labelled: LabelledTrace
     #: For each GPU event, the path that a summary with the same options gives it.
     paths: Paths

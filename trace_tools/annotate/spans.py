@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
@@ -34,8 +33,7 @@ class SpanTitle(NamedTuple):
     undivided: bool = False
 
 
-@dataclass(frozen=True)
-class EntryTree:
+class EntryTree(NamedTuple):
     # A row per entry.
     parent: Ints
     depth: Ints
@@ -192,8 +190,7 @@ def _scope_tree(scopes: Scopes, prefix: int, paths: Paths, titles: _Titles) -> _
 # own GPU events and the spans one level below it.
 
 
-@dataclass
-class SpanLevel:
+class SpanLevel(NamedTuple):
     """The spans of one depth."""
 
     entry: Ints
@@ -202,7 +199,7 @@ class SpanLevel:
     start: Ints
     end: Ints
     #: The number of its GPU events, their summed time, and their roofline figures.
-    count: Ints
+    kernels: Ints
     time: Ints
     rates: EventRates
     #: A row of the level above. At the top, the stream.
@@ -232,11 +229,11 @@ def label_spans(scene: Scene, entries: EntryTree, stream: Ints, slack: int) -> l
         if levels:
             inner = levels[-1]
             place = (entries.parent[inner.entry], inner.stream, inner.backward, inner.start, inner.end + slack)
-            spans = _Pieces(*place, inner.count, inner.time, inner.rates)
+            spans = _Pieces(*place, inner.kernels, inner.time, inner.rates)
             pieces = _Pieces(*(np.concatenate(pair) for pair in zip(pieces, spans, strict=True)))
         level, span_of_piece = _gather(entries, pieces)
         if levels:
-            levels[-1].parent = span_of_piece[len(rows) :].copy()
+            levels[-1] = levels[-1]._replace(parent=span_of_piece[len(rows) :].copy())
         levels.append(level)
     levels.reverse()
     _choose_tracks(levels, slack)
@@ -305,7 +302,7 @@ def _choose_tracks(levels: list[SpanLevel], slack: int) -> None:
     tracks = np.split(first_fit(stream, start, end + slack) + 1, np.cumsum([len(rows) for rows in moved]))
     for number, level in enumerate(levels):
         if number:
-            level.track = levels[number - 1].track[level.parent]
+            level.track[:] = levels[number - 1].track[level.parent]
         level.track[moved[number]] = tracks[number]
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from trace_tools.attribute.sources import SOURCES
 from trace_tools.attribute.timeline.implicit import ImplicitLabels
@@ -19,8 +18,7 @@ _TAKES = "--labels takes a label map, a mark_kernels pickle, or a trace of an ea
 _IN_A_JSON_TRACE = re.compile(rb'"(?:traceEvents|schemaVersion|deviceProperties|ph)"\s*:')
 
 
-@dataclass(frozen=True)
-class LabelFiles:
+class LabelFiles(NamedTuple):
     """Safe to send to another process."""
 
     #: For each of `SOURCES`, what it made of each of its files.

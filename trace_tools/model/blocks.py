@@ -33,6 +33,8 @@ class Position(NamedTuple):
     block: tuple[int, ...]
     #: Whether some blocks of one step run another kernel here, or launch it with another shape.
     varies: bool
+    #: For a kernel that runs in each block under a label of its own, that label's path. It keeps that path.
+    label: Path | None = None
 
 
 def pattern_letter(number: int) -> str:

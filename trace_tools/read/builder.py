@@ -220,7 +220,11 @@ def _with_defaults(batch: Columns, **defaults: int) -> Columns:
 
 
 def _made_no_node(rows: Ints, batch: Columns) -> Ints:
-    """Those forward ops whose successor has the same sequence number: autograd counts up when it makes a node."""
+    """Those of `rows` that made no autograd node.
+
+    Autograd counts its sequence number up whenever it makes a node. So an op made none if the next one on its thread
+    has the same number.
+    """
     repeats = ~(run_starts(batch["sequence_number"][rows]) | run_starts(batch["thread"][rows]))[1:]
     superseded: Ints = rows[:-1][repeats & (np.diff(batch["start"][rows]) > 0)]
     return superseded

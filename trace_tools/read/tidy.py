@@ -30,7 +30,10 @@ def tidy(records: Records, lanes: Sequence[Lane], clock_begins_at_zero: bool) ->
 
 
 def _drop_impossible(records: Records, clock_begins_at_zero: bool) -> int:
-    """CUPTI gives time 0 to a record that it could not time, and a lost start or end makes one last for days."""
+    """Leaves out the records whose times cannot be true, and returns their number.
+
+    CUPTI gives time 0 to a record that it could not time, and a lost start or end makes one last for days.
+    """
     gpu, calls, window = records.gpu, records.calls, records.cpu[Role.WINDOW]
     tables = [table for table in (gpu, calls, *map(records.cpu.__getitem__, _LABELLING)) if len(table["start"])]
     first, last = _extent([*tables, window])
@@ -54,7 +57,7 @@ def _drop_impossible(records: Records, clock_begins_at_zero: bool) -> int:
 
 
 def _begins_at_zero(tables: list[Columns], first: int, last: int) -> bool:
-    """Whether someone shifted the trace to begin at 0: the rest of it then follows soon on what is there."""
+    """Whether the trace was shifted to begin at time 0. If so, the rest of it follows soon after the records there."""
     durations = [table["duration"][table["start"] == 0] for table in tables]
     longest = np.int64(min(2 * last, _LONGEST_FIRST_NS))
     reach = max((int(duration[duration <= longest].max(initial=0)) for duration in durations), default=0)
@@ -117,7 +120,7 @@ _FAR_IF_SHORT, _FAR_IF_LONG, _LONG_NS = 20, 4, 1_000_000
 
 
 def drop_overlong(gpu: Columns, lanes: Sequence[Lane]) -> int:
-    """Leaves them out of the columns, and returns their number."""
+    """Leaves such events out of the columns, and returns their number."""
     streams: Interner[tuple[TrackId, TrackId]] = Interner()
     stream = narrow(streams.numbers((lane.device, lane.stream) for lane in lanes))[gpu["lane"]]
     suspects: dict[int, float] = {}

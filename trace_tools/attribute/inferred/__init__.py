@@ -12,13 +12,13 @@ threshold in this folder, which comes out wrong without it.
 from __future__ import annotations
 
 import difflib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.attribute.inferred.stretches import find_stretches
+from trace_tools.attribute.inferred.stretches import Stretch, find_stretches
 from trace_tools.attribute.inferred.templates import MOST_SIGNATURES, Alphabet
 from trace_tools.attribute.inferred.tile import EXTRA, Tiler, Tiling
 from trace_tools.attribute.replays import Replays
@@ -122,13 +122,13 @@ NO_BLOCKS = Blocks(np.zeros(0, np.int32), np.zeros(0, np.int32), {}, np.zeros(0,
 class _Found(NamedTuple):
     """The blocks of one template in one stretch."""
 
-    stretch_rows: Ints
+    stretch: Stretch
     step_kind: str
     tiling: Tiling
 
     @property
     def rows(self) -> Ints:
-        return self.stretch_rows[self.tiling.events.at]
+        return self.stretch.rows[self.tiling.events.at]
 
     @property
     def key(self) -> tuple[str, str]:
@@ -163,7 +163,8 @@ def find_blocks(
     place = {key: number for number, key in enumerate(positions)}
 
     of_event = np.full(len(gpu), -1, np.int32)
-    position_of_event = np.full(len(gpu), -1, narrow(ints(place.values())).dtype)
+    position_of_event = np.full(len(gpu), -1, np.int32)
+    labelled_inside = _LabelledInside()
     block_paths: list[Ints] = []
     tables: dict[tuple[int, str, bytes], Ints] = {}
     blocks = 0
@@ -180,7 +181,52 @@ def find_blocks(
         of_event[rows] = events.block + blocks
         block_paths.append(tables[key][:, EXTRA])
         blocks += len(repetition)
-    return Blocks(of_event, np.concatenate(block_paths), positions, position_of_event)
+        labelled_inside.add(pattern, found, position)
+    for inside, rows in labelled_inside.in_most_blocks(of_event):
+        usual = _usual_position(trace, rows)._replace(label=paths.parts[np.bincount(path[rows]).argmax()])
+        position_of_event[rows] = len(positions)
+        positions[inside.letter, f"{inside.number} {brief_name(usual.kernel)}"] = usual
+    return Blocks(of_event, np.concatenate(block_paths), positions, narrow(position_of_event))
+
+
+class _InsideKey(NamedTuple):
+    letter: str
+    #: Such as `#05+02`, for the second labelled kernel after position 5.
+    number: str
+
+
+class _LabelledInside:
+    """The kernels that run in a block under a label of their own, as a layer's collective does in NCCL's range.
+
+    They keep their paths and are in no block, but the list of a block's kernels would be incomplete without them.
+    """
+
+    def __init__(self) -> None:
+        self._blocks: Counter[str] = Counter()
+        self._rows: dict[_InsideKey, list[Ints]] = defaultdict(list)
+
+    def add(self, pattern: Pattern, found: _Found, position: Ints) -> None:
+        """`position` has the position in `pattern` of each event of the blocks."""
+        self._blocks[pattern.letter] += len(found.tiling.repetition)
+        others, follow = found.stretch.others, found.stretch.others_follow
+        if not len(others):
+            return
+        position_at = np.full(len(found.stretch.rows), EXTRA)
+        position_at[found.tiling.events.at] = position
+        nth = np.arange(len(others)) - np.searchsorted(follow, follow)
+        inside = np.flatnonzero(position_at[follow] != EXTRA)
+        for key, chosen in groups(position_at[follow[inside]] * len(others) + nth[inside]):
+            after, count = divmod(key, len(others))
+            number = f"{pattern.parts[after].partition(' ')[0]}+{count + 1:02}"
+            self._rows[_InsideKey(pattern.letter, number)].append(others[inside[chosen]])
+
+    def in_most_blocks(self, block_of_event: Ints) -> Iterator[tuple[_InsideKey, Ints]]:
+        """Each place that over half of a pattern's blocks have such a kernel at, with the rows of those kernels."""
+        for key, parts in self._rows.items():
+            rows = np.concatenate(parts)
+            rows = rows[block_of_event[rows] < 0]  # the others are in the list of their own block
+            if 2 * len(rows) > self._blocks[key.letter]:
+                yield key, rows
 
 
 def _search(
@@ -191,9 +237,10 @@ def _search(
     stretches = list(find_stretches(trace, launches, replays, steps.of_launch, entry_of_launch))
     by_stretch: list[list[_Found]] = [[] for _ in stretches]
     # The longest first: a whole step shows best where its blocks begin, and one that is cut short then follows it.
-    for index, (rows, step) in sorted(enumerate(stretches), key=lambda item: -len(item[1].rows)):
+    for index, stretch in sorted(enumerate(stretches), key=lambda item: -len(item[1].rows)):
+        rows, step = stretch.rows, stretch.step
         tilings = tiler.tile(gpu.signature[rows], stream[gpu.lane[rows]], step >= 0)
-        by_stretch[index] = [_Found(rows, kinds[step], tiling) for tiling in tilings]
+        by_stretch[index] = [_Found(stretch, kinds[step], tiling) for tiling in tilings]
     return by_stretch
 
 
@@ -213,7 +260,7 @@ def _without_minor_patterns(
     for stretch in by_stretch:
         for found in stretch:
             of_template[found.key] += int(duration[found.rows].sum(dtype=np.int64))
-            if found.step_kind and 2 * len(found.tiling.events.at) > len(found.stretch_rows):
+            if found.step_kind and 2 * len(found.tiling.events.at) > len(found.stretch.rows):
                 leading.add(found.key)
     leading |= {key for key, time in of_template.items() if time >= _LEAST_SHARE * of_kind[key[0]]}
     return list(filter(None, ([found for found in stretch if found.key in leading] for stretch in by_stretch)))
@@ -240,18 +287,22 @@ def _events_in_blocks(stretch: list[_Found]) -> int:
 
 def _usual_positions(found: _Found, trace: Trace) -> list[Position]:
     """For each position of the template, the kernel that most often runs there."""
-
-    def described(signature: int, varies: bool) -> Position:
-        kind, name, grid, block, _ = trace.signatures[signature]
-        return Position(name, event_category(kind, name), grid, block, varies)
-
-    signature = trace.gpu.signature[found.rows]
-    usual = [(ord(character) - 1, False) for character in found.tiling.template]
-    for position, rows in groups(found.tiling.events.position):
+    usual = [_position(trace, ord(character) - 1, varies=False) for character in found.tiling.template]
+    rows = found.rows
+    for position, chosen in groups(found.tiling.events.position):
         if position != EXTRA:
-            counts = np.bincount(signature[rows])
-            usual[position] = int(counts.argmax()), bool(counts.max() < len(rows))
-    return [described(*each) for each in usual]
+            usual[position] = _usual_position(trace, rows[chosen])
+    return usual
+
+
+def _usual_position(trace: Trace, rows: Ints) -> Position:
+    counts = np.bincount(trace.gpu.signature[rows])
+    return _position(trace, int(counts.argmax()), varies=bool(counts.max() < len(rows)))
+
+
+def _position(trace: Trace, signature: int, varies: bool) -> Position:
+    kind, name, grid, block, _ = trace.signatures[signature]
+    return Position(name, event_category(kind, name), grid, block, varies)
 
 
 def _path_table(paths: Paths, prefix: int, pattern: Pattern, repetition: Ints, auto: bool) -> Ints:

@@ -29,6 +29,9 @@ class Stretch(NamedTuple):
     rows: Ints
     #: The row of its step, or -1.
     step: int
+    #: The events of other labels that run in between, and for each the index in `rows` of the last event before it.
+    others: Ints
+    others_follow: Ints
 
 
 def find_stretches(
@@ -60,10 +63,13 @@ def find_stretches(
     first, count, is_mostly_own = _pieces(begins, place)
     kept = np.flatnonzero((count >= _SHORTEST) & is_mostly_own)
     kept = kept[np.argsort(place[first[kept]])]
-    order = order[place]
-    step = step_of_launch[launches.of_events(order[first[kept]])]
+    step = step_of_launch[launches.of_events(order[place[first[kept]]])]
     for begin, length, row in zip(first[kept].tolist(), count[kept].tolist(), step.tolist(), strict=True):
-        yield Stretch(order[begin : begin + length], row)
+        own = place[begin : begin + length]
+        is_other = np.ones(own[-1] - own[0] + 1, bool)
+        is_other[own - own[0]] = False
+        others = np.flatnonzero(is_other) + own[0]
+        yield Stretch(order[own], row, order[others], np.searchsorted(own, others) - 1)
 
 
 def _pieces(begins: Bools, place: Ints) -> tuple[Ints, Ints, Bools]:

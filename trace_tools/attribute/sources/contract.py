@@ -8,8 +8,7 @@ from __future__ import annotations
 import abc
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from trace_tools.attribute.options import Options
 from trace_tools.attribute.sources.match import Match
@@ -23,8 +22,7 @@ from trace_tools.util.files import TraceFile
 Loaded = TypeVar("Loaded")
 
 
-@dataclass(frozen=True)
-class TraceToLabel:
+class TraceToLabel(NamedTuple):
     """The trace that is being labelled. A replay is known by its row in `launches`."""
 
     trace: Trace
@@ -34,20 +32,20 @@ class TraceToLabel:
     options: Options
 
 
-@dataclass
 class Verdicts:
     """What one source makes of the replays that it was asked about."""
 
-    matches: dict[int, Match] = field(default_factory=dict)
-    #: For a replay that this source should have labelled and could not: the code of the warning that says why.
-    #: It is shown only if no later source labels that replay.
-    failures: dict[int, str] = field(default_factory=dict)
-    #: Warnings that are shown in any case, by code.
-    warnings: Counter[str] = field(default_factory=Counter)
-    #: Graphs that an annotated copy must carry, besides the stored graphs of `matches`.
-    graphs: tuple[Graph, ...] = ()
-    #: Names of labels that `--hide` may have kept out of those graphs.
-    names_considered: set[str] = field(default_factory=set)
+    def __init__(self, failures: dict[int, str] | None = None) -> None:
+        self.matches: dict[int, Match] = {}
+        #: For a replay that this source should have labelled and could not: the code of the warning that says why.
+        #: It is shown only if no later source labels that replay.
+        self.failures = failures or {}
+        #: Warnings that are shown in any case, by code.
+        self.warnings: Counter[str] = Counter()
+        #: Graphs that an annotated copy must carry, besides the stored graphs of `matches`.
+        self.graphs: tuple[Graph, ...] = ()
+        #: Names of labels that `--hide` may have kept out of those graphs.
+        self.names_considered: set[str] = set()
 
 
 class LabelSource(abc.ABC, Generic[Loaded]):

@@ -16,7 +16,7 @@ from trace_tools.util.arrays import Ints
 
 
 def launch_labels(trace: Trace, thread: Ints, time: Ints, options: Options) -> list[EventLabel]:
-    """For launches on `thread` at `time`."""
+    """The label of each launch, given its thread and time."""
     forward, at_launch = ranges_both_ways(trace, thread, time, options)
     paths = _entry_paths(forward)
     launch_paths = paths if at_launch is forward else _entry_paths(at_launch)
@@ -28,9 +28,9 @@ def launch_labels(trace: Trace, thread: Ints, time: Ints, options: Options) -> l
 
 
 def ranges_both_ways(trace: Trace, thread: Ints, time: Ints, options: Options) -> tuple[LaunchRanges, LaunchRanges]:
-    """With backward work under its forward code, and with it under the labels around `backward()`.
+    """The ranges around each launch, once for `--backward forward` and once for `--backward launch`.
 
-    Nothing is hidden. An annotated copy stores these labels, and may be read with other options.
+    Nothing is hidden, because an annotated copy stores these labels and may be read with other options.
     """
 
     def find(backward: Backward) -> LaunchRanges:

@@ -42,7 +42,7 @@ NodeMarks = dict[int, dict[int, Mark]]
 
 
 def from_args(args: Annotation, spread: bool, origin: str) -> Mark:
-    """With `spread`, the args themselves may be the fields of the label."""
+    """The mark in an event's args. With `spread`, torch wrote the label's fields as args of their own."""
     if spread and args.name:
         return Mark((Region(args.name),), args.autograd_phase == "backward")
     value: object = args.annotation
@@ -155,7 +155,11 @@ class MarkKernelsSource(LabelSource[NodeMarks]):
 
 
 def _pickled_marks(pickles: Sequence[NodeMarks], shown: set[_NodeId]) -> dict[_NodeId, list[Mark]]:
-    """Ids repeat across runs and a pickle names no kernels, so all it can show is that most of its nodes ran."""
+    """For each of the nodes `shown`, its mark in every pickle that may be of its graph.
+
+    Ids repeat across runs, and a pickle names no kernels. So the only check is that over half of its nodes of that
+    graph ran.
+    """
     found: dict[_NodeId, list[Mark]] = defaultdict(list)
     by_graph: dict[int, list[int]] = defaultdict(list)
     for graph, node in shown:
@@ -170,7 +174,7 @@ def _pickled_marks(pickles: Sequence[NodeMarks], shown: set[_NodeId]) -> dict[_N
 
 
 def _labels(marks: list[list[Mark]]) -> list[EventLabel]:
-    """Several pickles may each have a mark for an event. Neighbours in equal regions count as one entry."""
+    """A label for each event, from what its marks agree on. Neighbours in equal regions count as one entry."""
     labels = []
     path: EntryPath = ()
     for index, (mark, *others) in enumerate(marks):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,8 +70,7 @@ class Scopes:
         return ints(rank[path] for path in self.path)[self.node_scope]
 
 
-@dataclass(frozen=True, eq=False)
-class Match:
+class Match(NamedTuple):
     """How the events of a replay, in start order, sit in a graph. Equal replays share one."""
 
     scopes: Scopes
@@ -85,6 +84,13 @@ class Match:
     partial: bool
     #: The codes of warnings to count once per replay.
     warnings: tuple[str, ...] = ()
+
+    # A match is the key of what is cached about it. Its arrays cannot be hashed, so it goes by identity.
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
 
 
 def at_nodes(scopes: Scopes, node: Ints, source: Source, partial: bool) -> Match:
@@ -109,8 +115,7 @@ def agree(matches: Sequence[Match]) -> Match:
         differs |= (merged.backward != other.backward) | (other.source == Source.AMBIGUOUS)
         name = merged.name if merged.name == other.name else None
         doubt = ("ambiguous_graph",) if name is None or differs.any() else ()
-        merged = replace(
-            merged,
+        merged = merged._replace(
             name=name,
             node=merged.node if ours.graph.nodes == theirs.graph.nodes else np.full_like(merged.node, -1),
             scope=scope,

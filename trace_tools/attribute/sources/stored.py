@@ -10,7 +10,6 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -161,4 +160,4 @@ def stored_match(graph: Graph, options: Options) -> Match:
     source = Source[graph.pinned.source.upper()]
     match = at_nodes(Scopes(graph, options), np.arange(len(graph.nodes)), source, graph.pinned.partial)
     sources = [Source.AMBIGUOUS if n.ambiguous else Source.NONE if n.scope is None else source for n in graph.nodes]
-    return replace(match, name=graph.name or None, source=np.array(sources, np.int8))
+    return match._replace(name=graph.name or None, source=np.array(sources, np.int8))

@@ -16,7 +16,7 @@ from trace_tools.util.arrays import Ints, groups, ints, take
 
 
 def autograd_nodes(trace: Trace) -> CpuEvents:
-    """The engine's whole work on each node, then each node's own function, which runs inside that."""
+    """The events of autograd's nodes. Each node has two: the engine's whole work on it, and its own function inside."""
     return concatenate([trace.cpu[Role.EVALUATE], trace.cpu[Role.BACKWARD]])
 
 
@@ -97,9 +97,10 @@ def calling_threads(trace: Trace, nodes: CpuEvents, forward_thread: Ints, timeli
 
 
 def _waiting_thread(trace: Trace, timeline: Timeline, worker: int, nodes: CpuEvents, workers: set[int]) -> int:
-    """Where the forward ran before the trace began, as in a pipeline's schedule, the caller is told by elimination.
+    """The thread that waits in `backward()` while `worker` runs `nodes`, or `worker` itself if that cannot be told.
 
-    Other threads may have ranges too: a data loader's, or one that runs collectives.
+    This is for when the forward ran before the trace began, as in a pipeline's schedule. Other threads may have ranges
+    too, such as a data loader's. So tests are applied in turn until only one thread is left.
     """
     calls, process = trace.calls, processes(trace)
     busy_at = np.concatenate((calls.start[calls.thread == worker], nodes.start))

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ from trace_tools.model.trace import Role, Trace
 from trace_tools.util.arrays import Bools, Ints, groups, ints, take
 
 
-@dataclass(frozen=True)
-class LaunchRanges:
+class LaunchRanges(NamedTuple):
     """For each launch, its innermost entry (or -1), and whether it is part of a backward pass."""
 
     entries: Entries
@@ -36,7 +35,7 @@ class LaunchRanges:
 def find_launch_ranges(
     trace: Trace, thread: Ints, time: Ints, paths: Paths, options: Options, is_hidden: Callable[[str], bool]
 ) -> LaunchRanges:
-    """For launches on `thread` (-1 for none) at `time`."""
+    """The ranges that label each launch, given its time and its thread, which is -1 if it was not recorded."""
     entries = Entries(trace.origin, paths)
     timeline = Timeline(trace, entries, is_hidden, bool(options.modules))
     entry = timeline.at(thread, time)
@@ -52,6 +51,8 @@ _ALWAYS = np.iinfo(np.int64).min
 
 
 class BackwardPasses:
+    """Files the launches of a backward pass under the forward code that they belong to, as in the picture above."""
+
     def __init__(self, trace: Trace, entries: Entries, timeline: Timeline) -> None:
         self._trace = trace
         self._entries = entries
@@ -72,7 +73,10 @@ class BackwardPasses:
         self._copies: dict[tuple[int, int], int] = {}
 
     def relabel(self, thread: Ints, time: Ints, entry: Ints, under: Backward) -> tuple[Ints, Ints]:
-        """Of launches with `entry` on their own thread: those that are part of a backward pass, and their new entry."""
+        """Finds the launches that are part of a backward pass. Returns their rows, and the new entry of each.
+
+        `entry` has, for each launch, the innermost range that was open on its own thread.
+        """
         node = innermost(self._nodes, thread, time)
         caller, node_began = self._last_outermost_node(thread, time)
         # An autograd thread also runs a pass's final callbacks, outside any node.
@@ -101,7 +105,10 @@ class BackwardPasses:
         return rows, result
 
     def _last_outermost_node(self, thread: Ints, time: Ints) -> tuple[Ints, Ints]:
-        """Of the one that last began on each thread: who called its pass, and when it began."""
+        """For each thread and time, takes the outermost autograd node that last began there.
+
+        Returns the thread that called `backward()` for that node, and the node's start.
+        """
         nodes = self._nodes
         caller, began = thread.astype(np.int64), time.copy()
         asked = dict(groups(thread))
@@ -114,7 +121,10 @@ class BackwardPasses:
         return caller, began
 
     def _sums_gradients(self, node: Ints, thread: Ints, time: Ints) -> Bools:
-        """The engine adds up the gradients of a tensor with several users after a node's own function has returned."""
+        """For each launch, whether autograd's engine made it to add up the gradients of a tensor with several users.
+
+        The engine does that after a node's own function has returned, so such a launch belongs to no forward op.
+        """
         adds = self._trace.cpu[Role.ADD]
         add = innermost(adds, thread, time)
         in_engine = (node >= 0) & (node < len(self._trace.cpu[Role.EVALUATE]))
@@ -122,7 +132,11 @@ class BackwardPasses:
         return summing
 
     def _inside_node(self, node: int, entry: int, time: int) -> int:
-        """The entry for something that ran inside a node with a known forward op, under `entry` on its own thread."""
+        """The entry for work that ran at `time` inside an autograd node whose forward op is known.
+
+        That is the op's entry, with any ranges that the node opened below it. `entry` is the innermost range on the
+        node's own thread.
+        """
         op = int(self._op_of_node[node])
         base, outer = int(self._entry_of_op[op]), int(self._node_around_op[op])
         # A reentrant checkpoint runs the forward again inside its node, and then the backward of that.
@@ -144,9 +158,11 @@ class BackwardPasses:
         return chain[::-1]
 
     def _reentered_from(self, base: int, entry: int) -> int:
-        """The deepest of `base` and its ancestors in which forward code entered the same label, else `base`.
+        """Where to put a range that a checkpoint entered again while it recomputed.
 
-        A node of `block/mlp` may recompute its whole block, and so enter `attention`. That belongs under `block`.
+        A node of `block/mlp` may recompute its whole block, and so enter `attention`. That belongs under `block`, where
+        the forward pass entered it, and not under `block/mlp`. So the result is the deepest of `base` and its ancestors
+        in which the forward pass entered a range of that name. If there is none, it is `base`.
         """
         name, ancestor = self._entries.range[entry].name, base
         while (ancestor, name) not in self._entered_in_forward:
@@ -156,7 +172,7 @@ class BackwardPasses:
         return ancestor
 
     def _copy_under(self, base: int, chain: list[int]) -> int:
-        """Enters the ranges of `chain` again, below `base`, and gives the innermost."""
+        """Adds copies of the entries in `chain` below `base`, each inside the one before. Returns the innermost."""
         for entry in chain:
             if (base, entry) not in self._copies:
                 range_, start = self._entries.range[entry], self._entries.start[entry]

@@ -69,9 +69,10 @@ def find_launches(trace: Trace, warnings: Counter[str]) -> Launches:
 
 
 def _looks_replayed(trace: Trace, first: Ints, count: Ints) -> Bools:
-    """For where the call is not recorded: whether the events have a graph's id, or are several on one device.
+    """For each launch, whether its events look like a replay's. This decides where the call is not in the trace.
 
-    One on each of several devices are those of several processes, which all count their correlations from 1.
+    They do if they have a graph's id, or are several on one device. One event on each of several devices proves
+    nothing: in a merged file, every process counts its correlations from 1.
     """
     replayed, device = count > 1, device_of_lane(trace)
     for size in range(2, int(device.max(initial=0)) + 2):
@@ -101,7 +102,7 @@ def processes(trace: Trace) -> Ints:
 
 
 def _calls_of(trace: Trace, correlation: Ints) -> tuple[Ints, Bools]:
-    """The first call with each correlation, unless calls of several processes have it, and where that is so."""
+    """For each correlation, the first call that has it or -1, and whether calls of several processes have it."""
     calls = trace.calls
     order = np.lexsort((calls.start, calls.correlation))
     known = calls.correlation[order]
@@ -164,7 +165,7 @@ def _is_kernel(trace: Trace, event: int) -> bool:
 
 
 def _pair_up(trace: Trace, events: list[int], calls: list[int]) -> dict[int, int]:
-    """Kernels of one name start in the order of their launches only if they share a stream."""
+    """Pairs events of one name with their calls, in order. That holds only on one stream: else each gets -1."""
     if len(events) != len(calls) or len(set(trace.gpu.lane[events].tolist())) > 1:
         return dict.fromkeys(events, -1)
     return dict(zip(events, sorted(calls, key=lambda call: int(trace.calls.start[call])), strict=True))

@@ -10,19 +10,17 @@ side by side, and each event takes the label of its launch. Say that the replay 
 `norm` may be either layer's, and so may `gemm`. Both are ambiguous, and get what the two layers have in common. `embed`
 and `head` have one launch each. docs/internals/borrowing.md follows such a case through all the stages:
 
-1. `eager` and `captures` turn the reference into `sequences` of launches with labels.
-2. `replay_groups` puts equal replays together.
-3. `locate` finds the stretches that a group fits, and `lend` the labels that each stretch gives. `fits` keeps what they
-   agree on.
-4. `doubts` drops fits that may be chance, and tells which replays are partial.
-5. `order` and `around` rule out locations by when and where each replay was launched.
+1. `sequences` turns the reference into sequences of launches with labels.
+2. `locate` finds the stretches of those that a replay fits. Each is a *location*.
+3. `lend` works out the labels that one location gives, by means of `alignment`.
+4. `fits` keeps what all of a replay's locations agree on. It then drops fits that may be chance.
+5. `order` rules out locations by when, and inside which ranges, each replay was launched.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from trace_tools.attribute.sources.borrowed.alignment import AlignmentBudget
 from trace_tools.attribute.sources.borrowed.fits import (
@@ -30,19 +28,19 @@ from trace_tools.attribute.sources.borrowed.fits import (
     Reference,
     count_lone_short_replays,
     fit_groups,
-    other_readings,
     proves_same_code,
+    safer_labels_for_lone_replays,
     with_partial_marked,
-    without_contested,
+    without_overclaimed_captures,
 )
 from trace_tools.attribute.sources.borrowed.lend import group_replays
 from trace_tools.attribute.sources.borrowed.order import (
     Locations,
     RangesAround,
-    below,
     locations_by_order,
     narrowed_labels,
     ranges_around,
+    without_ranges_around,
 )
 from trace_tools.attribute.sources.borrowed.sequences import has_capture
 from trace_tools.attribute.sources.contract import LabelSource, TraceToLabel, Verdicts
@@ -86,15 +84,15 @@ def _borrow(subject: TraceToLabel, reference: Reference, replays: Sequence[int],
     fits, too_costly = fit_groups(groups, reference, subject.options, AlignmentBudget())
     verdicts.failures |= {launch: "borrow_limit" for group in too_costly for launch in group.replays}
 
-    fits = with_partial_marked(without_contested(fits), _lost_records(subject.trace))
+    fits = with_partial_marked(without_overclaimed_captures(fits), _lost_records(subject.trace))
     if len(fits) < len(groups) and not any(map(proves_same_code, fits)):
         return
     verdicts.warnings["borrow_unconfirmed"] += count_lone_short_replays(fits)
-    for index, labels in other_readings(fits).items():
+    for index, labels in safer_labels_for_lone_replays(fits).items():
         if fits[index].group.launched:
             verdicts.warnings["borrow_unconfirmed"] += 1
         else:  # it is known to lack records
-            fits[index] = replace(fits[index], locations=[], labels=labels)
+            fits[index] = fits[index]._replace(locations=[], labels=labels)
 
     by_order = locations_by_order(subject, fits, reference.capture_numbers)
     fitted = [launch for fit in fits for launch in fit.group.replays]
@@ -118,5 +116,5 @@ def _final_labels(
     outcomes: dict[tuple[EventLabel, ...], list[int]] = defaultdict(list)
     for (locations, ranges), launches in cases.items():
         labels = narrowed_labels(fit, locations or fit.locations, ranges.path)
-        outcomes[tuple(below(labels, ranges))] += launches
+        outcomes[tuple(without_ranges_around(labels, ranges))] += launches
     return [(list(labels), launches) for labels, launches in outcomes.items()]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +19,11 @@ _CELLS_PER_TURN = 1000
 _CELLS_PER_TRACE, _CELLS_PER_REPLAY = 1 << 32, 1 << 30
 
 
-@dataclass(frozen=True)
 class KernelSequence:
     """Events or launches in order. Equal numbers stand for equal names or shapes; a shape of -1 is unknown."""
 
-    name: Ints
-    shape: Ints
+    def __init__(self, name: Ints, shape: Ints) -> None:
+        self.name, self.shape = name, shape
 
     def __len__(self) -> int:
         return len(self.name)

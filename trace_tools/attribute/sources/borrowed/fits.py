@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,8 +46,7 @@ class Reference:
         self.eager = eager_sequences(traces, self.vocabulary, options)
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     aligner: Aligner
     #: Cheapest first. Empty where the labels came by way of another group of replays.
     locations: list[Location]
@@ -117,7 +116,10 @@ def _fit(aligner: Aligner, reference: Reference, longer: Iterable[Fit]) -> Fit |
 
 
 def _as_own_graph(aligner: Aligner, reference: Reference) -> Fit | None:
-    """From the best evidence that fits exactly and has labels to give; failing any, from the next best."""
+    """The fit of a group as a whole graph. It comes from the first search that gives an exact fit with labels.
+
+    If none does, a fit with labels is preferred to one that is exact.
+    """
     searches: tuple[Callable[[], list[Location]], ...] = (
         lambda: in_captures(aligner, reference.named_captures),
         lambda: in_eager(aligner, reference.eager),
@@ -146,7 +148,10 @@ def _as_part_by_ids(aligner: Aligner, whole: Fit) -> Fit | None:
 
 
 def _as_part_by_names(aligner: Aligner, whole: Fit, vocabulary: Vocabulary) -> Fit | None:
-    """A replay that has its launch is taken to have kept over half of its records."""
+    """The fit of a group as what is left of the longer group `whole` after records were lost, going by kernel names.
+
+    A replay whose launch is in the trace is taken to have kept over half of its records.
+    """
     group, other = aligner.group, whole.group
     aligner.budget.spend(1)
     could_be_part = not group.launched or len(group) < len(other) < 2 * len(group)
@@ -157,7 +162,7 @@ def _as_part_by_names(aligner: Aligner, whole: Fit, vocabulary: Vocabulary) -> F
     return Fit(aligner, [], loan.labels, partial=len(group) < len(other)) if loan and not loan.unmatched else None
 
 
-# Second thoughts, once all groups of replays have their fits: which may be chance, and which lack records.
+# The rest looks at the fits of all groups together, to tell which may be chance and which replays lack records.
 
 
 #: So few events, or so few kinds of them, can agree with other code by chance.
@@ -165,8 +170,12 @@ _FEW_EVENTS = 8
 _FEW_NAMES = 4
 
 
-def without_contested(fits: Sequence[Fit]) -> list[Fit]:
-    """A capture that names no kernel fits any graph of its length. More such graphs than captures prove none."""
+def without_overclaimed_captures(fits: Sequence[Fit]) -> list[Fit]:
+    """Drops the fits to captures that more graphs claim than there are such captures.
+
+    A capture on CUDA names no kernel, so it fits any graph of its length. If two different graphs fit one capture, at
+    least one fit is wrong, and nothing tells which.
+    """
     claimed = {
         fit.group: frozenset(location.sequence for location in fit.locations)
         for fit in fits
@@ -177,11 +186,11 @@ def without_contested(fits: Sequence[Fit]) -> list[Fit]:
         claimants[captures].add(np.sort(group.kernels.name).tobytes())
     contested = {group for group, captures in claimed.items() if len(claimants[captures]) > len(captures)}
 
-    def falls_too(fit: Fit) -> bool:
-        """Its labels came by way of a longer group, which may be a contested one."""
+    def depends_on_a_dropped_group(fit: Fit) -> bool:
+        """Whether its labels were taken from a longer group that may be among the dropped ones."""
         return not fit.locations and any(fit.group.name_counts <= group.name_counts for group in contested)
 
-    return [fit for fit in fits if fit.group not in contested and not falls_too(fit)]
+    return [fit for fit in fits if fit.group not in contested and not depends_on_a_dropped_group(fit)]
 
 
 def proves_same_code(fit: Fit) -> bool:
@@ -207,20 +216,20 @@ def with_partial_marked(fits: Sequence[Fit], trace_lost_records: bool) -> list[F
         for location in fit.locations:
             seen[location.sequence][fit.group.content] += len(fit.group.replays)
 
-    def is_in_doubt(fit: Fit, capture: LaunchSequence) -> bool:
+    def lacks_agreement(fit: Fit, capture: LaunchSequence) -> bool:
         agreeing = seen[capture][fit.group.content]
         if rivals := [count for content, count in seen[capture].items() if content != fit.group.content]:
             return agreeing <= max(rivals)
         return agreeing == 1 and (trace_lost_records or not fit.group.launched)
 
     def lost_records(fit: Fit) -> bool:
-        return _is_shorter_than_its_capture(fit) and all(is_in_doubt(fit, one.sequence) for one in fit.locations)
+        return _is_shorter_than_its_capture(fit) and all(lacks_agreement(fit, one.sequence) for one in fit.locations)
 
-    return [replace(fit, partial=True) if lost_records(fit) else fit for fit in fits]
+    return [fit._replace(partial=True) if lost_records(fit) else fit for fit in fits]
 
 
 def count_lone_short_replays(fits: Sequence[Fit]) -> int:
-    """Those that count as whole though shorter than their capture, with no second replay to confirm it."""
+    """The number of replays that are shorter than their capture and count as whole, with no second to confirm it."""
     seen = _replays_by_content(fits)
     return sum(_is_shorter_than_its_capture(fit) and not fit.partial and seen[fit.group.content] == 1 for fit in fits)
 
@@ -237,23 +246,25 @@ def _replays_by_content(fits: Sequence[Fit]) -> Counter[bytes]:
     return seen
 
 
-def other_readings(fits: Sequence[Fit]) -> dict[int, list[EventLabel]]:
-    """By index into `fits`: where the evidence is thin, the labels that hold even if the replay lost many records.
+def safer_labels_for_lone_replays(fits: Sequence[Fit]) -> dict[int, list[EventLabel]]:
+    """For a replay that was seen only once and may fit by chance, the labels that hold even if it lost many records.
 
     A replay that equals a stretch of an eager step is taken to be that stretch. But `embed B C` is also what is left of
-    `embed B C B C` after losing the first `C` and the second `B`. That is a real risk only if no second replay
-    agrees with it, no other graph accounts for the rest of the step, and either it is short or monotonous, or it
-    fits in one place while most of its events could be other launches too, as when it stops among equal layers.
+    `embed B C B C` after losing the first `C` and the second `B`. That is a real risk only if no second replay agrees
+    with it, and no other graph accounts for the rest of the step. It must also be short or monotonous, or else fit in
+    one place while most of its events could be other launches too, as when it stops among equal layers.
+
+    The result is keyed by the index into `fits`.
     """
     seen, shared = _replays_by_content(fits), _shared_by_several_graphs(fits)
     found = {}
     for index, fit in enumerate(fits):
-        is_slight = len(fit.group) < _FEW_EVENTS or len(fit.group.name_counts) < _FEW_NAMES
+        is_short_or_monotonous = len(fit.group) < _FEW_EVENTS or len(fit.group.name_counts) < _FEW_NAMES
         steps = dict.fromkeys(one.sequence for one in fit.locations if not one.sequence.captured)
         is_unconfirmed = steps and seen[fit.group.content] == 1 and shared.isdisjoint(steps)
-        if is_unconfirmed and (is_slight or len(fit.locations) == 1):
+        if is_unconfirmed and (is_short_or_monotonous or len(fit.locations) == 1):
             labels = _anywhere_in(fit, list(steps))
-            if sum(map(_says_less, labels, fit.labels)) > (0 if is_slight else len(labels) // 2):
+            if sum(map(_says_less, labels, fit.labels)) > (0 if is_short_or_monotonous else len(labels) // 2):
                 found[index] = labels
     return found
 

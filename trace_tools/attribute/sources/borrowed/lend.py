@@ -6,7 +6,6 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -29,25 +28,36 @@ from trace_tools.model.paths import common_depth
 from trace_tools.util.arrays import Bools, Ints, run_starts
 
 
-@dataclass(eq=False)
 class ReplayGroup:
-    """The events are in the order of their node ids, which is that of their launches, or else in start order."""
+    """Replays that show the same events in the same order, and are therefore aligned only once.
 
-    kernels: KernelSequence
-    signature: Ints
-    #: For a replay's events in start order, their rows here. A copy that gave two events has one row.
-    row_of_event: Ints
-    node_id: Ints | None
-    #: Whether the events ran on several streams and have no ids, so that their order proves less.
-    interleaved: bool
-    #: Whether some of those on different streams even ran at the same time, which shows parallel branches.
-    concurrent: bool
-    #: False if the launch is not in the trace. Then the trace began during the replay, which may lack its beginning.
-    launched: bool
-    #: How many of the trace's own captures had ended by the launch.
-    captures_before: int
-    replays: list[int] = field(default_factory=list)
-    graph_ids: set[int] = field(default_factory=set)
+    The events are in the order of their node ids, which is that of their launches, or else in start order.
+    """
+
+    def __init__(
+        self,
+        kernels: KernelSequence,
+        signature: Ints,
+        row_of_event: Ints,
+        node_id: Ints | None,
+        interleaved: bool,
+        concurrent: bool,
+        launched: bool,
+        captures_before: int,
+    ) -> None:
+        self.kernels, self.signature, self.node_id = kernels, signature, node_id
+        #: For a replay's events in start order, their rows here. A copy that gave two events has one row.
+        self.row_of_event = row_of_event
+        #: Whether the events ran on several streams and have no ids, so that their order proves less.
+        self.interleaved = interleaved
+        #: Whether some of those on different streams even ran at the same time, which shows parallel branches.
+        self.concurrent = concurrent
+        #: False if the launch is not in the trace. The trace then began during the replay, which may lack its start.
+        self.launched = launched
+        #: How many of the trace's own captures had ended by the launch.
+        self.captures_before = captures_before
+        self.replays: list[int] = []
+        self.graph_ids: set[int] = set()
 
     def __len__(self) -> int:
         return len(self.kernels)
@@ -99,7 +109,7 @@ def _overlap(stream: Ints, start: Ints, duration: Ints) -> bool:
 
 
 def _in_launch_order(node_id: Ints, name: Ints) -> tuple[Ints, Ints]:
-    """The events by node id, less the second event of any copy; and where each event is in that list."""
+    """The events in the order of their node ids, without the second event of any copy, and each one's index there."""
     order = np.argsort(node_id, kind="stable")
     kept = run_starts(node_id[order]) | run_starts(name[order]) | ~np.isin(name[order], (MEMCPY, MEMSET))
     return order[kept], (np.cumsum(kept) - 1)[np.argsort(order)]
@@ -109,10 +119,10 @@ UNKNOWN = EventLabel(ambiguous=True)
 
 
 class LabelMerger:
-    """`layer0/mlp` and `layer1/mlp` have nothing in common, and the result is ambiguous.
+    """Works out what is left of a label when an event may be any of several launches.
 
-    With `--hide 'layer*'` both are plainly `mlp`. Nor does a difference count in the kind of backward path that is not
-    shown.
+    `layer0/mlp` and `layer1/mlp` have nothing in common, and the result is ambiguous. A difference that is not shown
+    does not count: with `--hide 'layer*'`, both are plainly `mlp`.
     """
 
     def __init__(self, options: Options) -> None:
@@ -123,7 +133,7 @@ class LabelMerger:
         return functools.reduce(self._merge, labels)
 
     def common_per_event(self, readings: Iterable[Sequence[EventLabel]]) -> list[EventLabel]:
-        """Each reading has a label for every event of one replay."""
+        """What several labellings of one replay agree on. Each has a label for every event."""
         return [self.common(labels) for labels in zip(*readings, strict=True)]
 
     def _merge(self, one: EventLabel, other: EventLabel) -> EventLabel:
@@ -185,7 +195,7 @@ class Aligner:
         self._loans: dict[bytes, Loan | None] = {}
 
     def loan(self, launches: LaunchSequence) -> Loan | None:
-        """None if too many events have no launch."""
+        """The labels that `launches` give the group's events. None if too many events have no launch among them."""
         self.budget.spend(4, len(launches))
         if launches.content not in self._loans:
             found = self._align(launches)
@@ -201,7 +211,11 @@ class Aligner:
         return bool(len(streams) and (streams != streams[0]).any())
 
     def _streams(self, launches: LaunchSequence) -> Ints:
-        """Code may fork only when it is captured. Then any two of its launches may be on two branches."""
+        """The stream of each launch, as far as it says in which order the events must have started.
+
+        Some code uses side streams only while it is captured. If the replay shows parallel branches and the reference
+        has one stream, any two launches may be on two branches.
+        """
         forked_later = self.group.concurrent and len(np.unique(launches.stream[self._could_be_events(launches)])) == 1
         return np.arange(len(launches)) if forked_later else launches.stream
 
@@ -221,7 +235,7 @@ class Aligner:
         return found if found and found.unmatched <= self.allowed_edits else None
 
     def _align_nameless(self, launches: LaunchSequence, function: Ints) -> Alignments | None:
-        """A capture on CUDA shows only whether each launch is a kernel, a copy or a memset, so all must agree."""
+        """Aligns with a capture that names no kernel. It shows only kinds (kernel, copy, memset), so all must agree."""
         if len(self.group) != len(launches):
             return None
         events, kinds = _only_kinds(self.group.kernels), _only_kinds(launches.kernels)
@@ -267,7 +281,7 @@ def _only_kinds(kernels: KernelSequence) -> KernelSequence:
 
 
 def _one_function_per_kernel(name: Ints, function: Ints) -> bool:
-    """A kernel is launched by the same function each time. That is all that a nameless launch says about it."""
+    """Whether each kernel was always launched by the same function, as it is in a right alignment."""
     is_kernel = ~np.isin(name, (MEMCPY, MEMSET))
     kernels = name[is_kernel].tolist()
     return len(set(zip(kernels, function[is_kernel].tolist(), strict=True))) == len(set(kernels))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,11 @@ from numpy.typing import NDArray
 from trace_tools.attribute.sources.borrowed.alignment import EDIT, AlignmentBudget, StretchFit, nearest_stretches
 from trace_tools.attribute.sources.borrowed.lend import UNKNOWN, Aligner
 from trace_tools.attribute.sources.borrowed.sequences import CaptureIndex, EagerSequences, LaunchSequence
-from trace_tools.attribute.sources.launch_labels import shared_names
 from trace_tools.attribute.sources.stored import EventLabel
-from trace_tools.model.paths import Path
 from trace_tools.util.arrays import Ints
 
 
-@dataclass(frozen=True, eq=False)
-class Location:
+class Location(NamedTuple):
     """The launches `start` to `stop` of `sequence` may be those of a replay."""
 
     sequence: LaunchSequence
@@ -28,17 +25,12 @@ class Location:
     stop: int
     #: 0 where the names agree one for one; else `EDIT` for each difference, roughly.
     cost: int
-    #: The launches that its events may be, had it lost records: these and perhaps more. See `windows.py`.
+    #: The launches that its events may be, had it lost records: these and perhaps more. See `with_repeats`.
     window: tuple[int, int]
     #: How many events have another grid or size than their launch.
     reshaped: int = 0
     #: Whether the replay lacks launches inside the window, so that it may lack more around it.
     open_ended: bool = False
-
-    @functools.cached_property
-    def enclosing(self) -> Path:
-        """The ranges that are open over all of it."""
-        return shared_names([label.path for label in self.sequence.labels[self.start : self.stop]])
 
 
 def labels_at(aligner: Aligner, locations: Sequence[Location]) -> list[EventLabel]:
@@ -52,7 +44,7 @@ def labels_at(aligner: Aligner, locations: Sequence[Location]) -> list[EventLabe
 
 
 def in_captures(aligner: Aligner, index: CaptureIndex, among_first: int | None = None) -> list[Location]:
-    """The captures that the replay shows all of; failing any, those that it shows over half of."""
+    """The captures of which the replay shows every launch. If there are none, those of which it shows over half."""
     alike = index.with_kernels(aligner.group.kernels, among_first)
     if exact := [location for location in _whole_captures(aligner, alike) if not location.cost]:
         return _best_by_shape(exact)
@@ -72,7 +64,7 @@ def _whole_captures(aligner: Aligner, captures: Iterable[LaunchSequence]) -> Ite
 
 
 def in_eager(aligner: Aligner, eager: EagerSequences) -> list[Location]:
-    """The stretches that equal the replay; failing any, those within an edit of the nearest."""
+    """The stretches of eager launches that equal the replay. If there are none, the nearest ones."""
     levels = [eager.periods, eager.steps]
     if len(aligner.group) > max(map(len, eager.steps), default=0):
         levels.append(eager.whole)
@@ -99,7 +91,7 @@ def _has_the_kernels(aligner: Aligner, sequence: LaunchSequence) -> bool:
 
 
 def _exact_stretches(aligner: Aligner, sequence: LaunchSequence) -> list[StretchFit]:
-    """Those with the replay's names in its order; failing any, on parallel branches, with them in any order."""
+    """The stretches with the replay's kernels in its order. If there are none, parallel branches may have any order."""
     if not _has_the_kernels(aligner, sequence):
         return []
     size, names = len(aligner.group), aligner.group.kernels.name
@@ -148,14 +140,14 @@ def _locations(aligner: Aligner, stretches: list[tuple[LaunchSequence, StretchFi
         if loan := aligner.loan(sequence.stretch(start, stop)):
             found.append(Location(sequence, start, stop, cost, (start, stop), loan.reshaped))
     found = [
-        replace(one, window=with_repeats(one.sequence, one.start, one.stop, aligner.budget))
+        one._replace(window=with_repeats(one.sequence, one.start, one.stop, aligner.budget))
         for one in _best_by_shape(found)
     ]
     return _with_shared_windows(found) if any(one.cost for one in found) else found
 
 
 def _best_by_shape(locations: list[Location]) -> list[Location]:
-    """Shapes choose between locations only if they all agree in one, which is as good as any by names."""
+    """If launch shapes all agree at one of the best locations, drops the locations at which they do not."""
     best = min((one.cost for one in locations), default=0)
     if any(not one.reshaped and one.cost == best for one in locations):
         return [one for one in locations if not one.reshaped]
@@ -174,7 +166,7 @@ def _with_shared_windows(locations: list[Location]) -> list[Location]:
         members.append(location)
         earlier.append((start, stop, members))
     return [
-        replace(location, window=(start, stop), open_ended=True)
+        location._replace(window=(start, stop), open_ended=True)
         for of_sequence in pools.values()
         for start, stop, members in of_sequence
         for location in members
@@ -189,7 +181,7 @@ _FIRST_LOOK = 16
 
 
 def with_repeats(sequence: LaunchSequence, start: int, stop: int, budget: AlignmentBudget) -> tuple[int, int]:
-    """With the repetitions that go on past either end.
+    """Widens the stretch from `start` to `stop` by the repetitions that go on past either end.
 
     The events `embed L L` equal the start of `embed L L L head`. But they may as well have lost the first layer or the
     second as the third, so their window is `embed L L L`.
@@ -202,7 +194,7 @@ def with_repeats(sequence: LaunchSequence, start: int, stop: int, budget: Alignm
 
 
 def with_margins(sequence: LaunchSequence, start: int, stop: int) -> tuple[int, int]:
-    """With as much again on either side, but not into the step before or after, which has the same labels again."""
+    """Widens a stretch by its own length on either side. It stops at another step, where the labels come again."""
     size, names, labels = stop - start, sequence.kernels.name, sequence.label_number
     own = set(zip(names[start:stop].tolist(), labels[start:stop].tolist(), strict=True))
     before = _until_one_of(own, names[:start][::-1][:size], labels[:start][::-1][:size])

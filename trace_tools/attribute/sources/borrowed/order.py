@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from trace_tools.attribute.sources.borrowed.alignment import TooCostly
@@ -63,7 +62,7 @@ def locations_by_order(subject: TraceToLabel, fits: Sequence[Fit], captures: Cap
 def _by_series(
     launched: Sequence[_GraphLaunch], locations: Mapping[int, Locations], captures: CaptureNumbers
 ) -> dict[int, Locations]:
-    """A series is launches that are known to be of different graphs: those of one step, or of one pass."""
+    """Narrows the locations of launches that are known to be of different graphs: those of one step, or of one pass."""
     is_captured = {kind: found[0].sequence.captured for kind, found in locations.items()}
     steps = defaultdict(list)
     for index, launch in enumerate(launched):
@@ -125,18 +124,18 @@ def _in_order(choices: list[Locations]) -> list[Locations]:
     for sequence in dict.fromkeys(one.sequence for one in choices[0]):
         left = [[one for one in found if one.sequence is sequence] for found in choices]
         for index in range(1, len(left)):
-            earliest = min((_core(one)[1] for one in left[index - 1]), default=len(sequence) + 1)
-            left[index] = [one for one in left[index] if _core(one)[0] >= earliest]
+            earliest = min((_certain_part(one)[1] for one in left[index - 1]), default=len(sequence) + 1)
+            left[index] = [one for one in left[index] if _certain_part(one)[0] >= earliest]
         for index in reversed(range(len(left) - 1)):
-            latest = max((_core(one)[0] for one in left[index + 1]), default=-1)
-            left[index] = [one for one in left[index] if _core(one)[1] <= latest]
+            latest = max((_certain_part(one)[0] for one in left[index + 1]), default=-1)
+            left[index] = [one for one in left[index] if _certain_part(one)[1] <= latest]
         for so_far, found in zip(kept, left, strict=True):
             so_far += found
     return [tuple(found) for found in kept] if kept[0] else []
 
 
-def _core(location: Location) -> tuple[int, int]:
-    """The ends of an inexact location may reach into its neighbours."""
+def _certain_part(location: Location) -> tuple[int, int]:
+    """The part of a location that is surely its own. The ends of an inexact one may reach into its neighbours."""
     margin = (location.stop - location.start) // 4 if location.cost else 0
     return location.start + margin, location.stop - margin
 
@@ -144,7 +143,10 @@ def _core(location: Location) -> tuple[int, int]:
 def _by_graph_id(
     launched: Sequence[_GraphLaunch], locations: Mapping[int, Locations], captures: CaptureNumbers
 ) -> dict[int, Locations]:
-    """Executables are numbered as they are made. So if all of some equal captures ran, ids tell which is which."""
+    """Pairs graphs with equal captures by their ids, if each of those captures has a graph that ran.
+
+    CUDA numbers graphs as they are instantiated, so the lowest id belongs to the first capture.
+    """
     ids_of_kind = defaultdict(set)
     for launch in launched:
         ids_of_kind[launch.kind].add(launch.graph_id)
@@ -160,11 +162,12 @@ def _by_graph_id(
     return {index: (by_id[key],) for index, key in enumerate(keys) if key in by_id}
 
 
-# The ranges around a replay: they may tell which location is its own, and must not appear twice in its paths.
+# The rest is about the ranges that are open around a replay's launch. They may tell which of several locations is the
+# replay's own. And as they begin every path of the replay, the reference must not lend them a second time.
 
 
 class RangesAround(NamedTuple):
-    """Those that the reference has too, for each of the two ways of placing backward work."""
+    """The ranges around a replay that the reference has too, once for each choice of `--backward`."""
 
     path: Path
     launch_path: Path
@@ -186,7 +189,7 @@ def narrowed_labels(fit: Fit, locations: Sequence[Location], around: Path) -> li
 
     A graph of one layer fits every layer. Replayed inside the range `layer1`, it is that one.
     """
-    shared = [len(set(location.enclosing).intersection(around)) for location in locations]
+    shared = [len(one.sequence.open_over(one.start, one.stop).intersection(around)) for one in locations]
     most = max(shared, default=0)
     kept = [location for location, count in zip(locations, shared, strict=True) if count == most]
     if len(kept) == len(fit.locations):
@@ -196,31 +199,37 @@ def narrowed_labels(fit: Fit, locations: Sequence[Location], around: Path) -> li
     fit.aligner.budget.next_replay()
     try:
         fit.aligner.budget.spend(len(kept), 20 * len(others))
-        return labels_at(fit.aligner, [_clear_of(others, location) for location in kept])
+        return labels_at(fit.aligner, [_without_neighbours(others, location) for location in kept])
     except TooCostly:
         return fit.labels
 
 
-def _clear_of(others: list[Location], location: Location) -> Location:
-    """Where the repetitions on either side are other replays' work, this one cannot have lost them."""
+def _without_neighbours(others: list[Location], location: Location) -> Location:
+    """The location with a window that does not reach into `others`.
+
+    A window normally takes in the like layers on either side, as the replay might have lost their records. But the
+    ranges have shown that those layers are other replays' work.
+    """
     start, stop = location.window
     if any(other.sequence is location.sequence and other.start < stop and start < other.stop for other in others):
-        return replace(location, window=(location.start, location.stop), open_ended=False)
+        return location._replace(window=(location.start, location.stop), open_ended=False)
     return location
 
 
-def below(labels: Sequence[EventLabel], around: RangesAround) -> list[EventLabel]:
-    """Less the ranges that also surround the replay, and the reference's own ranges outside those.
+def without_ranges_around(labels: Sequence[EventLabel], around: RangesAround) -> list[EventLabel]:
+    """The labels without the ranges that also surround the replay, and without the reference's ranges outside those.
 
     If the reference has `eager/step/model/mlp` and the replay runs in `serve/step`, what is left is `model/mlp`.
     """
-    paths = _below([label.path for label in labels], around.path)
-    launch_paths = _below([label.launch_path if label.backward else label.path for label in labels], around.launch_path)
+    paths = _paths_below([label.path for label in labels], around.path)
+    launch_paths = _paths_below(
+        [label.launch_path if label.backward else label.path for label in labels], around.launch_path
+    )
     both = zip(labels, paths, launch_paths, strict=True)
     return [label._replace(path=path, launch_path=launch_path) for label, path, launch_path in both]
 
 
-def _below(paths: list[EntryPath], around: Path) -> list[EntryPath]:
+def _paths_below(paths: list[EntryPath], around: Path) -> list[EntryPath]:
     if not around:
         return paths
     # Only a range that is open over the whole graph can be outside those that surround the replay.

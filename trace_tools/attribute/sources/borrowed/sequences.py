@@ -7,7 +7,6 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from trace_tools.attribute.options import Options
 from trace_tools.attribute.sources.borrowed.alignment import KernelSequence
 from trace_tools.attribute.sources.label_map.prepared import as_kineto_writes, true_kind
-from trace_tools.attribute.sources.launch_labels import launch_labels, names
+from trace_tools.attribute.sources.launch_labels import launch_labels, names, shared_names
 from trace_tools.attribute.sources.stored import EventLabel
 from trace_tools.attribute.steps.marked import profiler_steps
 from trace_tools.attribute.timeline.launches import find_launches, processes
@@ -42,7 +41,7 @@ class Vocabulary:
         return KernelSequence(pairs[:, 0].copy(), pairs[:, 1].copy())
 
     def _name_and_shape(self, signature: Signature) -> tuple[int, int]:
-        """A copy is just a copy, even where the driver ran it as a kernel. Its shape is its size."""
+        """The numbers of an event's name and shape. All copies share one name, and a copy's shape is its size."""
         kind, name, grid, block, size = signature
         if true_kind(kind, name) != "kernel":
             return self._names[true_kind(kind, name)], self._shapes[size] if kind != "kernel" and size >= 0 else -1
@@ -50,7 +49,7 @@ class Vocabulary:
         return number, self._shapes[grid, block] if grid and block else -1
 
     def labels(self, labels: Iterable[EventLabel]) -> Ints:
-        """Two entries into the same ranges get one number."""
+        """A number for each label. Two entries into the same ranges get the same number."""
         return self._labels.numbers(
             (names(x.path), names(x.launch_path), x.backward, x.op, x.ambiguous) for x in labels
         )
@@ -60,19 +59,28 @@ class Vocabulary:
         return {name for path, launch_path, *_ in self._labels for name in path + launch_path}
 
 
-@dataclass(frozen=True, eq=False)
 class LaunchSequence:
     """The launches of an eager step or of a capture, or a stretch of them. Each column has a row per launch."""
 
-    kernels: KernelSequence
-    #: Launches with different numbers here may have run in either order.
-    stream: Ints
-    labels: Sequence[EventLabel]
-    #: Equal for equal labels.
-    label_number: Ints
-    #: Only for a capture whose launches do not name their kernels, as on CUDA: the function that made each launch.
-    launch_function: Ints | None = None
-    captured: bool = False
+    def __init__(
+        self,
+        kernels: KernelSequence,
+        stream: Ints,
+        labels: Sequence[EventLabel],
+        label_number: Ints,
+        launch_function: Ints | None = None,
+        captured: bool = False,
+    ) -> None:
+        self.kernels = kernels
+        #: Launches with different numbers here may have run in either order.
+        self.stream = stream
+        self.labels = labels
+        #: Equal for equal labels.
+        self.label_number = label_number
+        #: Only for a capture whose launches do not name their kernels, as on CUDA: the function that made each launch.
+        self.launch_function = launch_function
+        self.captured = captured
+        self._open_over: dict[tuple[int, int], set[str]] = {}
 
     def __len__(self) -> int:
         return len(self.kernels)
@@ -80,6 +88,12 @@ class LaunchSequence:
     @property
     def nameless(self) -> bool:
         return self.launch_function is not None
+
+    def open_over(self, start: int, stop: int) -> set[str]:
+        """The names of the ranges that are open over all the launches from `start` to `stop`."""
+        if (start, stop) not in self._open_over:
+            self._open_over[start, stop] = set(shared_names([label.path for label in self.labels[start:stop]]))
+        return self._open_over[start, stop]
 
     def stretch(self, start: int, stop: int) -> LaunchSequence:
         rows = slice(start, stop)
@@ -175,7 +189,7 @@ class CaptureIndex:
             self._by_kernels[len(capture) if capture.nameless else _sorted_names(capture.kernels)].append(number)
 
     def with_kernels(self, kernels: KernelSequence, among_first: int | None) -> list[LaunchSequence]:
-        """Those with just these kernels in any order, and those of this length that name none."""
+        """The captures that have just these kernels, in any order, and those of this length that name no kernel."""
         numbers = sorted(self._by_kernels[_sorted_names(kernels)] + self._by_kernels[len(kernels)])
         return [self.captures[number] for number in numbers if among_first is None or number < among_first]
 
@@ -189,7 +203,7 @@ def has_capture(trace: Trace) -> bool:
 
 
 def recorded_captures(trace: Trace, vocabulary: Vocabulary, options: Options) -> list[RecordedCapture]:
-    """In the order in which they ended."""
+    """The captures that the trace holds from beginning to end, in the order in which they ended."""
     if not has_capture(trace):
         return []
     calls, process = trace.calls, processes(trace)

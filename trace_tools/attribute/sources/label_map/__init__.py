@@ -56,7 +56,9 @@ class LabelMapSource(LabelSource[Graphs]):
             return bool(given) or (not matches if marker is None else marker in keys)
 
         failed = [launch for launch in replays if launch not in matches and should_have_matched(launch)]
-        return Verdicts(matches, dict.fromkeys(failed, "map_mismatch"), graphs=graphs)
+        verdicts = Verdicts(failures=dict.fromkeys(failed, "map_mismatch"))
+        verdicts.matches, verdicts.graphs = matches, graphs
+        return verdicts
 
 
 def _match(subject: TraceToLabel, graphs: Graphs, replays: Sequence[int]) -> dict[int, Match]:

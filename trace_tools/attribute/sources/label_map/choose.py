@@ -29,7 +29,7 @@ class GraphChooser:
         self._budget = SearchBudget()
 
     def as_one_event(self, events: ReplayEvents, marker: str | None) -> Match | None:
-        """For a replay that was recorded as a whole. Only its marker or its graph id can tell the graph."""
+        """The match for a replay that was recorded as one event. Only its marker or its graph id can tell its graph."""
         if not events.is_whole_graph:
             return None
         graphs = self._by_exec_id[int(events.graph_id[0])] if marker is None else self._by_key[marker]
@@ -46,7 +46,7 @@ class GraphChooser:
         return _common(matches)
 
     def by_structure(self, events: ReplayEvents, marker: str | None) -> Match | None:
-        """A graph that the replay shows all of beats any that it shows only a part of."""
+        """The match by kernel names, shapes and order. Graphs that the replay shows all of are tried first."""
         if events.is_whole_graph:
             return None
         self._budget.earn(len(events))
@@ -59,7 +59,7 @@ class GraphChooser:
         return None
 
     def _unmarked_choices(self, events: ReplayEvents, whole: bool) -> list[PreparedGraph]:
-        """A graph that is known to run under other ids in this process is not that of a replay with this id."""
+        """The graphs that a replay with no marker may be of. One that is known to run under another id is left out."""
         graph_id = int(events.graph_id[0])
         return [
             one
@@ -117,7 +117,7 @@ def _features(graph: PreparedGraph) -> Iterator[Hashable]:
 
 
 def _needs(events: ReplayEvents, whole: bool) -> Iterator[tuple[Hashable, ...]]:
-    """Of each of these tuples of features, a graph that fits has at least one."""
+    """What a graph must have to fit the replay: at least one feature of each tuple."""
     is_kernel = [true_kind(signature.kind, signature.name) == "kernel" for signature in events.signatures]
     for (_, name, grid, block, _), counts in zip(events.signatures, is_kernel, strict=True):
         if counts:

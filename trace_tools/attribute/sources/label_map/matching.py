@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from trace_tools.attribute.sources.label_map.placement import SearchBudget, place
@@ -15,10 +13,11 @@ from trace_tools.util.arrays import Bools, Ints, ints, run_starts, take
 
 
 def match_by_id(events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget) -> Match | None:
-    """Ids repeat across processes and runs, so they count only if the whole replay agrees with the nodes.
+    """The match by the node ids that the trace gives, or None.
 
-    The map has no ids for what is inside a child graph or a conditional node. An event with an id that the map lacks
-    is from such a body. Or it is a copy or a memset: a driver may run one as two nodes, and give the second a new id.
+    Ids repeat across processes and runs, so they count only if the whole replay agrees with the nodes. The map has no
+    ids for what is inside a child graph or a conditional node, so an event with an id that the map lacks is from such a
+    body.
     """
     ids, nodes = graph.ids
     if not len(ids) or (events.node_id < 0).any():
@@ -57,8 +56,7 @@ def _with_the_rest_by_structure(
     for whole in (True, False):
         if match := match_by_structure(events, graph, budget, whole=whole, identified=True):
             by_id = at_nodes(graph.scopes, node, Source.ID, match.partial)
-            return replace(
-                match,
+            return match._replace(
                 node=np.where(known, by_id.node, match.node),
                 scope=np.where(known, by_id.scope, match.scope),
                 backward=np.where(known, by_id.backward, match.backward),
@@ -70,7 +68,11 @@ def _with_the_rest_by_structure(
 def match_by_structure(
     events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget, *, whole: bool, identified: bool
 ) -> Match | None:
-    """With `whole`, the replay must show every node. Otherwise, unless the graph is `identified`, over half of them."""
+    """The match by kind, name, launch shape and the order that the graph's dependencies impose, or None.
+
+    With `whole`, the replay must show every node. Otherwise it must show over half of them, unless a marker or an id
+    has `identified` the graph.
+    """
     has_body = len(graph.opaque) > 0
     fewest_if_partial = 0 if identified else graph.size // 2 + 1
     fewest_events = graph.size if whole else fewest_if_partial
@@ -110,7 +112,10 @@ def _of_classes(chosen: Bools, classes: Ints) -> Bools:
 
 
 def _sizes_disagree(events: ReplayEvents, graph: PreparedGraph, node: Ints) -> bool:
-    """Whether a copy has another node's size: then one copy gave two events and a lost one hides behind the count."""
+    """Whether a copy was matched with a node of another size, while its own size is that of some other node.
+
+    The replay then only seems whole: one copy gave two events, and another's record was lost.
+    """
     if graph.most_events == graph.size:
         return False
     expected = take(graph.bytes, node)
@@ -119,9 +124,10 @@ def _sizes_disagree(events: ReplayEvents, graph: PreparedGraph, node: Ints) -> b
 
 
 def resolve(graph: PreparedGraph, candidates: Candidates, in_body: Bools, source: Source, partial: bool) -> Match:
-    """Events marked `in_body` may also have come from the body of any of the graph's opaque nodes.
+    """The match in which each event has the deepest scope that all its candidate nodes are in.
 
-    No event's candidates are listed. With the paths sorted, the first and the last give their common ancestor.
+    Events marked `in_body` may also have come from the body of any of the graph's opaque nodes. To stay linear, no
+    event's candidates are listed: with the paths sorted, the first and the last give the common ancestor of all.
     """
     scopes = graph.scopes
     has_body = bool(in_body.any())

@@ -29,7 +29,10 @@ from trace_tools.util.arrays import Bools, Ints, groups, ints, run_starts, take
 def place(
     slots: Slots, slot_class: Ints, required: Bools, event_class: Ints, starts_later: Bools, budget: SearchBudget
 ) -> Candidates | None:
-    """None if there is no assignment. Events are in start order, and `starts_later` is false for one that ties."""
+    """The nodes that each event may have come from, or None if there is no assignment.
+
+    Events are in start order, and `starts_later` is false for one that starts together with the one before.
+    """
     windows = SlotWindows(slots, slot_class, required, event_class, starts_later)
     if not windows.narrow_by_rank():
         return None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from trace_tools.util.arrays import Bools, Ints, ints
 MAX_CHAINS = 64
 
 
-@dataclass(frozen=True)
-class SlotChains:
+class SlotChains(NamedTuple):
     """The visible slots, split into chains in which each slot is an ancestor of the next.
 
     A chain is roughly a stream. A slot's ancestors in any chain are the first few of it, so one count per chain (a
@@ -129,8 +128,7 @@ class Slots:
 _UNSET = np.iinfo(np.int64).max
 
 
-@dataclass(frozen=True)
-class Candidates:
+class Candidates(NamedTuple):
     """`node[i]` may have given any of the events `events[low[i]]` to `events[high[i]]`."""
 
     events: Ints
@@ -142,7 +140,7 @@ class Candidates:
 
     def among(self, events: Ints) -> Candidates:
         """The same, where the events that were placed are `events` of a longer list."""
-        return replace(self, events=events[self.events])
+        return self._replace(events=events[self.events])
 
     def with_any_of_class(self, nodes: Ints, node_class: Ints, event_class: Ints) -> Candidates:
         """The same, where each of `nodes` may also have given any event of its class."""
