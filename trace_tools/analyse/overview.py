@@ -179,7 +179,7 @@ def pattern_sums(events: GroupedEvents) -> dict[str, PatternSums]:
     categories = _usual_categories(events)
     for number, ((letter, part), position) in enumerate(blocks.positions.items()):
         count, time = counts[number], times[number]
-        if count:
+        if count and letter in sums:
             sums[letter].positions[part] = position._replace(category=categories[number])
             sums[letter].position_events[part], sums[letter].position_time[part] = int(count), int(time)
     return sums
@@ -213,7 +213,9 @@ def block_patterns(sums: dict[str, PatternSums]) -> tuple[BlockPattern, ...]:
 def _row(letter: str, sums: PatternSums) -> BlockPattern:
     events, time = sums.position_events, sums.position_time
     kernels = tuple(
-        BlockKernel(part, *sums.positions[part], events[part], divide(time[part], events[part]))
+        BlockKernel(
+            part, *sums.positions[part][:-1], events[part], divide(time[part], events[part]), sums.positions[part].label
+        )
         for part in sorted(sums.positions)
     )
     return BlockPattern(
@@ -224,7 +226,8 @@ def _row(letter: str, sums: PatternSums) -> BlockPattern:
         time_ns=sums.time.total(),
         mean_ns=divide(sums.time.total(), sums.calls.total()),
         outlier=odd_one_out({path: (sums.time[path], calls) for path, calls in sums.calls.items()}),
-        kernels=kernels,
+        kernels=tuple(kernel for kernel in kernels if kernel.label is None),
+        labelled_kernels=tuple(kernel for kernel in kernels if kernel.label is not None),
     )
 
 

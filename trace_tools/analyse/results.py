@@ -211,6 +211,8 @@ class BlockKernel(Record, frozen=True):
     varies: bool
     events: int
     mean_ns: int
+    #: Only among `labelled_kernels`.
+    label: Path | None = None
 
 
 class BlockPattern(Record, frozen=True):
@@ -224,6 +226,8 @@ class BlockPattern(Record, frozen=True):
     mean_ns: int
     outlier: Outlier | None
     kernels: tuple[BlockKernel, ...]
+    #: Those that run in each block under a label of their own. They count under that label, and not in `time_ns`.
+    labelled_kernels: tuple[BlockKernel, ...] = ()
 
     @property
     def is_uneven(self) -> bool:

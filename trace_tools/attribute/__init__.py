@@ -132,7 +132,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
 
 
 def _has_just_borrowed(trace: Trace, stored: Sequence[Graph]) -> bool:
-    """The trace's own capture may have lent labels too. In an annotated copy, that happened long ago."""
+    """Whether labels were borrowed in this run, from a capture in the trace itself, and not by an earlier `annotate`."""
     earlier = {graph.key for graph in trace.graphs}
     return any(graph.pinned and graph.pinned.source == "borrowed" and graph.key not in earlier for graph in stored)
 
@@ -185,7 +185,10 @@ def _ask_sources(subject: TraceToLabel, label_files: LabelFiles, replays: list[i
 
 
 def _stand_in_for_lost_launches(launch_ranges: LaunchRanges, launches: Launches, replays: Replays) -> None:
-    """Keeps a replay whose ranges are unknown apart from the top level, where it would seem to have had none."""
+    """Puts a replay whose launch is not in the trace under `NO_LAUNCH`, if other replays of its graph are in ranges.
+
+    At the top level, it would seem to have been launched outside every range.
+    """
     in_ranges = np.isin(replays.graph, replays.graph[launch_ranges.entry[replays.launch] >= 0])
     for launch in replays.launch[in_ranges & (launches.call[replays.launch] < 0)].tolist():
         launch_ranges.entry[launch] = launch_ranges.entries.add(-1, Range(NO_LAUNCH, None), 0)

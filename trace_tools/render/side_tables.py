@@ -10,14 +10,15 @@ from trace_tools.analyse.group_by import GROUPINGS
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.results import BlockPattern, GraphRow, RankRow, Ranks
 from trace_tools.analyse.summary import SummaryData
+from trace_tools.analyse.tree import fold_path
 from trace_tools.attribute import NO_LAUNCH
 from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.blocks import proven
-from trace_tools.model.paths import ROOT, ShortPathNamer
+from trace_tools.model.paths import ROOT, ShortPathNamer, join
 from trace_tools.render.document import Block, Row, Text, TextTable
 from trace_tools.render.kernel_names import KernelNames
 from trace_tools.render.label_columns import slowest
-from trace_tools.util.words import counted, duration, share
+from trace_tools.util.words import NO_LABEL, counted, duration, share
 
 #: The most that is shown of each without --all, and the most outliers on the first screen.
 _PATTERNS, _POSITIONS, _OUTLIERS, _GRAPHS, _RANKS = 3, 60, 12, 10, 16
@@ -52,10 +53,11 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
     where = f" in a {pattern.step_kind} step" if pattern.step_kind else ""
     title = f"{counted(pattern.repetitions, 'block')} of {counted(len(pattern.kernels), 'kernel')}{where}"
 
-    longest = sorted(pattern.kernels, key=lambda kernel: -kernel.mean_ns)
+    kernels = sorted((*pattern.kernels, *pattern.labelled_kernels), key=lambda kernel: kernel.position)
+    longest = sorted(kernels, key=lambda kernel: -kernel.mean_ns)
     longest = longest if every or len(longest) <= _POSITIONS else longest[: _POSITIONS // 2]
     kept = {kernel.position for kernel in longest}
-    shown = [kernel for kernel in pattern.kernels if kernel.position in kept]
+    shown = [kernel for kernel in kernels if kernel.position in kept]
     has_shapes = any(kernel.grid or kernel.block for kernel in shown)
     headings = ("Kernel, in running order", "Category", "Mean", "Grid", "Block")[: 5 if has_shapes else 3]
     names = KernelNames(kernel.name for kernel in shown)
@@ -70,9 +72,15 @@ def _block(pattern: BlockPattern, every: bool) -> list[Block]:
         Text(f"Block {pattern.pattern} (inferred): {title}, {each}: {mix}.", "bold"),
         TextTable(headings, rows),
     ]
+    if labelled := pattern.labelled_kernels:
+        time = duration(sum(kernel.mean_ns * kernel.events for kernel in labelled) / pattern.calls)
+        first, *others = dict.fromkeys(join(fold_path(kernel.label or ())) or NO_LABEL for kernel in labelled)
+        where = f"{first} and {counted(len(others), 'other label')}" if others else first
+        text = f"+ marks {counted(len(labelled), 'more kernel')} per block, {time} together, counted under {where}."
+        blocks.append(Text(text, "dim"))
     if any(kernel.varies for kernel in shown):
         blocks.append(Text("~ differs between blocks, in name or launch shape: the most common is shown.", "dim"))
-    if more := len(pattern.kernels) - len(shown):
+    if more := len(kernels) - len(shown):
         blocks.append(Text(f"{counted(more, 'shorter kernel')} left out: --all shows them.", "dim"))
     if (odd := pattern.outlier) and not pattern.is_uneven:
         blocks.append(

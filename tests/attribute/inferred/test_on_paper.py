@@ -1,5 +1,7 @@
 """Inferred blocks in made-up sequences."""
 
+import re
+
 import pytest
 
 from tests.attribute.inferred.models import LAYER, Kernel, blocks, eager, layer_of_each, layers, model, write
@@ -175,3 +177,23 @@ def test_recordings_that_begin_anywhere_in_a_layer_agree_on_its_positions(path, 
 def test_a_label_that_reads_like_a_block_is_still_a_label(path):
     summary = summarize(write(path, [["(block A.0)", *eager([Kernel("add")])]]), repeats=True)
     assert summary.labelled_ns == 1000
+
+
+def test_a_blocks_list_has_the_kernels_with_a_label_of_their_own(path):
+    def layer(number):
+        before, attention, after = (layers(names, 1, number) for names in (LAYER[:3], LAYER[3:4], LAYER[4:]))
+        once = ["log", [Kernel("sum")], ""] if number == 2 else []
+        return [*eager(before), "attention", attention, "", *eager(after), *once]
+
+    summary = summarize(write(path, [[each for number in range(6) for each in layer(number)]]), repeats=True)
+    (pattern,) = summary.blocks
+    (kernel,) = pattern.labelled_kernels
+    assert (kernel.position, kernel.label, kernel.events, kernel.mean_ns) == (
+        "#03+01 flash_fwd",
+        ("attention",),
+        6,
+        3500,
+    )
+    assert (len(pattern.kernels), pattern.time_ns) == (8, 8 * 21_000)
+    assert rows_by_path(summary)["attention",]["time_ns"] == 21_000
+    assert re.search(r"#03 rotary.*\n#03\+01 flash_fwd.*\n#04 out_gemm", str(summary))

@@ -38,7 +38,10 @@ def with_common_letters(files: Sequence[Measured]) -> list[Measured]:
     unused = (letter for letter in map(pattern_letter, itertools.count()) if letter not in taken)
     renamed = []
     for file in files:
-        old = {letter: _Name(letter, sorted(sums.positions)) for letter, sums in file.overview.blocks.items()}
+        old = {
+            letter: _Name(letter, sorted(part for part, position in sums.positions.items() if position.label is None))
+            for letter, sums in file.overview.blocks.items()
+        }
         new: dict[str, _Name] = {}
         for letter, sums in file.overview.blocks.items():
             alike = known[(sums.step_kind, *(sums.positions[part].category for part in old[letter].positions))]
@@ -100,7 +103,7 @@ class _Renaming:
 
     def _sums(self, letter: str, sums: PatternSums) -> PatternSums:
         def by_position(table: Mapping[str, T]) -> dict[str, T]:
-            return {self._parts[letter][part]: value for part, value in table.items()}
+            return {self._parts[letter].get(part, part): value for part, value in table.items()}
 
         return PatternSums(
             sums.step_kind,
