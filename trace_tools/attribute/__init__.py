@@ -132,7 +132,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
 
 
 def _has_just_borrowed(trace: Trace, stored: Sequence[Graph]) -> bool:
-    """Whether labels were borrowed in this run, from a capture in the trace itself, and not by an earlier `annotate`."""
+    """Whether labels were borrowed in this run, from a capture in the trace itself, not by an earlier `annotate`."""
     earlier = {graph.key for graph in trace.graphs}
     return any(graph.pinned and graph.pinned.source == "borrowed" and graph.key not in earlier for graph in stored)
 
