@@ -309,7 +309,7 @@ def _outermost_first(found: list[Turns], order: LaunchOrder) -> list[Turns]:
         whole = int(turns.alike.sum()) - (is_cut_off and turns.edges[-1] == len(order))
         end = len(order) if is_cut_off else int(turns.edges[-1])
         scraps = np.count_nonzero(4 * np.diff(order.events_before[turns.edges]) < turns.size)
-        return -int(whole), int(scraps), -end, int(turns.edges[0]), len(turns.alike), turns.offset
+        return -int(whole), int(scraps), -end, is_cut_off, int(turns.edges[0]), len(turns.alike), turns.offset
 
     ordered: list[Turns] = []
     rest = sorted(found, key=lambda each: -each.size)
