@@ -15,6 +15,7 @@ from trace_tools.analyse.roofline.shapes import by_shape
 from trace_tools.analyse.select import Selected
 from trace_tools.analyse.tree import Tree, fold
 from trace_tools.attribute import LabelledTrace
+from trace_tools.attribute.steps import unit_noun
 from trace_tools.model.paths import ROOT, Path, Paths
 from trace_tools.util.arrays import Interner, Ints, ints, sum_by, take, windows
 
@@ -127,7 +128,9 @@ def _by_step(labelled: LabelledTrace, selected: Selected, options: MeasureOption
     steps = selected.all_steps
     names: Interner[str] = Interner()
     outside = names[OUTSIDE_STEPS]
-    of_step = names.numbers(title or f"(any {selected.unit})" for title in steps.titles or ("",) * len(steps))
+    of_step = names.numbers(
+        title or f"(any {unit_noun(selected.unit)})" for title in steps.titles or ("",) * len(steps)
+    )
     counts = np.bincount(of_step[steps.holding(selected.launches)], minlength=len(names))
     return _kept_apart(labelled, selected, take(of_step, steps.of_launch, outside), list(names), counts)
 

@@ -122,8 +122,9 @@ def _unusual_steps(summary: SummaryData) -> Iterator[str]:
         median, p95, most = map(duration, (elapsed.median_ns, elapsed.p95_ns, elapsed.max_ns))
         where = "" if elapsed.slowest_rank is None else f" of rank {elapsed.slowest_rank}"
         slowest_is = f" The slowest {'begins at' if info.cycle else 'is'} {noun} {elapsed.slowest}{where}."
+        is_news = not info.slow and elapsed.max_ns > elapsed.min_ns
         spread = f"median {median}, p95 {p95}, max {most}"
-        yield f"Elapsed time per {info.noun()}: {spread}.{'' if info.slow else slowest_is}"
+        yield f"Elapsed time per {info.noun()}: {spread}.{slowest_is if is_news else ''}"
 
 
 def _subject(steps: StepFigures, info: StepInfo) -> str:

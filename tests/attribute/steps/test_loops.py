@@ -185,3 +185,32 @@ def test_a_block_of_like_convolutions_is_no_step(tmp_path):
         for stage in range(4):
             program.run(*["conv2d_kernel", "batch_norm_kernel", "relu_kernel"] * 12, grid=stage + 1)
     assert found(program, tmp_path) == (5, 1460)
+
+
+@pytest.mark.parametrize("seed", seeds(30))
+def test_whatever_a_program_does_its_steps_add_up(tmp_path, seed):
+    """A random turn is repeated, with random things in between, lost records and launches that were not recorded."""
+    rng = random.Random(seed)
+    calls = ["cudaDeviceSynchronize", "cudaMalloc", "cudaStreamBeginCapture", "cudaStreamEndCapture"]
+    actions = [
+        *(lambda p, name=name: p.run(name, lost=rng.random() < loss) for name in [*model(1), ADAM, "other"]),
+        *(lambda p, name=name: p.call(name, rng.choice([1, 2000])) for name in calls),
+        lambda p: p.replay(LAYER[: rng.choice([3, 8, 8, 8])], rng.choice([0, 2, 2]), lost=rng.random() < loss),
+        lambda p: p.load_module(3000),
+    ]
+    loss, noise, marked, program = rng.choice([0, 0, 0.05]), rng.choice([0, 0.1, 0.5]), rng.random() < 0.3, Program()
+    turn = rng.choices(actions, k=rng.randint(1, 9))
+    for _ in range(rng.randint(1, 9)):
+        with program.step(marked):
+            for action in turn:
+                (rng.choice(actions) if rng.random() < noise else action)(program)
+    unrecorded = rng.choice([0, 0, 0.1, 0.9])
+    program.events = [e for e in program.events if "Launch" not in e["name"] or rng.random() >= unrecorded]
+    summary = program.summary(tmp_path, per_step=True, auto=True)
+    steps = summary.to_dict()["steps"]
+    assert steps["time_ns"] <= summary.labels[0].time_ns and str(summary)
+    if steps["kinds"]:
+        assert [sum(kind[field] for kind in steps["kinds"]) for field in ("count", "time_ns")] == [
+            steps["count"],
+            steps["time_ns"],
+        ]
