@@ -20,7 +20,7 @@ from trace_tools.attribute.options import Options, hidden_names
 from trace_tools.attribute.replays import Replays, collect_replays, in_order, is_one_event_for_a_graph, replay_markers
 from trace_tools.attribute.sources import SOURCES
 from trace_tools.attribute.sources.contract import TraceToLabel, Verdicts
-from trace_tools.attribute.sources.match import Scopes, Source, scope_paths
+from trace_tools.attribute.sources.match import Evidence, Scopes, scope_paths
 from trace_tools.attribute.steps import Steps
 from trace_tools.attribute.steps.find import find_steps
 from trace_tools.attribute.timeline import implicit
@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class LabelledTrace:
-    """A trace with its labels. `path`, `source`, `backward` and `from_graph` have a row per GPU event."""
+    """A trace with its labels. `path`, `evidence`, `backward` and `from_graph` have a row per GPU event."""
 
     trace: Trace
     launches: Launches
@@ -50,7 +50,8 @@ class LabelledTrace:
     steps: Steps
     paths: Paths
     path: Ints
-    source: Ints
+    #: Values of `Evidence`.
+    evidence: Ints
     backward: Bools
     #: Whether the event was replayed and has a proven label from inside its graph, not just those around the replay.
     from_graph: Bools
@@ -98,7 +99,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     launch_ranges = find_launch_ranges(trace, launches.thread, launches.time, paths, options, is_hidden)
     if not is_hidden(NO_LAUNCH):
         _stand_in_for_lost_launches(launch_ranges, launches, replays)
-    path, source, backward, from_graph = _label_events(launches, launch_ranges, replays, paths)
+    path, evidence, backward, from_graph = _label_events(launches, launch_ranges, replays, paths)
 
     warnings += verdicts.warnings
     for match in filter(None, replays.match):
@@ -106,7 +107,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     warnings["partial_replay"] += int(replays.partial.sum())
     steps = find_steps(trace, launches, replays, launch_ranges.backward, options)
     warnings["lost_events"] += steps.lost_launches
-    warnings["ambiguous_label"] += int(np.count_nonzero(source == Source.AMBIGUOUS))
+    warnings["ambiguous_label"] += int(np.count_nonzero(evidence == Evidence.AMBIGUOUS))
     graphs = (*verdicts.graphs, *stored)
     options_without_effect += _notes_on_hiding(options, _label_names(trace, launches, graphs, verdicts, options))
     if label_files.were_given and not from_graph.any():
@@ -119,7 +120,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
         steps=steps,
         paths=paths,
         path=path,
-        source=source,
+        evidence=evidence,
         backward=backward,
         from_graph=from_graph,
         graphs=graphs,
@@ -159,7 +160,7 @@ def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
     entry = labelled.launch_ranges.entry
     blocks = find_blocks(trace, launches, labelled.replays, steps, entry, labelled.paths, labelled.path, options.auto)
     if blocks:
-        labelled.source[blocks.of_event >= 0] = Source.INFERRED
+        labelled.evidence[blocks.of_event >= 0] = Evidence.INFERRED
     return replace(labelled, blocks=blocks)
 
 
@@ -197,10 +198,10 @@ def _stand_in_for_lost_launches(launch_ranges: LaunchRanges, launches: Launches,
 def _label_events(
     launches: Launches, launch_ranges: LaunchRanges, replays: Replays, paths: Paths
 ) -> tuple[Ints, Ints, Bools, Bools]:
-    """Each event's `path`, `source`, `backward` and `from_graph`."""
+    """Each event's `path`, `evidence`, `backward` and `from_graph`."""
     around = take(ints(launch_ranges.entries.path), launch_ranges.entry, ROOT).astype(np.int32)
-    by_range = np.where((around != ROOT) & (launches.call >= 0), Source.RANGE, Source.NONE).astype(np.int8)
-    path, source = launches.per_event(around), launches.per_event(by_range)
+    by_range = np.where((around != ROOT) & (launches.call >= 0), Evidence.RANGE, Evidence.NONE).astype(np.int8)
+    path, evidence = launches.per_event(around), launches.per_event(by_range)
     backward = np.repeat(launch_ranges.backward, launches.count)
     from_graph = np.zeros(len(path), bool)
     path_of_scope: dict[tuple[Scopes, int], Ints] = {}
@@ -210,10 +211,10 @@ def _label_events(
             if (match.scopes, prefix) not in path_of_scope:
                 path_of_scope[match.scopes, prefix] = scope_paths(match.scopes, prefix, paths)
             path[rows] = path_of_scope[match.scopes, prefix][match.scope]
-            np.copyto(source[rows], match.source, where=match.source != Source.NONE.value)
+            np.copyto(evidence[rows], match.evidence, where=match.evidence != Evidence.NONE.value)
             backward[rows] |= match.backward
             from_graph[rows] = path[rows] != prefix
-    return path, source, backward, from_graph
+    return path, evidence, backward, from_graph
 
 
 # Which of the options that choose labels found nothing to act on in a trace, in a sentence each.

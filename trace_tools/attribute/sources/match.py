@@ -15,8 +15,8 @@ from trace_tools.model.paths import Path, Paths, common_depth
 from trace_tools.util.arrays import Bools, Ints, ints
 
 
-class Source(enum.IntEnum):
-    """The evidence for an event's label. The names, in lower case, are public."""
+class Evidence(enum.IntEnum):
+    """What an event's label rests on. In lower case, these names are the keys of a summary's `sources`."""
 
     ID = 0
     STRUCTURE = 1
@@ -80,7 +80,7 @@ class Match(NamedTuple):
     node: Ints
     scope: Ints
     backward: Bools
-    source: Ints
+    evidence: Ints
     partial: bool
     #: The codes of warnings to count once per replay.
     warnings: tuple[str, ...] = ()
@@ -93,11 +93,11 @@ class Match(NamedTuple):
         return self is other
 
 
-def at_nodes(scopes: Scopes, node: Ints, source: Source, partial: bool) -> Match:
+def at_nodes(scopes: Scopes, node: Ints, evidence: Evidence, partial: bool) -> Match:
     """The match in which every event's node is known."""
-    sources = np.full(len(node), source, np.int8)
+    of_event = np.full(len(node), evidence, np.int8)
     scope, backward = scopes.node_scope[node], scopes.node_backward[node]
-    return Match(scopes, scopes.graph.name, node.astype(np.int32), scope, backward, sources, partial)
+    return Match(scopes, scopes.graph.name, node.astype(np.int32), scope, backward, of_event, partial)
 
 
 def agree(matches: Sequence[Match]) -> Match:
@@ -112,7 +112,7 @@ def agree(matches: Sequence[Match]) -> Match:
         shared = [(a, ours.path[a], theirs.path[b]) for a, b in pairs.T.tolist()]
         scope = ints(ours.ancestor(a, common_depth(one, two)) for a, one, two in shared)[pair_of.ravel()]
         differs = np.array([one != two for _, one, two in shared])[pair_of.ravel()]
-        differs |= (merged.backward != other.backward) | (other.source == Source.AMBIGUOUS)
+        differs |= (merged.backward != other.backward) | (other.evidence == Evidence.AMBIGUOUS)
         name = merged.name if merged.name == other.name else None
         doubt = ("ambiguous_graph",) if name is None or differs.any() else ()
         merged = merged._replace(
@@ -120,7 +120,7 @@ def agree(matches: Sequence[Match]) -> Match:
             node=merged.node if ours.graph.nodes == theirs.graph.nodes else np.full_like(merged.node, -1),
             scope=scope,
             backward=merged.backward & other.backward,
-            source=np.where(differs, Source.AMBIGUOUS, merged.source).astype(np.int8),
+            evidence=np.where(differs, Evidence.AMBIGUOUS, merged.evidence).astype(np.int8),
             partial=merged.partial or other.partial,
             warnings=tuple(dict.fromkeys(merged.warnings + other.warnings + doubt)),
         )

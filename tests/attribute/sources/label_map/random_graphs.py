@@ -55,7 +55,7 @@ def label_replay(folder, graphs, events, marker=None):
     maps = write_map(folder / "labels.json", *(graph(key, nodes) for key, nodes in graphs.items()))
     with load(write_trace(folder / "trace.json", trace), Labelling.of(maps)) as (_, labelled):
         order = labelled.trace.gpu.duration.argsort()
-        return [labelled.paths.parts[p] for p in labelled.path[order]], labelled.source[order], labelled.warnings
+        return [labelled.paths.parts[p] for p in labelled.path[order]], labelled.evidence[order], labelled.warnings
 
 
 def path_of(node):
