@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from trace_tools.analyse.choices import By, Sort
-from trace_tools.attribute.timeline.steps import Numbers
 from trace_tools.model.categories import UserRule
+from trace_tools.model.numbers import Numbers
 
 
 @dataclass(frozen=True)

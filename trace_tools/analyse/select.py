@@ -12,7 +12,7 @@ from trace_tools.analyse.options import EventFilter
 from trace_tools.analyse.results import WarmUp
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.steps import Steps, Unit
-from trace_tools.attribute.timeline.steps import Numbers
+from trace_tools.model.numbers import Numbers
 from trace_tools.model.paths import matcher
 from trace_tools.util.arrays import Bools, Ints, take
 from trace_tools.util.errors import InputError

@@ -22,7 +22,7 @@ from trace_tools.annotate.events import (
 from trace_tools.annotate.options import AnnotateOptions
 from trace_tools.annotate.scene import chained
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.timeline.steps import Numbers
+from trace_tools.model.numbers import Numbers
 from trace_tools.model.trace import TrackId
 from trace_tools.read.contract import Chunk
 from trace_tools.read.kineto.events import parse_time

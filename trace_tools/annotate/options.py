@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from trace_tools.analyse.options import MeasureOptions
-from trace_tools.attribute.timeline.steps import Numbers
+from trace_tools.model.numbers import Numbers
 
 
 class AnnotateOptions(NamedTuple):

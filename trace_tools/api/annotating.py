@@ -11,7 +11,7 @@ from trace_tools.annotate import Written, annotate_file
 from trace_tools.annotate.options import AnnotateOptions
 from trace_tools.api.request import Request
 from trace_tools.attribute.options import Backward
-from trace_tools.attribute.timeline.steps import Numbers
+from trace_tools.model.numbers import Numbers
 from trace_tools.model.warnings import TraceWarning
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import Progress, StrPath

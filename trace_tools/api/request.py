@@ -16,8 +16,8 @@ from trace_tools.analyse.options import EventFilter, MeasureOptions, ViewOptions
 from trace_tools.api.jobs import for_each_process
 from trace_tools.api.options import BY_KEYWORD, Option
 from trace_tools.attribute.load import Labelling
-from trace_tools.attribute.timeline.steps import Numbers
 from trace_tools.model.categories import UserRule
+from trace_tools.model.numbers import Numbers
 from trace_tools.model.recordings import Recordings
 from trace_tools.util.errors import InputError
 from trace_tools.util.files import StrPath, TraceFile
