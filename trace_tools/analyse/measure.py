@@ -192,7 +192,7 @@ def _main_steps(
         counted_steps=counted[:-1],
         steps=selected.all_steps.only(counted[:-1]),
     )
-    _, sums = _measure_tree(labelled, narrowed, options, metrics_of_the_table(options))
+    _, sums = _measure_tree(labelled, narrowed, replace(options, tree_only=True), metrics_of_the_table(options))
     return MainSteps(info.noun(), len(groups), replace(whole, **sums))
 
 

@@ -43,6 +43,8 @@ class MeasureOptions:
     kernel_spreads: bool = False
     #: A report has every table both per step and for the whole trace, and only the top of each inverted tree.
     for_report: bool = False
+    #: Whether only the figures of the tree are wanted. What the CPU does, and the findings, are then left out.
+    tree_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from trace_tools.model.recordings import Recordings
 
 #: A grouping, and whether it is folded.
 TreeKey = tuple[By, bool]
+_FIRST_TREE: TreeKey = ("label", True)
 
 
 class MeasuredForReport(NamedTuple):
@@ -33,7 +34,7 @@ class MeasuredForReport(NamedTuple):
 class ReportData(NamedTuple):
     #: With the user's own options.
     asked: SummaryData
-    #: The tree of labels that the page opens with, from which the figures at its top come.
+    #: The folded tree of labels, from which the figures at the top of the page come.
     summary: SummaryData
     trees: dict[TreeKey, SummaryData]
     #: A typical step and the slowest, of the kind that takes the most time, each with its rank.
@@ -81,7 +82,7 @@ def combine_for_report(found: Recordings[MeasuredForReport], options: MeasureOpt
     files = _of_tree(found, compared).counted
     return ReportData(
         asked=asked,
-        summary=trees.get(("label", options.fold), trees["label", True]),
+        summary=trees[_FIRST_TREE],
         trees=trees,
         timelines=_typical_and_slowest(found, asked),
         replays=[(each.rank, each.result.asked.replays) for each in found.counted],
@@ -107,7 +108,8 @@ def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryD
 
 
 def _options_of(key: TreeKey, options: MeasureOptions) -> MeasureOptions:
-    return replace(options, by=key[0], fold=key[1], kernels=True, roofline=True, for_report=True, plain_table=False)
+    own = replace(options, by=key[0], fold=key[1], kernels=True, roofline=True, plain_table=False)
+    return replace(own, for_report=True, tree_only=key != _FIRST_TREE)
 
 
 def _of_tree(found: Recordings[MeasuredForReport], key: TreeKey) -> Recordings[Measured]:

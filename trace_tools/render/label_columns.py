@@ -47,6 +47,9 @@ _PER_CALL = TableColumn(
 )
 
 
+_SUMS = frozenset(FIELDS)
+
+
 class _PerStep:
     """A label's or a kernel's row, with each sum divided by the number of steps that it was taken over."""
 
@@ -55,7 +58,7 @@ class _PerStep:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._row, name)
-        return value / self._steps if value and name in FIELDS else value
+        return value / self._steps if value and name in _SUMS else value
 
 
 def views(summary: SummaryData, rows: Sequence[LabelRow]) -> list[View]:
@@ -148,7 +151,7 @@ def _spread(field: str) -> list[TableColumn]:
         return TableColumn(field, heading, lambda row: cell(row, "-"), of_part=lambda part: cell(part, ""), value=value)
 
     times = [column(heading, f"{heading.lower()}_ns") for heading in ("Mean", "Median", "p95", "Min", "Max")]
-    return [*times, column("Slowest", "slowest")]
+    return [*times, column("Max at", "slowest")]
 
 
 def slowest(spread: Spread) -> str:

@@ -66,7 +66,7 @@ def expected_cell(columns, heading, text, label, root):
         "Fwd": lambda: Time(label["time_ns"] - label["backward_ns"]),
         "Per call": lambda: Time(0 if is_root else ratio("time_ns", "calls")),
         "Calls": lambda: Figure(0 if is_root else label["calls"]),
-        "Slowest": lambda: slowest(label.get("per_step")),
+        "Max at": lambda: slowest(label.get("per_step")),
         "Eager": lambda: Figure(ratio("outside_graph_ns", "time_ns")),
         "Tiny": lambda: Figure(label["tiny_events"]),
         "Formula": lambda: Figure(ratio("modelled_ns", "time_ns")),

@@ -86,8 +86,15 @@ class StepSweep:
     """`path` is each event's among `paths`, or one more than the last for an event that is not selected."""
 
     def __init__(
-        self, labelled: LabelledTrace, selected: Selected, table: EventTable, path: Ints, paths: Paths
+        self,
+        labelled: LabelledTrace,
+        selected: Selected,
+        table: EventTable,
+        path: Ints,
+        paths: Paths,
+        with_cpu: bool = True,
     ) -> None:
+        self._with_cpu = with_cpu
         self._labelled, self._selected, self._table, self._path, self._paths = labelled, selected, table, path, paths
         self._waits, self._stacks = Waits(labelled), CpuStacks(labelled)
         count = len(selected.steps)
@@ -261,7 +268,7 @@ class StepSweep:
         made = np.flatnonzero((step := windows.step_at(syncs.start)) >= 0)
         self._of_syncs["calls"].append((step[made], made, np.ones(len(made), np.int64)))
         self._of_syncs["blocked"].append((step[made], made, blocked[made]))
-        if waiting:
+        if waiting and self._with_cpu:
             launches, trace = self._labelled.launches, self._labelled.trace
             on_device = device_of_lane(trace)[trace.gpu.lane[launches.first]] == device.number
             threads = _busiest_first(launches.thread[on_device])

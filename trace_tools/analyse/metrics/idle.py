@@ -33,4 +33,5 @@ class IdleTime(Metric):
 
 
 def sweep_steps(events: GroupedEvents) -> StepSweep:
-    return StepSweep(events.labelled, events.selected, events.table, events.path, events.paths)
+    with_cpu = not events.options.tree_only
+    return StepSweep(events.labelled, events.selected, events.table, events.path, events.paths, with_cpu)

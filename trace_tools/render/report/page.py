@@ -61,8 +61,9 @@ def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-class Finished(list[Any]):
-    """A long list that holds none of the user's text, so that `html_page` need not look through it."""
+def packed(items: Iterable[Any]) -> msgspec.Raw:
+    """A long list that holds none of the user's text, as JSON. That takes far less memory than its items do."""
+    return msgspec.Raw(msgspec.json.encode(list(items)))
 
 
 def _printable(value: Any) -> Any:
@@ -70,7 +71,7 @@ def _printable(value: Any) -> Any:
         return printable(value)
     if isinstance(value, dict):
         return {key: _printable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not isinstance(value, Finished):
+    if isinstance(value, list | tuple):
         return [_printable(item) for item in value]
     return value
 

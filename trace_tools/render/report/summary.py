@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from trace_tools.analyse.findings import LEAST_SHARE
 from trace_tools.analyse.options import ViewOptions
 from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.results import Finding, StepInfo
@@ -87,10 +88,12 @@ def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
 
 
 def _findings(report: ReportData) -> list[Finding]:
-    """The roofline's finding always has a place among the three. The one that it pushed out follows them here."""
-    codes = {finding.code for finding in report.summary.findings}
-    pushed_out = [each for each in report.asked.findings if "roofline_gain" in codes and each.code not in codes]
-    return [*report.summary.findings, *pushed_out]
+    """The terminal's. The page has a roofline unasked, so the gain that it shows is added if it is large."""
+    found, elapsed = list(report.asked.findings), report.summary.account.elapsed
+    gains = (each for each in report.summary.findings if each.code == "roofline_gain")
+    return found + [
+        gain for gain in gains if not report.asked.options.roofline and gain.step_ns >= LEAST_SHARE * elapsed
+    ]
 
 
 def _outliers(trees: PageTrees) -> list[Json]:

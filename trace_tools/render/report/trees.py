@@ -16,7 +16,7 @@ from trace_tools.analyse.tree import fold_path
 from trace_tools.model.kernel_names import distinct_short_names
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.render.label_columns import views
-from trace_tools.render.report.page import Finished, Json, with_commands
+from trace_tools.render.report.page import Json, packed, with_commands
 from trace_tools.render.side_tables import outlier_matters
 from trace_tools.render.summary import qualifiers
 from trace_tools.util.arrays import Interner
@@ -49,7 +49,7 @@ def outline(paths: Sequence[Path], by: str, kernels: KernelList, sole_names: Map
             return kernels.short.get(path[0], path[0])
         return sole_names.get(path, path[-1]) if path else "(all)"
 
-    parents = Finished(place[path[:-1]] if path else -1 for path in paths)
+    parents = packed(place[path[:-1]] if path else -1 for path in paths)
     return {"by": by, "name": list(map(name, paths)), "parent": parents}
 
 
@@ -95,8 +95,8 @@ class PageTrees:
 
     def _data(self, tree: PageTree) -> Json:
         rows, number = tree.rows, self.kernels.number
-        kernels = Finished([(number[k.name], k.events, k.time_ns) for k in row.kernels or ()] for row in rows)
-        own = Finished(row.self_ns for row in rows)
+        kernels = [[(number[k.name], k.events, k.time_ns) for k in row.kernels or ()] for row in rows]
+        own = [row.self_ns for row in rows]
         if len(rows) > len(tree.shown.labels):
             kernels[ROOT], own[ROOT] = [], 0
         odd = (place for place, row in enumerate(rows) if row.outlier and outlier_matters(row, rows[ROOT].time_ns))
@@ -107,16 +107,16 @@ class PageTrees:
             "fold": tree.fold,
             "caption": f"Width is summed kernel time {tree.basis}{_over_ranks(tree.shown)}.",
             "notes": with_commands(notes.replace("--by step", "grouping by step")),
-            "time_ns": Finished(row.time_ns for row in rows),
-            "self_ns": own,
-            "kernels": kernels,
-            "instances": Finished(row.instances or 0 for row in rows),
+            "time_ns": packed(row.time_ns for row in rows),
+            "self_ns": packed(own),
+            "kernels": packed(kernels),
+            "instances": packed(row.instances or 0 for row in rows),
             "remarks": {place: self._stands_out(tree, rows[place]) for place in odd},
             "column_sets": [each.data(rows) for each in tree.column_sets],
         }
         for twin in self.trees:
             if twin.fold and not tree.fold and (twin.by, twin.basis) == (tree.by, tree.basis):
-                data["folded_row"] = Finished(twin.place.get(fold_path(row.path), ROOT) for row in rows)
+                data["folded_row"] = packed(twin.place.get(fold_path(row.path), ROOT) for row in rows)
         return data
 
     def _stands_out(self, tree: PageTree, row: LabelRow) -> Json:
@@ -172,8 +172,8 @@ class ColumnSet(NamedTuple):
 
 
 def _column_data(column: TableColumn, rows: Sequence[LabelRow]) -> Json:
-    values = Finished(map(column.value, rows)) if column.value else None
-    return {"heading": column.heading, "cells": Finished(map(column.of_label, rows)), "values": values}
+    values = packed(map(column.value, rows)) if column.value else None
+    return {"heading": column.heading, "cells": packed(map(column.of_label, rows)), "values": values}
 
 
 def _column_sets(shown: SummaryData, basis: str) -> Iterator[ColumnSet]:
