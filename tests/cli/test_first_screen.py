@@ -163,3 +163,10 @@ def test_no_advice_repeats_what_was_just_done(tmp_path):
     with_modules = write_trace(tmp_path / "b", [cpu("nn.Module: Linear_0", 99, 5, "python_function"), *work])
     assert "graphlabel run" not in prose(first_screen(labelled)) and "graphlabel.label()" in first_screen(labelled)
     assert "--modules" not in first_screen(with_modules, modules=False)
+
+
+def test_the_table_holds_what_ran_in_the_step_whoever_launched_it():
+    """A third of this step's kernels were launched before the trace began."""
+    summary = graphlabel.summarize(shared("traces/tl_h100_qwen.json.gz"), auto=True)
+    busy = summary.steps.elapsed.mean_ns - summary.steps.breakdown.idle_ns
+    assert summary.per_step.labels[0].wall_ns == busy > 1.3 * summary.steps.time_ns

@@ -145,7 +145,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
     has_own_unit = options.filter.whole_steps or options.by == "step" or options.per_replay or options.per_step
     is_wanted = options.by != "step" if options.for_report else options.auto and not has_own_unit
     if is_wanted and selected.unit != "trace":
-        return replace(whole, main_steps=_main_steps(labelled, selected, options, whole))
+        return replace(whole, main_steps=_main_steps(events, whole))
     return whole
 
 
@@ -173,24 +173,26 @@ def _measure_tree(
     }
 
 
-def _main_steps(
-    labelled: LabelledTrace, selected: Selected, options: MeasureOptions, whole: Measured
-) -> MainSteps | None:
-    """Only those with an elapsed time, so that the table is a mean of the very steps that the headline is."""
+def _main_steps(everything: GroupedEvents, whole: Measured) -> MainSteps | None:
+    """The events that begin within their elapsed time, so that the table is a mean of just what the headline is."""
+    labelled, selected, options = everything.labelled, everything.selected, everything.options
     info = step_info(whole.unit, [(None, whole.step_times)])
     groups = main_groups(info, whole.step_times)
     if not len(groups := groups[(whole.step_times.devices[groups] > 0).all(axis=1)]):
         return None
-    counted = np.zeros(len(selected.all_steps) + 1, bool)
-    counted[np.flatnonzero(selected.counted_steps)[groups]] = True
-    launches = selected.launches & counted[selected.all_steps.of_launch]
-    events = np.repeat(launches, labelled.launches.count)
+    is_main = np.zeros(len(selected.steps) + 1, bool)
+    is_main[groups] = True
+    events = is_main[everything.once(sweep_steps).begins_in]
+    if selected.events is not None:
+        events &= selected.events
+    counted = selected.counted_steps.copy()
+    counted[selected.counted_steps] = is_main[:-1]
     narrowed = structs.replace(
         selected,
-        launches=launches,
-        events=events if selected.events is None else events & selected.events,
-        counted_steps=counted[:-1],
-        steps=selected.all_steps.only(counted[:-1]),
+        launches=np.logical_or.reduceat(events, labelled.launches.first),
+        events=events,
+        counted_steps=counted,
+        steps=selected.all_steps.only(counted),
     )
     _, sums = _measure_tree(labelled, narrowed, replace(options, tree_only=True), metrics_of_the_table(options))
     return MainSteps(info.noun(), len(groups), replace(whole, **sums))

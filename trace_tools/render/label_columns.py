@@ -124,7 +124,7 @@ def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[Tabl
     if not (summary.view.auto or summary.options.fold):
         return View("", [*columns, *of_metrics, _CALLS])
     # In a flat list, Self is what the rows are ranked by.
-    dispensable = ("Total" if flat else "Self", "Calls") if summary.view.auto else ()
+    dispensable = ("Calls", "Total" if flat else "Self") if summary.view.auto else ()
     return View("", [*columns, *of_metrics, _PER_CALL, _CALLS], dispensable)
 
 

@@ -147,7 +147,9 @@ def qualifiers(summary: SummaryData, shown: SummaryData, rows: Sequence[LabelRow
     """What the reader of a table could mistake. `shown` is `summary` or its `per_step`, and has the table's `rows`."""
     options = summary.options
     whole = summary.labels[ROOT].time_ns
-    if shown.mean_of and (left_out := whole - summary.steps.main.time_ns) >= _LEAST_LEFT_OUT * whole:
+    # The last step is in no mean, as it has no elapsed time. It is like the others, and not worth a word.
+    left_out = whole - shown.labels[ROOT].time_ns * summary.steps.main.count // (shown.mean_of or 1)
+    if shown.mean_of and left_out >= _LEAST_LEFT_OUT * whole:
         part = share(left_out, whole, digits=0)
         yield f"{part} of the trace's kernel time is outside these {summary.steps.noun()}s: --by step shows it."
     elif not shown.mean_of and len(summary.steps.kinds) > 1 and options.by == "label":

@@ -103,7 +103,7 @@ class StepSweep:
         #: For each of `CHARGES`, the amount at exactly each path.
         self.charged = {name: np.zeros(len(paths) + 1, np.int64) for name in CHARGES}
         #: For each event, the step in whose window it begins or -1, and its wall time there.
-        self._begins_in = np.full(len(path), -1, np.min_scalar_type(-count - 1))
+        self.begins_in = np.full(len(path), -1, np.min_scalar_type(-count - 1))
         self._wall = table.wall_time
         # Each of these is a list of three columns: a step, what the time is of, and the time.
         self._in_later_windows: list[tuple[Ints, Ints, Ints]] = []
@@ -146,7 +146,7 @@ class StepSweep:
 
         def parts() -> Iterator[tuple[Ints, Ints, Floats]]:
             of_events = self._wall if amounts is None else amounts
-            begun = [(self._begins_in[rows], rows, of_events[rows]) for rows in windows(len(of_events))]
+            begun = [(self.begins_in[rows], rows, of_events[rows]) for rows in windows(len(of_events))]
             for step, rows, amount in (*begun, *(self._in_later_windows if amounts is None else ())):
                 kept = (step >= 0) & (owner_of_event[rows] >= 0)
                 yield line[step[kept]], owner_of_event[rows][kept], amount[kept] * weight[step[kept]]
@@ -279,7 +279,7 @@ class StepSweep:
         rows, _, end = stretch
         start = end - self._table.own_time[rows]
         first = np.searchsorted(windows.edges, start, "right")
-        self._begins_in[rows] = windows.step_at(start)
+        self.begins_in[rows] = windows.step_at(start)
         crossed = np.maximum(np.searchsorted(windows.edges, end) - first, 0)
         if not crossed.any():
             return
