@@ -13,6 +13,7 @@ import torch
 
 from graphlabel._core.frames import Frame
 from graphlabel._core.meta import text
+from graphlabel._torch_private import runtime
 from graphlabel._torch_private.allocator_log import AllocatorLog, Log
 from trace_tools.analyse.tree import fold_path
 from trace_tools.model.allocations import NEVER, WORKSPACE, Lifetimes, bytes_by_owner, live_bytes
@@ -60,6 +61,8 @@ class MemoryLog:
         self._clock = self._allocator.clock
         self._device, self._stream = torch.cuda.current_device(), stream
         self._order = next(_capture_numbers)
+        # torch.compile captures its backward graph from inside backward, where no frame of ours says so.
+        self._began_in_backward = runtime.backward_call_id() >= 0
         self._mark_times: list[int] = []
         self._claims: list[_Claim] = []
         self._final_log: Log | None = None
@@ -140,7 +143,7 @@ class MemoryLog:
                 path[row], backward[row] = table.owner_among(claims, makers[row], time, is_kept[row])
         for row in np.flatnonzero(log["is_workspace"]).tolist():
             path[row] = table.paths.child(int(path[row]), WORKSPACE)
-        return table.paths, path, backward
+        return table.paths, path, backward | self._began_in_backward
 
     def _claims_by_allocation(self, log: Log) -> dict[int, list[_Claim]]:
         """A claim to a block that this capture did not allocate, such as an input, is of no interest."""

@@ -17,7 +17,7 @@ from tests.attribute.seeds import seeds
 from tests.labelling.support import graphs_in, in_fresh_process, saved_graphs
 from tests.support import ROOT, run
 
-pytestmark = null_device.required()
+pytestmark = [null_device.required(), pytest.mark.skipif(torch.__version__ < "2.8", reason="needs torch 2.8")]
 
 MIB = 1 << 20
 
@@ -115,6 +115,17 @@ def test_graphs_of_different_code_are_not_asked_to_change_their_order(measure):
     ]
     assert len(graphs) == 2 and measure().pools[0].unused_bytes >= 64 * MIB
     assert measure().findings == ()
+
+
+def test_a_forward_and_its_backward_graph_are_not_asked_to_change_their_order(measure):
+    graphlabel.install(memory=True)
+    layers = nn.Sequential(nn.Linear(1024, 4096), nn.GELU(), nn.Linear(4096, 1024))
+    model = torch.cuda.make_graphed_callables(layers.cuda(), (torch.ones(2048, 1024, device="cuda"),))
+    result = measure()
+    forward, backward = (graph.labels[0] for graph in result.graphs)
+    assert (forward.peak_backward_bytes, backward.peak_backward_bytes) == (0, backward.peak_bytes)
+    assert backward.peak_bytes > forward.peak_bytes and backward.grew_bytes and model
+    assert result.pools[0].unused_bytes > 0.05 * result.reserved_bytes and result.findings == ()
 
 
 def test_frees_that_record_stream_puts_off(measure):

@@ -56,7 +56,8 @@ def memory_document(data: MemoryData, options: MemoryOptions, notes: Sequence[st
     for name, each in trees:
         rows = _largest(each.labels, options, most)
         hidden += len(each.labels) - len(rows)
-        document.append([Text(_peak_sentence(name, each), "bold"), _tree_table(each, rows, options)])
+        table = [_tree_table(each, rows, options)] if rows[ROOT].allocated_bytes else []
+        document.append([Text(_peak_sentence(name, each), "bold"), *table])
     headings = {name for part in document for block in part if isinstance(block, TextTable) for name in block.headings}
     asides = [*(f"{name}: {meaning}." for name, meaning in _MEANINGS.items() if name in headings), *notes]
     if options.graph and not captures:
@@ -162,7 +163,7 @@ def _graph_table(captures: list[GraphMemory], with_pools: bool, options: MemoryO
 def _peak_sentence(name: str, each: GraphMemory | EagerMemory) -> str:
     root = each.labels[ROOT]
     if not root.peak_bytes:
-        return f"{name}: nothing{' that is alive at the peak' if root.allocated_bytes else ''}."
+        return f"{name}: {'nothing that is alive at the peak' if root.allocated_bytes else 'no allocations'}."
     where = f", which is reached in {join(each.peak_path)}" if each.peak_path else ""
     return f"{name}: {memory_size(root.peak_bytes)} at the peak{where}."
 

@@ -11,7 +11,7 @@ from torch import nn
 import graphlabel
 from graphlabel._hooks.compile import source_lines
 from tests import null_device
-from tests.labelling.compile.models import activations
+from tests.labelling.compile.models import activations, in_order, linear
 from tests.labelling.support import paths, phase, read_trace, saved_graphs, warm_up
 
 pytestmark = null_device.required()
@@ -143,6 +143,23 @@ def test_nine_tenths_of_a_compiled_llamas_time_has_a_line_of_the_models_code(tmp
         with open(file) as code:
             assert "self.q_proj(" in code.readlines()[int(number) - 1]
     assert products
+
+
+def test_the_pool_of_reduce_overhead_is_whole_though_it_grows_outside_captures(tmp_path):
+    graphlabel.install(memory=True)
+    model = in_order(up=linear(), down=linear())
+    compiled, x = torch.compile(model, mode="reduce-overhead"), activations()
+    for _ in range(3):
+        model.zero_grad()
+        torch.compiler.cudagraph_mark_step_begin()
+        compiled(x).sum().backward()
+    graphlabel.save_labels(tmp_path / "labels.json")
+    result = graphlabel.memory(tmp_path / "labels.json")
+    (pool,), (*_, forward, backward) = result.pools, result.graphs
+    segments = [each for each in torch.cuda.memory_snapshot() if each["segment_pool_id"] == pool.torch_id]
+    assert pool.reserved_bytes == pool.other_bytes == sum(each["total_size"] for each in segments)
+    assert [{row.path[0] for row in graph.labels[1:]} for graph in (forward, backward)] == [{"up", "down"}] * 2
+    assert (forward.labels[0].peak_backward_bytes, backward.labels[0].peak_backward_bytes > 0) == (0, True)
 
 
 @torch.no_grad()

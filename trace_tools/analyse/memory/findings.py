@@ -47,8 +47,10 @@ def memory_findings(
         in_pool[capture.pool].append(capture)
     found = [*_put_off_frees(captures)]
     if reserved == sum(pool.reserved_bytes for pool in pools):  # Else some pools never existed side by side.
-        for device in dict.fromkeys(pool.device for pool in pools):
-            found += _separate_pools([pool for pool in pools if pool.device == device], in_pool)
+        # Of a pool that also serves work which is not recorded, such as torch.compile's, we do not know what it keeps.
+        known = [pool for pool in pools if not pool.other_bytes]
+        for device in dict.fromkeys(pool.device for pool in known):
+            found += _separate_pools([pool for pool in known if pool.device == device], in_pool)
     least = max(_LEAST_BYTES, _LEAST_SHARE * reserved)
     for pool in pools:
         if pool.unused_bytes >= least:
@@ -120,10 +122,13 @@ def _beyond_the_largest(pool: MemoryPool, captures: list[MeasuredCapture]) -> in
     return pool.reserved_bytes - max(capture.peak for capture in captures)
 
 
-def _code_of(memory: CaptureMemory) -> frozenset[Path] | int:
-    """What two captures of the same code have in common: their labels or, with none, their number of allocations."""
+def _code_of(memory: CaptureMemory) -> tuple[frozenset[Path] | int, bool]:
+    """What two captures of the same code have in common: their labels or, with none, their number of allocations.
+
+    A backward graph has the labels of its forward graph, so the second item tells those two apart.
+    """
     paths = frozenset(path for path in owner_paths(memory.owners) if path and path[-1] != WORKSPACE)
-    return paths or memory.allocations
+    return paths or memory.allocations, any(owner.peak_backward for owner in memory.owners)
 
 
 def _put_off_frees(captures: Sequence[MeasuredCapture]) -> Iterator[MemoryFinding]:
