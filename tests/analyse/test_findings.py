@@ -195,17 +195,17 @@ CASES = {
     "tiny_kernels": ([WORK, *[kernel(ADD, 2)] * 50], [WORK, *[kernel(ADD, 2)] * 9], "torch.compile can fuse"),
     "largest_kernel": (
         [kernel(f"void marlin_moe_wna16::Marlin<{n}>(int)", 250) for n in (1, 2)] + [kernel("other", 200)],
-        [kernel(f"k{n}", 100) for n in range(5)],
+        [kernel(f"k{n}", 100) for n in range(6)],
         "Marlin (moe) takes 500 µs per step (71%) in 2 calls of 2 variants",
     ),
     "largest_category": (
         [kernel(GEMM, 200), *(kernel(f"add_{n}", 100) for n in range(7))],
-        [kernel(f"k{n}", 100) for n in range(5)],
+        [kernel(f"k{n}", 100) for n in range(6)],
         "Elementwise kernels take 700 µs per step (78%) in 7 calls.",
     ),
 }
-#: These need several ranks or shapes, and are tested below and in test_ranks.py.
-ELSEWHERE = {"straggler", "pipeline_bubble", "waiting_for_ranks", "roofline_gain"}
+#: These need several ranks, shapes or a lone step, and are tested below and in test_ranks.py.
+ELSEWHERE = {"straggler", "pipeline_bubble", "waiting_for_ranks", "roofline_gain", "earlier_work"}
 
 
 def test_every_rule_has_its_cases_and_its_line_in_the_docs():
@@ -254,8 +254,8 @@ def test_code_that_only_a_synchronisation_exposes_says_so(tmp_path):
 def test_an_eager_trace_names_the_synchronisations_that_stand_in_a_graphs_way(tmp_path):
     step = [inside("model", *SMALL, inside("router", pause(9), item(), item())), inside("loss", kernel(ADD, 1), item())]
     finding = found(tmp_path, step)["eager_launches"]
-    assert "3 synchronisations: 2 by aten::item in router and 1 by aten::item in loss" in finding.message
-    assert finding.path == ("model",) and finding.advice.startswith("Keep synchronisations outside")
+    assert "3 synchronisations, 2 by aten::item in router and 1 by aten::item in loss" in finding.message
+    assert finding.path == ("model",) and finding.advice.startswith("Keep such calls outside")
 
 
 def test_a_pause_in_one_step_is_not_passed_off_as_every_steps(tmp_path):
@@ -310,6 +310,13 @@ def test_a_range_around_nearly_everything_is_no_place_to_look(tmp_path):
 def test_work_from_before_the_profile_is_no_finding():
     findings = graphlabel.summarize(shared("cases/misleading/leak.json.gz")).findings
     assert [finding.message[:14] for finding in findings] == ["sm90_xmma_gemm"]
+
+
+def test_work_from_before_the_profile_in_a_lone_step_is_named_as_that(tmp_path):
+    events = [cpu("ProfilerStep#0", 100, 50), launch(1, 110), gpu(ADD, 9, 100, 300), gpu(GEMM, 1, 400, 200)]
+    first, *others = graphlabel.summarize(write_trace(tmp_path / "t.json", events)).findings
+    assert (first.code, first.step_ns) == ("earlier_work", 300_000)
+    assert [each.message[:14] for each in others] == ["sm90_xmma_gemm"]
 
 
 def real(name, **options):

@@ -8,10 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from trace_tools.analyse.compare.block_letters import with_common_letters
 from trace_tools.analyse.compare.outliers import odd_one_out
 from trace_tools.analyse.compare.ranks import Job
+from trace_tools.analyse.elapsed.account import NOT_SELECTED, at_or_below
 from trace_tools.analyse.elapsed.pooling import accounts, step_info
 from trace_tools.analyse.findings import findings
 from trace_tools.analyse.findings.observations import Observations
@@ -107,6 +109,10 @@ def _per_step(
     # The blocks keep the letters that they have in the whole files.
     parts = with_common_letters([*files, *(each.measured for each in main)])[len(files) :]
     rows, sole_names = _label_rows(parts, summary.options, defaultdict(dict), over_ranks)
+    # Wall time is that of the account, as in findings: of what runs in these steps' time, whichever step launched it.
+    wall, count = at_or_below(summary.account.labels), sum(each.timed for each in main)
+    wall[()] -= wall[NOT_SELECTED]
+    rows = [structs.replace(row, wall_ns=round(wall[row.path] * count * summary.steps.devices)) for row in rows]
     labels, whole = arranged(rows, summary.view, _first_runs(parts)), pooled([part.overview for part in parts])
     if summary.view.match and len(labels) == 1:
         return None
@@ -119,7 +125,7 @@ def _per_step(
         facts=parts[0].facts,
         sole_names=sole_names,
         overview=whole,
-        mean_of=sum(each.timed for each in main),
+        mean_of=count,
     )
 
 

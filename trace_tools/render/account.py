@@ -103,15 +103,14 @@ def cpu_tree(summary: SummaryData, noun: str | None = None) -> list[Block]:
 def sync_table(summary: SummaryData) -> list[Block]:
     account = summary.account
     calls, blocked, idle = (
-        _tidied(amounts, summary) for amounts in (account.sync_calls, account.sync_blocked, account.sync_idle)
+        _by_caller(_tidied(amounts, summary))
+        for amounts in (account.sync_calls, account.sync_blocked, account.sync_idle)
     )
     places = sorted(calls, key=lambda path: (-idle[path], -blocked[path], path))
     rows = [
         Row(
-            _ends(path, 3) or "(nothing recorded)",
+            " › ".join(path) or "(nothing recorded)",
             (f"{calls[path]:,.1f}".removesuffix(".0"), duration(blocked[path]), duration(idle[path])),
-            full_name=join(path),
-            shorter_names=(_ends(path, 2), _ends(path, 1)),
         )
         for path in places[: None if summary.view.all_rows else _MOST_SYNCS]
     ]
@@ -151,5 +150,11 @@ def _tree_rows(totals: Counter[Path], least: float) -> Iterator[tuple[str, int, 
         waiting += [(path, depth + 1) for path in children[end]]
 
 
-def _ends(path: Path, count: int) -> str:
-    return " › ".join(map(short_name, path[-count:]))
+def _by_caller(amounts: Counter[Path]) -> Counter[Path]:
+    """Each synchronisation goes by the code that caused it, the op that this called, and the call that waits."""
+    merged: Counter[Path] = Counter()
+    for path, amount in amounts.items():
+        first_op = next((depth for depth, part in enumerate(path) if part.startswith("aten::")), len(path) - 1)
+        kept = path[max(first_op - 1, 0) : first_op + 1] + path[first_op + 1 :][-1:]
+        merged[tuple(map(short_name, kept))] += amount
+    return merged

@@ -46,6 +46,7 @@ _ACTIVITIES = {
 }
 _ANY_ACTIVITY = re.compile("|".join(f"(?P<n{place}>{text})" for place, text in enumerate(_ACTIVITIES.values())))
 _FRAME = re.compile(r"(?:.*(?:site|dist)-packages/)?(?P<file>.*)\(\d+\): .*")
+_EVALUATE = "autograd::engine::evaluate_function: "
 _OP_OR_CALL = re.compile(r"aten::|<built-in |(cuda|cu|hip)[A-Z]")
 #: An owner with less than this share of the wait for the CPU is not worth a name of its own.
 _LARGE = 0.1
@@ -128,14 +129,16 @@ def is_plumbing(part: str) -> bool:
 def readable(path: Path) -> Path:
     """Without plumbing, but for the innermost part and the one at which an activity begins."""
     begins = next((depth for depth, part in enumerate(path) if _activity_of_part(part)), None)
-    return tuple(part for depth, part in enumerate(path) if depth in (begins, len(path) - 1) or not is_plumbing(part))
+    kept = [part for depth, part in enumerate(path) if depth in (begins, len(path) - 1) or not is_plumbing(part)]
+    # Autograd's engine opens an event around each node, and the node one of its own.
+    return tuple(part for outer, part in zip(["", *kept], kept, strict=False) if outer != _EVALUATE + part)
 
 
 def short_name(part: str) -> str:
     """A frame without its file's folders, as in `pipeline.py(31): decode_images`, and an autograd node by its name."""
     if frame := _FRAME.fullmatch(part):
         return part[part.rfind("/", 0, frame.end("file")) + 1 :]
-    return part.removeprefix("autograd::engine::evaluate_function: ")
+    return part.removeprefix(_EVALUATE)
 
 
 def callers(path: Path) -> Path:

@@ -46,6 +46,7 @@ RULES = (
     Finder("straggler", ranks.straggler, FIRST, "One rank is last in collectives, step after step"),
     Finder("pipeline_bubble", ranks.pipeline_bubble, WAIT, "The stages of a pipeline wait for each other in SendRecv"),
     Finder("waiting_for_ranks", ranks.waiting_for_ranks, WAIT, "Ranks wait in collectives, and not for one straggler"),
+    Finder("earlier_work", gpu.earlier_work, WAIT, "Work from before the profile runs in a step's time"),
     Finder("data_loader", cpu.data_loader, WAIT, "The GPU waits while the CPU is in a DataLoader"),
     Finder("rerecorded", cpu.rerecorded, WAIT, "The GPU waits while graphs are captured"),
     Finder("compilation", cpu.compilation, WAIT, "The GPU waits while Dynamo, Inductor or Triton compile or tune"),
@@ -76,8 +77,8 @@ RULES = (
     Finder("slow_instance", gpu.slow_instance, WAIT, "With `--fold`, one instance of a label is slower than the rest"),
     Finder("roofline_gain", gpu.roofline_gain, SLOW_WORK, "With `--roofline`, a label or shape is below its limit"),
     Finder("tiny_kernels", gpu.tiny_kernels, SLOW_WORK, "Four or more kernels of under 5 µs"),
-    Finder("largest_kernel", gpu.largest_kernel, LARGE_WORK, "One kernel is a quarter of the step"),
-    Finder("largest_category", gpu.largest_category, LARGE_WORK, "One category is a quarter of the step"),
+    Finder("largest_kernel", gpu.largest_kernel, LARGE_WORK, "One kernel is a fifth of the step"),
+    Finder("largest_category", gpu.largest_category, LARGE_WORK, "One category is a fifth of the step"),
 )
 # fmt: on
 

@@ -11,7 +11,7 @@ import numpy as np
 from trace_tools.analyse.elapsed import activities
 from trace_tools.analyse.elapsed.activities import CpuOwner, activity_of, callers, short_name
 from trace_tools.analyse.findings.evidence import REGION
-from trace_tools.analyse.findings.observations import Candidate, Observations, number
+from trace_tools.analyse.findings.observations import Candidate, Observations, figure, number
 from trace_tools.model.paths import Path
 from trace_tools.util.words import duration, listed, share
 
@@ -259,10 +259,12 @@ def _what_a_graph_would_save(seen: Observations, noun: str, remedy: str) -> Iter
     advice = "Capture them"
     advice += ', with torch.cuda.graph or torch.compile(mode="reduce-overhead").' if seen.uses_torch else " in a graph."
     if syncs.total() >= 0.5:
-        largest = [f"{count:.3g} by {place}" if len(syncs) > 1 else place for place, count in syncs.most_common(2)]
+        largest = [
+            f"{figure(count)} by {place}" if len(syncs) > 1 else f"by {place}" for place, count in syncs.most_common(2)
+        ]
         others = ["others"] * (len(syncs) > 2)
-        text += f" A graph cannot hold the {number(syncs.total(), 'synchronisation')}: {listed(largest + others)}."
-        advice = "Keep synchronisations outside, and capture the rest."
+        text += f" In its way: {number(syncs.total(), 'synchronisation')}, {listed(largest + others)}."
+        advice = "Keep such calls outside, and capture the rest."
     claims = [*owner.paths.items(), (("idle", "queued_ns"), round(queued))]
     yield Candidate(owner.time + queued, text, advice, path=path, claims=dict(claims))
 
@@ -288,9 +290,11 @@ def idle_between_replays(seen: Observations) -> Iterator[Candidate]:
 def devices_take_turns(seen: Observations) -> Iterator[Candidate]:
     time = seen.account.idle["peer_ns"]
     text = f"Each of the {seen.steps.devices} devices waits {seen.amount(time)} while another works, on average."
-    is_in_turn = seen.wall.total() * seen.steps.devices < 1.1 * seen.step_ns
-    advice = "They take turns: split the batch into micro-batches that follow each other, or split each layer."
-    yield Candidate(time, text, advice if is_in_turn else None)
+    work, advice = seen.wall.total() * seen.steps.devices, None
+    if work < 1.1 * seen.step_ns:
+        text += f" They take turns: all their work adds up to {duration(work)} of the {duration(seen.step_ns)}."
+        advice = "Split the batch into micro-batches that follow each other, or split each layer."
+    yield Candidate(time, text, advice)
 
 
 def blocked_work(seen: Observations) -> Iterator[Candidate]:

@@ -13,7 +13,7 @@ from trace_tools.analyse.elapsed.intervals import Periods
 from trace_tools.analyse.events import EventTable
 from trace_tools.analyse.metrics.base import GroupedEvents
 from trace_tools.analyse.metrics.idle import sweep_steps
-from trace_tools.attribute import NO_LAUNCH
+from trace_tools.attribute import NO_LAUNCH, LabelledTrace
 from trace_tools.attribute.timeline.nesting import concatenate, innermost, select
 from trace_tools.attribute.timeline.ops import TensorInputs
 from trace_tools.model.blocks import proven
@@ -57,6 +57,8 @@ class Evidence(NamedTuple):
     wall: Tally[WorkKind]
     events: Tally[WorkKind]
     duration: Tally[WorkKind]
+    #: The wall time of the events that were launched before the profile began. They are in none of those three.
+    earlier: Tally[str]
     #: How often each compiled region did each of the things that `_regions` counts, over the steps that count.
     regions: dict[str, Counter[str]]
     devices: tuple[Device, ...]
@@ -88,8 +90,8 @@ def gather(events: GroupedEvents) -> Evidence:
             *(flags.view(np.int8) for flags in (is_replayed[rows], is_tiny, in_attention[rows])),
         )
         work_of_event[rows] = per_distinct(lambda *key: found[key], *columns)
-    if events.selected.events is not None:
-        work_of_event[~events.selected.events] = -1
+    is_earlier = _launched_before_the_profile(labelled)
+    work_of_event[is_earlier if events.selected.events is None else is_earlier | ~events.selected.events] = -1
 
     label_list, kind_list, input_list = list(labels), list(kinds), list(inputs)
     works = [
@@ -115,10 +117,20 @@ def gather(events: GroupedEvents) -> Evidence:
         sweep.tally(works, work_of_event),
         sweep.tally(works, work_of_event, once_each),
         sweep.tally(works, work_of_event, gpu.duration),
+        sweep.tally(["earlier"], is_earlier.view(np.int8) - np.int8(1)),
         _regions(events),
         tuple(device for device in trace.devices if device.id in used),
         has_frames=len(trace.cpu[Role.FRAME]) > 0,
     )
+
+
+def _launched_before_the_profile(labelled: LabelledTrace) -> Bools:
+    """For each event: whether it has no launch, and began before every event that has one."""
+    launches, start = labelled.launches, labelled.trace.gpu.start
+    if not labelled.steps.are_ranges or (launches.call < 0).all():
+        return np.zeros(len(start), bool)
+    began = start[launches.first]
+    return np.repeat((launches.call < 0) & (began < began[launches.call >= 0].min()), launches.count)
 
 
 def _dtype_and_oddness(inputs: TensorInputs | None) -> tuple[str | None, bool]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from trace_tools.analyse.elapsed import activities
 from trace_tools.analyse.findings.evidence import WorkKind
-from trace_tools.analyse.findings.observations import IDLE, Candidate, Observations, number
+from trace_tools.analyse.findings.observations import IDLE, Candidate, Observations, figure, number
 from trace_tools.analyse.metrics import LabelRow
 from trace_tools.analyse.metrics.roofline import RooflineFacts
 from trace_tools.analyse.roofline.collectives import exchange_of
@@ -22,7 +22,7 @@ from trace_tools.util.words import duration, memory_size, share
 
 _BY_CATEGORY, _BY_KERNEL = ("--by", "category"), ("--by", "kernel")
 #: The share of the step from which a kernel, or a category, is worth a finding even with nothing more to say of it.
-_LARGE = 0.25
+_LARGE = 0.2
 #: Fusion pays from about this many tiny kernels per step.
 _MANY_TINY = 4
 #: From about this many per step, it is their number and not their size that costs the time.
@@ -39,6 +39,11 @@ _UNALIGNED = re.compile(r"(tensorop|wmma)\w*_align[12](?!\d)")
 _TORCH_OPTIMIZER = re.compile(r"Optimizer\.step#(Adam|AdamW|SGD|Adagrad|RMSprop|Adamax|NAdam|RAdam|Adadelta)\.step")
 
 
+def earlier_work(seen: Observations) -> Iterator[Candidate]:
+    text = f"Work that was launched before the profile began takes {seen.amount(seen.earlier.total())}."
+    yield Candidate(seen.earlier.total(), text, "Synchronize before the profiler starts, or record more steps.")
+
+
 def exposed_copies(seen: Observations) -> Iterator[Candidate]:
     copies = seen.work(lambda work: not work.is_kernel)
     if not copies.total():
@@ -49,7 +54,7 @@ def exposed_copies(seen: Observations) -> Iterator[Candidate]:
     text = f"Copies that no kernel hides take {seen.amount(copies.total())}, {_part(time, copies.total())} {name}"
     if has_sizes := all(work.bytes >= 0 for work in alike):
         rate = size / sum(seen.duration[work] for work in alike)
-        text += f": {memory_size(round(size))} in {number(count, 'call')} at {rate:.3g} GB/s"
+        text += f": {memory_size(round(size))} in {number(count, 'call')} at {figure(rate)} GB/s"
     is_small, advice = has_sizes and size < _SMALL_COPY * count, None
     if is_small and count >= _MANY_CALLS:
         advice = "They are small: join them into a few large ones."
@@ -104,7 +109,7 @@ def bus_bandwidth(seen: Observations) -> str:
         size = sum(seen.events[work] * exchange.bytes for work, exchange in alike.items())
         crossing = sum(seen.events[work] * exchange.bus_bytes for work, exchange in alike.items())
         rate = crossing / max(sum(seen.duration[work] for work in alike), 1)
-        return f" {name} moves {memory_size(round(size))} at a bus bandwidth of {rate:.3g} GB/s."
+        return f" {name} moves {memory_size(round(size))} at a bus bandwidth of {figure(rate)} GB/s."
     return ""
 
 

@@ -67,10 +67,10 @@ class Observations:
         #: Each file's steps, and which of them the headline is about.
         chosen = [(times, main_groups(steps, times)) for times, _ in files]
         self.files = [(times, groups[(times.devices[groups] > 0).all(axis=1)]) for times, groups in chosen]
-        #: For each `WorkKind`, per step: its wall time, its number of events, and their summed duration.
-        self.wall, self.events, self.duration = (
+        #: For each `WorkKind`, per step: its wall time, its number of events, and their summed duration. See `Evidence`.
+        self.wall, self.events, self.duration, self.earlier = (
             mean([(getattr(own, name), groups) for own, (_, groups) in zip(self.evidence, self.files, strict=True)])
-            for name in ("wall", "events", "duration")
+            for name in ("wall", "events", "duration", "earlier")
         )
 
     @cached_property
@@ -176,7 +176,11 @@ class Observations:
         return path, f", {part} of it {preposition} {self.named(path)}"
 
 
+def figure(value: float) -> str:
+    """As in `1,190`, `12` and `0.5`."""
+    return f"{value:,.0f}" if value >= 9.95 else f"{value:.2g}"
+
+
 def number(count: float, noun: str) -> str:
     """A mean number of things, as in `12 calls` or `0.5 calls`."""
-    text = f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
-    return f"{text} {noun}{'' if text == '1' else 's'}"
+    return f"{figure(count)} {noun}{'' if figure(count) == '1' else 's'}"
