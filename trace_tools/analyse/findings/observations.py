@@ -67,7 +67,7 @@ class Observations:
         #: Each file's steps, and which of them the headline is about.
         chosen = [(times, main_groups(steps, times)) for times, _ in files]
         self.files = [(times, groups[(times.devices[groups] > 0).all(axis=1)]) for times, groups in chosen]
-        #: For each `WorkKind`, per step: its wall time, its number of events, and their summed duration. See `Evidence`.
+        #: For each `WorkKind`, per step: its wall time, its number of events, and their summed duration.
         self.wall, self.events, self.duration, self.earlier = (
             mean([(getattr(own, name), groups) for own, (_, groups) in zip(self.evidence, self.files, strict=True)])
             for name in ("wall", "events", "duration", "earlier")
@@ -96,8 +96,9 @@ class Observations:
         return "" if noun == "trace" else f" {'of the' if self.steps.main.count == 1 else 'per'} {noun}"
 
     def amount(self, time: float) -> str:
-        """As in `1.2 ms per decode step (10%)`."""
-        return f"{duration(time)}{self.per_step} ({share(time, self.step_ns, digits=0)})"
+        """As in `1.2 ms per decode step (10% of its time)`."""
+        whole = "its time" if self.per_step else "the trace"
+        return f"{duration(time)}{self.per_step} ({share(time, self.step_ns, digits=0)} of {whole})"
 
     @cached_property
     def cpu(self) -> dict[str, CpuOwner]:
