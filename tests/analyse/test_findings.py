@@ -153,7 +153,7 @@ CASES = {
     "devices_take_turns": (
         [kernel("a", 500), kernel("b", 500, device=1)],
         [kernel("a", 500), kernel("b", 500)],
-        "Each of the 2 devices waits 500 µs per step (50% of its time) while another works, on average. They take turns",
+        "2 devices waits 500 µs per step (50% of its time) while another works, on average. They take turns",
     ),
     "blocked_work": ([WORK, kernel("b", 9, gap=1500)], [WORK, kernel("b", 9, gap=900)], "For 1.50 ms per step, work"),
     "stalls_in_replays": ([replay(99, 99, gap=80)], [replay(99, 99, gap=40)], "add up to 80.0 µs per step"),
@@ -261,6 +261,16 @@ def test_an_eager_trace_names_the_synchronisations_that_stand_in_a_graphs_way(tm
 def test_a_pause_in_one_step_is_not_passed_off_as_every_steps(tmp_path):
     finding = found(tmp_path, lambda n: [WORK, sync(), inside("Python GC", takes=5000 * (n == 2))], steps=6)
     assert "of it falls in step 2" in finding["garbage_collection"].message
+
+
+def test_a_recording_costs_all_of_its_call_unless_it_is_rare(tmp_path):
+    def step(number, every):
+        recording = [pause(5000), inside("CUDAGraphNode.record", takes=1000)] * (number % every == every - 1)
+        return [inside(REGION, *recording, replay(50, 50), sync())]
+
+    first, *others = summary_of(tmp_path, lambda number: step(number, 1)).findings
+    assert (first.code, round(first.step_ns, -5), others) == ("rerecorded", 6_000_000, [])
+    assert "in 2 of its 10 calls" in found(tmp_path, lambda number: step(number, 4), steps=10)["rerecorded"].message
 
 
 def test_recordings_for_new_shapes(tmp_path):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from trace_tools.analyse.results import CpuRow
 from trace_tools.model.paths import Path
-from trace_tools.util.arrays import Ints
+from trace_tools.util.arrays import Ints, narrow
 
 #: Stands for the events that ran in a step's time, and that the user's filter left out.
 NOT_SELECTED: Path = ("(not selected)",)
@@ -38,7 +38,13 @@ class Tally(Generic[K]):
         """Each of `parts` has the same three columns, in which a line and an owner may come many times."""
         self.owners, self.line_of_step = owners, line_of_step
         summed = [sum_pairs(*part) for part in parts] or [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))]
-        self.line, self.owner, self.amount = sum_pairs(*map(np.concatenate, zip(*summed, strict=True)))
+        line, owner, amount = map(np.concatenate, zip(*summed, strict=True))
+        del summed
+        # Where each step has a line of its own, few pairs come twice, and those do no harm.
+        has_shared_lines = line_of_step.max(initial=0) + 1 < len(line_of_step)
+        self.line, self.owner, self.amount = (
+            sum_pairs(line, owner, amount) if has_shared_lines else (line, owner, amount)
+        )
 
     def renamed(self, owners: Sequence[K]) -> Tally[K]:
         return Tally(owners, self.line_of_step, [(self.line, self.owner, self.amount)])
@@ -57,9 +63,18 @@ class Tally(Generic[K]):
 
 def sum_pairs(first: Ints, second: Ints, amount: Floats) -> tuple[Ints, Ints, Floats]:
     """Adds up the amounts of the rows that agree in both other columns."""
-    keys, place = np.unique(first.astype(np.int64) << 32 | second, return_inverse=True)
-    sums = np.bincount(place, amount, len(keys)).astype(np.float64)
-    return (keys >> 32).astype(np.int32), (keys & 0xFFFFFFFF).astype(np.int32), sums
+    least, width = int(first.min()) if len(first) else 0, int(second.max(initial=0)) + 1
+    keys = np.subtract(first, least, dtype=np.int64)
+    keys *= width
+    keys += second
+    if keys.max(initial=0) < 2 * len(keys):  # then a cell for every pair is faster and smaller than sorting
+        sums = np.bincount(keys, amount)
+        keys = np.flatnonzero(sums)
+        sums = sums[keys]
+    else:
+        keys, place = np.unique(keys, return_inverse=True)
+        sums = np.bincount(place, amount, len(keys))
+    return narrow(keys // width + least), narrow(keys % width), sums.astype(np.float64, copy=False)
 
 
 class Owners(NamedTuple):

@@ -71,11 +71,15 @@ def cpu_owners(account: Account) -> list[CpuOwner]:
             known[activity][path] = time
         else:
             outermost = next((path[:n] for n in range(1, len(path)) if path[:n] not in account.launching), path)
+            # A range such as `## Call CompiledFxGraph f537j ##` says less than the one around it.
+            while outermost[1:] and is_bookkeeping(outermost[-1]) and is_plumbing(outermost[-1]):
+                outermost = outermost[:-1]
             pieces[outermost][path] = time
     owners = [CpuOwner(name, paths.total(), _main_place(paths), paths) for name, paths in known.items()]
     rest: Counter[Path] = Counter()
     for top, paths in pieces.items():
-        own = Counter({top: account.cpu_pauses[top]}) if top in account.launching or not top else paths
+        pauses = Counter({path: account.cpu_pauses[path] for path in paths})
+        own = pauses if top in account.launching or not top else paths
         least = _LARGE * account.cpu.total()
         if top in account.launching and _OP_OR_CALL.match(top[-1] if top else ""):
             # A busy machine takes the CPU away anywhere, and so most often in the ops that run most often.

@@ -46,13 +46,16 @@ def rerecorded(seen: Observations) -> Iterator[Candidate]:
     if did["recorded"] < 2:
         yield _cpu_finding(seen, owner, f"while graphs are recorded{_in(owner.path[:-1])}", None)
         return
-    how_often = f"while {name} records a graph, in {did['recorded']} of its {did['calls']} calls"
-    # A new shape's first call runs eagerly, and its second one records.
+    # Outside the recording's own range, torch also waits for the GPU, empties its cache, and runs a new shape eagerly.
+    if 3 * did["recorded"] >= did["calls"]:
+        paths = _under(seen, name)
+        owner = owner._replace(time=paths.total(), paths=paths)
+    doing = f"for {name}, which records a graph in {did['recorded']} of its {did['calls']} calls"
     if 2 * did["new_shape"] >= did["recorded"]:
-        yield _cpu_finding(seen, owner, f"{how_often}, as it meets new shapes", "Pad its inputs to a few sizes.")
+        yield _cpu_finding(seen, owner, f"{doing}, as it meets new shapes", "Pad its inputs to a few sizes.")
     else:
         advice = "Keep its parameters and buffers at fixed addresses: change them in place."
-        yield _cpu_finding(seen, owner, f"{how_often}, though no shape is new", advice)
+        yield _cpu_finding(seen, owner, f"{doing}, though no shape is new", advice)
 
 
 def garbage_collection(seen: Observations) -> Iterator[Candidate]:
