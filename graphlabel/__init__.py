@@ -41,7 +41,7 @@ _HOMES = {
     "diff": "trace_tools.api",
     "events": "trace_tools.api",
     "install": "graphlabel._api.install",
-    "label_modules": "graphlabel._hooks.modules",
+    "label_modules": "graphlabel._api.label_modules",
     "memory": "trace_tools.api",
     "profile": "graphlabel._api.profile",
     "report": "trace_tools.api",
@@ -53,9 +53,9 @@ _HOMES = {
 if TYPE_CHECKING:
     from graphlabel._api.capture import capture, save_labels
     from graphlabel._api.install import install, uninstall
+    from graphlabel._api.label_modules import label_modules
     from graphlabel._api.profile import profile
     from graphlabel._check.entry import check
-    from graphlabel._hooks.modules import label_modules
     from trace_tools.api import Diff, Memory, Summary, annotate, diff, events, memory, report, summarize
     from trace_tools.util.errors import InputError
 else:

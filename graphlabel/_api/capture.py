@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from graphlabel._api import label_file
+from graphlabel._api.label_modules import label_modules
 from graphlabel._capture.registry import CaptureOptions, registry
 from graphlabel._core.meta import snapshot
 from graphlabel._core.state import ENABLED
 from graphlabel._hooks import cuda_graph, profiler, ranges
-from graphlabel._hooks.modules import label_modules
 
 #: Holds the graph patches for the replays of what `capture()` made, until `uninstall()` finds none of it alive.
 HOLDER = object()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 
 from graphlabel._api import capture, label_file
+from graphlabel._api.label_modules import labelling_all
 from graphlabel._capture.registry import CaptureOptions, registry
 from graphlabel._core import warnings
 from graphlabel._core.state import ENABLED, process
 from graphlabel._hooks import cuda_graph, profiler, ranges
 from graphlabel._hooks.compile import following_lines, forget_labels
 from graphlabel._hooks.modules import PATCHES as MODULE_PATCHES
-from graphlabel._hooks.modules import labelling_all
 
 _installed = contextlib.ExitStack()
 

@@ -8,7 +8,7 @@ import os
 import weakref
 from collections.abc import Iterable, Iterator
 
-from graphlabel._capture.file_names import output_path
+from graphlabel._api.profile import output_path
 from graphlabel._capture.registry import CapturedGraph, TorchGraph, registry
 from graphlabel._core.warnings import warn_fault, warn_once
 from graphlabel._hooks import cuda_graph

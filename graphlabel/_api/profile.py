@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-from graphlabel._capture.file_names import output_path
 from graphlabel._core.state import ENABLED
 from graphlabel._core.warnings import warn_once
 from graphlabel._hooks.profiler import attach
@@ -124,3 +123,19 @@ def store_trace(exported: str, path: Path) -> None:
             zstandard.ZstdCompressor().copy_stream(source, file)
         else:
             shutil.copyfileobj(source, file)
+
+
+def output_path(template: str, cycle: int = 0) -> Path:
+    """Fills in `{rank}`, `{pid}` and `{cycle}`. On rank 1, a plain `trace.json.gz` becomes `trace.rank1.json.gz`."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank, ranks = str(torch.distributed.get_rank()), str(torch.distributed.get_world_size())
+    else:
+        rank, ranks = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
+    extra = ""
+    if (ranks != "1" or rank != "0") and "{rank}" not in template and "{pid}" not in template:
+        extra += f".rank{rank}"
+    if cycle and "{cycle}" not in template:
+        extra += f".cycle{cycle}"
+    path = Path(template.replace("{rank}", rank).replace("{pid}", str(os.getpid())).replace("{cycle}", str(cycle)))
+    ending = next((end for end in (".json.gz", ".json.zst", ".json", ".gz", ".zst") if path.name.endswith(end)), "")
+    return path.with_name(path.name.removesuffix(ending) + extra + ending)

@@ -20,7 +20,7 @@ from graphlabel._check.compiled import CompiledWatch
 from graphlabel._check.numbers import NumberHistory, NumberWatch
 from graphlabel._check.report import Findings, short_name
 from graphlabel._check.tensors import PrivatePools, TensorWatch
-from graphlabel._hooks import modules, ops_without_compiler
+from graphlabel._hooks import aten_ops, modules
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import checking, graph_trees
 
@@ -98,7 +98,7 @@ class Checker:
             cleanup.enter_context(modules.PATCHES.held())  # For paths, even after CUDA has given the capture up.
             cleanup.enter_context(register_optimizer_step_post_hook(watch.note_optimizer_step))
             cleanup.callback(checking.show_copies_of_lists, checking.show_copies_of_lists(True))
-            cleanup.enter_context(ops_without_compiler.watching(watch.mode))
+            cleanup.enter_context(aten_ops.watching_with_mode(watch.mode))
             self._open[graph] = _OpenCapture(watch, cleanup.pop_all(), earlier_error, is_torchs)
 
     def end(self, graph: Any, end_capture: Callable[[], Any]) -> Any:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any
 
 from graphlabel._capture import tracker
 from graphlabel._core.frames import Frame, ObservedOp, around_ops
 from graphlabel._core.state import local, process
 from graphlabel._core.warnings import warn_fault, warn_once
-from graphlabel._hooks import ops_without_compiler
 from graphlabel._hooks.compile import added_lines
-from graphlabel._torch_private import op_observer, runtime
-from graphlabel._torch_private.op_mode import OpMode
+from graphlabel._hooks.patches import Patches
+from graphlabel._torch_private import compiler, op_observer, runtime
+from graphlabel._torch_private.op_mode import DYNAMO_IGNORES_MODES, OpMode
 from trace_tools.model import markers
 from trace_tools.model.op_info import is_bookkeeping, is_users_code
 
@@ -30,7 +33,7 @@ def observing() -> contextlib.ExitStack:
             f"ops are watched through a dispatch mode, under which a few of them run other kernels: {error}. "
             "For the same graph as without ops=True, install a C++ compiler such as g++, or name one in CXX",
         )
-        stack.enter_context(ops_without_compiler.watching(OpMode(_started, _ended)))
+        stack.enter_context(watching_with_mode(OpMode(_started, _ended)))
     return stack
 
 
@@ -101,3 +104,44 @@ def _users_line(*, within_compiled_call: bool) -> str | None:
             break
         frame = frame.f_back
     return None
+
+
+class _ThreadsMode(threading.local):
+    mode: OpMode | None = None
+    is_set_aside = False
+
+
+_own = _ThreadsMode()
+
+
+@contextlib.contextmanager
+def watching_with_mode(mode: OpMode) -> Iterator[None]:
+    """Runs the block under this dispatch mode, without making Dynamo compile anything again."""
+    outer, _own.mode = _own.mode, mode
+    mode.start()
+    try:
+        with contextlib.nullcontext() if DYNAMO_IGNORES_MODES else _STEP_ASIDE.held():
+            yield
+    finally:
+        mode.stop()
+        _own.mode, _own.is_set_aside = outer, False
+
+
+def _switch_dynamo(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Stops watching ops for as long as Dynamo watches frames, or it would compile them again."""
+
+    def switch(callback: Any) -> Any:
+        previous = original(None)
+        if (mode := _own.mode) is not None:
+            if callback is not None:
+                _own.is_set_aside |= mode.stop()
+            elif _own.is_set_aside:
+                _own.is_set_aside = False
+                mode.start()
+        original(callback)
+        return previous
+
+    return switch
+
+
+_STEP_ASIDE = Patches("ops around compiled code", {compiler.SWITCH_DYNAMO: _switch_dynamo})

@@ -20,7 +20,8 @@ from graphlabel._core import meta, nvtx
 from graphlabel._core.frames import ancestry
 from graphlabel._core.state import local, process
 from graphlabel._core.warnings import debug, is_debugging, warn_fault, warn_once
-from graphlabel._hooks import aten_ops, autograd, collectives, engine_batch_size, failed_capture
+from graphlabel._hooks import aten_ops, autograd, collectives, failed_capture
+from graphlabel._hooks.engines import batch_suffix
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import engines, runtime
 from graphlabel._torch_private.allocator_log import CannotRecord
@@ -47,7 +48,7 @@ def _begin(graph: TorchGraph) -> None:
     local.thread.in_seen_capture = True
     name = options.name
     if name is None:
-        name = f"graph{registry.next_number()}{engine_batch_size.batch_suffix()}"
+        name = f"graph{registry.next_number()}{batch_suffix()}"
     driver, stream = _driver.connect(), runtime.current_stream()
     debug(f"the driver supports CUDA {driver.cuda_version}; node ids: {'yes' if driver.has_ids else 'no'}", once=True)
     capture = driver.capture_on(driver.stream(stream))

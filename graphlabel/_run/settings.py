@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 #: site/sitecustomize.py spells this out too.
 VARIABLE = "GRAPHLABEL_RUN"
 
 
-@dataclass(frozen=True)
-class WindowOptions:
+class WindowOptions(NamedTuple):
     """What `-o` asks for."""
 
     output: str
@@ -29,8 +28,7 @@ class WindowOptions:
         return "model call" if self.eager else "replay"
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     modules: bool
     ops: bool
     window: WindowOptions | None = None
@@ -39,7 +37,7 @@ class Settings:
     memory: bool = False
 
     def dumps(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({**self._asdict(), "window": self.window and self.window._asdict()})
 
     @staticmethod
     def loads(text: str) -> Settings:

@@ -159,6 +159,7 @@ CUresult cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D *params) {
     *params = {};
     params->WidthInBytes = node_of(node)->bytes;
     params->Height = params->Depth = 1;
+    params->srcMemoryType = params->dstMemoryType = CU_MEMORYTYPE_UNIFIED;
     return CUDA_SUCCESS;
 }
 

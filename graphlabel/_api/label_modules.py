@@ -1,4 +1,4 @@
-"""Labels by `nn.Module` path: which models have them, and for how long. `calls` makes the labels."""
+"""`label_modules`: which models have labels by module path, and for how long. `_hooks/modules.py` makes the labels."""
 
 from __future__ import annotations
 
@@ -10,13 +10,10 @@ from torch.nn import Module
 
 from graphlabel._core.state import ENABLED, process
 from graphlabel._hooks import compile as compiled_code
-from graphlabel._hooks import profiler
-from graphlabel._hooks.modules import engine_calls
-from graphlabel._hooks.modules.calls import PATCHES, tracking
+from graphlabel._hooks import engines, profiler
+from graphlabel._hooks.modules import PATCHES, tracking
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import compiler
-
-__all__ = ["PATCHES", "ModuleLabels", "label_modules", "labelling_all"]
 
 
 class ModuleLabels:
@@ -69,12 +66,12 @@ def _begin(holder: object, model: Module | None) -> None:
     if tracking.came_late and compiler.GUARDS_MODULE_CALLS:
         _STEP_ASIDE.hold(holder)
     compiled_code.follow_modules(holder)
-    engine_calls.PATCHES.hold(holder)
+    engines.PATCHES.hold(holder)
 
 
 def _end(holder: object) -> None:
     tracking.remove(holder)
-    for patches in (PATCHES, _STEP_ASIDE, engine_calls.PATCHES):
+    for patches in (PATCHES, _STEP_ASIDE, engines.PATCHES):
         patches.release(holder)
     compiled_code.release_modules(holder)
 

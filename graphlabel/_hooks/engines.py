@@ -1,10 +1,12 @@
-"""The ways in which vLLM and SGLang run a model's code without `Module.__call__`."""
+"""How vLLM and SGLang run a model's code without `Module.__call__`, and what batch size they capture."""
 
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from torch.nn import Module
 from graphlabel._capture import tracker
 from graphlabel._core.frames import Anchor, Frame, ancestry
 from graphlabel._core.state import local, process
-from graphlabel._hooks.modules import calls
+from graphlabel._hooks import modules
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import engines, runtime
 from graphlabel._torch_private.dynamo_flags import traced_as
@@ -49,10 +51,10 @@ def _follow_forward(layer_class: Any) -> Any:
 
 def _as_module_call(vllms_call: Function) -> Function:
     """Makes a method count as a call of its module. Reached through `Module.__call__`, it adds no second part."""
-    labelled_call = calls.labelled(vllms_call)
+    labelled_call = modules.labelled(vllms_call)
 
     def call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        if calls.PATCHES.active:
+        if modules.PATCHES.active:
             return labelled_call(self, *args, **kwargs)
         # A piecewise capture may begin inside. Its paths must start here, since a replay will pass through this call.
         thread = local.thread
@@ -133,3 +135,13 @@ PATCHES = Patches(
         engines.SGLANG_BEGIN_SEGMENT: _begin_segment_in_sglang,
     },
 )
+
+
+def batch_suffix() -> str:
+    """What follows a graph's name if an engine is capturing it, to tell it from the others: " (batch 32)"."""
+    size = engines.size_in_forward_context(sys.modules.get("vllm.forward_context"))
+    # vLLM begins to capture a full graph before it sets its forward context, and SGLang has none.
+    frame: FrameType | None = sys._getframe() if "vllm" in sys.modules or "sglang" in sys.modules else None
+    while frame is not None and size is None:
+        size, frame = engines.size_being_captured(frame), frame.f_back
+    return f" (batch {size})" if isinstance(size, int) else ""
