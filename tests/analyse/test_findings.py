@@ -127,7 +127,7 @@ def layers(last):
 
 #: For each code: a step where it fires, a step where it must not, and some of what it says.
 CASES = {
-    "data_loader": (*waiting_in(LOADER), "2.00 ms per step (67% of its time) for the DataLoader"),
+    "data_loader": (*waiting_in(LOADER), "2.00 ms per step (67% of the step) for the DataLoader"),
     "rerecorded": (*waiting_in(REGION, "CUDAGraphNode.record"), "in 4 of its 4 calls, though no shape is new"),
     "compilation": (*waiting_in("entire_frame_compile (dynamo_timed)"), "TORCH_LOGS=recompiles"),
     "garbage_collection": (*waiting_in("Python GC"), "gc.freeze()"),
@@ -153,7 +153,7 @@ CASES = {
     "devices_take_turns": (
         [kernel("a", 500), kernel("b", 500, device=1)],
         [kernel("a", 500), kernel("b", 500)],
-        "2 devices waits 500 µs per step (50% of its time) while another works, on average. They take turns",
+        "2 devices waits 500 µs per step (50% of the step) while another works, on average. They take turns",
     ),
     "blocked_work": ([WORK, kernel("b", 9, gap=1500)], [WORK, kernel("b", 9, gap=900)], "For 1.50 ms per step, work"),
     "stalls_in_replays": ([replay(99, 99, gap=80)], [replay(99, 99, gap=40)], "add up to 80.0 µs per step"),
@@ -189,19 +189,19 @@ CASES = {
     "layout_conversions": (
         [kernel("cudnn::ops::nchwToNhwcKernel<float>", 100), kernel("xmma_fprop_bf16_nhwc", 400)],
         [kernel("xmma_fprop_bf16_nhwc", 400)],
-        "Convolutions take 500 µs per step (100% of its time), 100 µs of it in converting",
+        "Convolutions take 500 µs per step (100% of the step), 100 µs of it in converting",
     ),
     "slow_instance": (layers(300), layers(101), "layers.5 takes 300 µs per call, its siblings 100 µs"),
     "tiny_kernels": ([WORK, *[kernel(ADD, 2)] * 50], [WORK, *[kernel(ADD, 2)] * 9], "torch.compile can fuse"),
     "largest_kernel": (
         [kernel(f"void marlin_moe_wna16::Marlin<{n}>(int)", 250) for n in (1, 2)] + [kernel("other", 200)],
         [kernel(f"k{n}", 100) for n in range(6)],
-        "Marlin (moe) takes 500 µs per step (71% of its time) in 2 calls of 2 variants",
+        "Marlin (moe) takes 500 µs per step (71% of the step) in 2 calls of 2 variants",
     ),
     "largest_category": (
         [kernel(GEMM, 150), *(kernel(f"add_{n}", 100) for n in range(7))],
         [kernel(f"k{n}", 100) for n in range(6)],
-        "Elementwise kernels take 700 µs per step (82% of its time) in 7 calls.",
+        "Elementwise kernels take 700 µs per step (82% of the step) in 7 calls.",
     ),
 }
 #: These need several ranks, shapes or a lone step, and are tested below and in test_ranks.py.

@@ -96,9 +96,9 @@ class Observations:
         return "" if noun == "trace" else f" {'of the' if self.steps.main.count == 1 else 'per'} {noun}"
 
     def amount(self, time: float) -> str:
-        """As in `1.2 ms per decode step (10% of its time)`."""
-        whole = "its time" if self.per_step else "the trace"
-        return f"{duration(time)}{self.per_step} ({share(time, self.step_ns, digits=0)} of {whole})"
+        """As in `1.2 ms per decode step (10% of the step)`."""
+        whole = "" if "of the" in self.per_step else f" of the {self.steps.noun().split()[-1]}"
+        return f"{duration(time)}{self.per_step} ({share(time, self.step_ns, digits=0)}{whole})"
 
     @cached_property
     def cpu(self) -> dict[str, CpuOwner]:
