@@ -292,7 +292,7 @@ def test_recordings_for_new_shapes(tmp_path):
         ([kernel(ADD, 500)], A100, "Most are torch's own pointwise kernels"),
         (waiting_in(LOADER.replace("SingleProcess", "MultiProcessing"))[0], None, "Give it more workers"),
         (waiting_in("aten::empty", "cudaMalloc")[0], None, "torch's cache of memory is still growing"),
-        (waiting_in("preprocess")[0], None, "To see what it does, record with with_stack=True"),
+        (waiting_in("preprocess")[0], None, "To see what it does, put labels around that code"),
         ([*SMALL, WORK, inside("aten::nonzero", sync())], None, "The size of its result depends on the data"),
     ],
 )

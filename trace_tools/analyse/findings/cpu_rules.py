@@ -354,7 +354,9 @@ def _if_in_one_step(seen: Observations, owner: CpuOwner) -> str:
 def _record(seen: Observations) -> str | None:
     if seen.overview.from_nsight:
         return "To see what it does, add NVTX ranges there, or record with --trace=cuda,nvtx,osrt."
-    return None if any(own.has_frames for own in seen.evidence) else "To see what it does, record with with_stack=True."
+    if any(own.has_frames for own in seen.evidence):
+        return None
+    return "To see what it does, put labels around that code, or give the profiler with_stack=True."
 
 
 def _in(path: Path, preposition: str = " in") -> str:
