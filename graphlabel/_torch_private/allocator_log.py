@@ -39,6 +39,9 @@ Log = npt.NDArray[np.void]
 _DeviceAndPool = tuple[int, tuple[int, int]]
 _BY_POOL = "reserved_bytes_by_private_pools"
 
+#: The pools that held memory before the tracker was attached, and of which it has not been told yet.
+_older_pools: set[_DeviceAndPool] = set()
+
 
 class CannotRecord(Exception):
     """The message says why, and what to do."""
@@ -81,8 +84,9 @@ class AllocatorLog:
     def pool_state(self, device: int, pool: tuple[int, int]) -> PoolState:
         """If the pool is older than the tracker, this also teaches the tracker what it has missed."""
         totals = self._library.pool_totals(device, *pool).contents
-        if not _older_pools().is_unknown((device, pool)):
+        if (device, pool) not in _older_pools:
             return PoolState(totals.reserved, 0)
+        _older_pools.remove((device, pool))
         # A snapshot is the last resort: it is slow, and leaves a mark in the user's memory history if that is on.
         segments = [
             segment
@@ -100,24 +104,12 @@ class AllocatorLog:
         return PoolState(totals.reserved, unseen)
 
 
-class _OlderPools:
-    """The pools that held memory before the tracker was attached. An older torch cannot list them, so any may have."""
-
-    def __init__(self) -> None:
-        self._seen: set[_DeviceAndPool] = set()
-        self._listed: set[_DeviceAndPool] | None = None
-        by_device = [_torch._C._cuda_memoryStats(device) for device in range(torch.cuda.device_count())]
-        if all(_BY_POOL in statistics for statistics in by_device):
-            self._listed = {(device, pool) for device, each in enumerate(by_device) for pool in each[_BY_POOL]}
-
-    def is_unknown(self, pool: _DeviceAndPool) -> bool:
-        """True at most once for each pool."""
-        is_new = pool not in self._seen
-        self._seen.add(pool)
-        return is_new and (self._listed is None or pool in self._listed)
-
-
-_older_pools = functools.cache(_OlderPools)
+def _pools_with_memory() -> set[_DeviceAndPool]:
+    by_device = [_torch._C._cuda_memoryStats(device) for device in range(torch.cuda.device_count())]
+    if all(_BY_POOL in statistics for statistics in by_device):
+        return {(device, pool) for device, statistics in enumerate(by_device) for pool in statistics[_BY_POOL]}
+    # An older torch has no statistics per pool.
+    return {(segment["device"], tuple(segment["segment_pool_id"])) for segment in _torch.cuda.memory_snapshot()}
 
 
 @functools.cache
@@ -137,7 +129,7 @@ def _attached_library() -> ctypes.PyDLL | str:
     library.pool_totals.argtypes, library.pool_totals.restype = (number,) * 3, ctypes.POINTER(_PoolTotals)
     if not library.attach():
         return "only torch's own caching allocator can be followed. Take `backend:` out of PYTORCH_CUDA_ALLOC_CONF"
-    _older_pools()
+    _older_pools.update(_pools_with_memory())
     return library
 
 

@@ -293,7 +293,8 @@ def test_recording_disturbs_nothing(history):
         del result
         return torch.cuda.max_memory_allocated() - base, entries, layout, [g.nodes for g in saved_graphs()]
 
-    observed(False)  # The first capture of a process sets up the random generator.
+    # The first capture of a process sets up the random generator, and on an older torch takes one snapshot.
+    observed("reserved_bytes_by_private_pools" not in torch._C._cuda_memoryStats(0))
     plain = observed(False)
     assert plain[0] == 500 * MIB and len(plain[1]) > 15
     assert observed(True) == plain
@@ -402,3 +403,22 @@ def test_the_command_records_it_with_no_change_to_the_program(tmp_path):
     assert done.returncode == 0 and "1 graph reserves 16.0 MiB in 1 pool." in done.stdout, done.stderr
     saved = graphlabel.memory(tmp_path / "labels.json")
     assert [column(graph.labels, "kept") for graph in saved.graphs] == [{"": 16, "0": 16}, {"": 12, "0": 12}]
+
+
+def test_the_map_grows_with_labels_and_not_with_allocations():
+    def allocate(times):
+        for _ in range(times):
+            with label("layer"):
+                torch.empty(8, device="cuda")
+        return tensor(1)
+
+    _graphs = [captured(allocate, times) for times in (1, 5000)]
+    few, many = (graph.memory for graph in saved_graphs())
+    assert (many.allocations, len(many.owners)) == (5001, len(few.owners))
+
+
+def test_a_fault_in_measuring_is_a_warning_and_the_graph_keeps_its_labels(monkeypatch):
+    monkeypatch.setattr("graphlabel._capture.memory.live_bytes", None)
+    with pytest.warns(RuntimeWarning, match="fault_memory|memory is not recorded, because"):
+        _graph = captured(step)
+    assert len(saved_graphs()[0].scopes) == 4
