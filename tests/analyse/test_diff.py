@@ -395,3 +395,20 @@ def test_jobs_of_other_sizes_are_compared_per_rank(tmp_path):
     result = graphlabel.diff(before, after, fail_above="5%", jobs=2)
     assert result.exit_status == 0 and said(result).count("differs") == 1
     assert "The number of ranks differs: 2 before, and 4 after." in said(result)
+
+
+def test_warm_up_is_named_and_left_out(tmp_path):
+    def run(name, loading):
+        events, now = [], 1000
+        for step in range(6):
+            pause = loading * (step == 0)
+            events += [cpu(f"ProfilerStep#{step}", now, 299 + pause)]
+            events += [launch(step + 1, now + 5), gpu("a", step + 1, now + 10, 100)]
+            events += [launch(step + 100, now + 50, "cuModuleLoadData", pause)] if pause else []
+            events += [launch(step + 11, now + 115 + pause), gpu("b", step + 11, now + 120 + pause, 100)]
+            now += 300 + pause
+        return write_trace(tmp_path / name, events)
+
+    result = graphlabel.diff(run("a", 0), run("b", 50_000), fail_above="5%", gate="elapsed")
+    assert (result.exit_status, result.elapsed.change_ns, result.before.warm_up) == (0, 0, None)
+    assert result.after.warm_up.count == 1 and "Left out after: 1 step of warm-up (50.3 ms" in said(result)

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 import graphlabel
 from tests.analyse.made_up import HOSTILE, eager
-from tests.support import run
+from tests.support import ROOT, run
 
 
 @pytest.fixture
@@ -152,3 +152,12 @@ def test_a_check_that_cannot_tell_exits_with_3_in_every_format(tmp_path):
     assert (result.returncode, json.loads(result.stdout)["check"]["outcome"]) == (3, "unclear")
     result = run("diff", *sides, "--fail-above", "5%")
     assert result.returncode == 3 and "Could not tell" in result.stdout and "Passed" not in result.stdout
+
+
+def test_the_guides_check_for_pytest_passes_and_can_fail(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = {}
+    exec((ROOT / "docs/guide/compare.md").read_text().partition("```python\n")[2].partition("```")[0], names)
+    names["test_the_graph_adds_no_kernel_time"]()
+    with pytest.raises(AssertionError, match="Failed"):
+        names["check_speed"](*(eager(tmp_path / str(us), [[("x", us)]] * 5) for us in (100, 120)))
