@@ -80,6 +80,17 @@ def test_of_16_ranks_the_slowed_one_is_named_by_the_pool_and_by_dask(cluster, tm
     assert {row.ranks.straggler for row in alone.labels} == {SLOW, None}
 
 
+def test_two_jobs_are_compared_on_dask_as_in_one_process(cluster, tmp_path):
+    sides = [tmp_path / "before", tmp_path / "after"]
+    for folder, work in zip(sides, (100, 150), strict=True):
+        folder.mkdir()
+        rank(folder, 0, 100, work - 95)
+        rank(folder, 1, work, 5)
+    on_dask = graphlabel.diff(*sides, scheduler=cluster.scheduler_address)
+    assert on_dask.to_dict() == graphlabel.diff(*sides, jobs=1).to_dict()
+    assert [(each.verdict, each.path) for each in on_dask.job.ranks] == [("same", ()), ("slower", ("fwd", "attn"))]
+
+
 def test_dask_reads_a_changed_file_again_and_names_a_bad_one(cluster, tmp_path):
     (tmp_path / "bad.json").write_text("")
     for work in (100, 200):
