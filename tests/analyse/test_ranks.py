@@ -237,3 +237,10 @@ def test_two_experiments_in_one_file_are_no_job(tmp_path):
     summary = graphlabel.summarize(write_trace(tmp_path / "both.json", events))
     assert [row.work_ns for row in summary.ranks.files] == [100_000, 300_000]
     assert summary.ranks.straggler is None and summary.labels[0].ranks.straggler is None
+
+
+def test_the_first_screens_table_of_ranks_is_in_the_headlines_unit():
+    shown = said(graphlabel.summarize(shared("cases/misleading/dp_dummy"), jobs=1, auto=True))
+    assert shown.count("100% 3.20 ms 3.20 ms 3.20 ms 800 µs") == 2 and "Straggler" not in shown
+    shown = said(graphlabel.summarize(shared("cases/dlrm_ranks"), jobs=1, auto=True))
+    assert "(all) 100% 1.08 ms" in shown and "Rank 7 is the straggler in the only step" in shown

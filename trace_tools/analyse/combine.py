@@ -98,19 +98,27 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         options=options,
         view=view,
     )
-    main = [each for _, file in stepped if (each := file.main_steps) and each.noun == steps.noun()]
-    return replace(summary, per_step=_per_step(summary, files, main, over_ranks)) if main else summary
+    main = [(rank or 0, each) for rank, file in stepped if (each := file.main_steps) and each.noun == steps.noun()]
+    return replace(summary, per_step=_per_step(summary, files, main, job, over_ranks)) if main else summary
 
 
 def _per_step(
-    summary: SummaryData, files: list[Measured], main: list[MainSteps], over_ranks: Mapping[Path, OverRanks]
+    summary: SummaryData,
+    files: list[Measured],
+    main: list[tuple[int, MainSteps]],
+    job: Job | None,
+    over_ranks: Mapping[Path, OverRanks],
 ) -> SummaryData | None:
     """None if `--match` finds its labels only in other steps."""
     # The blocks keep the letters that they have in the whole files.
-    parts = with_common_letters([*files, *(each.measured for each in main)])[len(files) :]
+    parts = with_common_letters([*files, *(each.measured for _, each in main)])[len(files) :]
+    if job and summary.steps.kinds:
+        over_ranks = job.in_some_steps(
+            [(rank, part, each.timed) for (rank, each), part in zip(main, parts, strict=True)]
+        )
     rows, sole_names = _label_rows(parts, summary.options, defaultdict(dict), over_ranks)
     # Wall time is that of the account, as in findings: of what runs in these steps' time, whichever step launched it.
-    wall, count = at_or_below(summary.account.labels), sum(each.timed for each in main)
+    wall, count = at_or_below(summary.account.labels), sum(each.timed for _, each in main)
     wall[()] -= wall[NOT_SELECTED]
     rows = [structs.replace(row, wall_ns=round(wall[row.path] * count * summary.steps.devices)) for row in rows]
     labels, whole = arranged(rows, summary.view, _first_runs(parts)), pooled([part.overview for part in parts])

@@ -35,6 +35,8 @@ _MOST_NAMED = 5
 _ALL_OF_IT = 0.2
 #: Less than this share of what it was, or of what it became, is "nothing".
 _NOTHING = 0.005
+#: With noise of over this share, a time that did not change is not called the same.
+_HIDES_MUCH = 0.1
 _OWNERS = {
     "wait": "waiting for other ranks",
     "transfer": "the time of the collectives' transfers",
@@ -153,6 +155,9 @@ def _elapsed(diff: DiffData, change: ElapsedChange) -> Iterator[str]:
 def _moved(diff: DiffData, change: TimeChange | DiffRow, before: int, after: int, kind: str | None = None) -> str:
     old, new = durations_alike(*(time * steps_per_unit(diff, kind) for time in (before, after)))
     percent = f" ({text})" if (text := change_percent(before, after)) else ""
+    if change.verdict == "same" and (change.noise_ns or 0) > _HIDES_MUCH * before > 0:
+        noise = (change.noise_ns or 0) / before
+        return f"is {old} before and {new} after, though noise could hide a change of {noise:.0%}"
     if change.verdict == "same":
         return f"is the same, within {diff.threshold_percent:g}%: {old} before and {new} after"
     if change.verdict == "unclear":
@@ -265,21 +270,21 @@ def check_lines(diff: DiffData) -> Iterator[Text]:
         return
     limit = f"more than {diff.fail_above_percent:g}% slower"
     failed, unclear = ([row for row in check.rows if row.verdict == verdict] for verdict in ("failed", "unclear"))
+    # A label is slower through those below it, which say more.
+    rows = failed or unclear
+    parents = {row.path[:depth] for row in rows for depth in range(len(row.path))}
+    deepest = [row for row in rows if row.path not in parents or row.rank is not None or row.kind]
     if check.outcome == "passed":
         yield Text(f"Passed: {_what_passed(diff, limit)}", "green")
     elif failed:
-        what = "a step's elapsed time is" if diff.gate == "elapsed" else _rows_are(len(failed))
+        what = "a step's elapsed time is" if diff.gate == "elapsed" else _rows_are(len(deepest))
         yield Text(f"Failed: {what} {limit}.", "red")
     elif unclear:
-        what = "a step's elapsed time is" if diff.gate == "elapsed" else _rows_are(len(unclear))
+        what = "a step's elapsed time is" if diff.gate == "elapsed" else _rows_are(len(deepest))
         settle = f"About {check.steps_needed:,} steps on each side would settle it."
         yield Text(f"Could not tell: {what} {limit}, but not beyond the noise. {settle}", "yellow")
     for obstacle in check.obstacles:
         yield Text(f"{'Also,' if check.rows else 'Could not tell:'} {obstacle}.", "yellow")
-    # A label is slower through those below it, which say more.
-    rows = failed or unclear
-    parents = {row.path[:depth] for row in rows for depth in range(len(row.path))}
-    deepest = [row for row in rows if row.path not in parents or row.rank is not None]
     yield from (Text(_checked_row(diff, row), bullet=True) for row in deepest[:_MOST_NAMED])
     if len(deepest) > _MOST_NAMED:
         yield Text(f"and {len(deepest) - _MOST_NAMED:,} more", bullet=True)

@@ -99,7 +99,7 @@ def _views(summary: SummaryData, rows: Sequence[Any]) -> list[View]:
             if getattr(summary.view, option, False) or getattr(options, option, False)
         ),
     ]
-    return asked or [_ranks(summary) if summary.ranks and not options.kernels else _plain(summary, rows, plain)]
+    return asked or [_ranks(summary, rows) if summary.ranks and not options.kernels else _plain(summary, rows, plain)]
 
 
 def _plain(summary: SummaryData, rows: Sequence[LabelRow], of_metrics: list[TableColumn]) -> View:
@@ -171,7 +171,7 @@ def _per_replay() -> View:
     return View("Summed kernel time per replay, over the whole replays that hold the label", _spread("per_replay"))
 
 
-def _ranks(summary: SummaryData) -> View:
+def _ranks(summary: SummaryData, rows: Sequence[LabelRow]) -> View:
     def time(heading: str, field: str) -> TableColumn:
         value = operator.attrgetter(f"ranks.{field}")
         return TableColumn("", heading, lambda row: duration(ns) if (ns := value(row)) else "-", value=value)
@@ -186,14 +186,17 @@ def _ranks(summary: SummaryData) -> View:
     # A microsecond more in a step of milliseconds names no rank on the first screen.
     least_excess = TRIFLE * (whole.mean_ns + whole.comm_ns) if summary.view.auto else 0
     columns = [
-        _share(summary.labels[ROOT], of_self=False),
+        _share(rows[ROOT], of_self=False),
         time("Mean", "mean_ns"),
         time("Min", "min_ns"),
         time("Max", "max_ns"),
     ]
-    per = "" if summary.ranks.unit == "trace" else f" per {unit_noun(summary.ranks.unit)}"
+    noun = summary.steps.noun() if summary.mean_of else unit_noun(summary.ranks.unit)
+    per = "" if noun == "trace" else f" per {noun}"
     caption = f"Summed kernel time{per}, over {counted(len(summary.ranks.files), 'rank')}"
-    if summary.labels[ROOT].comm_ns:
+    if whole.comm_ns:
         columns.append(time("Comm", "comm_ns"))
-        caption += ". Communication, which includes waiting, is only in Share and Comm."
-    return View(caption, [*columns, TableColumn("", "Straggler", straggler)], ("Min",) * summary.view.auto)
+        caption += ". Only Share and Comm hold communication."
+    if not summary.view.auto or any(map(straggler, rows)):
+        columns.append(TableColumn("", "Straggler", straggler))
+    return View(caption, columns, ("Min",) * summary.view.auto)

@@ -149,23 +149,24 @@ def rank_table(summary: SummaryData) -> list[Block]:
         return []
     slow = ranks.straggler.rank if ranks.straggler else None
     folder = os.path.dirname(os.path.commonprefix([rank.file for rank in ranks.files]))
-    is_split = ranks.wait_ns is not None
+    is_split, has_steps = ranks.wait_ns is not None, ranks.unit != "trace"
+    says_for_whom = any(rank.waited_for is not None for rank in ranks.files)
 
     def line(rank: RankRow) -> Row:
         name = rank.file[len(folder) :].lstrip(os.sep) + (
             f" and {len(rank.more_files)} more" if rank.more_files else ""
         )
         times = (rank.work_ns, rank.transfer_ns, rank.wait_ns) if is_split else (rank.work_ns, rank.comm_ns)
-        cells = (str(rank.rank), f"{rank.steps:,}", *(duration(time) if time else "-" for time in times))
+        cells = (str(rank.rank), *[f"{rank.steps:,}"] * has_steps, *(duration(time) if time else "-" for time in times))
         waited_for = "-" if rank.waited_for is None else f"rank {rank.waited_for}"
-        return Row(name, (*cells, waited_for) if is_split else cells, style="red" if rank.rank == slow else "")
+        return Row(name, (*cells, waited_for) if says_for_whom else cells, style="red" if rank.rank == slow else "")
 
     most = None if summary.view.all_rows else _RANKS
     busiest = sorted(ranks.files, key=lambda rank: (rank.rank != slow, -rank.work_ns))[:most]
     rows = [line(rank) for rank in sorted(busiest, key=lambda rank: rank.rank)]
     first = "File" if ranks.unit == "trace" else f"File (per {unit_noun(ranks.unit)})"
-    headings = ("Transfer", "Wait", "Mostly for") if is_split else ("Comm",)
-    blocks: list[Block] = [TextTable((first, "Rank", "Steps", "Work", *headings), rows)]
+    headings = ("Transfer", "Wait", *["Mostly for"] * says_for_whom) if is_split else ("Comm",)
+    blocks: list[Block] = [TextTable((first, "Rank", *["Steps"] * has_steps, "Work", *headings), rows)]
     if more := len(ranks.files) - len(rows):
         blocks.append(Text(f"{counted(more, 'more rank')} with less work: --all shows them.", "dim"))
     return [*blocks, Text(notes)] if (notes := " ".join(_rank_notes(ranks))) else blocks

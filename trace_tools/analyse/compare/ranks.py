@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from trace_tools.analyse.compare.collectives import SplitCalls, split_calls
 from trace_tools.analyse.compare.outliers import stands_out
@@ -41,6 +42,8 @@ _SAME_COUNT = 0.1
 #: For one label, a time for each rank that has the label, by the rank's row. Ranks may have labels of their own, so a
 #: full table of labels by ranks would grow with the square of their number.
 _ByRank = dict[int, int]
+#: For one rank, each label's work and communication.
+_Means = dict[Path, tuple[int, int]]
 
 
 class _Rank(NamedTuple):
@@ -52,7 +55,7 @@ class _Rank(NamedTuple):
     steps: float
     is_whole: bool
 
-    def means(self) -> dict[Path, tuple[int, int]]:
+    def means(self) -> _Means:
         """Each label's work and communication per step."""
         names = ("time_ns", "comm_ns") if self.is_whole else ("step_ns", "step_comm_ns")
         work: Counter[Path] = Counter()
@@ -104,11 +107,11 @@ class Job:
         """Their ranges say neither how many steps they ran nor how long one takes."""
         return tuple(rank.number for rank in self._ranks if rank.is_whole and self.unit != "trace")
 
-    def work(self) -> dict[Path, _ByRank]:
+    def work(self, of_ranks: Sequence[_Means] = ()) -> dict[Path, _ByRank]:
         """Each file's blocks are inferred by themselves. If they differ, one rank's third need not be another's."""
         inferred = {frozenset(path for path in file.paths if proven(path) != path) for file in self._files}
         work: dict[Path, _ByRank] = defaultdict(dict)
-        for row, means in enumerate(self._means):
+        for row, means in enumerate(of_ranks or self._means):
             for path, (worked, _) in means.items():
                 if len(inferred) == 1 or proven(path) == path:
                     work[path][row] = worked
@@ -121,6 +124,8 @@ class Job:
         for rank, means, wait in zip(self._ranks, self._means, waits, strict=True):
             first, *more = dict.fromkeys(file.file for file in rank.files)
             transfer, waited, waited_for = wait if wait and all(waits) else (None, None, None)
+            # Many of a pipeline's messages end together, so they do not tell which stage one was for.
+            waited_for = None if self.is_pipeline else waited_for
             work, comm = means[()]
             figures = round(rank.steps), work, comm, transfer, waited, waited_for
             rows.append(RankRow(rank.number, first, *figures, tuple(more)))
@@ -129,20 +134,9 @@ class Job:
     def compare(self, steps: StepInfo) -> tuple[Ranks, dict[Path, OverRanks]]:
         rows, work = self.rows(), self.work()
         straggler = self._straggler(rows, work) if self._is_one_job else None
-        figures: dict[Path, list[tuple[int, int]]] = defaultdict(list)
-        for means in self._means:
-            for path, own in means.items():
-                figures[path].append(own)
-        labels = {}
-        for path, of_ranks in figures.items():
-            times, comm = zip(*of_ranks, strict=True)
-            found = _most_work(work.get(path, {}), len(rows), 0) if self._is_one_job and path else None
-            slow, excess = (rows[found[0]].rank, found[1]) if found else (None, 0)
-            if not path and straggler and straggler.reason == "work":
-                slow, excess = straggler.rank, straggler.excess_ns
-            least = min(times) if len(times) == len(rows) else 0
-            mean, mean_comm = (round(sum(each) / len(rows)) for each in (times, comm))
-            labels[path] = OverRanks(mean, least, max(times), mean_comm, slow, excess)
+        labels = self._over_ranks(self._means)
+        if straggler and straggler.reason == "work":
+            labels[()] = replace(labels[()], straggler=straggler.rank, excess_ns=straggler.excess_ns)
         is_split = rows[0].wait_ns is not None
         return Ranks(
             unit=self.unit,
@@ -155,6 +149,31 @@ class Job:
             pipeline=self.is_pipeline,
             unmarked=self.ranks_with_unmarked_steps(),
         ), labels
+
+    def in_some_steps(self, parts: Sequence[tuple[int, Measured, int]]) -> dict[Path, OverRanks]:
+        """The labels in the steps of one kind, or in whole cycles. Each part has its rank, and how many it holds."""
+        means = []
+        for rank in self._ranks:
+            files = [part for number, part, _ in parts if number == rank.number]
+            count = sum(count for number, _, count in parts if number == rank.number)
+            means.append(rank._replace(files=files, steps=count, is_whole=False).means() if count else {})
+        return self._over_ranks(means)
+
+    def _over_ranks(self, means: Sequence[_Means]) -> dict[Path, OverRanks]:
+        """A rank with no `means` at all ran no such step, and does not count."""
+        work, count, labels = self.work(means), sum(map(bool, means)), {}
+        figures: dict[Path, list[tuple[int, int]]] = defaultdict(list)
+        for own in means:
+            for path, pair in own.items():
+                figures[path].append(pair)
+        for path, of_ranks in figures.items():
+            times, comm = zip(*of_ranks, strict=True)
+            can_stand_out = path and self._is_one_job and count == len(means)
+            found = _most_work(work.get(path, {}), count, 0) if can_stand_out else None
+            slow, excess = (self._ranks[found[0]].number, found[1]) if found else (None, 0)
+            mean, mean_comm = (round(sum(each) / count) for each in (times, comm))
+            labels[path] = OverRanks(mean, min(times) * (len(times) == count), max(times), mean_comm, slow, excess)
+        return labels
 
     def step_waits(self) -> StepWaits | None:
         if self.rows()[0].wait_ns is None:

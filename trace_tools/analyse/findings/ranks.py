@@ -34,6 +34,8 @@ def straggler(seen: Observations) -> Iterator[Candidate]:
         advice = "Check its share of the work, and its GPU's clocks."
         advice = "Move layers to other stages." if ranks.pipeline else advice
     among = f"the slowest of these {len(ranks.files)} ranks" if _lacks_ranks(ranks) else "the straggler"
+    if ranks.unit != "trace" and max(rank.steps for rank in ranks.files) == 1:
+        among, advice = f"{among} in the only step", "Record more steps to see whether it stays so."
     yield Candidate(slow.excess_ns, f"Rank {slow.rank} is {among}: it {fact}.", advice, (), slow.path)
 
 
