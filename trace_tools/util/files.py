@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 import shutil
 import stat
@@ -22,11 +21,10 @@ BLOCK = 1 << 18
 _HEAD = 1 << 18
 
 
-@dataclasses.dataclass(frozen=True)
 class TraceFile:
-    name: str
-    path: str
-    progress: Progress | None = None
+    def __init__(self, name: str, path: str, progress: Progress | None = None) -> None:
+        """`name` is what messages call the file. It differs from `path` where that is a temporary copy."""
+        self.name, self.path, self.progress = name, path, progress
 
     def blocks(self) -> Iterator[bytes]:
         """The file's content, decompressed. A compressed stream that was cut off ends early."""
@@ -47,7 +45,7 @@ class TraceFile:
     def head(self) -> bytes:
         """The start of the content: enough to tell what the file is."""
         head = b""
-        for block in dataclasses.replace(self, progress=None).blocks():
+        for block in TraceFile(self.name, self.path).blocks():
             head += block
             if len(head) >= _HEAD:
                 break

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -29,13 +28,13 @@ class NeedsFile(Generic[Result]):
         self.work = work
 
 
-@dataclass(frozen=True)
 class FileJob(Generic[Result]):
     """Call it with a file. It is pickled for worker processes, from which only results come back, never traces."""
 
-    label_files: LabelFiles
-    options: Options
-    work: Callable[[LabelledTrace], Result] | NeedsFile[Result]
+    def __init__(
+        self, label_files: LabelFiles, options: Options, work: Callable[[LabelledTrace], Result] | NeedsFile[Result]
+    ) -> None:
+        self.label_files, self.options, self.work = label_files, options, work
 
     def __call__(self, trace: str | TraceFile, progress: Progress | None = None) -> FileResults[Result]:
         try:
@@ -58,7 +57,7 @@ class FileJob(Generic[Result]):
 
 def _open(trace: str | TraceFile, progress: Progress | None) -> contextlib.AbstractContextManager[TraceFile]:
     if isinstance(trace, TraceFile):
-        return contextlib.nullcontext(replace(trace, progress=progress))
+        return contextlib.nullcontext(TraceFile(trace.name, trace.path, progress))
     return open_trace(trace, progress)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,18 +14,15 @@ from trace_tools.model.trace import Trace, TrackId
 from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, narrow, run_starts, take
 
 
-@dataclass(frozen=True)
 class Launches:
     """One row per launch. Its events are the rows `first` to `first + count` of the trace's GPU events."""
 
-    first: Ints
-    count: Ints
-    #: The row in the trace's calls, or -1 where the launch was not recorded.
-    call: Ints
-    #: The call's thread, or -1, and a time within it.
-    thread: Ints
-    time: Ints
-    is_replay: Bools
+    def __init__(self, first: Ints, count: Ints, call: Ints, thread: Ints, time: Ints, is_replay: Bools) -> None:
+        self.first, self.count, self.is_replay = first, count, is_replay
+        #: The row in the trace's calls, or -1 where the launch was not recorded.
+        self.call = call
+        #: The call's thread, or -1, and a time within it.
+        self.thread, self.time = thread, time
 
     def __len__(self) -> int:
         return len(self.first)

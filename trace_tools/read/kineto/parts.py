@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from trace_tools.read.kineto.repair import BOUNDARY
-from trace_tools.util.files import TraceFile
+from trace_tools.util.files import Progress, TraceFile
 from trace_tools.util.fork import can_fork, cores
 
 #: The least content that is worth a process.
@@ -21,13 +20,12 @@ _MAX_PARTS = 4
 _PACKING, _UNPACKING = 10, 0.15
 
 
-@dataclass(frozen=True)
 class FileSlice(TraceFile):
     """The events from the first boundary past the share `begin` of the file to the first one past `end`."""
 
-    begin: float = 0.0
-    end: float = 1.0
-    bare_array: bool = False
+    def __init__(self, file: TraceFile, progress: Progress | None, begin: float, end: float, bare_array: bool) -> None:
+        super().__init__(file.name, file.path, progress)
+        self.begin, self.end, self.bare_array = begin, end, bare_array
 
     def blocks(self) -> Iterator[bytes]:
         inside = self.begin == 0
@@ -64,6 +62,6 @@ def split(file: TraceFile) -> list[FileSlice]:
             report(min(int(done / ends[0]), total), total)
 
     return [
-        FileSlice(file.name, file.path, None if begin else progress, begin, end, bare_array)
+        FileSlice(file, None if begin else progress, begin, end, bare_array)
         for begin, end in zip([0.0, *ends], ends, strict=False)
     ]
