@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +26,13 @@ import numpy as np
 from trace_tools.analyse.elapsed.intervals import Periods
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.steps.engines import is_engine_range
-from trace_tools.attribute.timeline.launches import processes
 from trace_tools.attribute.timeline.nesting import Nest
 from trace_tools.model import markers
 from trace_tools.model.paths import ROOT, Path
-from trace_tools.model.trace import Calls, CpuEvents, Role
+from trace_tools.model.trace import Calls, CpuEvents, Role, TrackId
 from trace_tools.read.roles import AUTOGRAD_THREAD, MODULE_PREFIX
 from trace_tools.util import arrays
-from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, sum_by, take, windows
+from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, run_starts, sum_by, take, windows
 
 #: Of events that begin and end together, one of an earlier role is the outer one.
 _CODE = (Role.RANGE, Role.LABEL, Role.MODULE, Role.FRAME, Role.EVALUATE, Role.BACKWARD, Role.OP)
@@ -53,6 +53,9 @@ class Stacks(NamedTuple):
     start: Ints
     end: Ints
 
+    def only(self, rows: Ints | Bools) -> Stacks:
+        return Stacks(*(column[rows] for column in self))
+
 
 class _Open(NamedTuple):
     """CPU events, outer ones first."""
@@ -71,6 +74,10 @@ class CpuStacks:
         self._shown = np.full(len(self._trace.names), -2, np.int32)
         #: Each path as its parent's number and its last name's, in one integer. A parent has the lower number.
         self._nodes: Interner[int] = Interner({-1: ROOT})
+        #: By the `id` of a table of events. `nn.DataParallel` starts new threads in each step, thousands in all.
+        self._extents: dict[int, tuple[Ints, Ints]] = {}
+        #: PyTorch's traces put all overhead on a track of the process -1.
+        self._of_nobody = [number for number, thread in enumerate(self._trace.threads) if thread.pid == -1]
 
         launches, count = labelled.launches, len(self._trace.threads) + 1  # the spare row at -1 is for no thread
         self._launch_counts = sum_by(launches.thread, np.ones(len(launches), bool), count)[:-1]
@@ -106,15 +113,18 @@ class CpuStacks:
 
     def main_thread(self, beside: int | None = None) -> int:
         """The thread that drives the GPU, in the process of the thread `beside`. -1 if no launch was recorded."""
-        cpu, process = self._trace.cpu, processes(self._trace)
-        may_be = (self._launch_counts > 0) & (beside is None or process == process[beside])
-        forward_ops = np.bincount(cpu[Role.FORWARD].thread, minlength=len(may_be))
+        return self._main_threads.get(None if beside is None else self._trace.threads[beside].pid, -1)
 
-        def claim(thread: int) -> tuple[bool, bool, int, int]:
-            marks_steps = thread in cpu[Role.STEP].thread
-            return not self._is_autograd[thread], marks_steps, forward_ops[thread], self._launch_counts[thread]
-
-        return max(np.flatnonzero(may_be).tolist(), key=claim, default=-1)
+    @cached_property
+    def _main_threads(self) -> dict[TrackId | None, int]:
+        """By process, and under None that of the whole trace."""
+        cpu, count = self._trace.cpu, len(self._launch_counts)
+        steps, forward_ops = (np.bincount(cpu[role].thread, minlength=count) for role in (Role.STEP, Role.FORWARD))
+        likeliest_last = np.lexsort(
+            (-np.arange(count), self._launch_counts, forward_ops, steps > 0, ~self._is_autograd)
+        )
+        threads = likeliest_last[self._launch_counts[likeliest_last] > 0].tolist()
+        return {process: thread for thread in threads for process in (None, self._trace.threads[thread].pid)}
 
     def during(self, periods: Periods, thread: Ints, launching_threads: Ints) -> Iterator[Stacks]:
         """What each period's thread did in it. Together the stretches cover the periods, which are in order and apart.
@@ -125,16 +135,21 @@ class CpuStacks:
         teams: dict[tuple[int, ...], list[Ints]] = {}
         for number, rows in groups(thread):
             teams.setdefault(self._team(number, launching_threads), []).append(rows)
+        unexplained: dict[tuple[int, ...], list[Stacks]] = {}
         for team, parts in teams.items():
             rows = np.sort(np.concatenate(parts))
             main_team = self._team(self.main_thread(team[0]), launching_threads) if team else team
             for found in self._of_team(team, Periods(periods.start[rows], periods.end[rows])):
                 found = found._replace(period=rows[found.period])
                 if team[:1] != main_team[:1] and (is_empty := found.node == ROOT).any():
-                    for instead in self._of_team(main_team, Periods(found.start[is_empty], found.end[is_empty])):
-                        yield instead._replace(period=found.period[is_empty][instead.period])
-                    found = Stacks(*(column[~is_empty] for column in found))
+                    unexplained.setdefault(main_team, []).append(found.only(is_empty))
+                    found = found.only(~is_empty)
                 yield found
+        for team, pieces in unexplained.items():
+            left = Stacks(*map(np.concatenate, zip(*pieces, strict=True)))
+            left = left.only(np.argsort(left.start))
+            for found in self._of_team(team, Periods(left.start, left.end)):
+                yield found._replace(period=left.period[found.period])
 
     def _team(self, thread: int, launching_threads: Ints) -> tuple[int, ...]:
         """The threads that read as one with this one: the caller of `backward()`, then autograd's for the device."""
@@ -168,9 +183,13 @@ class CpuStacks:
             still_open = _Open(*(column[events.end > until] for column in events))
 
     def _rows_during(self, table: CpuEvents | Calls, team: tuple[int, ...], periods: Periods) -> Ints:
+        if id(table) not in self._extents:
+            self._extents[id(table)] = _extent_of_each_thread(table.thread, len(self._trace.threads))
+        first, stop = (column[list(team)] for column in self._extents[id(table)])
         found = [np.zeros(0, np.int32)]
-        for window in windows(len(table.start)):
-            rows = np.flatnonzero(np.isin(table.thread[window], team) & (table.duration[window] > 0)) + window.start
+        for at in range(first.min(initial=len(table.start)), stop.max(initial=0), arrays.WINDOW):
+            window = slice(at, min(at + arrays.WINDOW, stop.max()))
+            rows = np.flatnonzero(np.isin(table.thread[window], team) & (table.duration[window] > 0)) + at
             rows = rows[periods.overlap(table.start[rows], table.start[rows] + table.duration[rows])]
             found.append(rows[self._shown_names(table.name[rows]) >= 0].astype(np.int32))
         return np.concatenate(found)
@@ -184,10 +203,9 @@ class CpuStacks:
         return np.searchsorted(starts, began, "right") < np.searchsorted(starts, began + events.duration[rows])
 
     def _overhead(self, team: tuple[int, ...]) -> tuple[Nest, Ints]:
-        """With the number of each one's name. PyTorch's traces put them all on a track of the process -1."""
-        events, threads = self._trace.cpu[Role.OVERHEAD], self._trace.threads
-        of_nobody = [number for number, thread in enumerate(threads) if thread.pid == -1]
-        rows = np.flatnonzero(np.isin(events.thread, [*team, *of_nobody]))
+        """With the number of each one's name."""
+        events = self._trace.cpu[Role.OVERHEAD]
+        rows = np.flatnonzero(np.isin(events.thread, [*team, *self._of_nobody]))
         rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
         start = events.start[rows].astype(np.int64)
         return Nest(start, start + events.duration[rows]), self._shown_names(events.name[rows])
@@ -239,6 +257,16 @@ class CpuStacks:
         if name == AUTOGRAD_THREAD or (self._labelled.steps.from_engine and is_engine_range(name)):
             return ""
         return _ADDRESS.sub("", name.removeprefix(MODULE_PREFIX))
+
+
+def _extent_of_each_thread(thread: Ints, count: int) -> tuple[Ints, Ints]:
+    """Its first row, and one more than its last."""
+    first, stop = np.full(count, len(thread)), np.zeros(count, np.int64)
+    for window in windows(len(thread)):
+        runs = np.flatnonzero(run_starts(thread[window])) + window.start
+        np.minimum.at(first, thread[runs], runs)
+        np.maximum.at(stop, thread[runs], np.append(runs[1:], window.stop))
+    return first, stop
 
 
 def _in_batches(start: Ints, rows: Ints, edges: Ints) -> list[Ints]:
