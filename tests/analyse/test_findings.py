@@ -121,8 +121,9 @@ def optimizer(kernels):
     return [WORK, inside("Optimizer.step#Adam.step", *kernels)]
 
 
-def layers(last):
-    return [inside(f"layers.{n}", kernel("work", last if n == 5 else 100)) for n in range(6)]
+def layers(grid_of_the_last):
+    last = kernel("work", 300, grid=[grid_of_the_last, 1, 1])
+    return [inside(f"layers.{n}", last if n == 5 else kernel("work", 100, grid=[1, 1, 1])) for n in range(6)]
 
 
 #: For each code: a step where it fires, a step where it must not, and some of what it says.
@@ -161,7 +162,7 @@ CASES = {
     "exposed_copies": (
         [WORK, copy("Memcpy HtoD (Pageable -> Device)", 500, 5_000_000)],
         [WORK, copy("Memcpy HtoD (Pageable -> Device)", 5, 50_000)],
-        "4.77 MiB in 1 call at 10 GB/s. Use pinned memory",
+        "4.77 MiB in 1 call, at 10 GB/s. Use pinned memory",
     ),
     "small_collectives": (
         [WORK, *[collective(256)] * 200],
@@ -191,7 +192,7 @@ CASES = {
         [kernel("xmma_fprop_bf16_nhwc", 400)],
         "Convolutions take 500 µs per step (100% of the step), 100 µs of it in converting",
     ),
-    "slow_instance": (layers(300), layers(101), "layers.5 takes 300 µs per call, its siblings 100 µs"),
+    "slow_instance": (layers(1), layers(3), "layers.5 takes 300 µs per call, its siblings 100 µs"),
     "tiny_kernels": ([WORK, *[kernel(ADD, 2)] * 50], [WORK, *[kernel(ADD, 2)] * 9], "torch.compile can fuse"),
     "largest_kernel": (
         [kernel(f"void marlin_moe_wna16::Marlin<{n}>(int)", 250) for n in (1, 2)] + [kernel("other", 200)],
@@ -292,6 +293,7 @@ def test_recordings_for_new_shapes(tmp_path):
         ([kernel(ADD, 500)], A100, "Most are torch's own pointwise kernels"),
         (waiting_in(LOADER.replace("SingleProcess", "MultiProcessing"))[0], None, "Give it more workers"),
         (waiting_in("aten::empty", "cudaMalloc")[0], None, "torch's cache of memory is still growing"),
+        ([replay(2, 2, launch_takes=200)], None, "The graph runs for less time than its launch takes"),
         (waiting_in("preprocess")[0], None, "To see what it does, put labels around that code"),
         ([*SMALL, WORK, inside("aten::nonzero", sync())], None, "The size of its result depends on the data"),
     ],
@@ -337,6 +339,10 @@ def test_real_traces():
     findings = real("ddp_resnet18")
     assert list(findings) == ["allocator"] and "hipFree" in findings["allocator"].message
     assert next(iter(real("loader_workers0"))) == "data_loader" and "data_loader" not in real("loader_workers4")
+    assert "set_to_none" in real("loader_workers4")["per_parameter_optimizer"].advice
+    assert "stuck in hipLaunchKernel" in real("hta_mi250")["cpu_pauses"].message
+    hello = graphlabel.summarize(shared("traces/ag_hello_eager.pftrace")).findings
+    assert [each.code for each in hello] == ["eager_launches", "profiler_overhead"]
     lender = shared("traces/leimao_manual_eager.json.gz")
     findings = real("leimao_manual_graph", labels=lender, roofline=True, auto=True)
     assert "multiples" not in said(findings["roofline_gain"])

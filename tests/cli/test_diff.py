@@ -27,16 +27,16 @@ Before: a.json (mean of 2 steps)
 After: b.json (mean of 3 steps)
 
 A step rose from 235 µs to 245 µs (+4.3%), because m/attn rose from 100 µs to
-125 µs, though the wait for the CPU (launching kernels) fell from 30.0 µs to
+125 µs, though the wait for the CPU (launching work) fell from 30.0 µs to
 20.0 µs.
 Kernel time rose from 205 µs to 225 µs (+9.8%).
 
-Elapsed time                                Before    After    Change  Verdict
-(whole step)                                235 µs   245 µs     +4.3%   slower
-├ m/attn                                    100 µs   125 µs  +25.0 µs
-├ waiting for the CPU (launching kernels)  30.0 µs  20.0 µs  -10.0 µs
-├ log                                      5.00 µs        0  -5.00 µs
-└ everything else                           100 µs   100 µs         0
+Elapsed time                             Before    After    Change  Verdict
+(whole step)                             235 µs   245 µs     +4.3%   slower
+├ m/attn                                 100 µs   125 µs  +25.0 µs
+├ waiting for the CPU (launching work)  30.0 µs  20.0 µs  -10.0 µs
+├ log                                   5.00 µs        0  -5.00 µs
+└ everything else                        100 µs   100 µs         0
 
 Kernel time per step.
 Label      Before   After  Change  Noise  Verdict

@@ -52,7 +52,7 @@ A step takes 550 µs: compute 52.5 µs (10%), communication 5.00 µs (1%), idle
 492 µs (90%).
 That is the mean of 2 steps: from 490 µs to 610 µs.
 Idle: 488 µs waiting for the CPU (code that the trace does not show 417 µs and
-launching kernels 66.5 µs).
+launching work 66.5 µs).
 
 Summed kernel time per step: 77.5 µs in 5 events, in which overlap counts twice.
 Of that: gemm 53%, communication 32%, elementwise 15%.

@@ -32,7 +32,7 @@ _MOST_ROWS, _MOST_SYNCS = 30, 6
 
 
 def idle_sentence(account: Account) -> str:
-    """As in `49 ms waiting for the CPU (the DataLoader 33 ms and launching kernels 15 ms), 2 ms between kernels…`."""
+    """As in `49 ms waiting for the CPU (the DataLoader 33 ms and launching work 15 ms), 2 ms between kernels…`."""
     whole = account.cpu.total() + account.idle.total()
     parts = [(time, f"{duration(time)} {IDLE_REASONS[reason]}") for reason, time in account.idle.items()]
     owners = [owner for owner in cpu_owners(account)[:3] if owner.time >= _LEAST_IN_A_SENTENCE * whole]
@@ -77,7 +77,7 @@ def account_table(summary: SummaryData) -> list[Block]:
     rows += [row(f"idle {IDLE_REASONS[reason]}", time) for reason, time in account.idle.most_common()]
     blocks: list[Block] = [TextTable((f"The account of {_one(summary.steps.noun())}", "Time", "Share"), rows)]
     if any(each.name == LAUNCHING for each in rows):
-        blocks.append(Text("Launching kernels includes the Python between launches. The profiler slows it.", "dim"))
+        blocks.append(Text("Launching work includes the Python between launches. The profiler slows it.", "dim"))
     return blocks
 
 

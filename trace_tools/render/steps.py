@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from trace_tools.analyse.elapsed.lone_gap import LoneGap, lone_gap
@@ -46,18 +47,21 @@ def _elapsed(summary: SummaryData) -> Iterator[Text]:
     yield Text(_takes(_subject(first, info), first, info), "bold")
     if remarks := " ".join(_remarks(first, summary)):
         yield Text(remarks)
-    if (
-        first.idle
-        and first.elapsed
-        and first.breakdown
-        and first.breakdown.idle_ns >= _LEAST_IDLE * first.elapsed.mean_ns
-    ):
-        reasons = idle_sentence(summary.accounts[info.noun(first)])
-        yield Text(f"Idle{', with that gap' if _lone_gap(first, info) else ''}: {reasons}.")
+    yield from map(Text, _why_idle(first, summary))
     if spare := info.spare_devices:
         named = f"Device {spare[0]} is" if len(spare) == 1 else f"Devices {listed(list(map(str, spare)))} are"
         yield Text(f"{named} hardly used, and not averaged in.")
     yield from map(Text, (*_kinds(info), *_unusual_steps(summary)))
+
+
+def _why_idle(steps: StepFigures, summary: SummaryData) -> Iterator[str]:
+    account, gap = summary.accounts[summary.steps.noun(steps)], _lone_gap(steps, summary.steps)
+    opening = "Idle, with that gap" if gap else "Idle"
+    if gap and account.idle["blocked_ns"] >= 0.9 * (account.elapsed - gap.without_ns):
+        others = Counter({reason: time for reason, time in account.idle.items() if reason != "blocked_ns"})
+        opening, account = "Idle for known reasons", account._replace(idle=others)
+    if account.cpu.total() + account.idle.total() >= _LEAST_IDLE * account.elapsed > 0:
+        yield f"{opening}: {idle_sentence(account)}."
 
 
 def _in_brief(steps: StepKind, count: int) -> str:

@@ -42,9 +42,11 @@ class Tally(Generic[K]):
         del summed
         # Where each step has a line of its own, few pairs come twice, and those do no harm.
         has_shared_lines = line_of_step.max(initial=0) + 1 < len(line_of_step)
-        self.line, self.owner, self.amount = (
-            sum_pairs(line, owner, amount) if has_shared_lines else (line, owner, amount)
-        )
+        if has_shared_lines:
+            line, owner, amount = sum_pairs(line, owner, amount)
+        self.line: Ints = line
+        self.owner: Ints = owner
+        self.amount: Floats = amount
 
     def renamed(self, owners: Sequence[K]) -> Tally[K]:
         return Tally(owners, self.line_of_step, [(self.line, self.owner, self.amount)])

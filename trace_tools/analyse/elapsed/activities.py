@@ -22,7 +22,7 @@ from trace_tools.model.paths import Path
 LOADER, COMPILATION, CAPTURE, GARBAGE = "the DataLoader", "compilation", "recording graphs", "garbage collection"
 ALLOCATOR, MODULE_LOADING, PROFILER = "allocating and freeing memory", "loading GPU code", "the profiler itself"
 OUTPUT, COPY_CALLS, SYNC_CALLS = "logging and file output", "copy calls", "synchronising calls"
-GRAPH_LAUNCH, LAUNCHING, UNRECORDED = "launching graphs", "launching kernels", "code that the trace does not show"
+GRAPH_LAUNCH, LAUNCHING, UNRECORDED = "launching graphs", "launching work", "code that the trace does not show"
 
 #: Each is searched for in a part of a path. A Python frame reads `file(line): function`.
 _ACTIVITIES = {
@@ -81,7 +81,7 @@ def cpu_owners(account: Account) -> list[CpuOwner]:
         pauses = Counter({path: account.cpu_pauses[path] for path in paths})
         own = pauses if top in account.launching or not top else paths
         least = _LARGE * account.cpu.total()
-        if top in account.launching and _OP_OR_CALL.match(top[-1] if top else ""):
+        if top in account.launching and top and is_op_or_call(top[-1]):
             # A busy machine takes the CPU away anywhere, and so most often in the ops that run most often.
             least = max(account.cpu.total() / 2, 0.8 * paths.total())
         if own.total() >= least:
@@ -111,6 +111,10 @@ def _main_place(paths: Counter[Path]) -> Path:
     for path, time in paths.items():
         places[path[: 1 + next(depth for depth, part in enumerate(path) if _activity_of_part(part))]] += time
     return places.most_common(1)[0][0]
+
+
+def is_op_or_call(part: str) -> bool:
+    return bool(_OP_OR_CALL.match(part))
 
 
 def _past_plumbing(top: Path, paths: Counter[Path]) -> Path:

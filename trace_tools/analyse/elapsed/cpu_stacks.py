@@ -76,8 +76,8 @@ class CpuStacks:
         self._nodes: Interner[int] = Interner({-1: ROOT})
         #: By the `id` of a table of events. `nn.DataParallel` starts new threads in each step, thousands in all.
         self._extents: dict[int, tuple[Ints, Ints]] = {}
-        #: PyTorch's traces put all overhead on a track of the process -1.
-        self._of_nobody = [number for number, thread in enumerate(self._trace.threads) if thread.pid == -1]
+        #: PyTorch's traces put all overhead on a track of its own, which is no thread that calls CUDA.
+        self._of_nobody = np.setdiff1d(self._trace.cpu[Role.OVERHEAD].thread, self._trace.calls.thread).tolist()
 
         launches, count = labelled.launches, len(self._trace.threads) + 1  # the spare row at -1 is for no thread
         self._launch_counts = sum_by(launches.thread, np.ones(len(launches), bool), count)[:-1]
@@ -218,8 +218,8 @@ class CpuStacks:
         )
         is_call = np.arange(len(start)) >= sum(map(len, rows[: len(_CODE)]))
         order = np.lexsort((-duration, is_call, start))
-        new = (start[order], (start + duration)[order], self._shown[name[order]], np.zeros(len(order), np.int64))
-        events = _Open(*map(np.concatenate, zip(before, new, strict=True)))
+        new = _Open(start[order], (start + duration)[order], self._shown[name[order]], np.zeros(len(order), np.int64))
+        events = _Open(*(np.append(old, more) for old, more in zip(before, new, strict=True)))
         nest, known = Nest(events.start, events.end), len(before.start)
         parent = nest.parents()
         parent[:known] = -1

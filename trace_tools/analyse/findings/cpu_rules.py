@@ -123,6 +123,15 @@ def cpu_pauses(seen: Observations) -> Iterator[Candidate]:
             yield _cpu_finding(seen, owner, f"while the CPU is inside copy calls{_in(owner.path[:-1])}", None)
         elif owner.name == activities.UNRECORDED:
             yield _cpu_finding(seen, owner, "for the CPU, in pauses of which the trace says nothing", _record(seen))
+        elif (
+            owner.path in seen.account.launching
+            and not activity_of(owner.path)
+            and activities.is_op_or_call("".join(owner.path[-1:]))
+        ):
+            where = owner.name + _in(owner.path[:-1], ", under")
+            doing = f"while the CPU is stuck in {where}, for far longer than a launch takes"
+            advice = "A first call sets things up: if it is one, run the same work before the profile begins."
+            yield _cpu_finding(seen, owner, doing, advice if seen.step_count < 3 else None)
         elif owner.name != activities.LAUNCHING and not activity_of(owner.path):
             inner = activities.main_callee(owner)
             is_opaque = not inner and not re.match(r"aten::|(cuda|cu|hip)[A-Z]|.*\): ", owner.path[-1])
@@ -283,6 +292,8 @@ def idle_between_replays(seen: Observations) -> Iterator[Candidate]:
     if largest.name == activities.GRAPH_LAUNCH:
         text = f"The GPU waits {seen.amount(largest.time)} inside the calls that launch its replays."
         advice = "Launch each replay while the one before it still runs."
+        if seen.work(lambda work: work.is_replayed).total() < largest.time:
+            advice = "The graph runs for less time than its launch takes: put more work into it."
     else:
         text = f"The GPU waits {seen.amount(largest.time)} for the CPU's code between replays."
         advice = "Put more of the work into one graph, or do less on the CPU between replays."

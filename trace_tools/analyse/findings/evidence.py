@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.analyse.elapsed.account import Tally
+from trace_tools.analyse.elapsed.account import Tally, at_or_below
 from trace_tools.analyse.elapsed.intervals import Periods
 from trace_tools.analyse.events import EventTable
 from trace_tools.analyse.metrics.base import GroupedEvents
@@ -20,7 +20,7 @@ from trace_tools.model.blocks import proven
 from trace_tools.model.paths import Path
 from trace_tools.model.trace import Collective, CpuEvents, Device, Role, Trace
 from trace_tools.read.tables import per_distinct
-from trace_tools.util.arrays import Bools, Interner, groups, narrow, run_starts, windows
+from trace_tools.util.arrays import Bools, Interner, Ints, groups, narrow, run_starts, windows
 
 TINY_NS = 5_000
 REGION = "Torch-Compiled Region"
@@ -61,6 +61,8 @@ class Evidence(NamedTuple):
     earlier: Tally[str]
     #: How often each compiled region did each of the things that `_regions` counts, over the steps that count.
     regions: dict[str, Counter[str]]
+    #: Under `--fold`, for each label: a number that is the same where the kernels and their launch shapes are.
+    kernel_sets: Counter[Path]
     devices: tuple[Device, ...]
     has_frames: bool
 
@@ -119,9 +121,21 @@ def gather(events: GroupedEvents) -> Evidence:
         sweep.tally(works, work_of_event, gpu.duration),
         sweep.tally(["earlier"], is_earlier.view(np.int8) - np.int8(1)),
         _regions(events),
+        _kernel_sets(labelled, label, label_list) if events.options.fold and len(label_list) > 1 else Counter(),
         tuple(device for device in trace.devices if device.id in used),
         has_frames=len(trace.cpu[Role.FRAME]) > 0,
     )
+
+
+def _kernel_sets(labelled: LabelledTrace, label_of_path: Ints, labels: list[Path]) -> Counter[Path]:
+    signature = labelled.trace.gpu.signature
+    pairs: set[int] = set()
+    for rows in windows(len(signature)):
+        pairs.update(np.unique(label_of_path[labelled.path[rows]].astype(np.int64) << 32 | signature[rows]).tolist())
+    sums: Counter[Path] = Counter()
+    for pair in pairs:
+        sums[labels[pair >> 32]] += hash((pair & 0xFFFFFFFF, 0))
+    return at_or_below(sums)
 
 
 def _launched_before_the_profile(labelled: LabelledTrace) -> Bools:

@@ -54,7 +54,7 @@ def exposed_copies(seen: Observations) -> Iterator[Candidate]:
     text = f"Copies that no kernel hides take {seen.amount(copies.total())}, {_part(time, copies.total())} {name}"
     if has_sizes := all(work.bytes >= 0 for work in alike):
         rate = size / sum(seen.duration[work] for work in alike)
-        text += f": {memory_size(round(size))} in {number(count, 'call')} at {figure(rate)} GB/s"
+        text += f". In all, that moves {memory_size(round(size))} in {number(count, 'call')}, at {figure(rate)} GB/s"
     is_small, advice = has_sizes and size < _SMALL_COPY * count, None
     if is_small and count >= _MANY_CALLS:
         advice = "They are small: join them into a few large ones."
@@ -165,25 +165,29 @@ def per_parameter_optimizer(seen: Observations) -> Iterator[Candidate]:
     if (count := seen.count(works)) < max(_MANY_CALLS, seen.count(optimizer) / 2):
         return
     launching = seen.cpu[activities.LAUNCHING].paths if activities.LAUNCHING in seen.cpu else Counter()
-    in_step = {path: time for path, time in launching.items() if any("Optimizer.step#" in part for part in path)}
+    in_step = {path: time for path, time in launching.items() if any(part.startswith("Optimizer.") for part in path)}
     waits = sum(in_step.values())
-    text = f"The optimizer takes {seen.amount(optimizer.total())} on the GPU, in {number(count, 'pointwise kernel')}"
-    text += " that each update one tensor" + (
-        f". The GPU also waits {duration(waits)} for their launches." if waits else "."
-    )
+    kernels = f"{number(count, 'pointwise kernel')} that each update one tensor"
+    text = f"The optimizer takes {seen.amount(optimizer.total())}, in {kernels}."
+    show: tuple[str, ...] = ("--by", "phase")
+    if waits > optimizer.total():
+        text, show = f"The GPU waits {seen.amount(waits)} while the optimizer launches {kernels}.", IDLE
     names = [part for path in (*in_step, *(work.label for work in works)) for part in path]
     advice = None
     if known := next(filter(None, map(_TORCH_OPTIMIZER.match, names)), None):
         advice = f"Pass {'fused' if known[1] in ('Adam', 'AdamW', 'SGD') else 'foreach'}=True to {known[1]}."
+    if any("Optimizer.zero_grad#" in part for work in works for part in work.label):
+        advice = " ".join(filter(None, (advice, "Call zero_grad with set_to_none=True.")))
     claims = [*works.items(), *in_step.items()]
-    yield Candidate(works.total() + waits, text, advice, ("--by", "phase"), seen.place_of_work(works)[0], dict(claims))
+    yield Candidate(works.total() + waits, text, advice, show, seen.place_of_work(works)[0], dict(claims))
 
 
 def tiny_kernels(seen: Observations) -> Iterator[Candidate]:
     works = seen.work(lambda work: work.is_tiny)
     if (count := seen.count(works)) >= _MANY_TINY:
         path, where = seen.place_of_work(works)
-        text = f"Kernels of under 5 µs take {seen.amount(works.total())}, in {number(count, 'call')}{where}."
+        summed = sum(seen.duration[work] for work in works)
+        text = f"Kernels of under 5 µs take {seen.amount(summed)}, in {number(count, 'call')}{where}."
         yield _gpu_finding(seen, works, text, _fusion(works), ("--critical",), path)
 
 
@@ -239,7 +243,10 @@ def _instances_are_alike(row: LabelRow, seen: Observations) -> bool:
     if 2 * row.comm_ns >= row.time_ns or row.path[0] == NO_LAUNCH:
         return False
     if proven(row.path) == row.path:
-        return True
+        assert row.outlier
+        sets, slow = seen.evidence[0].kernel_sets, row.outlier.path
+        siblings = [sets[path] for path in sets if path != slow and fold_path(path) == fold_path(slow)]
+        return 2 * siblings.count(sets[slow]) > len(siblings)
     # A position is only a kernel, and its block is named instead.
     return any(each.pattern == pattern_of(row.path[-1]) and not each.is_uneven for each in seen.blocks)
 

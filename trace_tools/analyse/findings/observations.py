@@ -20,6 +20,7 @@ from trace_tools.analyse.overview import Overview
 from trace_tools.analyse.results import BlockPattern, GraphRow, Ranks, Record, StepInfo
 from trace_tools.analyse.tree import fold_path, unfold_sole
 from trace_tools.model.blocks import proven
+from trace_tools.model.categories import COMMUNICATION
 from trace_tools.model.paths import ROOT, Path, ShortPathNamer
 from trace_tools.util.words import duration, share
 
@@ -72,6 +73,10 @@ class Observations:
             mean([(getattr(own, name), groups) for own, (_, groups) in zip(self.evidence, self.files, strict=True)])
             for name in ("wall", "events", "duration", "earlier")
         )
+        # Where next to nothing overlaps, tables have no column of wall time, and a figure must be as in theirs.
+        if abs(self.duration.total() - self.wall.total()) <= 0.01 * self.duration.total():
+            for work in filter(lambda work: work.is_kernel and work.category != COMMUNICATION, self.events):
+                self.wall[work] = self.duration[work]
 
     @cached_property
     def step_ns(self) -> float:
