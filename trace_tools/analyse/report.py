@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 from trace_tools.analyse.choices import By
 from trace_tools.analyse.combine import combine
 from trace_tools.analyse.compare.ranks import work_by_rank
+from trace_tools.analyse.elapsed.account import mean
+from trace_tools.analyse.elapsed.pooling import main_groups
 from trace_tools.analyse.elapsed.timeline import StepTimeline, step_timelines
 from trace_tools.analyse.events import event_table
+from trace_tools.analyse.findings.evidence import WorkKind
 from trace_tools.analyse.group_by import GROUPINGS
 from trace_tools.analyse.measure import Measured, ReplayFigures, measure
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
@@ -17,6 +21,7 @@ from trace_tools.analyse.summary import SummaryData
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.paths import Path
 from trace_tools.model.recordings import Recordings
+from trace_tools.util.arrays import Ints
 
 #: A grouping, and whether it is folded.
 TreeKey = tuple[By, bool]
@@ -44,6 +49,11 @@ class ReportData(NamedTuple):
     #: For several ranks: the tree that they are compared in, and each of its paths' work on each rank.
     compared: TreeKey
     work: dict[Path, dict[int, int]]
+    #: The wall time and the number of events of each kind of work, per step as in the headline.
+    wall: Counter[WorkKind]
+    events: Counter[WorkKind]
+    #: The wall time per step of work that was launched before the profile began, which is in neither of those.
+    earlier_ns: float
 
 
 def measure_for_report(labelled: LabelledTrace, options: MeasureOptions) -> MeasuredForReport:
@@ -80,6 +90,7 @@ def combine_for_report(found: Recordings[MeasuredForReport], options: MeasureOpt
 
     compared: TreeKey = ("label" if len(trees["label", True].labels) > 1 else "category", True)
     files = _of_tree(found, compared).counted
+    timed = _timed_steps(found, asked)
     return ReportData(
         asked=asked,
         summary=trees[_FIRST_TREE],
@@ -88,7 +99,18 @@ def combine_for_report(found: Recordings[MeasuredForReport], options: MeasureOpt
         replays=[(each.rank, each.result.asked.replays) for each in found.counted],
         compared=compared,
         work=work_by_rank([each.result for each in files], [each.rank for each in files]) if found.several else {},
+        wall=mean([(file.evidence.wall, groups) for file, groups in timed]),
+        events=mean([(file.evidence.events, groups) for file, groups in timed]),
+        earlier_ns=mean([(file.evidence.earlier, groups) for file, groups in timed]).total(),
     )
+
+
+def _timed_steps(found: Recordings[MeasuredForReport], summary: SummaryData) -> list[tuple[Measured, Ints]]:
+    """The files that the headline is a mean of, each with its groups of steps as in `pooling`."""
+    left_out = summary.ranks.unmarked if summary.ranks else ()
+    files = (each.result.asked for each in found.counted if each.rank not in left_out)
+    chosen = ((file, main_groups(summary.steps, file.step_times)) for file in files if file.unit == summary.steps.unit)
+    return [(file, groups[(file.step_times.devices[groups] > 0).all(axis=1)]) for file, groups in chosen]
 
 
 def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryData) -> list[tuple[int, StepTimeline]]:

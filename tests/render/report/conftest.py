@@ -6,7 +6,7 @@ import pytest
 
 import graphlabel
 from tests.annotate.browser import chromium
-from tests.render.report.pages import REAL, WIDE, go_to, resize, wait_until_drawn
+from tests.render.report.pages import DIFFS, REAL, WIDE, go_to, resize, wait_until_drawn
 from tests.support import shared
 
 
@@ -64,5 +64,20 @@ def real(tmp_path_factory):
         arguments = {"trace": traces, "labels": labels, "auto": True, "jobs": 1}
         graphlabel.report(output=folder / f"{name}.html", **arguments)
         return folder / f"{name}.html", arguments
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def real_diff(tmp_path_factory):
+    """Gives the page of a diff of two real traces, and the diff."""
+    folder = tmp_path_factory.mktemp("diffs")
+
+    @functools.cache
+    def make(name):
+        *sides, labels = DIFFS[name]
+        before, after, *lenders = (shared(f"traces/{each}.json.gz") for each in (*sides, *labels))
+        output = folder / f"{name}.html"
+        return output, graphlabel.diff(before, after, labels=lenders, auto=True, fail_above="2%", output=output)
 
     return make

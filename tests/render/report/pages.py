@@ -15,6 +15,12 @@ REAL = {
     "qwen": (["traces/tl_h100_qwen.json.gz"], []),
 }
 
+#: Before, after, and the files that lend labels.
+DIFFS = {
+    "graphed": ("leimao_manual_eager", "leimao_manual_graph", ["leimao_manual_eager"]),
+    "workers": ("loader_workers0", "loader_workers4", []),
+}
+
 WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 390, "height": 800}
 
 # Which characters of an element's text are inside every box that clips it.
@@ -59,7 +65,7 @@ def data_of(file):
 
 
 def wait_until_drawn(page):
-    page.wait_for_selector("#flame .frame", state="attached")
+    page.wait_for_selector("#headline p")
     return page
 
 

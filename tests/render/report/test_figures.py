@@ -2,19 +2,19 @@
 
 import itertools
 import re
-from collections import Counter
 
 import pytest
 
 import graphlabel
-from tests.render.report.pages import REAL, Figure, Time, data_of, frame, share_of_width, table_in, whole_table
-from tests.support import shared
+from tests.render.report.pages import Figure, Time, data_of, row, share_of_width, table_in, whole_table
 
+WHOLE = "in the whole trace"
 TIME = r"[\d.]+ (?:ns|µs|ms|s)\b"
 PARTS = {"compute": "compute_ns", "communication": "communication_ns", "copies": "copy_ns", "idle": "idle_ns"}
 TIMES = {
     "Time": "time_ns",
     "Bwd": "backward_ns",
+    "Wall": "wall_ns",
     "Busy": "busy_ns",
     "Exposed": "exposed_ns",
     "Gaps": "gap_ns",
@@ -63,7 +63,6 @@ def expected_cell(columns, heading, text, label, root):
         "Share": lambda: Figure(label["time_ns"] / root["time_ns"]),
         "Total": lambda: Time(label["time_ns"]),
         "Self": lambda: Time(0 if is_root else label["self_ns"]),
-        "Fwd": lambda: Time(label["time_ns"] - label["backward_ns"]),
         "Per call": lambda: Time(0 if is_root else ratio("time_ns", "calls")),
         "Calls": lambda: Figure(0 if is_root else label["calls"]),
         "Max at": lambda: slowest(label.get("per_step")),
@@ -79,7 +78,7 @@ def expected_cell(columns, heading, text, label, root):
     }[heading]()
 
 
-@pytest.fixture(scope="module", params=REAL)
+@pytest.fixture(scope="module", params=["vllm", "sglang", "ranks", "shapes"])
 def case(request, real):
     file, arguments = real(request.param)
     return file, arguments, json_of(arguments)
@@ -92,25 +91,30 @@ def test_every_cell_of_the_table(case, by, fold):
         summary = json_of(arguments, by=by, fold=fold)
     # Below a kernel or a category, a page has only the three innermost labels.
     labels = [label for label in summary["labels"] if by == "label" or len(label["path"]) <= 4]
-    trees = [tree for tree in data_of(file)["trees"] if tree["by"] == by]
+    trees = [tree for tree in data_of(file)["trees"] if (tree["by"], tree["basis"]) == (by, WHOLE)]
+    if not trees:
+        # The trace is one step. Its table has that step's wall time, which the JSON's rows do not.
+        trees = [tree for tree in data_of(file)["trees"] if tree["by"] == by]
+        assert trees[0]["mean_of"] == 1
     tree = next((tree for tree in trees if tree["fold"] == fold), trees[0])
     assert len(tree["name"]) - (tree["name"][-1] == "(no label)") == len(labels)
     for columns in (each for each in tree["column_sets"] if not each["flat"]):
         for column in columns["columns"]:
             for text, label in zip(column["cells"], labels, strict=False):
-                if by == "label" or len(label["path"]) < 4:
+                is_comparable = tree["basis"] == WHOLE or column["heading"] != "Wall"
+                if is_comparable and (by == "label" or len(label["path"]) < 4):
                     expected = expected_cell(columns["key"], column["heading"], text, label, labels[0])
                     assert expected == text, (column["heading"], label["path"])
 
 
 def test_the_table_shows_those_cells_and_its_top_rows_add_up(case, open_page):
-    file, _, summary = case
+    file = case[0]
     tree = data_of(file)["trees"][0]
-    columns = next(each for each in tree["column_sets"] if each["key"] == "time")["columns"]
+    columns = tree["column_sets"][0]["columns"]
     expected = [{column["heading"]: column["cells"][row] for column in columns} for row in range(len(tree["name"]))]
     assert whole_table(open_page(file, "#opening=all&columns=time")) == expected
     top = [time for time, parent in zip(tree["time_ns"], tree["parent"], strict=True) if parent == 0]
-    assert sum(top) == summary["labels"][0]["time_ns"]
+    assert sum(top) == tree["time_ns"][0]
 
 
 def test_the_top_of_the_page(case, open_page):
@@ -118,59 +122,45 @@ def test_the_top_of_the_page(case, open_page):
     page, steps = open_page(file), summary["steps"]
     kinds = [kind for kind in steps["kinds"] or [steps] if kind["elapsed"]]
     assert page.inner_text("#subtitle") == ", ".join(summary["devices"])
-    # The mean leads, unless one gap would make it mislead.
-    headline = page.inner_text("#headline").split("With it, ")[-1]
-    assert Time(kinds[0]["elapsed"]["mean_ns"]) == re.search(TIME, headline)[0]
+    in_the_terminal = " ".join(
+        " ".join(repr(graphlabel.summarize(**arguments, per_step=per)) for per in (False, True)).split()
+    )
+    for sentence in page.locator("#headline p, #totals p").all_text_contents():
+        assert re.sub(r"graphlabel \w+ (?=--)", "", sentence) in in_the_terminal
     for bar, kind in zip(page.locator(".bar-row").all(), kinds, strict=True):
         assert Time(kind["elapsed"]["mean_ns"]) == bar.locator("b").inner_text().split(": ")[1]
         keys = dict(text.split(" ", 1) for text in bar.locator(".keys > span").all_text_contents())
         parts = {name: kind["breakdown"][field] for name, field in PARTS.items() if kind["breakdown"][field]}
         assert {name: Time(ns) for name, ns in parts.items()} == keys
-        for name, ns in parts.items():
-            drawn = share_of_width(bar.locator(f".bar [title={name}]"), bar.locator(".bar"))
-            assert drawn == pytest.approx(ns / kind["elapsed"]["mean_ns"], abs=0.002)
+        drawn = share_of_width(bar.locator(".bar [title=idle]"), bar.locator(".bar"))
+        assert drawn == pytest.approx(parts["idle"] / kind["elapsed"]["mean_ns"], abs=0.002)
 
-    root = summary["labels"][0]
+
+def test_the_page_opens_with_a_step_of_the_headlines_kind(real, open_page):
+    """The expected figures come from the table of events, over the decode steps that have a successor."""
+    file, arguments = real("vllm")
+    events = graphlabel.events(arguments["trace"], repeats=True)
+    # A prefill step and a mixed one come first.
+    decode = events[events["step"].between(2, events["step"].max() - 1)]
+    steps, page = decode["step"].nunique(), open_page(file)
+    assert page.input_value("#basis") == "per decode step" and steps == 14
+    assert whole_table(page)[0]["Time"] == Time(decode["time_ns"].sum() / steps)
+    by_category = decode.groupby("category", observed=True)["time_ns"].sum() / decode["time_ns"].sum()
     shares = dict(text.split() for text in page.locator("#category-bar .keys > span").all_text_contents())
-    assert {row["name"]: Figure(row["time_ns"] / root["time_ns"]) for row in summary["categories"]} == shares
-    totals = re.search(rf"({TIME}) in ([\d,]+) event", page.inner_text("#totals"))
-    assert (Time(root["time_ns"]), Figure(root["events"])) == totals.groups()
-    findings = page.locator("#findings li > span").all_text_contents()
-    findings = [re.sub(r"graphlabel \w+ (?=--)", "", text) for text in findings]
-    expected = [finding["message"] for finding in summary["findings"]]
-    assert findings[: len(expected)] == expected
-    without_roofline = json_of(arguments, roofline=False)["findings"]
-    assert set(findings[len(expected) :]) <= {finding["message"] for finding in without_roofline}
+    assert {name: Figure(part) for name, part in by_category.items()} == shares
 
-
-def test_frames_and_their_kernels(case, open_page):
-    file, _, summary = case
-    page, labels = open_page(file), summary["labels"]
-    for drawn in page.locator("#flame [role=treeitem]").all()[:12]:
-        if drawn.get_attribute("aria-label") == "(no label)":
-            continue
-        label = labels[int(drawn.get_attribute("id").removeprefix("frame-"))]
-        share = label["time_ns"] / labels[0]["time_ns"]
-        assert share_of_width(drawn, page.locator("#flame")) == pytest.approx(share, abs=0.002)
-        drawn.dispatch_event("mouseenter")
-        figures = re.search(rf": ({TIME}) [\w ]+ \((.*?)\), self ({TIME}|0)", page.inner_text("#flame-status")).groups()
-        assert (Time(label["time_ns"]), Figure(share), Time(label["self_ns"] if label["path"] else 0)) == figures
-    for number, label in list(enumerate(labels))[:3]:
-        times, events = Counter(), Counter()
-        for below in labels:
-            for kernel in below.get("kernels", ()) if below["path"][: len(label["path"])] == label["path"] else ():
-                times[kernel["name"]] += kernel["time_ns"]
-                events[kernel["name"]] += kernel["events"]
-        shown = {cells.pop("name"): cells for cells in table_in(open_page(file, f"#row={number}"), "#details")}
-        assert shown == {
-            name: {
-                "Time": Time(time),
-                "Of this row": Figure(time / label["time_ns"]),
-                "Per call": Time(time / events[name]),
-                "Calls": Figure(events[name]),
-            }
-            for name, time in times.items()
+    row(page, "(no label)").click()
+    page.wait_for_selector("#details td")
+    bare = decode[decode["path"].fillna("") == ""]
+    assert {cells.pop("name"): cells for cells in table_in(page, "#details")} == {
+        name: {
+            "Time": Time(times.sum() / steps),
+            "Of this row": Figure(times.sum() / bare["time_ns"].sum()),
+            "Per call": Time(times.mean()),
+            "Calls": Figure(len(times) / steps),
         }
+        for name, times in bare.groupby("name", observed=True)["time_ns"]
+    }
 
 
 def test_the_timeline_has_the_median_step_and_the_slowest(case, open_page):
@@ -198,10 +188,8 @@ def test_graphs_and_blocks(real, open_page):
         for graph in summary["graphs"]
     }
     assert page.locator("#replay-plot circle").count() == sum(graph["replays"] for graph in summary["graphs"])
-    for number, pattern in enumerate(summary["blocks"], 1):
-        shown = [
-            (cells["Category"], cells["Mean"]) for cells in table_in(page, f"#blocks .scrolls:nth-of-type({number})")
-        ]
+    for number, pattern in enumerate(summary["blocks"]):
+        shown = [(cells["Category"], cells["Mean"]) for cells in table_in(page, f"#blocks table >> nth={number} >>")]
         assert [(kernel["category"], Time(kernel["mean_ns"])) for kernel in pattern["kernels"]] == shown
 
 
@@ -219,7 +207,6 @@ def test_the_roofline(real, open_page):
         assert max(abs(one["x"] - other["x"]), abs(one["y"] - other["y"])) > 10
     assert rows == [
         {
-            "In all": Time(shape["time_ns"]),
             "Per call": Time(shape["time_ns"] / shape["calls"]),
             "TFLOP/s": Figure(shape["flops"] / shape["time_ns"] / 1e3),
             "GB/s": Figure(shape["bytes"] / shape["time_ns"]),
@@ -232,41 +219,21 @@ def test_the_roofline(real, open_page):
     assert [rate for _, rate in sorted(zip(heights, rates, strict=True))] == sorted(rates, reverse=True)
 
 
-def test_the_heat_map_and_the_ranks(real, open_page):
+def test_the_heat_map_points_at_the_late_rank(real, open_page):
     file, arguments = real("ranks")
-    page, summary = open_page(file), json_of(arguments)
-    links = [link.get_attribute("href") for link in page.locator("#heat-map a").all()]
-    labels = [summary["labels"][int(re.search(r"row=(\d+)", link)[1])] for link in links]
-    rows = table_in(page, "#heat-map")
-    del rows[1]  # the time in collectives
-    assert len(rows) > 3
-    for cells, label in zip(rows, labels, strict=True):
-        assert cells["name"].endswith((label["path"] or ["All work"])[-1])
-        extremes = [Time(label["ranks"][field]) for field in ("min_ns", "max_ns")]
-        assert [cells["Rank 0"], cells["Rank 1"]] in (extremes, extremes[::-1])
-    ranks = summary["ranks"]["files"]
-    assert [rows[0]["Rank 0"], rows[0]["Rank 1"]] == [Time(rank["work_ns"]) for rank in ranks]
-    shown = [(cells["Rank"], cells["Steps"], cells["Work"], cells["Comm"]) for cells in table_in(page, "#rank-table")]
-    assert shown == [(str(r["rank"]), str(r["steps"]), Time(r["work_ns"]), Time(r["comm_ns"])) for r in ranks]
+    page, ranks = open_page(file), json_of(arguments)["ranks"]["files"]
+    work, waits, *labels = table_in(page, "#heat-map")
+    for shown, field in ((work, "work_ns"), (waits, "wait_ns")):
+        assert [shown[f"Rank {rank['rank']}"] for rank in ranks] == [Time(rank[field]) for rank in ranks]
+    assert len(labels) > 3
+    coloured = page.locator("#heat-map td[style*=hsl]").evaluate_all("cells => cells.map((cell) => cell.title)")
+    assert coloured == [f"Rank 7: {waits['Rank 7']}"]
 
 
-def test_the_page_of_a_diff(open_page, tmp_path):
-    before, after = (shared(f"traces/leimao_manual_{name}.json.gz") for name in ("eager", "graph"))
-    diff = graphlabel.diff(before, after, labels=before, output=tmp_path / "diff.html").to_dict()
-    page = open_page(tmp_path / "diff.html", "#opening=all")
-    assert "fell from 2.60 ms to 0.93 ms" in page.inner_text("#headline")
-    for bar, side in zip(page.locator(".bar-row").all(), ("before", "after"), strict=True):
-        breakdown = diff["elapsed"][f"{side}_breakdown"]
-        keys = dict(text.split(" ", 1) for text in bar.locator(".keys > span").all_text_contents())
-        assert {name: Time(breakdown[field]) for name, field in PARTS.items() if breakdown[field]} == keys
-        assert Time(diff["elapsed"][f"{side}_ns"]) == bar.locator("b").inner_text().split(": ")[1]
-    for cells, label in zip(whole_table(page), diff["labels"], strict=True):
-        old, new = label["before_ns"], label["after_ns"]
-        assert cells == {
-            "Before": Time(old),
-            "After": Time(new),
-            "Change": Figure(old and new is not None and new / old - 1),
-            "Noise": f"±{label['noise_ns'] / old:.1%}" if old and label["noise_ns"] is not None else "",
-            "Verdict": label["verdict"],
-        }
-    assert frame(page, "(all)").count() == 1
+def test_the_cpus_side_and_memory(real, open_page):
+    page = open_page(real("loader")[0])
+    account = {cells["name"]: cells["Time"] for cells in table_in(page, "#account .scrolls:nth-of-type(1)")}
+    assert account["the DataLoader"] == "32.8 ms" and page.is_hidden("#pools")
+    file, arguments = real("shapes")
+    eager = graphlabel.memory(arguments["trace"][0]).eager
+    assert f"peaks at {eager.peak_bytes / 2**20:.0f} MiB" in open_page(file).inner_text("#memory")

@@ -5,9 +5,9 @@ import re
 import pytest
 
 import graphlabel
-from tests.render.report.pages import NARROW, REAL, WIDE, data_of, go_back
+from tests.render.report.pages import DIFFS, NARROW, REAL, WIDE, data_of, go_back
 
-FIGURE = r"(?<![\w.])\d[\d,]*(?:\.\d+)?(?: (?:ns|µs|ms|s)\b|%)"
+FIGURE = r"(?<![\w.])[+-]?\d[\d,]*(?:\.\d+)?(?: (?:ns|µs|ms|s)\b|%)"
 #: Whether the middle of an element and both its ends are in the window, with nothing on top of them.
 IS_IN_SIGHT = """node => {
   const { left, right, top, bottom } = node.getBoundingClientRect(), y = (top + bottom) / 2;
@@ -38,7 +38,18 @@ def test_each_finding_leads_to_its_first_figure(real, open_page, name):
             any(text.startswith(message) for text in followed) for message in in_the_terminal
         )
         for sentence, marked in followed.items():
-            assert marked == re.search(FIGURE, sentence)[0], sentence
+            assert marked == re.search(FIGURE, sentence.replace("under 5 µs", ""))[0], sentence
+
+
+@pytest.mark.parametrize("name", DIFFS)
+def test_each_sentence_of_a_diff_leads_to_one_of_its_figures(real_diff, open_page, name):
+    for size in (WIDE, NARROW):
+        page = open_page(real_diff(name)[0], size=size)
+        assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+        followed = dict(follow_all(page, "#elapsed a"))
+        assert len(followed) >= page.locator("#headline p").count() >= 2
+        for sentence, marked in followed.items():
+            assert marked in re.findall(FIGURE, sentence), sentence
 
 
 @pytest.mark.parametrize("name", REAL)

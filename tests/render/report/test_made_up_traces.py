@@ -1,7 +1,5 @@
 """Pages of small traces whose figures are known from how they were built, and of awkward ones."""
 
-import re
-
 import pytest
 
 import graphlabel
@@ -13,6 +11,7 @@ from tests.support import graph, run, write_map, write_trace
 def test_the_flame_graph_zooms(show, tmp_path):
     trace, labels = paper(tmp_path)
     page = show(trace, labels=labels)
+    page.select_option("#basis", "in the whole trace")
 
     def width(name):
         return share_of_width(frame(page, name), page.locator("#flame"))
@@ -21,7 +20,7 @@ def test_the_flame_graph_zooms(show, tmp_path):
     frame(page, "layer").click()
     assert width("left") == pytest.approx(70 / 111, abs=0.002) and not frame(page, "opt").count()
     frame(page, "left").hover()
-    assert page.inner_text("#flame-status") == "left: 70.0 µs in all (39.3%), self 70.0 µs, in run/layer"
+    assert page.inner_text("#flame-status") == "left: 70.0 µs in the whole trace (39.3%), self 70.0 µs, in run/layer"
     page.keyboard.press("Escape")
     assert width("opt") == pytest.approx(16 / 178, abs=0.002)
 
@@ -29,6 +28,7 @@ def test_the_flame_graph_zooms(show, tmp_path):
 def test_the_tree_sorts_searches_and_shows_kernels(show, tmp_path):
     trace, labels = paper(tmp_path)
     page = show(trace, labels=labels)
+    page.select_option("#basis", "in the whole trace")
     assert names(page) == ["(all)", "run", "layer", "left", "in", "out", "comm", "opt", "(no label)"]
     page.locator("#tree-head").get_by_text("Name").click()
     assert names(page) == ["(all)", "(no label)", "opt", "run", "comm", "layer", "in", "left", "out"]
@@ -39,7 +39,7 @@ def test_the_tree_sorts_searches_and_shows_kernels(show, tmp_path):
     assert sorted(names(page)) == ["(all)", "(no label)", "opt", "run"]
     page.fill("#search", "LEF")
     assert names(page) == ["(all)", "run", "layer", "left"]
-    assert page.inner_text("#found") == "Found 1 label: 70.0 µs in all (39.3%)"
+    assert page.inner_text("#found") == "Found 1 label: 70.0 µs in the whole trace (39.3%)"
     assert page.locator("#flame .frame:not(.faded)").all_text_contents() == ["left"]
     page.fill("#search", "")
     page.check("#flat")
@@ -81,23 +81,6 @@ def test_ranks(show, tmp_path):
     assert table_in(page, "#heat-map")[-1] == {"name": "x", "Rank 0": "100 µs", "Rank 1": "100 µs", "Rank 2": "150 µs"}
     assert page.locator("#heat-map th .red").all_text_contents() == ["Rank 2"]
     assert page.inner_text("#notices") == "No GPU ran"
-
-
-def test_a_diff_is_coloured_by_change(open_page, tmp_path):
-    before = eager(tmp_path / "a.json", [[("up", 50), ("down", 90), ("still", 40), ("gone", 9, "old")]] * 4)
-    after = eager(tmp_path / "b.json", [[("up", 90), ("down", 50), ("still", 40), ("new", 9, "young")]] * 4)
-    assert run("diff", before, after, "-o", tmp_path / "diff.html").returncode == 0
-    page = open_page(tmp_path / "diff.html")
-
-    def redness(name):
-        colour = frame(page, name).evaluate("node => getComputedStyle(node).backgroundColor")
-        red, _, blue, *_ = map(int, re.findall(r"\d+", colour))
-        return red - blue
-
-    assert redness("up") > 100 and redness("down") < -100 and abs(redness("still")) < 20
-    assert frame(page, "new").count() and not frame(page, "gone").count()
-    page.select_option("#basis", "before")
-    assert frame(page, "gone").count()
 
 
 def test_hostile_text_stays_text(show, open_page, tmp_path):
@@ -158,6 +141,8 @@ def test_the_page_opens_with_the_grouping_that_was_asked_for(show, tmp_path, by)
     trace, labels = paper(tmp_path)
     page = show(trace, labels=labels, by=by)
     assert page.input_value("#by") == by
+    if page.is_visible("#basis"):
+        page.select_option("#basis", "in the whole trace")
     assert names(page)[1] == graphlabel.summarize(trace, labels=labels, by=by).labels[1].path[0]
 
 

@@ -19,7 +19,7 @@ from trace_tools.render.document import Document, Row, Text, TextTable
 from trace_tools.render.headline import coverage, summed_time
 from trace_tools.render.report import plots
 from trace_tools.render.report.caveats import caveats
-from trace_tools.render.report.evidence import evidence
+from trace_tools.render.report.evidence import evidence, gpu_account, own_limit
 from trace_tools.render.report.page import Json, blocks, elapsed_bar, filter_notice, html_page, link_rows, with_commands
 from trace_tools.render.report.trees import PageTrees
 from trace_tools.render.side_tables import block_tables, graph_table, outlier_matters, rank_table
@@ -34,11 +34,14 @@ def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
     summary, trees = report.summary, PageTrees(report)
     shown = summary.per_step or summary
     every_row = replace(summary, view=ViewOptions(all_rows=True))
+    findings = _findings(report)
     has_events = summary.labels[ROOT].events > 0
     roofline, around_roofline = plots.roofline(report, trees)
     whose_memory = [Text(f"This is rank {memory_rank}.", "dim")] if memory and summary.ranks else []
     parts = {
         "account": blocks(itertools.chain(*account_sections(summary)), "summarize"),
+        "gpu-account": blocks(gpu_account(report)),
+        "own-limit": blocks(own_limit(findings, summary)),
         "about-ranks": blocks(plots.about_ranks(summary)),
         "rank-table": blocks(rank_table(every_row)),
         "headline": blocks(how_long_a_step_takes(summary) if has_events else [Text("No GPU events.", "bold")]),
@@ -66,9 +69,9 @@ def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
                 {
                     "message": with_commands(each.message),
                     "advice": with_commands(each.advice or ""),
-                    "view": evidence(each, trees, parts) or {"at": "labels"},
+                    "view": evidence(each, trees, parts),
                 }
-                for each in _findings(report)
+                for each in findings
             ],
             "warnings": caveats(report.asked.warnings),
             "start": {
