@@ -239,7 +239,7 @@ def _why_no_labels(trace: Trace, replays: Replays, warnings: Counter[str]) -> st
     if "unlabelled_graph" in warnings:
         return "it holds no label map, no capture and no eager kernels to take them from"
     if all(replays.match):
-        return "it fits the replays, but has no label inside their graphs that is not hidden"
+        return "it fits the replays, but shows no range or module inside their graphs"
     return "no replay fits it, as the warning says"
 
 
