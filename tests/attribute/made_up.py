@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tests.support import cpu, gpu, launch, write_trace
 from trace_tools.attribute.load import Labelling, load
-from trace_tools.attribute.sources.match import Evidence
+from trace_tools.attribute.sources.match import LabelEvidence
 
 
 class Work(NamedTuple):
@@ -114,7 +114,7 @@ def label(trace, labels=None, **options):
     with load(trace, Labelling.of(labels, **options)) as (_, labelled):
         rows = [labelled.launches.rows(launch) for launch in labelled.replays.launch]
         paths = [[labelled.paths.parts[path] for path in labelled.path[r]] for r in rows]
-        sources = [[Evidence(source).name.lower() for source in labelled.evidence[r]] for r in rows]
+        sources = [[LabelEvidence(source).name.lower() for source in labelled.evidence[r]] for r in rows]
         return Result(paths, sources, dict(labelled.warnings), labelled)
 
 

@@ -12,7 +12,7 @@ from trace_tools.analyse.group_by import group_events
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.select import select
 from trace_tools.attribute import LabelledTrace
-from trace_tools.attribute.sources.match import Evidence
+from trace_tools.attribute.sources.match import LabelEvidence
 from trace_tools.model.paths import join
 from trace_tools.model.trace import TrackId
 from trace_tools.util.arrays import Bools, Interner, Ints, ints, narrow, take, windows
@@ -49,7 +49,7 @@ def event_rows(labelled: LabelledTrace, options: MeasureOptions) -> Iterator[Row
     kinds = [signature.kind for signature in trace.signatures]
     sizes = ints(signature.bytes if signature.bytes > 0 else -1 for signature in trace.signatures)
     paths = list(map(join, grouped.paths.parts))
-    evidence = [Evidence(number).name.lower() for number in range(len(Evidence))]
+    evidence = [LabelEvidence(number).name.lower() for number in range(len(LabelEvidence))]
     shapes = [
         inputs and ", ".join(str(list(shape)) for shape in inputs.shapes) or None for inputs in table.inputs.values
     ]

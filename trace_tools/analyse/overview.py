@@ -16,7 +16,7 @@ from trace_tools.analyse.metrics.base import GroupedEvents
 from trace_tools.analyse.results import BlockKernel, BlockPattern, CategoryRow
 from trace_tools.analyse.samples import divide
 from trace_tools.attribute import NO_LAUNCH
-from trace_tools.attribute.sources.match import Evidence
+from trace_tools.attribute.sources.match import LabelEvidence
 from trace_tools.model.blocks import Position, pattern_of, proven
 from trace_tools.model.kernel_names import brief_name, is_quantised
 from trace_tools.model.paths import Path, Paths
@@ -84,7 +84,7 @@ def overview(events: GroupedEvents) -> Overview:
     count, time = selected_sums(events, category, len(names))
     by_lane, _ = selected_sums(events, trace.gpu.lane, len(trace.lanes))
     used = {trace.lanes[lane].device for lane in np.flatnonzero(by_lane)}
-    by_evidence = selected_sums(events, labelled.evidence, len(Evidence))[0].tolist()
+    by_evidence = selected_sums(events, labelled.evidence, len(LabelEvidence))[0].tolist()
     begin_capture = [number for number, name in enumerate(trace.names) if "StreamBeginCapture" in name]
     return Overview(
         devices=tuple(dict.fromkeys(device.name for device in trace.devices if device.id in used and device.name)),
@@ -96,7 +96,7 @@ def overview(events: GroupedEvents) -> Overview:
         captures=int(np.isin(trace.calls.name, begin_capture).sum()) if begin_capture else 0,
         labelled_ns=_time(events, where=_has_label(labelled.paths)[labelled.path]),
         labelled_in_graph_ns=_time(events, where=labelled.from_graph),
-        sources=Counter({kind.name.lower(): by_evidence[kind] for kind in Evidence}),
+        sources=Counter({kind.name.lower(): by_evidence[kind] for kind in LabelEvidence}),
         category_events=Counter(dict(zip(names, count.tolist(), strict=True))),
         category_ns=Counter(dict(zip(names, time.tolist(), strict=True))),
         kernel_ns=kernels,

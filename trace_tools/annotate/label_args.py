@@ -11,7 +11,7 @@ from trace_tools.analyse.events import Coded, event_table
 from trace_tools.annotate.events import ABSENT, members, to_json
 from trace_tools.annotate.scene import RATE_KEYS, Amounts, Scene, ShownProcess, rate_args
 from trace_tools.attribute.options import hidden_names
-from trace_tools.attribute.sources.match import Evidence
+from trace_tools.attribute.sources.match import LabelEvidence
 from trace_tools.model.paths import join
 from trace_tools.util.arrays import Ints, groups
 from trace_tools.util.memo import Memo
@@ -81,7 +81,7 @@ class _ProcessArgs:
         args = {
             "label": join(parts),
             "label_phase": parts and _PHASES.get(phase),
-            "label_source": parts and Evidence(evidence).name.lower(),
+            "label_source": parts and LabelEvidence(evidence).name.lower(),
             "label_op": op,
             # As text, since Perfetto would give every number of a list a row of its own.
             "label_shapes": ", ".join(str(list(shape)) for shape in shapes),

@@ -20,7 +20,7 @@ from trace_tools.attribute.options import Options, hidden_names
 from trace_tools.attribute.replays import Replays, collect_replays, in_order, is_one_event_for_a_graph, replay_markers
 from trace_tools.attribute.sources import SOURCES
 from trace_tools.attribute.sources.contract import TraceToLabel, Verdicts
-from trace_tools.attribute.sources.match import Evidence, Scopes, scope_paths
+from trace_tools.attribute.sources.match import LabelEvidence, Scopes, scope_paths
 from trace_tools.attribute.steps import Steps
 from trace_tools.attribute.steps.find import find_steps
 from trace_tools.attribute.timeline import implicit
@@ -50,7 +50,7 @@ class LabelledTrace:
     steps: Steps
     paths: Paths
     path: Ints
-    #: Values of `Evidence`.
+    #: Values of `LabelEvidence`.
     evidence: Ints
     backward: Bools
     #: Whether the event was replayed and has a proven label from inside its graph, not just those around the replay.
@@ -107,7 +107,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     warnings["partial_replay"] += int(replays.partial.sum())
     steps = find_steps(trace, launches, replays, launch_ranges.backward, options)
     warnings["lost_events"] += steps.lost_launches
-    warnings["ambiguous_label"] += int(np.count_nonzero(evidence == Evidence.AMBIGUOUS))
+    warnings["ambiguous_label"] += int(np.count_nonzero(evidence == LabelEvidence.AMBIGUOUS))
     graphs = (*verdicts.graphs, *stored)
     options_without_effect += _notes_on_hiding(options, _label_names(trace, launches, graphs, verdicts, options))
     if label_files.were_given and not from_graph.any():
@@ -160,7 +160,7 @@ def _with_blocks(labelled: LabelledTrace) -> LabelledTrace:
     entry = labelled.launch_ranges.entry
     blocks = find_blocks(trace, launches, labelled.replays, steps, entry, labelled.paths, labelled.path, options.auto)
     if blocks:
-        labelled.evidence[blocks.of_event >= 0] = Evidence.INFERRED
+        labelled.evidence[blocks.of_event >= 0] = LabelEvidence.INFERRED
     return replace(labelled, blocks=blocks)
 
 
@@ -200,7 +200,9 @@ def _label_events(
 ) -> tuple[Ints, Ints, Bools, Bools]:
     """Each event's `path`, `evidence`, `backward` and `from_graph`."""
     around = take(ints(launch_ranges.entries.path), launch_ranges.entry, ROOT).astype(np.int32)
-    by_range = np.where((around != ROOT) & (launches.call >= 0), Evidence.RANGE, Evidence.NONE).astype(np.int8)
+    by_range = np.where((around != ROOT) & (launches.call >= 0), LabelEvidence.RANGE, LabelEvidence.NONE).astype(
+        np.int8
+    )
     path, evidence = launches.per_event(around), launches.per_event(by_range)
     backward = np.repeat(launch_ranges.backward, launches.count)
     from_graph = np.zeros(len(path), bool)
@@ -211,7 +213,7 @@ def _label_events(
             if (match.scopes, prefix) not in path_of_scope:
                 path_of_scope[match.scopes, prefix] = scope_paths(match.scopes, prefix, paths)
             path[rows] = path_of_scope[match.scopes, prefix][match.scope]
-            np.copyto(evidence[rows], match.evidence, where=match.evidence != Evidence.NONE.value)
+            np.copyto(evidence[rows], match.evidence, where=match.evidence != LabelEvidence.NONE.value)
             backward[rows] |= match.backward
             from_graph[rows] = path[rows] != prefix
     return path, evidence, backward, from_graph

@@ -15,7 +15,7 @@ from trace_tools.model.paths import Path, Paths, common_depth
 from trace_tools.util.arrays import Bools, Ints, ints
 
 
-class Evidence(enum.IntEnum):
+class LabelEvidence(enum.IntEnum):
     """What an event's label rests on. In lower case, these names are the keys of a summary's `sources`."""
 
     ID = 0
@@ -93,7 +93,7 @@ class Match(NamedTuple):
         return self is other
 
 
-def at_nodes(scopes: Scopes, node: Ints, evidence: Evidence, partial: bool) -> Match:
+def at_nodes(scopes: Scopes, node: Ints, evidence: LabelEvidence, partial: bool) -> Match:
     """The match in which every event's node is known."""
     of_event = np.full(len(node), evidence, np.int8)
     scope, backward = scopes.node_scope[node], scopes.node_backward[node]
@@ -112,7 +112,7 @@ def agree(matches: Sequence[Match]) -> Match:
         shared = [(a, ours.path[a], theirs.path[b]) for a, b in pairs.T.tolist()]
         scope = ints(ours.ancestor(a, common_depth(one, two)) for a, one, two in shared)[pair_of.ravel()]
         differs = np.array([one != two for _, one, two in shared])[pair_of.ravel()]
-        differs |= (merged.backward != other.backward) | (other.evidence == Evidence.AMBIGUOUS)
+        differs |= (merged.backward != other.backward) | (other.evidence == LabelEvidence.AMBIGUOUS)
         name = merged.name if merged.name == other.name else None
         doubt = ("ambiguous_graph",) if name is None or differs.any() else ()
         merged = merged._replace(
@@ -120,7 +120,7 @@ def agree(matches: Sequence[Match]) -> Match:
             node=merged.node if ours.graph.nodes == theirs.graph.nodes else np.full_like(merged.node, -1),
             scope=scope,
             backward=merged.backward & other.backward,
-            evidence=np.where(differs, Evidence.AMBIGUOUS, merged.evidence).astype(np.int8),
+            evidence=np.where(differs, LabelEvidence.AMBIGUOUS, merged.evidence).astype(np.int8),
             partial=merged.partial or other.partial,
             warnings=tuple(dict.fromkeys(merged.warnings + other.warnings + doubt)),
         )

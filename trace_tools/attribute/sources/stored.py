@@ -17,7 +17,7 @@ import numpy as np
 
 from trace_tools.attribute.options import Options
 from trace_tools.attribute.sources.contract import LabelSource, TraceToLabel, Verdicts
-from trace_tools.attribute.sources.match import Evidence, Match, Scopes, at_nodes
+from trace_tools.attribute.sources.match import LabelEvidence, Match, Scopes, at_nodes
 from trace_tools.attribute.timeline.ops import OpTree
 from trace_tools.model.labelmap import Graph, Node, OpCall, Phase, Pin, Scope
 from trace_tools.model.markers import DeclaredWork
@@ -157,9 +157,10 @@ class StoredSource(LabelSource[None]):
 def stored_match(graph: Graph, options: Options) -> Match:
     """The match for the replays that `graph` lists. An event in no scope has only the ranges around its replay."""
     assert graph.pinned
-    evidence = Evidence[graph.pinned.source.upper()]
+    evidence = LabelEvidence[graph.pinned.source.upper()]
     match = at_nodes(Scopes(graph, options), np.arange(len(graph.nodes)), evidence, graph.pinned.partial)
     of_event = [
-        Evidence.AMBIGUOUS if n.ambiguous else Evidence.NONE if n.scope is None else evidence for n in graph.nodes
+        LabelEvidence.AMBIGUOUS if n.ambiguous else LabelEvidence.NONE if n.scope is None else evidence
+        for n in graph.nodes
     ]
     return match._replace(name=graph.name or None, evidence=np.array(of_event, np.int8))

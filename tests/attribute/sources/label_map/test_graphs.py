@@ -9,7 +9,7 @@ import graphlabel
 from tests.support import assert_expected, cpu, gpu, graph, launch, shared, write_map, write_trace
 from trace_tools.attribute.load import Labelling, load
 from trace_tools.attribute.sources.label_map import choose
-from trace_tools.attribute.sources.match import Evidence
+from trace_tools.attribute.sources.match import LabelEvidence
 
 
 def replay(names, correlation=1, *, marker=None, launched=True, ids=None, graph_id=2, args=None):
@@ -38,7 +38,7 @@ def label(tmp_path):
 
 
 def sources(label):
-    return {Evidence(source).name.lower() for source in label.last.evidence}
+    return {LabelEvidence(source).name.lower() for source in label.last.evidence}
 
 
 LAYERS = graph(

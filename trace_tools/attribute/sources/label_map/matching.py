@@ -7,7 +7,7 @@ import numpy as np
 from trace_tools.attribute.sources.label_map.placement import SearchBudget, place
 from trace_tools.attribute.sources.label_map.prepared import PreparedGraph, ReplayEvents
 from trace_tools.attribute.sources.label_map.slots import Candidates
-from trace_tools.attribute.sources.match import Evidence, Match, at_nodes
+from trace_tools.attribute.sources.match import LabelEvidence, Match, at_nodes
 from trace_tools.model.paths import common_depth
 from trace_tools.util.arrays import Bools, Ints, ints, run_starts, take
 
@@ -38,11 +38,13 @@ def match_by_id(events: ReplayEvents, graph: PreparedGraph, budget: SearchBudget
         return None
     partial = bool(np.count_nonzero(uses) < graph.size)
     if not in_body.any():
-        return at_nodes(graph.scopes, node, Evidence.ID, partial)
+        return at_nodes(graph.scopes, node, LabelEvidence.ID, partial)
     if not len(graph.opaque) or np.count_nonzero(classes.of_node[nodes] >= 0) < graph.size:
         return _with_the_rest_by_structure(events, graph, node, node >= 0, budget)
     known = np.flatnonzero(node >= 0)
-    return resolve(graph, Candidates(np.arange(len(events)), node[known], known, known), node < 0, Evidence.ID, partial)
+    return resolve(
+        graph, Candidates(np.arange(len(events)), node[known], known, known), node < 0, LabelEvidence.ID, partial
+    )
 
 
 def _with_the_rest_by_structure(
@@ -55,7 +57,7 @@ def _with_the_rest_by_structure(
     budget.earn(len(events))
     for whole in (True, False):
         if match := match_by_structure(events, graph, budget, whole=whole, identified=True):
-            by_id = at_nodes(graph.scopes, node, Evidence.ID, match.partial)
+            by_id = at_nodes(graph.scopes, node, LabelEvidence.ID, match.partial)
             return match._replace(
                 node=np.where(known, by_id.node, match.node),
                 scope=np.where(known, by_id.scope, match.scope),
@@ -103,7 +105,7 @@ def match_by_structure(
     if candidates is None:
         return None
     candidates = candidates.among(placed).with_any_of_class(unplaced_nodes, node_class, event_class)
-    match = resolve(graph, candidates, in_body, Evidence.STRUCTURE, partial=not whole)
+    match = resolve(graph, candidates, in_body, LabelEvidence.STRUCTURE, partial=not whole)
     return None if whole and _sizes_disagree(events, graph, match.node) else match
 
 
@@ -123,7 +125,9 @@ def _sizes_disagree(events: ReplayEvents, graph: PreparedGraph, node: Ints) -> b
     return bool(odd.any() and np.isin(events.bytes[odd], graph.bytes).any())
 
 
-def resolve(graph: PreparedGraph, candidates: Candidates, in_body: Bools, evidence: Evidence, partial: bool) -> Match:
+def resolve(
+    graph: PreparedGraph, candidates: Candidates, in_body: Bools, evidence: LabelEvidence, partial: bool
+) -> Match:
     """The match in which each event has the deepest scope that all its candidate nodes are in.
 
     Events marked `in_body` may also have come from the body of any of the graph's opaque nodes. To stay linear, no
@@ -157,7 +161,7 @@ def resolve(graph: PreparedGraph, candidates: Candidates, in_body: Bools, eviden
         node=np.where((first == last) & ~in_body, first, -1).astype(np.int32),
         scope=scope,
         backward=always_backward.astype(bool),
-        evidence=np.where(ambiguous, Evidence.AMBIGUOUS, evidence).astype(np.int8),
+        evidence=np.where(ambiguous, LabelEvidence.AMBIGUOUS, evidence).astype(np.int8),
         partial=partial,
         warnings=("search_limit",) if ambiguous.any() and not candidates.exact else (),
     )
@@ -171,5 +175,5 @@ def around_all_nodes(graph: PreparedGraph) -> Match:
     depth = common_depth(scopes.sorted_paths[rank.min()], scopes.sorted_paths[rank.max()])
     scope = scopes.ancestor(int(scopes.node_scope[working][0]), depth)
     backward = scopes.node_backward[working].all(keepdims=True)
-    evidence = np.array([Evidence.ID if scope >= 0 else Evidence.NONE], np.int8)
+    evidence = np.array([LabelEvidence.ID if scope >= 0 else LabelEvidence.NONE], np.int8)
     return Match(scopes, scopes.graph.name, ints([-1]), ints([scope]), backward, evidence, partial=False)
