@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -24,6 +24,11 @@ _MOST_VISITS = 10_000
 _BRANCHES_ARE_GUESSED = (
     "Conditions were given made-up answers, so a later fault may lie in a branch that your data avoids."
 )
+_COPIES = ("copy_", "_to_copy", "_foreach_copy_")
+
+#: `native` is a Triton kernel or a custom op. An op is `unproven` if it need not have touched its arguments: it has
+#: added nothing to the graph, or it is a custom op whose inner ops we have seen.
+_LaunchKind = Literal["aten", "copy", "native", "unproven"]
 
 
 class CaptureWatch:
@@ -56,13 +61,16 @@ class CaptureWatch:
         if not traits.launches:
             return self._run_view(op, traits, args, kwargs, numbers)
         index = torch.cuda.current_device() if device.index is None else device.index
-        launches = self._launches
-        result, has_run = self._run_on_gpu(op, traits, args, kwargs, index)
+        stream = checking.current_stream(index)
+        launches, latest_nodes = self._launches, self.state.latest_nodes(stream)
+        result, has_run = self._run_on_gpu(op, traits, args, kwargs, index, is_captured=latest_nodes is not None)
         if has_run:
+            kind: _LaunchKind = "copy" if traits.name in _COPIES else "aten" if traits.is_aten else "native"
+            added_nothing = latest_nodes is not None and self.state.latest_nodes(stream) == latest_nodes
+            if self._launches != launches or (added_nothing and "c10d" not in traits.name):
+                kind = "unproven"
             written = [args[at] if at < len(args) else kwargs.get(name) for at, name in traits.written]
-            read = tensors if traits.reads_arguments else []
-            # A custom op that is made of other ops need not touch every argument. We have seen which it does.
-            self._note_launch(read, written, result, numbers, index, is_proven=self._launches == launches)
+            self._note_launch(kind, tensors if traits.reads_arguments else [], written, result, numbers, index)
         elif isinstance(result, torch.Tensor):
             self._note_made_up(result)
         return result
@@ -78,11 +86,13 @@ class CaptureWatch:
         self._note_view(traits, result, numbers)
         return result
 
-    def _run_on_gpu(self, op: Any, traits: OpTraits, args: Any, kwargs: Any, device: int) -> tuple[Any, bool]:
+    def _run_on_gpu(
+        self, op: Any, traits: OpTraits, args: Any, kwargs: Any, device: int, *, is_captured: bool
+    ) -> tuple[Any, bool]:
         """The op's result, and whether that is real."""
         state = self.state
         has_failed = state.has_failed()
-        is_captured = has_failed or state.holds(checking.current_stream(device))
+        is_captured |= has_failed
         obstacle = waits.foreseen(traits.name, args, kwargs) if is_captured else None
         if is_captured and traits.is_aten and (node := checking.running_autograd_node()) in checking.WAITING_NODES:
             remedy = "Use a form whose backward pass does not, such as exp(sum(log(x))) for positive x."
@@ -139,7 +149,7 @@ class CaptureWatch:
             return None
         tensors, numbers = _tensors_and_numbers(arguments)
         tensors = [tensor for tensor in tensors if _is_plain(tensor)]
-        self._note_launch(tensors, tensors, None, numbers, torch.cuda.current_device(), is_proven=True)
+        self._note_launch("native", tensors, tensors, None, numbers, torch.cuda.current_device())
         return result
 
     @stack.never_fails
@@ -149,7 +159,7 @@ class CaptureWatch:
             return
         site = self.state.here()
         if traits.name == "_local_scalar_dense":
-            self._note_host_input(inputs[0], site, is_in_kernel=False)
+            self._note_host_input(inputs[0], site, "unproven")
         elif results or traits.written:
             self._cpu.note_op(traits, inputs, results, site)
             for tensor in results:  # torch keeps pinned memory that is allocated in a capture for that graph.
@@ -174,42 +184,49 @@ class CaptureWatch:
     @stack.never_fails
     def _note_launch(
         self,
+        kind: _LaunchKind,
         read: list[torch.Tensor],
         written: list[Any],
         result: Any,
         numbers: list[Any],
         device: int,
-        *,
-        is_proven: bool,
     ) -> None:
         state, site = self.state, self.state.here()
         stream = checking.current_stream(device)
+        results = [tensor for tensor in _tensors_and_numbers([result])[0] if _is_plain(tensor)]
         if not state.holds(stream):
-            reads_result = any(tensor.is_cuda and self.tensors.is_computed_here(tensor) for tensor in read)
-            self.streams.note_uncaptured_work(site, device, reads_captured_result=reads_result and is_proven)
+            if results or written:
+                reads_result = any(tensor.is_cuda and self.tensors.is_computed_here(tensor) for tensor in read)
+                self.streams.note_uncaptured_work(
+                    site, device, reads_captured_result=reads_result and kind != "unproven"
+                )
             return
         self._launches += 1
         state.latest = site
         self.streams.note_work(stream, site)
         for tensor in read:
-            if tensor.is_cuda or (tensor.is_cpu and tensor.is_pinned()):
-                self.tensors.note_used(tensor, site, is_proven=is_proven and (tensor.is_cuda or tensor.dim() > 0))
-            if tensor.is_cpu:
-                self._note_host_input(tensor, site, is_in_kernel=is_proven)
-        for tensor in filter(_is_plain, _tensors_and_numbers([result])[0]):
+            if tensor.is_cuda:
+                self.tensors.note_used(tensor, site, is_proven=kind != "unproven")
+            elif tensor.is_cpu:
+                self._note_host_input(tensor, site, kind)
+        for tensor in results:
             self.tensors.note_made(tensor)
-            self.tensors.note_written(tensor, site)
-        for tensor in _tensors_and_numbers(written)[0]:
+        for tensor in (*results, *_tensors_and_numbers(written)[0]):
             self.tensors.note_written(tensor, site)
         if numbers:
             self.numbers.note_numbers(numbers, site)
 
-    def _note_host_input(self, tensor: torch.Tensor, site: Site, *, is_in_kernel: bool) -> None:
-        """A replay copies from pinned memory afresh. Any other CPU tensor is read once."""
+    def _note_host_input(self, tensor: torch.Tensor, site: Site, kind: _LaunchKind) -> None:
+        """A replay reads pinned memory afresh. But an op takes a CPU tensor with no dimensions as a plain number."""
+        is_number = tensor.dim() == 0 and kind != "copy"
         if not self._cpu.is_from_before(tensor):
-            self._cpu.note_used(tensor, site, is_in_kernel=is_in_kernel)
-        elif tensor.numel() == 1 and not (is_in_kernel and tensor.is_pinned()):
-            self.numbers.note_cpu_tensor(tensor, site, is_in_kernel=is_in_kernel)
+            self._cpu.note_used(tensor, site, is_in_kernel=kind != "unproven")
+        if not is_number and kind != "unproven" and tensor.is_pinned():
+            self.tensors.note_used(tensor, site, is_proven=kind != "native")
+        elif kind == "copy":  # An older torch lets it through, and it works for as long as the memory stays.
+            self.state.findings.add("pageable_copy", site, *waits.PAGEABLE_COPY[1:], certain=False)
+        elif tensor.numel() == 1 and self._cpu.is_from_before(tensor):
+            self.numbers.note_cpu_tensor(tensor, site, is_in_kernel=kind == "aten")
 
     @stack.never_fails
     def note_optimizer_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
@@ -224,7 +241,8 @@ class CaptureWatch:
 
 def _is_plain(tensor: torch.Tensor) -> bool:
     """It has one storage with real memory. A subclass without a dispatch of its own, such as `Parameter`, is plain."""
-    return tensor.layout == torch.strided and not tensor.is_nested and checking.has_own_memory(tensor)
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
+    return is_dense and checking.has_own_memory(tensor)
 
 
 def _is_only_thread() -> bool:

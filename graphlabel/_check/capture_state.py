@@ -46,17 +46,19 @@ class CaptureState:
 
     def has_failed(self) -> bool:
         """Whether CUDA has given the capture up. From then on it refuses all work."""
-        if not self._has_failed and not self._is_capturing(self.stream):
+        if not self._has_failed and self.latest_nodes(self.stream) is None:
             self._has_failed = True
             self.mark_spoiled()
         return self._has_failed
 
     def holds(self, stream: int) -> bool:
-        """Whether work on this stream is being captured. The default stream cannot be, and must not be asked."""
-        return stream == self.stream or (stream != 0 and self._is_capturing(stream))
+        """Whether work on this stream is being captured."""
+        return stream == self.stream or self.latest_nodes(stream) is not None
 
-    def _is_capturing(self, stream: int) -> bool:
-        return self.driver.capture_on(self.driver.stream(stream)) is not None
+    def latest_nodes(self, stream: int) -> list[int] | None:
+        """None if the stream is not being captured. The default stream cannot be, and must not be asked."""
+        capture = None if stream == 0 else self.driver.capture_on(self.driver.stream(stream))
+        return None if capture is None else capture.frontier
 
     @contextlib.contextmanager
     def allocating(self) -> Iterator[None]:

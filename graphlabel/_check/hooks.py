@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -102,8 +103,9 @@ def _guard_files() -> None:
     """An audit hook slows Python down and cannot be taken out again, so only a faulty program gets it."""
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        opens_to_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and arguments[0] != os.devnull
-        if opens_to_write and _checkers and _is_for_the_user():
+        if event != "open" or isinstance(arguments[0], int) or arguments[0] == os.devnull:  # An int is open already.
+            return
+        if arguments[2] & (os.O_WRONLY | os.O_RDWR) and _checkers and _is_for_the_user(sys._getframe(1)):
             _checkers[-1].before_writing()
 
     runtime.never_compile(audit.__code__)
@@ -111,13 +113,12 @@ def _guard_files() -> None:
 
 
 @runtime.untraced
-def _is_for_the_user() -> bool:
-    """Python, the compilers and this check may still write their own files."""
-    for frame in stack.outwards():
-        module = stack.module_of(frame)
-        if module == "graphlabel._check.report" or "importlib" in module or module in checking.COMPILING_MODULES:
-            return False
-    return True
+def _is_for_the_user(opener: FrameType) -> bool:
+    """Python, the compilers and graphlabel may still write their own files."""
+    modules = [stack.module_of(frame) for frame in stack.outwards(opener)]
+    asker = next((module for module in modules if module.partition(".")[0] not in sys.stdlib_module_names), "")
+    is_a_tools = any("importlib" in module or module in checking.COMPILING_MODULES for module in modules)
+    return not is_a_tools and not asker.startswith("graphlabel.")
 
 
 def _handle(stream: Any) -> int:

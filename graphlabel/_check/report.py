@@ -40,6 +40,7 @@ _CANNOT_BE_SEEN = (
     "old tensor lives on, memory that a kernel reaches without torch or Triton, and the order in which graphs that "
     "share a pool replay."
 )
+_WARM_UP = "With reduce-overhead, a region is first recorded in its second call."
 _COUNTS = struct.Struct("2q")
 
 
@@ -267,7 +268,7 @@ def short_name(file: str) -> str:
 
 def _verdict(report: CheckReport) -> str:
     if not report.saw_a_graph:
-        return "graphlabel check: no CUDA graph was made, so nothing was checked."
+        return "graphlabel check: no CUDA graph was made, so nothing was checked. " + _WARM_UP
     certain = sum(fault.certain for fault in report.faults)
     found = counted(certain, "certain fault") if certain else "no certain fault"
     hints = f" and {counted(len(report.faults) - certain, 'hint')}" if len(report.faults) > certain else ""

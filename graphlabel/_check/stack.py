@@ -21,7 +21,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 #: How many calls and lines `find_next_rise` follows. One step of a large model makes fewer.
-_MOST_TRACED_EVENTS = 1_000_000
+_MOST_TRACED_EVENTS = 200_000
 
 
 def never_fails(function: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:

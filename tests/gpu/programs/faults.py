@@ -86,6 +86,11 @@ def ignore(x: torch.Tensor, unused: torch.Tensor) -> torch.Tensor:
     return x + 1
 
 
+@torch.library.custom_op("faults::nothing", mutates_args=["x"])
+def nothing(x: torch.Tensor) -> None:
+    pass
+
+
 @case
 def in_custom_op():
     captured(peek, ones())
@@ -382,11 +387,30 @@ def freed_after_the_last_replay():
 
 
 @case
+def argument_of_an_op_that_launches_nothing():
+    x, unused = ones(), ones()
+    graph = captured(lambda: (x + 1, torch.ops.faults.nothing(unused)))
+    unused = None  # hint freed_input
+    replay(graph)
+
+
+@case
 def argument_that_a_custom_op_ignores():
     x, unused = ones(), ones()
     graph = captured(lambda: ignore(x, unused))
     unused = None  # hint freed_input
     replay(graph)
+
+
+@case
+def pinned_numbers():
+    staging, target = torch.tensor(1.0).pin_memory(), torch.tensor(1.0, device="cuda")
+    graph = captured(lambda: target.copy_(staging, non_blocking=True))  # read
+    for step in range(3):
+        staging.fill_(step)
+        graph.replay()
+    staging = None  # fault freed_input
+    graph.replay()
 
 
 @case
@@ -602,6 +626,87 @@ def outputs_that_are_used_and_dropped():
         results += [latest.clone(), latest.cpu()]
 
 
+@case
+def compiled_code_in_a_capture():
+    model, x = torch.compile(nn.Sequential(nn.LayerNorm(4), nn.GELU()).cuda().requires_grad_(False)), ones()
+    model(x)
+    context, graph = capturing()
+    with torch.compiler.set_stance("fail_on_recompile"), context:
+        model(x)  # read
+    x = ones()  # fault freed_input
+    replay(graph)
+
+
+@case
+def compiled_optimizer_in_a_capture():
+    weight = nn.Parameter(ones())
+    weight.grad = ones()
+    optimizer = torch.optim.Adam([weight], capturable=True)
+    step = torch.compile(lambda: optimizer.step(), backend="eager")
+    warm_up(step)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        replay(captured(step))
+
+
+@torch.library.custom_op("faults::recorded_peek", mutates_args=())
+def recorded_peek(x: torch.Tensor) -> torch.Tensor:
+    return x + x.min().item()  # custom_op_under_reduce_overhead: fault sync
+
+
+recorded_peek.register_fake(torch.empty_like)
+
+
+@case
+def custom_op_under_reduce_overhead():
+    function = torch.compile(lambda x: recorded_peek(x), mode="reduce-overhead")
+    for _ in range(3):
+        function(ones())
+
+
+@case
+def graph_break():
+    @torch.compile(mode="reduce-overhead")
+    def function(x):
+        y = x @ x
+        print(end="")  # hint graph_split
+        return y @ y
+
+    for _ in range(3):
+        function(ones())  # called
+
+
+@case
+def shapes_without_end():
+    function = torch.compile(lambda x: x @ x.T, mode="reduce-overhead", dynamic=True)
+    for length in range(5, 25):
+        function(ones(length, 4))  # fault rerecorded
+
+
+@case
+def many_sizes_that_are_warmed_up_and_then_used():
+    function = torch.compile(lambda x: x @ x.T, mode="reduce-overhead", dynamic=True)
+    for length in [*range(5, 25), *range(5, 25), 7, 9, 7]:
+        function(ones(length, 4))  # hint rerecorded
+
+
+@case
+def layers_that_share_compiled_code():
+    layers = [nn.Linear(4, 4, bias=False).cuda().requires_grad_(False) for _ in range(8)]
+    function = torch.compile(lambda layer, x: layer(x), mode="reduce-overhead")
+    for _ in range(3):
+        for layer in layers:
+            function(layer, ones())
+
+
+@case
+def weights_that_are_swapped_back_and_forth():
+    layer, other = nn.Linear(4, 4, bias=False).cuda().requires_grad_(False), ones()
+    function = torch.compile(lambda layer, x: layer(x), mode="reduce-overhead")
+    for _ in range(8):
+        function(layer, ones())
+        layer.weight.data, other = other, layer.weight.data
+
+
 def report_of(function):
     error, checked = None, graphlabel.check()
     try:
@@ -609,6 +714,7 @@ def report_of(function):
             function()
     except Exception as raised:
         error = f"{type(raised).__name__}: {raised.__cause__ if isinstance(raised, AssertionError) else raised}"
+    torch.compiler.reset()
     gc.collect()
     return {"faults": msgspec.to_builtins(checked.faults), "error": error}
 
