@@ -13,25 +13,25 @@ from typing import Any, NamedTuple
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from graphlabel import _driver
-from graphlabel._check import stack
+from graphlabel._check import stack, waits
 from graphlabel._check.capture import CaptureWatch
 from graphlabel._check.capture_state import CaptureState, Stopped
 from graphlabel._check.compiled import CompiledWatch
 from graphlabel._check.numbers import NumberHistory, NumberWatch
-from graphlabel._check.report import Findings, short_name
+from graphlabel._check.report import Findings, Site, short_name
 from graphlabel._check.tensors import PrivatePools, TensorWatch
 from graphlabel._hooks import aten_ops, modules
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import checking, graph_trees
 
-#: A replay looks at about this many of a graph's tensors and numbers, on average. See `_CheckedGraph.check`.
-_LOOKS_PER_REPLAY = 64
+#: A replay looks at about this many of a graph's tensors on average, and as many numbers.
+_LOOKS_PER_REPLAY = 16
 _BURST = 4
 
 
 class _CheckedGraph:
-    def __init__(self, watch: CaptureWatch, *, is_torchs: bool) -> None:
-        self.is_spoiled = watch.state.is_spoiled
+    def __init__(self, watch: CaptureWatch, *, is_spoiled: bool, is_torchs: bool) -> None:
+        self.is_spoiled = is_spoiled
         #: `reduce-overhead` looks after the memory of its graphs, and guards their numbers.
         self._watches: tuple[TensorWatch | NumberWatch, ...] = () if is_torchs else (watch.tensors, watch.numbers)
         self._replays = 0
@@ -40,8 +40,8 @@ class _CheckedGraph:
     def check(self) -> None:
         """A large graph is checked in bursts of replays, since an overwritten output shows only over several."""
         self._replays += 1
-        period = max(_BURST, _BURST * sum(len(watch) for watch in self._watches) // _LOOKS_PER_REPLAY)
         for watch in self._watches:
+            period = max(_BURST, _BURST * len(watch) // _LOOKS_PER_REPLAY)
             watch.check(self._replays, thorough=self._replays <= 4 * _BURST or self._replays % period < _BURST)
 
 
@@ -69,6 +69,8 @@ class Checker:
     def close(self) -> None:
         """After the check nothing would stop a spoiled graph, so it is emptied, and torch refuses to replay it."""
         stack.stop_tracing()
+        while self._open:  # An exception came between `capture_begin` and `capture_end`.
+            self._open.popitem()[1].cleanup.close()
         for graph, checked in list(self._graphs.items()):
             if checked.is_spoiled:
                 graph.reset()
@@ -118,15 +120,19 @@ class Checker:
                 raise
             watch.streams.explain_failed_end(failure)
         finally:
-            self._graphs[graph] = _CheckedGraph(watch, is_torchs=capture.is_torchs)
+            # A value that was made up in an earlier capture may have reached this one.
+            self._graphs[graph] = _CheckedGraph(watch, is_spoiled=self.has_made_up_values, is_torchs=capture.is_torchs)
             self.findings.save()
         return None
 
     def _note_cut_short(self, error: BaseException) -> None:
         frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if stack.is_users(frame)]
-        place = f" at {short_name(frames[-1][0].f_code.co_filename)}:{frames[-1][1]}" if frames else ""
-        text = f"A capture was cut short by {type(error).__name__}{place}, so the rest of it was not checked."
-        if self.has_made_up_values:
+        site = Site(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else stack.here()
+        place = f"{short_name(site.file)}:{site.line}"
+        text = f"A capture was cut short by {type(error).__name__} at {place}, so the rest of it was not checked."
+        if (obstacle := waits.refused_outright(error)) is not None:
+            self.findings.add(obstacle.code, site, obstacle.message, obstacle.remedy, certain=True)
+        elif self.has_made_up_values:
             text += " A made-up value may have caused that: mend the faults, and run again."
         self.findings.note(text)
 

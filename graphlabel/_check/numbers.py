@@ -87,7 +87,10 @@ class NumberWatch:
         parameters, from_caller = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], []
         for name in names:
             is_local = is_function and name.root in variables
-            objects = _follow(variables[name.root] if is_local else frame.f_globals.get(name.root), name.keys)
+            root = variables[name.root] if is_local else frame.f_globals.get(name.root)
+            if issubclass(type(root), torch.Tensor) or root is torch:
+                continue
+            objects = _follow(root, name.keys)
             value = objects[-1]
             if any(type(each) is ModuleType and each.__name__ in _RANDOM_MODULES for each in objects):
                 message = f"{name.text} draws its number once, on the host. Every replay has the same one."

@@ -47,6 +47,7 @@ class SourceFile:
         #: By line: the innermost statement, and the function that it is in.
         self._statements: dict[int, tuple[ast.stmt, ast.FunctionDef | ast.AsyncFunctionDef | None]] = {}
         self._assignments: dict[str | int, list[Assignment]] = {}
+        self._variables: dict[int, list[VariableName]] = {}
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -89,6 +90,11 @@ class SourceFile:
 
         After `end = self.length + 1`, the statement `cache[:end]` gives `cache`, `end` and `self.length`.
         """
+        if line not in self._variables:
+            self._variables[line] = self._find_variables(line)
+        return self._variables[line]
+
+    def _find_variables(self, line: int) -> list[VariableName]:
         statement, function = self._statements.get(line, (None, None))
         if statement is None:
             return []

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 #: How many calls and lines `find_next_rise` follows. One step of a large model makes fewer.
 _MOST_TRACED_EVENTS = 200_000
+_is_users_file: dict[str, bool] = {}
 
 
 def never_fails(function: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:
@@ -44,7 +45,12 @@ def module_of(frame: FrameType) -> str:
 
 def is_users(frame: FrameType) -> bool:
     """Libraries such as transformers count, and code that a compiler has generated does not."""
-    return is_users_code(module_of(frame)) and not frame.f_code.co_filename.startswith("<eval_with_key>")
+    known = _is_users_file.get(file := frame.f_code.co_filename)
+    if known is None:
+        known = is_users_code(module_of(frame)) and not file.startswith("<eval_with_key>")
+        if file != "<string>":  # Any module may run code under that name.
+            _is_users_file[file] = known
+    return known
 
 
 def outwards(frame: FrameType | None = None) -> Iterator[FrameType]:
@@ -74,9 +80,9 @@ def here(frame: FrameType | None = None, *, waiting_thread: int | None = None) -
     if found is None:  # One of torch's own threads. The outermost function of torch tells which.
         frames = [each for each in outwards() if module_of(each).startswith("torch")]
         found = frames[-1] if frames else sys._getframe(1)
-    caller = users_frame(found.f_back)
-    while caller is not None and "site-packages" in caller.f_code.co_filename:
-        caller = users_frame(caller.f_back)
+    caller = found.f_back
+    while caller is not None and ("site-packages" in caller.f_code.co_filename or not is_users(caller)):
+        caller = caller.f_back
     return Site(*line_of(found)[:2], *_labels(), caller and line_of(caller))
 
 

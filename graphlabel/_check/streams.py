@@ -124,8 +124,7 @@ class StreamWatch:
         if not state.is_own_thread():
             self._blame_other_thread(what, "Have that thread pause until the capture has ended.")
         elif any(stack.module_of(frame) in checking.TUNING_MODULES for frame in stack.outwards()):
-            message = "A kernel is compiled or tuned inside the capture, which waits for the GPU."
-            state.spoil("sync", message, "Run this code before the capture, with the same shapes.")
+            state.spoil(*waits.COLD_COMPILER)
             state.findings.note("The program was stopped there, as the tuner would have stored made-up times.")
             raise Stopped
         else:
@@ -158,12 +157,7 @@ class StreamWatch:
             remedy = f"If that work comes before the capture, wait for it there. Otherwise: {_FORK_AND_JOIN}"
             state.spoil("unjoined_stream", message, remedy)
         elif "legacy stream" in text:
-            message = "The default stream would have to take part in the capture, which it cannot."
-            remedy = (
-                "Use a side stream in its place. If this is backward, build DDP and run the warm-up on a side stream, "
-                "and keep no loss from an earlier step."
-            )
-            state.spoil("unjoined_stream", message, remedy)
+            state.spoil(*waits.DEFAULT_STREAM)
         elif state.is_own_thread():
             state.spoil(*waits.waits_inside(what))
         else:

@@ -91,6 +91,23 @@ _COMPARES = Obstacle(
     "Use (a == b).all() or torch.isclose(a, b).all(), and read that after the replay.",
 )
 _REPEATS = _shape_from_values("repeat_interleave with a tensor of counts", "Pass output_size.")
+COLD_COMPILER = Obstacle(
+    "sync",
+    "Code is compiled or tuned inside the capture, which must wait for the GPU.",
+    "Run this code before the capture, with the same shapes.",
+)
+DEFAULT_STREAM = Obstacle(
+    "unjoined_stream",
+    "The default stream would have to take part in the capture, which it cannot.",
+    "Use a side stream in its place. If this is backward, build DDP and run the warm-up on a side stream, and keep no "
+    "loss from an earlier step.",
+)
+_SEEDS = Obstacle(
+    "frozen_value",
+    "The state of the GPU's random generator is read or set here. A replay could not repeat that, so torch refuses.",
+    "Seed before the capture. For a checkpoint, pass preserve_rng_state=False.",
+)
+_REFUSALS = {"compiler": COLD_COMPILER, "default stream": DEFAULT_STREAM, "generator": _SEEDS, "copy": PAGEABLE_COPY}
 _PUTS = ("index_put", "index_put_", "_index_put_impl_", "_unsafe_index_put")
 
 
@@ -128,6 +145,12 @@ def refused(name: str, error: Exception) -> Obstacle | None:
     if checking.is_refused_copy(error):
         return _HOST_INDEX if name == "index" else PAGEABLE_COPY
     return waits_inside(f"The op {name}") if checking.is_refused_wait(error) else None
+
+
+def refused_outright(error: BaseException) -> Obstacle | None:
+    """The same for an error that has ended a capture, since it came from outside any op."""
+    kind = checking.kind_of_refusal(error)
+    return None if kind is None else _REFUSALS[kind]
 
 
 def _copy(

@@ -52,6 +52,13 @@ COMPILING_MODULES = TUNING_MODULES | {
 #: Autograd nodes that wait for the GPU, but take another way under any dispatch mode, where we would miss it.
 WAITING_NODES = frozenset({"ProdBackward0", "ProdBackward1", "CumprodBackward0"})
 
+_REFUSALS = {
+    "cannot JIT compile": "compiler",
+    "stale reference to the default stream": "default stream",
+    "CUDAGeneratorImpl::": "generator",
+    "Cannot copy between CPU and CUDA": "copy",
+}
+
 map_only: Callable[..., Any] = tree_map_only
 
 # They take a tensor for its shape, or change only what describes it, though their schemas do not say so.
@@ -163,6 +170,14 @@ def is_refused_wait(error: Exception) -> bool:
 
 def is_refused_copy(error: Exception) -> bool:
     return "Cannot copy between CPU and CUDA tensors during CUDA graph capture" in str(error)
+
+
+def kind_of_refusal(error: BaseException) -> str | None:
+    """What torch has refused to do during a capture, going by its words."""
+    text = str(error).partition("\n")[0]
+    if isinstance(error, RuntimeError) and "capture" in text:
+        return next((kind for words, kind in _REFUSALS.items() if words in text), None)
+    return None
 
 
 def current_stream(device: int) -> int:

@@ -50,8 +50,9 @@ MODELS = {
         image(),
     ),
 }
-#: These are not written to be captured.
-FAULTY_MODELS = {
+#: These run only when they are named. All but the first are not written to be captured.
+OTHER_MODELS = {
+    "llama_80_layers": lambda: (hf.LlamaForCausalLM(hf.LlamaConfig(**DECODER | {"num_hidden_layers": 80})), text()),
     "mixtral": lambda: (
         hf.MixtralForCausalLM(hf.MixtralConfig(**DECODER, num_local_experts=4, experts_implementation="eager")),
         text(),
@@ -128,7 +129,7 @@ WAYS = {
 
 
 def run(name, way, plain):
-    model, inputs = (MODELS | FAULTY_MODELS)[name]()
+    model, inputs = (MODELS | OTHER_MODELS)[name]()
     prepare, graphed = WAYS[way]
     checked, error, began = graphlabel.check(), None, time.process_time()
     try:
@@ -150,6 +151,6 @@ def run(name, way, plain):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    for name in [name for name in MODELS | FAULTY_MODELS if name in sys.argv] or MODELS:
+    for name in [name for name in MODELS | OTHER_MODELS if name in sys.argv] or MODELS:
         for way in [way for way in WAYS if way in sys.argv] or WAYS:
             print(json.dumps(run(name, way, "--plain" in sys.argv)), flush=True)

@@ -54,4 +54,8 @@ def test_a_program_gets_the_faults_that_its_comments_name(reports, case):
     assert found == {answer for answer in expected if " " in answer[1]}
     assert expected - found <= related
     is_certain = any(fault["certain"] for fault in faults)
-    assert reports[case]["error"] == ("AssertionError: None" if is_certain else None)
+    error = reports[case]["error"]
+    if case == "seeding_inside_a_capture":  # No op sees it, so torch's own error ends the program.
+        assert error.startswith("AssertionError: ") and "seed" in error
+    else:
+        assert error == ("AssertionError: None" if is_certain else None)

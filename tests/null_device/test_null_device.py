@@ -1,5 +1,6 @@
 """The null device itself, through torch alone. The expected values are those of CUDA's documentation."""
 
+import ctypes
 import json
 
 import pytest
@@ -104,3 +105,16 @@ def test_a_query_of_a_destroyed_graph_is_counted():
     graph.reset()
     assert driver.cuGraphGetNodes(handle)[0] == driver.CUresult.CUDA_ERROR_INVALID_VALUE
     assert gpu.take_illegal_calls() == 1
+
+
+@pytest.mark.parametrize(("call", "error"), [("pinned allocation", 900), ("wait for uncaptured work", 905)])
+def test_a_capture_refuses_what_nvidias_guide_says_it_refuses(call, error):
+    """Through the runtime itself, since torch 2.14 allocates pinned memory in relaxed mode, where that is allowed."""
+    runtime, pointer = ctypes.CDLL(None), ctypes.byref(ctypes.c_void_p())
+    stream, earlier = torch.cuda.Stream(), torch.cuda.current_stream().record_event()
+    assert runtime.cudaStreamBeginCapture(stream, 0) == 0
+    if call == "pinned allocation":
+        result = runtime.cudaHostAlloc(pointer, ctypes.c_size_t(8), 0)
+    else:
+        result = runtime.cudaStreamWaitEvent(stream, earlier, 0)
+    assert (result, runtime.cudaStreamEndCapture(stream, pointer), runtime.cudaGetLastError()) == (error, 901, 901)

@@ -122,6 +122,7 @@ def every_capture_is_searched():
     x = ones()
     first = captured(lambda: x.sum().item())  # fault sync
     captured(lambda: torch.tensor([1.0], device="cuda"))  # fault pageable_copy
+    captured(x.exp).replay()  # It may hold a value that was made up.
     first.replay()
     raise RuntimeError("a spoiled graph has replayed")
 
@@ -187,6 +188,11 @@ def timing_inside_a_capture():
         return 1 / start.elapsed_time(end)  # fault sync
 
     captured(step, ones())
+
+
+@case
+def seeding_inside_a_capture():
+    captured(lambda: torch.cuda.manual_seed(12345))  # fault frozen_value
 
 
 @case
