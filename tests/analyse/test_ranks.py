@@ -138,7 +138,11 @@ def said(summary):
     return " ".join(str(summary).split())
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 6))))
+BY_CHANCE = pytest.mark.xfail(strict=True, reason="two groups end together, and the other steps do not part them")
+SEEDS = [seed for seed in range(int(os.environ.get("GRAPHLABEL_TEST_ROUNDS", 17))) if seed != 88]
+
+
+@pytest.mark.parametrize("seed", [*SEEDS, pytest.param(88, marks=BY_CHANCE)])
 def test_each_group_has_its_own_transfers_whatever_the_clocks_say(tmp_path, seed):
     rng = random.Random(seed)
     groups = rng.choice([[range(4)], [(0, 1), (2, 3)]])

@@ -219,7 +219,30 @@ class _AllCalls:
             present.add(gpu)
         collective = np.empty(len(order), np.int64)
         collective[order] = np.cumsum(begins) - 1
-        return collective
+        return self._without_coincidences(collective)
+
+    def _without_coincidences(self, collective: Ints) -> Ints:
+        """Parts the calls of two groups that only happened to end together.
+
+        The nth call of a step meets the same GPUs in every step. If rank 0's usually meets rank 1's, and rank 2's meets
+        rank 3's, then all four at once are two collectives. A set of GPUs is known by the sum of their random tags.
+        """
+        tag = np.random.default_rng(0).integers(1 << 40, size=int(self.member.max()) + 1)[self.member]
+
+        def gpus_of(number: Ints) -> Ints:
+            return sum_by(number, tag, int(number.max()) + 1)[number]
+
+        recording = np.repeat(np.arange(len(self.counts)), self.counts)
+        in_step = _numbered(recording, self.member, self.step)
+        order = np.argsort(in_step, kind="stable")
+        nth = np.empty(len(order), np.int64)
+        nth[order] = np.arange(len(order)) - np.searchsorted(in_step[order], in_step[order])
+        place, gpus = _numbered(self.member, self.kernel, nth), gpus_of(collective)
+        meeting = _numbered(place, gpus)
+        order = np.lexsort((gpus, -np.bincount(meeting)[meeting], place))
+        usual = gpus[order[run_starts(place[order])]][place]
+        is_as_usual = np.bincount(collective, gpus_of(_numbered(collective, usual)) != usual) == 0
+        return _numbered(collective, usual * is_as_usual[collective])
 
     def collectives_by_order(self) -> Ints | None:
         first, *others = (self.kernel[rows] for rows in self.of_rank)
@@ -235,6 +258,14 @@ class _AllCalls:
         shortest = order[run_starts(collective[order])][collective]
         has_others = np.bincount(collective, self.rank != self.rank[shortest]) > 0
         return np.where(has_others[collective], shortest, -1)
+
+
+def _numbered(*columns: Ints) -> Ints:
+    """Numbers the distinct rows of a table from 0."""
+    order = np.lexsort(columns[::-1])
+    number = np.empty(len(order), np.int64)
+    number[order] = np.cumsum(np.any([run_starts(column[order]) for column in columns], axis=0)) - 1
+    return number
 
 
 def split_calls(recordings: Sequence[RankActivity], ranks: Sequence[int], is_one_job: bool) -> JobCalls:
