@@ -9,7 +9,7 @@ from tests.support import ROOT, run, shared
 from trace_tools.model import labelmap
 from trace_tools.model.warnings import KINDS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("name", generated.PAGES)
@@ -63,9 +63,11 @@ def test_the_files_that_the_recipes_name_exist():
 
 
 def test_the_readme_quotes_the_real_trace_truly():
-    quoted = re.search(r"summarize vllm_nv_a.json.gz\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    output = run("summarize", shared("traces/vllm_nv_a.json.gz"), env={"COLUMNS": "100"}).stdout
-    assert [passage for passage in quoted.split("…\n") if passage not in output] == []
+    quoted = re.search(r"--labels capture.json.gz\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    replay, capture = (shared(f"traces/tl_sglang_decode_{part}.json.gz") for part in ("replay", "capture"))
+    output = run("summarize", replay, "--labels", capture, env={"COLUMNS": "100"}).stdout
+    shown = [line.split() for line in output.splitlines()]
+    assert [line for line in quoted.splitlines() if line != "…" and line.split() not in shown] == []
 
 
 def test_the_roofline_guide_quotes_the_real_trace_truly():
