@@ -114,9 +114,9 @@ def checkpoints(mended, work):
 
 @program
 def pageable_copies(mended, work):
-    batch = torch.ones(1 << 10 if mended else 1 << 25, pin_memory=mended)
+    batch = torch.ones(1 << 10 if mended else 1 << 24, pin_memory=mended)
     on_gpu = torch.empty_like(batch, device="cuda")
-    return lambda: (on_gpu.copy_(batch, non_blocking=mended), work())
+    return lambda: ([on_gpu.copy_(batch, non_blocking=mended) for _ in range(8)], work())
 
 
 @program
