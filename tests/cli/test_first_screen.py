@@ -32,7 +32,8 @@ def test_it_fits_and_begins_with_elapsed_time(row, monkeypatch):
         assert max(map(len, lines)) <= width
     # A line is left for the next prompt. Warnings fit too, unless there are several.
     assert len((repr(summary) if len(summary.warnings) < 2 else screen(summary, 100)).splitlines()) < 40
-    assert re.search(r" takes \d.*compute .*Summed kernel time" if row["events"] else "No GPU", prose(screen(summary)))
+    opening = "holds the capture" if "_capture" in row["file"] else r" takes \d.*compute .*Summed kernel time"
+    assert re.search(opening if row["events"] else "No GPU", prose(screen(summary)))
 
 
 def test_a_bare_vllm_trace():
@@ -165,8 +166,33 @@ def test_no_advice_repeats_what_was_just_done(tmp_path):
     assert "--modules" not in first_screen(with_modules, modules=False)
 
 
-def test_the_table_holds_what_ran_in_the_step_whoever_launched_it():
-    """A third of this step's kernels were launched before the trace began."""
-    summary = graphlabel.summarize(shared("traces/tl_h100_qwen.json.gz"), auto=True)
-    busy = summary.steps.elapsed.mean_ns - summary.steps.breakdown.idle_ns
-    assert summary.per_step.labels[0].wall_ns == busy > 1.3 * summary.steps.time_ns
+def test_work_from_before_the_trace_does_not_thin_out_the_labels(tmp_path):
+    """The CPU is a step ahead, and only each step's copy runs at once, on a stream of its own."""
+    events = [gpu("gemm", 99, 110, 80)]
+    for step in range(4):
+        start = 100 + 100 * step
+        events += [cpu(f"ProfilerStep#{step}", start, 99), launch(2 * step + 1, start + 1), cpu("fwd", start + 9, 9)]
+        events += [gpu("copy", 2 * step + 1, start + 5, 2, stream=8), launch(2 * step + 2, start + 10)]
+        events += [gpu("gemm", 2 * step + 2, start + 110, 80)]
+    shown = prose(first_screen(write_trace(tmp_path / "t", events)))
+    assert "per step: 82.0 µs in 2 events" in shown and "fwd 80.0 µs 97.6% 80.0 µs 1 " in shown
+    assert "20% of the trace's kernel time is outside these steps" in shown
+
+
+def test_a_longer_last_step_is_not_said_to_be_outside_the_steps(tmp_path):
+    shown = prose(first_screen(eager(tmp_path / "t", [[("x", 100)], [("x", 100)], [("x", 130)]])))
+    assert "in 1 event." in shown and "outside these steps" not in shown
+
+
+def test_nearly_all_is_neither_all_nor_99_percent():
+    assert "compute 12.5 ms (>99%)" in first_screen(shared("cases/flops/tl_mi300_compiled.json.gz"))
+
+
+def test_a_capture_has_no_elapsed_time():
+    shown = prose(first_screen(shared("traces/tl_sglang_decode_capture.json.gz")))
+    assert "the capture of 1 graph and no replay" in shown and "idle" not in shown
+
+
+def test_a_sum_over_ranks_says_so():
+    shown = prose(first_screen(shared("cases/nsight/torch_2proc_emit_nvtx.sqlite"), jobs=1))
+    assert "in the whole trace, added up over 2 ranks: 541 ms" in shown

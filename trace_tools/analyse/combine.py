@@ -117,10 +117,12 @@ def _per_step(
             [(rank, part, each.timed) for (rank, each), part in zip(main, parts, strict=True)]
         )
     rows, sole_names = _label_rows(parts, summary.options, defaultdict(dict), over_ranks)
-    # Wall time is that of the account, as in findings: of what runs in these steps' time, whichever step launched it.
-    wall, count = at_or_below(summary.account.labels), sum(each.timed for _, each in main)
-    wall[()] -= wall[NOT_SELECTED]
-    rows = [structs.replace(row, wall_ns=round(wall[row.path] * count * summary.steps.devices)) for row in rows]
+    count = sum(each.timed for _, each in main)
+    if all(each.is_by_time for _, each in main):
+        # Wall time is that of the account, as in findings: of what runs in these steps' time, whoever launched it.
+        wall = at_or_below(summary.account.labels)
+        wall[()] -= wall[NOT_SELECTED]
+        rows = [structs.replace(row, wall_ns=round(wall[row.path] * count * summary.steps.devices)) for row in rows]
     labels, whole = arranged(rows, summary.view, _first_runs(parts)), pooled([part.overview for part in parts])
     if summary.view.match and len(labels) == 1:
         return None
@@ -134,6 +136,7 @@ def _per_step(
         sole_names=sole_names,
         overview=whole,
         mean_of=count,
+        left_out_ns=sum(each.left_out_ns for _, each in main),
     )
 
 

@@ -98,6 +98,10 @@ class MainSteps(NamedTuple):
     #: As in "decode step" or "cycle", and how many of them have an elapsed time.
     noun: str
     timed: int
+    #: Whether the events are just those that begin in these steps' elapsed time, as the account's are.
+    is_by_time: bool
+    #: The time of the selected events that are neither measured here nor launched by a step of this kind.
+    left_out_ns: int
     #: Its paths, columns, facts, overview, kernels and instances are of those alone. The rest is the whole file's.
     measured: Measured
 
@@ -174,17 +178,26 @@ def _measure_tree(
 
 
 def _main_steps(everything: GroupedEvents, whole: Measured) -> MainSteps | None:
-    """The events that begin within their elapsed time, so that the table is a mean of just what the headline is."""
+    """The events that begin within their elapsed time, so that the table is a mean of just what the headline is.
+
+    But where the CPU runs ahead, that time begins with work from before the trace, which has no labels, and ends before
+    the last step's own work has run. Every label would seem too short, so the steps' own events take that work's place.
+    """
     labelled, selected, options = everything.labelled, everything.selected, everything.options
-    info = step_info(whole.unit, [(None, whole.step_times)])
-    groups = main_groups(info, whole.step_times)
-    if not len(groups := groups[(whole.step_times.devices[groups] > 0).all(axis=1)]):
+    info, launches = step_info(whole.unit, [(None, whole.step_times)]), labelled.launches
+    of_the_kind = main_groups(info, whole.step_times)
+    if not len(groups := of_the_kind[(whole.step_times.devices[of_the_kind] > 0).all(axis=1)]):
         return None
-    is_main = np.zeros(len(selected.steps) + 1, bool)
-    is_main[groups] = True
+    is_main, is_of_the_kind = np.zeros((2, len(selected.steps) + 1), bool)
+    is_main[groups], is_of_the_kind[of_the_kind] = True, True
     events = is_main[everything.once(sweep_steps).begins_in]
+    is_earlier = launches.per_event((launches.call < 0) & (selected.all_steps.of_launch < 0))
+    if not (is_by_time := not (events & is_earlier).any()):
+        events = events & ~is_earlier | launches.per_event(is_main[selected.steps.of_launch])
+    left_out = ~events & launches.per_event(~is_of_the_kind[selected.steps.of_launch])
     if selected.events is not None:
-        events &= selected.events
+        events, left_out = events & selected.events, left_out & selected.events
+    left_out_ns = int(labelled.trace.gpu.duration.sum(where=left_out, dtype=np.int64))
     counted = selected.counted_steps.copy()
     counted[selected.counted_steps] = is_main[:-1]
     narrowed = structs.replace(
@@ -195,7 +208,7 @@ def _main_steps(everything: GroupedEvents, whole: Measured) -> MainSteps | None:
         steps=selected.all_steps.only(counted),
     )
     _, sums = _measure_tree(labelled, narrowed, replace(options, tree_only=True), metrics_of_the_table(options))
-    return MainSteps(info.noun(), len(groups), replace(whole, **sums))
+    return MainSteps(info.noun(), len(groups), is_by_time, left_out_ns, replace(whole, **sums))
 
 
 def _private_columns(events: GroupedEvents) -> dict[str, Ints]:

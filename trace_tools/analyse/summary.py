@@ -50,6 +50,8 @@ class SummaryData:
     per_step: SummaryData | None = None
     #: In that one: how many steps or cycles its sums are to be divided by.
     mean_of: int = 0
+    #: And the kernel time that is neither in its sums nor in a like step that has no elapsed time, such as the last.
+    left_out_ns: int = 0
 
     @property
     def account(self) -> Account:

@@ -35,8 +35,8 @@ READING = {
 LABELS = {
     "missing_launch": (
         "GPU event",
-        "launched before the trace began, or with no CPU side recorded, so the ranges around the launch are unknown. "
-        "Synchronize before the profiler starts. With PyTorch's, profile with ProfilerActivity.CPU too.",
+        "whose launch is not in the trace, so the ranges around it are unknown. "
+        "To keep out earlier work, synchronize before the profiler starts.",
     ),
     "shared_correlation": (
         "GPU event",
@@ -45,8 +45,8 @@ LABELS = {
     ),
     "unlabelled_graph": (
         "replay",
-        "of a graph that has no label map. Capture it with graphlabel.capture(), run the program with "
-        "`graphlabel run`, or pass --labels with a label map or with a trace of the same step run eagerly.",
+        "of a graph that has no label map. Use `graphlabel run` or graphlabel.capture(), "
+        "or give --labels a label map or a trace of the same step run eagerly.",
     ),
     "map_mismatch": (
         "replay",
@@ -86,8 +86,8 @@ LABELS = {
     ),
     "partial_replay": (
         "replay",
-        "missing some records. The rest count in totals, but not in per-replay figures. The profiler drops records "
-        "as it starts and when its buffers fill: give it a warm-up step, and profile fewer steps.",
+        "missing some records. The rest count in totals, but not in per-replay figures. If it is the first, "
+        "synchronize before the profiler starts, and give that a warm-up step. Otherwise profile fewer steps.",
     ),
     "ambiguous_graph": (
         "replay",

@@ -49,8 +49,10 @@ def choices(options: MeasureOptions, view: ViewOptions, applied: Sequence[str]) 
 def summed_time(summary: SummaryData) -> str:
     """With the largest categories. It is per step if `summary` is."""
     root, steps = summary.labels[ROOT], summary.mean_of or 1
-    events = counted(root.events, "event") if steps == 1 else f"{amount(root.events / steps)} events"
+    events = "1 event" if root.events == steps else f"{amount(root.events / steps)} events"
     extent = f"per {summary.steps.noun()}" if summary.mean_of else "in the whole trace"
+    if summary.ranks and not summary.mean_of:
+        extent += f", added up over {counted(len(summary.ranks.files), 'rank')}"
     shown = [row for row in summary.categories[:_CATEGORIES] if row.time_ns >= 0.01 * root.time_ns]
     categories = ", ".join(f"{row.name} {share(row.time_ns, root.time_ns, digits=0)}" for row in shown)
     overlap = ", in which overlap counts twice" if root.time_ns > 1.1 * root.wall_ns else ""

@@ -23,7 +23,8 @@ _LEAST_ONE_OFF = 0.1
 
 
 def how_long_a_step_takes(summary: SummaryData) -> list[Text]:
-    return [*_capture_note(summary), *_elapsed(summary)]
+    """A capture gets no elapsed time: the GPU is idle because nothing that is captured runs."""
+    return [*_capture_note(summary), *(() if summary.is_only_a_capture else _elapsed(summary))]
 
 
 def _capture_note(summary: SummaryData) -> Iterator[Text]:
@@ -41,9 +42,6 @@ def _elapsed(summary: SummaryData) -> Iterator[Text]:
         yield Text(f"No {info.noun(info)} is whole, so there is no elapsed time to give.", "bold")
         return
     first = info.main if info.main.elapsed else info
-    if summary.is_only_a_capture:
-        yield Text(_takes("What ran beside the capture", first, info))
-        return
     yield Text(_takes(_subject(first, info), first, info), "bold")
     if remarks := " ".join(_remarks(first, summary)):
         yield Text(remarks)

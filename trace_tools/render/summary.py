@@ -116,12 +116,13 @@ def _how_to_label(summary: SummaryData) -> Iterator[str]:
             yield "To see your own names here, run vLLM or SGLang with GRAPHLABEL=1."
         elif overview.from_nsight:
             yield "To see your own names here, add NVTX ranges or, with PyTorch, call graphlabel.install()."
-        else:
+        elif not any(warning.code == "unlabelled_graph" for warning in summary.warnings):
             yield "To see your own names here, run the program with `graphlabel run`."
         if domains := overview.left_out_domains:
             where = f"{'domain' if len(domains) == 1 else 'domains'} {listed(domains[:5])}"
             flag = f"--nvtx-domain {shlex.quote(domains[0])}"
-            yield f"This trace has NVTX ranges in the {where}: {flag} takes them as labels."
+            which = "them" if len(domains) == 1 else "that one's"
+            yield f"This trace has NVTX ranges in the {where}: {flag} takes {which} as labels."
 
 
 def _notes(summary: SummaryData, rows: Sequence[LabelRow]) -> Iterator[str]:
@@ -147,10 +148,8 @@ def qualifiers(summary: SummaryData, shown: SummaryData, rows: Sequence[LabelRow
     """What the reader of a table could mistake. `shown` is `summary` or its `per_step`, and has the table's `rows`."""
     options = summary.options
     whole = summary.labels[ROOT].time_ns
-    # The last step is in no mean, as it has no elapsed time. It is like the others, and not worth a word.
-    left_out = whole - shown.labels[ROOT].time_ns * summary.steps.main.count // (shown.mean_of or 1)
-    if shown.mean_of and left_out >= _LEAST_LEFT_OUT * whole:
-        part = share(left_out, whole, digits=0)
+    if shown.mean_of and shown.left_out_ns >= _LEAST_LEFT_OUT * whole:
+        part = share(shown.left_out_ns, whole, digits=0)
         yield f"{part} of the trace's kernel time is outside these {summary.steps.noun()}s: --by step shows it."
     elif not shown.mean_of and len(summary.steps.kinds) > 1 and options.by == "label":
         yield "This adds up all kinds of step: --by step keeps them apart."

@@ -38,7 +38,7 @@ def share(part: float, whole: float, digits: int = 1) -> str:
     percent, least = round(100 * part / whole, digits), 10.0**-digits
     if not percent:
         return f"<{least:g}%"
-    return f"{100 - least if percent == 100 and part < whole else percent:.{digits}f}%"
+    return f">{100 - least:g}%" if percent == 100 and part < whole else f"{percent:.{digits}f}%"
 
 
 def counted(count: int, noun: str) -> str:

@@ -66,7 +66,7 @@ KERNEL_RULES = (
     # The norms of cuDNN and MIOpen, before the rest of those libraries is taken for convolutions
     Rule("normalization", "bn_fw bn_bw bn_fwd bn_bwd"),
     Rule("normalization", f"{_NORMS} ln_fwd ln_bwd", given="*cudnn* ^mi_open ^miopen*"),
-    Rule("reduction", "*pool* softmax* soft_max", given="*cudnn* ^mi_open ^miopen* ^mlo"),
+    Rule("reduction", "*pool* softmax* soft_max", given="*cudnn* *xmma* ^mi_open ^miopen* ^mlo"),
     Rule("elementwise", "op_generic_tensor op_tensor* activation* active", given="*cudnn* ^mi_open"),
     # Convolutions, with the changes of layout that they need
     Rule("convolution", "conv conv1d* conv2d* conv3d* convolve* convolution* depthwise* *winograd*"),
