@@ -214,3 +214,46 @@ def test_whatever_a_program_does_its_steps_add_up(tmp_path, seed):
             steps["count"],
             steps["time_ns"],
         ]
+
+
+def test_part_of_one_backward_pass_has_no_loop(tmp_path):
+    program = Program()
+    for _ in range(10):
+        with program.range("autograd::engine::evaluate_function: MmBackward0", "cpu_op"):
+            program.run(GEMM, GEMM, NORM)
+        program.run("add_kernel")  # Older traces have no range around the sum of a gradient.
+    assert found(program, tmp_path) == "trace"
+
+
+def test_two_ranges_that_sound_like_steps_do_not_cut_a_step_in_two(tmp_path):
+    program = Program()
+    for turn in range(2):
+        with program.range("load_batch"):
+            program.run(EMBEDDING, *LAYER * 3)
+        with program.range("scheduler_step"):
+            program.run(*(LAYER * 2 if turn == 0 else LAYER))
+    assert found(program, tmp_path) == (1, 410)  # The second is cut off.
+
+
+def test_launches_that_only_share_an_op_are_no_turns(tmp_path):
+    program = Program()
+    for name in [GEMM, NORM, GELU, ATTENTION, "copy_kernel"] * 4 + [GEMM]:
+        with program.range("aten::empty", "cpu_op"):
+            program.run(name)
+    assert found(program, tmp_path) == "trace"
+
+
+def test_the_helpers_of_a_convolution_do_not_make_its_layer_a_model(tmp_path):
+    layer = [*["batched_transpose_32x32_half"] * 12, "igemm_fwd_gtcx2_nhwc_bf16", "batch_norm_kernel"] * 2
+    assert found(repeated([*layer, GELU], 3), tmp_path) == "trace"
+
+
+def test_what_prepares_a_graph_is_no_step(tmp_path):
+    program = Program()
+    program.run("input_kernel", GEMM, GEMM, GEMM)
+    program.run("input_kernel", "fill_kernel", "fill_kernel")
+    for _ in range(12):
+        program.run("input_kernel")
+        program.replay([GEMM, GELU, GEMM], graph_id=1)
+    steps = program.summary(tmp_path).steps
+    assert (steps.unit, steps.count, steps.kinds) == ("inferred", 12, ())

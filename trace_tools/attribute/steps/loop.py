@@ -19,7 +19,7 @@ from trace_tools.attribute.steps.repetitions import ALIKE, LaunchOrder, Turns, r
 from trace_tools.attribute.steps.work import PRODUCTS, LaunchWork
 from trace_tools.attribute.timeline.nesting import concatenate, outermost, select
 from trace_tools.model.trace import Role
-from trace_tools.util.arrays import Bools, Ints, groups, ints, run_starts
+from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, run_starts
 
 #: The like turns of a loop hold at least this share of the trace. What holds less is a part of something else.
 _LEAST_COVERAGE = 0.5
@@ -29,9 +29,13 @@ _NEARLY_ALL = 0.75
 _MORE_THAN_LAYERS, _MORE_THAN_A_LAYER, _MANY_ATTENTIONS = 200, 24, 8
 #: Any script may do a small thing three times. Without a sign, a loop has at least this many events.
 _LEAST_EVENTS = 10
+#: So many turns at each end are compared by their kernels. Any few turns of one launch each may agree by chance.
+_COMPARED = 8
 
 _LOSS_KERNEL = re.compile(r"nll_loss\w*_forward")
 _SET_UP_KERNEL = re.compile(r"distribution|fill|arange|copy|mem(cpy|set)", re.IGNORECASE)
+#: What a library runs around a convolution is in its category, but is no product.
+_HELPER_KERNEL = re.compile(r"transpose|SubTensorOp|(nchw|nhwc)_?to|Offsets|scalePacked", re.IGNORECASE)
 _LAYER_RANGE = re.compile(r"(layer|block|expert|stage)s?(\b|_|\d)|(^|\.)\d+(\.|$)", re.IGNORECASE)
 _STEP_RANGE = re.compile(r"(^|[\W_])(step|iter(ation)?|batch|request)[\W_]*\d*$|DataLoader", re.IGNORECASE)
 _LAYER_OPS = ("aten::linear", "aten::convolution")
@@ -82,14 +86,16 @@ def _stops_in_a_turn(turns: Turns, order: LaunchOrder) -> bool:
 class _Judge:
     def __init__(self, work: LaunchWork, order: LaunchOrder) -> None:
         self._work, self._order = work, order
+        self._helpers = work.is_in("convolution") & work.is_named(_HELPER_KERNEL)
         self._recurs = np.bincount(order.symbol) > 1
         self._updates, self._tokens = self._starts_of(work.optimizes), self._starts_of(work.picks_token)
         # Each sign is the sorted places at which it happens.
         loss = work.runs(work.is_named(_LOSS_KERNEL))
-        self._signs = [self._updates, *map(self._starts_of, (work.embeds, loss, work.backward)), *self._module_calls()]
+        self._signs = [self._updates, *map(self._starts_of, (work.embeds, loss))]
+        self._signs += [self._backward_passes(), *self._module_calls()]
         self._signs = [places for places in self._signs if len(places)]
         # These also prove a pass. But a trace may have one outside its loop, so they never disprove one.
-        self._hints = [*self._replays_by_graph(), self._step_ranges(), self._tokens]
+        self._hints = [*self._replays_by_graph(), *self._step_ranges(), self._tokens]
         recurring = [places for places in (*self._signs, *self._hints) if len(places) > 1]
         trimmed = map(self._without_set_up, filter(self._may_be_loop, repetitions(work, order, recurring[:16])))
         self._candidates = _outermost_first(list(trimmed), order)
@@ -122,6 +128,7 @@ class _Judge:
 
     def _without_set_up(self, turns: Turns) -> Turns:
         """The anchor may also occur before the loop. An unlike first turn is a step only if it runs the model."""
+        turns = self._after_the_capture(turns)
         if turns.alike[0]:
             return turns
         is_product = self._work.is_in(*PRODUCTS)
@@ -129,6 +136,18 @@ class _Judge:
         first = int(turns.alike.argmax())
         while first and usual and 2 * self._signatures_in(turns, first - 1)[is_product].sum() >= usual:
             first -= 1
+        return turns._replace(edges=turns.edges[first:], alike=turns.alike[first:])
+
+    def _after_the_capture(self, turns: Turns) -> Turns:
+        """Before a loop of replays, a turn with no product only prepares the graph. The turns up to it are no steps."""
+        work, launch = self._work, self._order.launch
+        replays = turns.holds(np.flatnonzero(work.launches.is_replay[launch]))
+        if not (first := int(replays.argmax())) or replays.mean() < _NEARLY_ALL:
+            return turns
+        has_product = turns.holds(np.flatnonzero(work.runs(work.is_in(*PRODUCTS))[launch]))
+        if has_product[:first].all() or not has_product[first:].all() or turns.alike[first:].sum() < 2:
+            return turns
+        first = int(np.flatnonzero(~has_product)[-1]) + 1
         return turns._replace(edges=turns.edges[first:], alike=turns.alike[first:])
 
     def _gives_way(self, outer: Turns, inner: Turns) -> bool:
@@ -155,7 +174,7 @@ class _Judge:
         if self._signs or len(turns.alike) < 3 or not self._do_like_work(turns):
             return _Verdict.LAYERS
         usual = self._signatures_in(turns, _usual_turn(turns, self._order))
-        products = int(usual[self._work.is_in(*PRODUCTS)].sum())
+        products = int(usual[self._work.is_in(*PRODUCTS) & ~self._helpers].sum())
         if not products and self._signatures(0, len(self._order))[self._work.is_in(*PRODUCTS)].any():
             return _Verdict.LAYERS  # a loop over a model's parameters, say
         is_small = products < _MORE_THAN_A_LAYER and not self._holds_layers(turns)
@@ -188,13 +207,14 @@ class _Judge:
         return bool(np.minimum(first, second).sum() >= _NEARLY_ALL * max(first.sum(), second.sum()))
 
     def _do_like_work(self, turns: Turns) -> bool:
-        """Whether the first, the middle and the last of the turns of like length also run like kernels."""
+        """Whether the turns of like length also run like kernels. The middle one is set beside some at each end."""
         alike = np.flatnonzero(turns.alike)
-        first, *others = (
+        middle, *others = (
             np.bincount(self._work.family, self._signatures_in(turns, turn))
-            for turn in alike[[len(alike) // 2, 0, -1]].tolist()
+            for turn in (alike[len(alike) // 2], *np.union1d(alike[:_COMPARED], alike[-_COMPARED:]))
         )
-        return all(np.minimum(first, other).sum() * ALIKE**2 >= first.sum() for other in others)
+        is_like = [np.minimum(middle, other).sum() * ALIKE**2 >= middle.sum() for other in others]
+        return bool(is_like[0] and is_like[-1] and np.mean(is_like) >= _NEARLY_ALL)
 
     def _looks_like_layer(self, turns: Turns, usual: Ints) -> bool:
         """A layer has weights, and puts something between each product and the next: a norm, or an activation."""
@@ -277,9 +297,21 @@ class _Judge:
         places = np.flatnonzero(is_known[self._order.launch])
         return sorted((places[own] for _, own in groups(self._order.symbol[places])), key=len, reverse=True)[:8]
 
-    def _step_ranges(self) -> Ints:
+    def _step_ranges(self) -> list[Ints]:
+        """For each name, less its digits. A DataLoader's range and the optimizer's would together cut a step in two."""
         ranges = concatenate([self._work.named(role, _STEP_RANGE.search) for role in (Role.RANGE, Role.LABEL)])
-        return self._order.places_at(ranges)
+        names = (re.sub(r"\d", "", self._work.trace.names[name]) for name in ranges.name.tolist())
+        places = [self._order.places_at(select(ranges, own)) for _, own in groups(Interner[str]().numbers(names))]
+        return sorted(places, key=len, reverse=True)[:8]
+
+    def _backward_passes(self) -> Ints:
+        """Where each begins. Only a forward product ends one: the adds that gather gradients may not look backward."""
+        work = self._work
+        is_product = work.runs(work.is_in(*PRODUCTS))
+        places = np.flatnonzero((work.backward | is_product | ~is_product.any())[self._order.launch])
+        is_backward = work.backward[self._order.launch[places]]
+        starts: Ints = places[is_backward & run_starts(is_backward.view(np.int8))]
+        return starts
 
     def _signatures_in(self, turns: Turns, turn: int) -> Ints:
         return self._signatures(turns.edges[turn], turns.edges[turn + 1])
