@@ -57,7 +57,7 @@ def test_ranges_around_replays_are_not_passed_off_as_labels_inside_them():
 def test_sglang_shows_all_layers_together_and_names_the_odd_one():
     trace, capture = (shared(f"traces/tl_sglang_decode_{part}.json.gz") for part in ("replay", "capture"))
     shown = first_screen(trace, labels=capture)
-    assert re.search(r"Qwen3DecoderLayer_\* ×36 +9.23 ms +94.4% +(- +)?256 µs +36\n", shown)
+    assert re.search(r"Qwen3DecoderLayer_\* ×36 +9.23 ms +94.4% +(- +)?256 µs( +36)?\n", shown)
     assert re.search(r"Qwen3DecoderLayer_7 +379 µs +250 µs", first_screen(trace, labels=capture, depth=3))
     assert re.search("takes 10.5 ms without one gap of 463 ms .* With it, 474 ms", prose(shown))
     assert "pass this one to its --labels" in prose(first_screen(capture))

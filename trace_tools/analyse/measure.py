@@ -191,10 +191,10 @@ def _main_steps(everything: GroupedEvents, whole: Measured) -> MainSteps | None:
     is_main, is_of_the_kind = np.zeros((2, len(selected.steps) + 1), bool)
     is_main[groups], is_of_the_kind[of_the_kind] = True, True
     events = is_main[everything.once(sweep_steps).begins_in]
-    is_earlier = launches.per_event((launches.call < 0) & (selected.all_steps.of_launch < 0))
+    is_earlier = np.repeat((launches.call < 0) & (selected.all_steps.of_launch < 0), launches.count)
     if not (is_by_time := not (events & is_earlier).any()):
-        events = events & ~is_earlier | launches.per_event(is_main[selected.steps.of_launch])
-    left_out = ~events & launches.per_event(~is_of_the_kind[selected.steps.of_launch])
+        events = events & ~is_earlier | np.repeat(is_main[selected.steps.of_launch], launches.count)
+    left_out = ~events & np.repeat(~is_of_the_kind[selected.steps.of_launch], launches.count)
     if selected.events is not None:
         events, left_out = events & selected.events, left_out & selected.events
     left_out_ns = int(labelled.trace.gpu.duration.sum(where=left_out, dtype=np.int64))
