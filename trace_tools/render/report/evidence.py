@@ -19,6 +19,7 @@ from trace_tools.analyse.results import Finding
 from trace_tools.analyse.sort_filter import children
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.analyse.tree import fold_path
+from trace_tools.model.categories import COMMUNICATION
 from trace_tools.model.kernel_names import brief_name
 from trace_tools.model.paths import ROOT
 from trace_tools.render.document import Block, Row, Style, Text, TextTable
@@ -27,7 +28,7 @@ from trace_tools.render.report.trees import PageTree, PageTrees
 from trace_tools.util.words import amount, duration, share
 
 #: A time or a percentage, unless it only defines something, as in "kernels of under 5 µs".
-_FIGURE = re.compile(r"(?<![\w.])(?<!of under )(?<!of over )[+-]?\d[\d,]*(?:\.\d+)?(?: (?:ns|µs|ms|s)\b|%)")
+_FIGURE = re.compile(r"(?<![\w.])(?<!of under )(?<!of over )[<+-]?\d[\d,]*(?:\.\d+)?(?: (?:ns|µs|ms|s)\b|%)")
 #: The parts of a page with tables on waiting, and on the GPU's work.
 _IDLE_PARTS, _WORK_PARTS = ("about-ranks", "account", "gpu-account", "rank-table"), ("own-limit", "gpu-account")
 #: These findings give a ratio or a time per call, which they take over the whole trace.
@@ -45,8 +46,9 @@ def evidence(finding: Finding, trees: PageTrees, parts: Mapping[str, list[Json]]
         cells = cells_of_parts(parts, _IDLE_PARTS, finding.message)
     else:
         cells = itertools.chain(_in_trees(finding, trees), cells_of_parts(parts, _WORK_PARTS, finding.message))
-    first = _FIGURE.findall(finding.message)[:1]
-    found = next((view for text, view in cells if text in first), None)
+    # A share of the limit is rounded in its own way, so the roofline's finding may have to go by its gain.
+    figures = _FIGURE.findall(finding.message)[: 2 if finding.code == "roofline_gain" else 1]
+    found = first_found(" ".join(figures), list(cells))
     return found or trees.view_of(finding.path) or {"at": "labels"}
 
 
@@ -112,6 +114,9 @@ def gpu_account(report: ReportData) -> list[Block]:
         calls = sum(report.events[work] for work in works)
         return Row(name, (duration(time_of(works)), share(time_of(works), elapsed), amount(calls)), depth, style)
 
+    def uncounted(name: str, time: float, depth: int = 0) -> Row:
+        return Row(name, (duration(time), share(time, elapsed), ""), depth)
+
     rows, family = [], functools.cache(brief_name)
     for category, works in split(report.events, lambda work: work.category):
         kernels = split(works, lambda work: family(work.name))
@@ -119,10 +124,14 @@ def gpu_account(report: ReportData) -> list[Block]:
             row(category, works),
             *(row(*each, 1) for each in kernels if time_of(each[1]) >= _LEAST_KERNEL * elapsed),
         ]
+        if category == COMMUNICATION and (ranks := report.summary.ranks) and ranks.exposed_wait_ns is not None:
+            wait = min(ranks.exposed_wait_ns, round(time_of(works)))
+            rows += [
+                uncounted("of that, waiting for other ranks", wait, 1),
+                uncounted("transfers", time_of(works) - wait, 1),
+            ]
     if earlier := report.earlier_ns:
-        rows.append(
-            Row("work that was launched before the profile began", (duration(earlier), share(earlier, elapsed), ""))
-        )
+        rows.append(uncounted("work that was launched before the profile began", earlier))
     across = {
         "kernels of under 5 µs": [work for work in report.events if work.is_tiny],
         "attention as a product, a softmax and a product": [
