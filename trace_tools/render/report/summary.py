@@ -45,7 +45,9 @@ def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
         "about-ranks": blocks(plots.about_ranks(summary)),
         "rank-table": blocks(rank_table(every_row)),
         "headline": blocks(how_long_a_step_takes(summary) if has_events else [Text("No GPU events.", "bold")]),
-        "totals": blocks([Text(summed_time(shown)), Text(coverage(shown))] if has_events else []),
+        "totals": blocks(
+            [Text(summed_time(replace(shown, categories=()))), Text(coverage(shown))] if has_events else []
+        ),
         "stands-out": _outliers(trees),
         "blocks": list(_blocks(every_row, trees)),
         "about-replays": blocks(plots.about_replays(summary)),

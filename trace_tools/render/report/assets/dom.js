@@ -69,7 +69,10 @@ export function table(headings, rows) {
   const line = (tag, cells) =>
     element("tr", {}, ...cells.map((cell) => (cell instanceof HTMLTableCellElement ? cell : element(tag, {}, cell))));
   const lines = [line("th", headings), ...rows.map((cells) => line("td", cells))];
-  return element("div", { class: "scrolls" }, replaceAll(element("table"), lines));
+  // On a phone, four to six figures fit below a name but not beside it.
+  const figures = headings.length - 1;
+  const look = { class: figures >= 4 && figures <= 6 ? "stacks" : null, style: `--columns:${figures}` };
+  return element("div", { class: "scrolls" }, replaceAll(element("table", look), lines));
 }
 
 /**
@@ -87,11 +90,12 @@ export function offer(id, choices, chosen) {
 }
 
 /**
- * A name that keeps its number when room is short: "DecoderLayer_17" becomes "Deco…17".
+ * A name that keeps its number when room is short: "DecoderLayer_17" becomes "Deco…17". Kernels with long
+ * names differ near their ends, so those keep more.
  * @param {string} name
  */
 export function cutInTheMiddle(name) {
-  const tail = name.match(/\d{1,6}\)?$/)?.[0] ?? "";
+  const tail = name.match(name.length > 44 ? /.{14}$/su : /\d{1,6}\)?$/)?.[0] ?? "";
   const head = element(
     "span",
     { style: `max-width:calc(100% - ${tail.length}ch)` },
