@@ -69,9 +69,9 @@ export function table(headings, rows) {
   const line = (tag, cells) =>
     element("tr", {}, ...cells.map((cell) => (cell instanceof HTMLTableCellElement ? cell : element(tag, {}, cell))));
   const lines = [line("th", headings), ...rows.map((cells) => line("td", cells))];
-  // On a phone, four to six figures fit below a name but not beside it.
+  // On a phone, four to eight figures fit below a name but not beside it.
   const figures = headings.length - 1;
-  const look = { class: figures >= 4 && figures <= 6 ? "stacks" : null, style: `--columns:${figures}` };
+  const look = { class: figures >= 4 && figures <= 8 ? "stacks" : null, style: `--columns:${figures}` };
   return element("div", { class: "scrolls" }, replaceAll(element("table", look), lines));
 }
 
@@ -96,12 +96,8 @@ export function offer(id, choices, chosen) {
  */
 export function cutInTheMiddle(name) {
   const tail = name.match(name.length > 44 ? /.{14}$/su : /\d{1,6}\)?$/)?.[0] ?? "";
-  const head = element(
-    "span",
-    { style: `max-width:calc(100% - ${tail.length}ch)` },
-    name.slice(0, name.length - tail.length),
-  );
-  return element("span", { class: "cut-middle name" }, head, tail);
+  const parts = [name.slice(0, name.length - tail.length), tail].filter(Boolean);
+  return element("span", { class: "cut-middle name" }, ...parts.map((part) => element("span", {}, part)));
 }
 
 /**

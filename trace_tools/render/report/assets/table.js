@@ -178,7 +178,8 @@ function press(event) {
 }
 
 /**
- * Several cells are copied as a spreadsheet wants them, with tabs between them. The browser would give each a line.
+ * Several cells are copied as a spreadsheet wants them, with tabs between them. The browser would give a line to
+ * each, and to each half of a name.
  * @param {ClipboardEvent} event
  */
 function copy(event) {
@@ -188,9 +189,8 @@ function copy(event) {
   const lines = [...box.querySelectorAll(".row")]
     .map((row) => [...row.children].filter((cell) => range.intersectsNode(cell)))
     .filter((cells) => cells.length);
-  if (lines.flat().length < 2) return;
   const text = lines.map((cells) => cells.map((cell) => (cell.querySelector(".name") ?? cell).textContent).join("\t"));
-  event.clipboardData?.setData("text/plain", text.join("\n"));
+  event.clipboardData?.setData("text/plain", lines.flat().length > 1 ? text.join("\n") : range.toString());
   event.preventDefault();
 }
 
