@@ -74,6 +74,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         facts=files[0].facts,
         sole_names=sole_names,
     )
+    cpu_of_findings = {} if options.tree_only else findings(seen)
     summary = SummaryData(
         labels=arranged(rows, view, _first_runs(files)),
         graphs=graphs,
@@ -86,7 +87,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         steps=steps,
         categories=whole.categories,
         blocks=blocks,
-        findings=findings(seen),
+        findings=tuple(cpu_of_findings),
         ranks=ranks,
         simulated=next((file.simulated for file in files if file.simulated), None),
         files=tuple(file.file for file in files),
@@ -94,6 +95,7 @@ def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOpti
         facts=files[0].facts,
         sole_names=sole_names,
         accounts=owners,
+        cpu_of_findings=cpu_of_findings,
         overview=whole,
         options=options,
         view=view,

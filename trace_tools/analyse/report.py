@@ -131,7 +131,7 @@ def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryD
 
 def _options_of(key: TreeKey, options: MeasureOptions) -> MeasureOptions:
     own = replace(options, by=key[0], fold=key[1], kernels=True, roofline=True, plain_table=False)
-    return replace(own, for_report=True)
+    return replace(own, for_report=True, tree_only=key != _FIRST_TREE)
 
 
 def _of_tree(found: Recordings[MeasuredForReport], key: TreeKey) -> Recordings[Measured]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 from trace_tools.analyse.elapsed.account import Account
@@ -43,6 +44,8 @@ class SummaryData:
     sole_names: dict[Path, str]
     #: The owners of all steps, of each kind and of the cycle, by `steps.noun`.
     accounts: dict[str, Account]
+    #: For each finding, the part of `account.cpu` that it speaks of.
+    cpu_of_findings: dict[Finding, Counter[Path]]
     overview: Overview
     options: MeasureOptions
     view: ViewOptions

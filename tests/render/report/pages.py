@@ -12,6 +12,7 @@ REAL = {
     "ranks": (["cases/dlrm_ranks"], []),
     "shapes": (["traces/leimao_manual_eager.json.gz"], []),
     "loader": (["traces/loader_workers0.json.gz"], []),
+    "optimizer": (["traces/kineto_2021_06.json.gz"], []),
     "qwen": (["traces/tl_h100_qwen.json.gz"], []),
 }
 

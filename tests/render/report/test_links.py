@@ -6,6 +6,7 @@ import pytest
 
 import graphlabel
 from tests.render.report.pages import DIFFS, NARROW, REAL, WIDE, data_of, go_back
+from tests.support import shared
 
 FIGURE = r"(?<![\w.])[+-]?\d[\d,]*(?:\.\d+)?(?: (?:ns|µs|ms|s)\b|%)"
 #: Whether the middle of an element and both its ends are in the window, with nothing on top of them.
@@ -39,6 +40,13 @@ def test_each_finding_leads_to_its_first_figure(real, open_page, name):
         )
         for sentence, marked in followed.items():
             assert marked == re.search(FIGURE, sentence.replace("under 5 µs", ""))[0], sentence
+
+
+@pytest.mark.parametrize("case", ["pipeline", "skew_rotating", "spikes_base.json.gz"])
+def test_figures_that_no_table_of_the_terminal_has(tmp_path, case):
+    graphlabel.report(shared(f"cases/misleading/{case}"), tmp_path / "report.html", auto=True, jobs=1)
+    findings = data_of(tmp_path / "report.html")["findings"]
+    assert findings and all(each["view"].get("mark") or each["view"].get("cell") for each in findings)
 
 
 @pytest.mark.parametrize("name", DIFFS)

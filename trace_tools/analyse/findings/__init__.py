@@ -19,6 +19,7 @@ from trace_tools.analyse.findings import gpu_rules as gpu
 from trace_tools.analyse.findings import ranks
 from trace_tools.analyse.findings.observations import Candidate, Observations
 from trace_tools.analyse.results import Finding
+from trace_tools.model.paths import Path
 
 MOST = 3
 #: Less than this share of a step is lost in the difference between two runs.
@@ -83,12 +84,12 @@ RULES = (
 # fmt: on
 
 
-def findings(seen: Observations) -> tuple[Finding, ...]:
-    """The most promising first."""
+def findings(seen: Observations) -> dict[Finding, Counter[Path]]:
+    """The most promising first, each with the waits for the CPU that it speaks of."""
     main = seen.steps.main
     # What ran beside a capture is not the work that the user wants to speed up.
     if not main.elapsed or not seen.account.elapsed or (seen.overview.captures and not seen.graphs):
-        return ()
+        return {}
     claimed: Counter[Hashable] = Counter()
     ranked: list[tuple[float, str, Candidate]] = []
     for rule in RULES:
@@ -106,7 +107,7 @@ def findings(seen: Observations) -> tuple[Finding, ...]:
                 claimed.update({owner: time * part for owner, time in free.items()})
     # Whoever passes --roofline has asked for its gain, so that keeps a place.
     kept = sorted(ranked, key=lambda each: (each[1] != "roofline_gain", -each[0]))[:MOST]
-    return tuple(
+    return {
         Finding(
             code,
             found.path,
@@ -115,6 +116,6 @@ def findings(seen: Observations) -> tuple[Finding, ...]:
             found.advice,
             found.show,
             round(found.time),
-        )
+        ): Counter({path: found.claims[path] for path in seen.account.cpu if path in found.claims})
         for _, code, found in sorted(kept, key=lambda each: -each[0])
-    )
+    }

@@ -10,9 +10,10 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from trace_tools.analyse.elapsed.activities import readable, short_name
 from trace_tools.analyse.findings.evidence import WorkKind
 from trace_tools.analyse.report import ReportData
 from trace_tools.analyse.results import Finding
@@ -30,26 +31,29 @@ from trace_tools.util.words import amount, duration, share
 #: A time or a percentage, unless it only defines something, as in "kernels of under 5 µs".
 _FIGURE = re.compile(r"(?<![\w.])(?<!of under )(?<!of over )[<+-]?\d[\d,]*(?:\.\d+)?(?: (?:ns|µs|ms|s)\b|%)")
 #: The parts of a page with tables on waiting, and on the GPU's work.
-_IDLE_PARTS, _WORK_PARTS = ("about-ranks", "account", "gpu-account", "rank-table"), ("own-limit", "gpu-account")
+_IDLE_PARTS, _WORK_PARTS = (
+    ("about-ranks", "account", "gpu-account", "rank-table", "waits"),
+    ("own-limit", "gpu-account"),
+)
 #: These findings give a ratio or a time per call, which they take over the whole trace.
 _OF_THE_WHOLE_TRACE = ("roofline_gain", "slow_instance")
 #: A kernel has a row in the table of the GPU's work from this share of a step on.
 _LEAST_KERNEL = 0.03
+_MOST_PLACES = 6
 
 #: The text of a cell, and the view that marks it.
 _Cells = Iterator[tuple[str, Json]]
 
 
-def evidence(finding: Finding, trees: PageTrees, parts: Mapping[str, list[Json]]) -> Json:
-    """The view that marks the first figure of the finding's message. Failing that, it selects the finding's row."""
+def evidence(finding: Finding, trees: PageTrees, parts: Mapping[str, list[Json]]) -> Json | None:
+    """The view that marks the first figure of the finding's message, if the page has it."""
     if "--idle" in finding.show or finding.code == "straggler":
         cells = cells_of_parts(parts, _IDLE_PARTS, finding.message)
     else:
         cells = itertools.chain(_in_trees(finding, trees), cells_of_parts(parts, _WORK_PARTS, finding.message))
     # A share of the limit is rounded in its own way, so the roofline's finding may have to go by its gain.
     figures = _FIGURE.findall(finding.message)[: 2 if finding.code == "roofline_gain" else 1]
-    found = first_found(" ".join(figures), list(cells))
-    return found or trees.view_of(finding.path) or {"at": "labels"}
+    return first_found(" ".join(figures), list(cells))
 
 
 def first_found(sentence: str, cells: Sequence[tuple[str, Json]]) -> Json | None:
@@ -142,6 +146,25 @@ def gpu_account(report: ReportData) -> list[Block]:
     heading = "What the GPU runs" + ("" if noun == "trace" else f", per {noun}")
     note = Text("Here, time in which kernels overlap counts once, and a kernel's variants count together.", "dim")
     return [TextTable((heading, "Time", "Share", "Calls"), rows), note] if rows else []
+
+
+def waits_of(finding: Finding, summary: SummaryData) -> list[Block]:
+    """For a finding that adds up waits from several branches of the CPU's tree, so that no row there has its figure."""
+    waits = summary.cpu_of_findings.get(finding)
+    if not waits or _FIGURE.findall(finding.message)[:1] != [duration(waits.total())]:
+        return []
+    places: Counter[str] = Counter()
+    for path, time in waits.items():
+        places[" › ".join(map(short_name, readable(path)[-3:])) or "(nothing recorded)"] += time
+    largest = places.most_common(_MOST_PLACES)
+    if rest := len(places) - len(largest):
+        largest.append((f"… {rest:,} more", places.total() - sum(time for _, time in largest)))
+    lines = [("(all)", places.total()), *largest]
+    rows = [
+        Row(name, (duration(time), share(time, summary.account.elapsed)), min(n, 1))
+        for n, (name, time) in enumerate(lines)
+    ]
+    return [TextTable((f"The waits of the finding “{finding.code.replace('_', ' ')}”", "Time", "Share"), rows)]
 
 
 def own_limit(findings: Iterable[Finding], folded: SummaryData) -> list[Block]:

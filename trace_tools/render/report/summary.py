@@ -19,7 +19,7 @@ from trace_tools.render.document import Document, Row, Text, TextTable
 from trace_tools.render.headline import coverage, summed_time
 from trace_tools.render.report import plots
 from trace_tools.render.report.caveats import caveats
-from trace_tools.render.report.evidence import evidence, gpu_account, own_limit
+from trace_tools.render.report.evidence import evidence, gpu_account, own_limit, waits_of
 from trace_tools.render.report.page import Json, blocks, elapsed_bar, filter_notice, html_page, link_rows, with_commands
 from trace_tools.render.report.trees import PageTrees
 from trace_tools.render.side_tables import block_tables, graph_table, outlier_matters, rank_table
@@ -53,8 +53,12 @@ def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
         "about-replays": blocks(plots.about_replays(summary)),
         "graphs": blocks(graph_table(every_row)),
         "memory": blocks(itertools.chain(whose_memory, *memory), "memory"),
+        "waits": [],
         **around_roofline,
     }
+    for finding in findings:
+        if not evidence(finding, trees, parts):
+            parts["waits"] += blocks(waits_of(finding, report.asked))
     files = set(summary.files)
     return html_page(
         os.path.basename(summary.files[0]) if len(files) == 1 else f"{len(files)} traces",
@@ -71,7 +75,7 @@ def report_page(report: ReportData, memory_rank: int, memory: Document) -> str:
                 {
                     "message": with_commands(each.message),
                     "advice": with_commands(each.advice or ""),
-                    "view": evidence(each, trees, parts),
+                    "view": evidence(each, trees, parts) or trees.view_of(each.path) or {"at": "labels"},
                 }
                 for each in findings
             ],

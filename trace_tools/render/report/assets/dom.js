@@ -91,11 +91,11 @@ export function offer(id, choices, chosen) {
 
 /**
  * A name that keeps its number when room is short: "DecoderLayer_17" becomes "Deco…17". Kernels with long
- * names differ near their ends, so those keep more.
+ * names differ near their ends, so in a wide space those keep more.
  * @param {string} name
  */
-export function cutInTheMiddle(name) {
-  const tail = name.match(name.length > 44 ? /.{14}$/su : /\d{1,6}\)?$/)?.[0] ?? "";
+export function cutInTheMiddle(name, isWide = false) {
+  const tail = name.match(isWide && name.length > 44 ? /.{14}$/su : /\d{1,6}\)?$/)?.[0] ?? "";
   const parts = [name.slice(0, name.length - tail.length), tail].filter(Boolean);
   return element("span", { class: "cut-middle name" }, ...parts.map((part) => element("span", {}, part)));
 }

@@ -93,7 +93,9 @@ function rowElement(row) {
   const name = element(
     "div",
     { role: "gridcell", style: `--depth:${view.flat ? 0 : tree.depth[row]}`, title: pathOf(row) },
-    ...(view.flat ? [cutAtTheStart(nameOf(row))] : [element("span", { class: "toggle" }), cutInTheMiddle(nameOf(row))]),
+    ...(view.flat
+      ? [cutAtTheStart(nameOf(row))]
+      : [element("span", { class: "toggle" }), cutInTheMiddle(nameOf(row), true)]),
     instances > 1 ? element("span", { class: "badge" }, `×${instances}`) : "",
     remark ? element("span", { class: "badge stands-out", title: remark.text }) : "",
   );
