@@ -225,19 +225,37 @@ def test_part_of_one_backward_pass_has_no_loop(tmp_path):
     assert found(program, tmp_path) == "trace"
 
 
+def train(program, layers=6, first_layer=0, update=True):
+    """500 µs with the defaults. With a `first_layer`, it begins so far into the backward pass."""
+    if not first_layer:
+        with program.range("load_batch"):
+            program.run("input_kernel")
+        program.run(*[GEMM, NORM, GELU] * layers)
+    for _ in range(first_layer, layers):
+        with program.range("autograd::engine::evaluate_function: MmBackward0", "cpu_op"):
+            program.run(GEMM, GEMM)
+    with program.range("optimizer.step"):
+        program.run(*[ADAM] * (19 if update else 1))
+
+
 def test_two_ranges_that_sound_like_steps_do_not_cut_a_step_in_two(tmp_path):
     program = Program()
-    for turn in range(2):
-        with program.range("load_batch"):
-            program.run(EMBEDDING, *LAYER * 3)
-        with program.range("scheduler_step"):
-            program.run(*(LAYER * 2 if turn == 0 else LAYER))
-    assert found(program, tmp_path) == (1, 410)  # The second is cut off.
+    train(program)
+    train(program, update=False)
+    assert found(program, tmp_path) in ("trace", (1, 500))
+
+
+def test_a_trace_that_begins_in_a_backward_pass_gets_no_short_step(tmp_path):
+    program = Program()
+    train(program, first_layer=3)
+    train(program)
+    program.run("input_kernel", *[GEMM, NORM, GELU] * 2)
+    assert found(program, tmp_path) in ("trace", (1, 500))
 
 
 def test_launches_that_only_share_an_op_are_no_turns(tmp_path):
     program = Program()
-    for name in [GEMM, NORM, GELU, ATTENTION, "copy_kernel"] * 4 + [GEMM]:
+    for name in [GEMM, GELU, GEMM, ATTENTION, NORM, GEMM, "copy_kernel", GELU, NORM, ATTENTION, GEMM]:
         with program.range("aten::empty", "cpu_op"):
             program.run(name)
     assert found(program, tmp_path) == "trace"

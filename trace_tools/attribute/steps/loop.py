@@ -29,8 +29,10 @@ _NEARLY_ALL = 0.75
 _MORE_THAN_LAYERS, _MORE_THAN_A_LAYER, _MANY_ATTENTIONS = 200, 24, 8
 #: Any script may do a small thing three times. Without a sign, a loop has at least this many events.
 _LEAST_EVENTS = 10
-#: So many turns at each end are compared by their kernels. Any few turns of one launch each may agree by chance.
-_COMPARED = 8
+#: Three turns of a few launches may run like kernels by chance, so this many are compared at each end.
+_SHORT_TURNS_COMPARED = 8
+#: Two runs of the same code differ by less than this share of their launches.
+_SAME_LENGTH = 0.1
 
 _LOSS_KERNEL = re.compile(r"nll_loss\w*_forward")
 _SET_UP_KERNEL = re.compile(r"distribution|fill|arange|copy|mem(cpy|set)", re.IGNORECASE)
@@ -203,18 +205,23 @@ class _Judge:
         return _in_each(turns, self._order.places_at(ranges))
 
     def _are_equal(self, turns: Turns) -> bool:
+        """Of two turns. If a sign comes at another distance than their length, one of them is only part of a pass."""
+        length = int(turns.edges[1] - turns.edges[0])
+        pairs = [places for places in self._signs if len(places) == 2 and turns.holds(places).all()]
+        if any(abs(later - earlier - length) > _SAME_LENGTH * length for earlier, later in pairs):
+            return False
         first, second = (self._signatures_in(turns, turn) for turn in (0, 1))
         return bool(np.minimum(first, second).sum() >= _NEARLY_ALL * max(first.sum(), second.sum()))
 
     def _do_like_work(self, turns: Turns) -> bool:
-        """Whether the turns of like length also run like kernels. The middle one is set beside some at each end."""
+        """Whether the turns of like length also run like kernels. The middle one is set beside those at each end."""
         alike = np.flatnonzero(turns.alike)
+        count = _SHORT_TURNS_COMPARED if turns.size < _LEAST_EVENTS else 1
         middle, *others = (
             np.bincount(self._work.family, self._signatures_in(turns, turn))
-            for turn in (alike[len(alike) // 2], *np.union1d(alike[:_COMPARED], alike[-_COMPARED:]))
+            for turn in (alike[len(alike) // 2], *alike[:count], *alike[-count:])
         )
-        is_like = [np.minimum(middle, other).sum() * ALIKE**2 >= middle.sum() for other in others]
-        return bool(is_like[0] and is_like[-1] and np.mean(is_like) >= _NEARLY_ALL)
+        return all(np.minimum(middle, other).sum() * ALIKE**2 >= middle.sum() for other in others)
 
     def _looks_like_layer(self, turns: Turns, usual: Ints) -> bool:
         """A layer has weights, and puts something between each product and the next: a norm, or an activation."""
