@@ -196,3 +196,9 @@ def test_a_capture_has_no_elapsed_time():
 def test_a_sum_over_ranks_says_so():
     shown = prose(first_screen(shared("cases/nsight/torch_2proc_emit_nvtx.sqlite"), jobs=1))
     assert "in the whole trace, added up over 2 ranks: 541 ms" in shown
+
+
+def test_a_finding_places_its_time_as_the_table_does():
+    """The launches of a quarter of the collectives came before the trace. Of the rest, 26.0 of 33 ms are these."""
+    shown = prose(first_screen(shared("traces/hta_graph_rank0.json.gz")))
+    assert re.search(r"7\d% of it in ## backward ##/nccl:all_reduce", shown)

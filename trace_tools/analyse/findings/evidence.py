@@ -44,6 +44,8 @@ class WorkKind(NamedTuple):
     has_odd_sizes: bool
     is_kernel: bool
     is_replayed: bool
+    #: Whether their launch is in the trace.
+    has_launch: bool
     is_tiny: bool
     #: Whether they are among the kernels of a product, a softmax and a product.
     in_unfused_attention: bool
@@ -75,6 +77,7 @@ def gather(events: GroupedEvents) -> Evidence:
     inputs: Interner[tuple[str | None, bool]] = Interner()
     of_inputs = narrow(inputs.numbers(map(_dtype_and_oddness, table.inputs.values)))
     is_replayed = np.repeat(labelled.launches.is_replay, labelled.launches.count)
+    has_launch = np.repeat(labelled.launches.call >= 0, labelled.launches.count)
     in_attention = _in_unfused_attention(trace, table)
     # A kernel's launch shapes make no difference here.
     kinds: Interner[tuple[str, bool, int]] = Interner()
@@ -89,7 +92,7 @@ def gather(events: GroupedEvents) -> Evidence:
         columns = (
             *(label[labelled.path[rows]], kind[signature], table.category.codes[rows], table.op.codes[rows]),
             *(table.phase.codes[rows], of_inputs[table.inputs.codes[rows]], table.collective.codes[rows]),
-            *(flags.view(np.int8) for flags in (is_replayed[rows], is_tiny, in_attention[rows])),
+            *(flags.view(np.int8) for flags in (is_replayed[rows], has_launch[rows], is_tiny, in_attention[rows])),
         )
         work_of_event[rows] = per_distinct(lambda *key: found[key], *columns)
     is_earlier = _launched_before_the_profile(labelled)
@@ -106,12 +109,13 @@ def gather(events: GroupedEvents) -> Evidence:
             *input_list[tensors],
             kind_list[what][1],
             bool(replayed),
+            bool(launched),
             bool(tiny),
             bool(attends),
             kind_list[what][2],
             table.collective.values[collective],
         )
-        for place, what, category, op, phase, tensors, collective, replayed, tiny, attends in found
+        for place, what, category, op, phase, tensors, collective, replayed, launched, tiny, attends in found
     ]
     once_each = np.broadcast_to(np.int8(1), len(gpu))
     used = {lane.device for lane in trace.lanes}

@@ -146,9 +146,13 @@ class Observations:
         return self._place(self.own(field), preposition) if not self.steps.kinds or self.steps.cycle else ((), "")
 
     def place_of_work(self, works: Mapping[WorkKind, float]) -> tuple[Path, str]:
-        """The label that has the most of the time, as deep as that stays true, and a clause that says so."""
+        """The label that has the most of the time, as deep as that stays true, and a clause that says so.
+
+        Work whose launch is not in the trace cannot say where it is from. While it is the lesser part, the rest tells.
+        """
+        placed = {work: time for work, time in works.items() if work.has_launch}
         amounts: Counter[Path] = Counter()
-        for work, time in works.items():
+        for work, time in (placed if 2 * sum(placed.values()) > sum(works.values()) else works).items():
             amounts.update({work.label: time})
         return self._place(amounts, "in")
 
