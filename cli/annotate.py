@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 _OPTIONS = (
     click.option("--replays", metavar="RANGE", help="Keep only these replays, counted from 0, as in 3-5 or 1,4-6."),
-    click.option("--steps", metavar="RANGE", help="Keep only these steps: the N of ProfilerStep#N, as in 3-5."),
-    click.option("--step-label", metavar="NAME", help="Take each entry into this range as a step, counted from 0."),
+    click.option("--steps", metavar="RANGE", help="Keep only these steps, numbered as in the summary: 3-5."),
+    click.option("--step-label", metavar="PATTERN", help="What marks a step for --steps, as in summarize."),
     click.option("--keep-streams", is_flag=True, help="Leave a replay's kernels on the streams that they ran on."),
 )
 

@@ -31,7 +31,7 @@ _SOURCES = {
     help="Give up on a torch or a GPU that hangs. The default is 120.",
 )
 def doctor(format_: str, strict: bool, timeout: int) -> None:
-    """Show what this machine supports, and test the labels on its GPU."""
+    """Show what this machine supports, and test labels on its GPU."""
     import json
     import os
 

@@ -76,7 +76,7 @@ def _unwind_on_termination(ctx: click.Context) -> None:
 @click.version_option(package_name="graphlabel", prog_name="graphlabel")
 @click.pass_context
 def main(ctx: click.Context) -> None:
-    """Give every kernel in a CUDA graph replay the name of the code that it came from."""
+    """Show the time, memory and faults of PyTorch's CUDA graphs, by module and by line."""
     if ctx.invoked_subcommand not in ("run", "check"):  # which pass signals on to their program
         _unwind_on_termination(ctx)
         # Searching imports and traces for cycles, also at exit, takes a third of a short run and frees nearly nothing.

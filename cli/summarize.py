@@ -20,7 +20,8 @@ from .stderr import progress_bar
 def summarize(traces: tuple[str, ...], format_: str, strict: bool, auto: bool | None, **options: Any) -> None:
     """Show how long a step takes, and where the time goes.
 
-    TRACE is a PyTorch profiler trace or a Nsight Systems export, or - for standard input.
+    TRACE is a PyTorch profiler trace, a Perfetto trace, a Nsight Systems recording, or - for standard input. Several
+    files, a folder or a glob pattern are read as the ranks of one job.
     """
     from trace_tools.api import summarizing
 

@@ -83,14 +83,7 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
             default=True,
             flag="--engine-steps/--no-engine-steps",
         ),
-        _switch("repeats", _LABELS, "Where kernels with no finer labels repeat, show each repetition as a block."),
-        _switch(
-            "auto",
-            _ALL,
-            "Choose how rows are shown: per step, folded, and with blocks. On by default for what people read, and "
-            "off for what programs do.",
-            "--auto/--no-auto",
-        ),
+        _switch("repeats", _LABELS, "Infer blocks, such as layers, where kernels with no finer labels repeat."),
     ),
     "What counts as a change?": (
         Option("threshold", _DIFF, "A smaller change is 'same'. The default is 2%.", "PERCENT"),
@@ -98,8 +91,7 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
             "fail_above",
             _DIFF,
             "Exit with status 1 if a label is proven to be slower by more than this, as in 5%, and with 3 if that is "
-            "unclear. "
-            "--match and --depth choose the labels that are checked.",
+            "unclear. --match and --depth choose the labels that are checked.",
             "PERCENT",
         ),
         Option(
@@ -113,6 +105,13 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         ),
     ),
     "Which rows?": (
+        _switch(
+            "auto",
+            _ALL,
+            "Infer repeated blocks and, in a table, fold numbered labels and give figures per step. On by default "
+            "for tables, Markdown, report and open; off for data formats and annotate.",
+            "--auto/--no-auto",
+        ),
         Option("depth", _TABLES, "Only N levels of the tree.", "N", least=0),
         Option("top", _TABLES, "Only the first N rows under each label.", "N", least=1),
         _repeatable(
@@ -134,12 +133,17 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
     "What does one step cost?": (
         _switch("per_step", _SUMMARIZE, "Mean, median, p95, min and max per step, and the slowest step."),
         _switch("per_replay", _SUMMARIZE, "The same per replay."),
+    ),
+    "Which events?": (
         _repeatable("graph", _FILTERS, "Only replays of the graphs with this name.", "PATTERN"),
         Option("steps", _FILTERS, "Only these steps, as in 3, 3-5, 3- or 1,4-6.", "RANGE"),
         Option("replays", _FILTERS, "Only these replays, numbered from 0.", "RANGE"),
         Option("device", _FILTERS, "Only these devices.", "RANGE"),
         Option(
-            "step_label", _FILTERS, "The range, op or kernel that marks a step, in place of what is found.", "PATTERN"
+            "step_label",
+            _FILTERS,
+            "The range, module, Python function, op or kernel that marks a step. By default, steps are found.",
+            "PATTERN",
         ),
     ),
     "What do like things cost together?": (
@@ -159,7 +163,12 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         ),
     ),
     "Where is the GPU idle?": (
-        _switch("idle", _SUMMARIZE, "Idle time by the label that came late, and each graph's launch cost and waits."),
+        _switch(
+            "idle",
+            _SUMMARIZE,
+            "What the CPU does while the GPU waits, the synchronisations, the labels that came late, and each graph's "
+            "launch cost.",
+        ),
     ),
     "What would be worth optimising?": (
         _switch(
@@ -171,7 +180,7 @@ OPTIONS: dict[str, tuple[Option, ...]] = {
         Option("peak_flops", _ALL, "The card's FLOPs per second, as in 989e12. Implies --roofline.", "RATE"),
         Option("peak_bandwidth", _ALL, "Its bytes per second, as in 3.35e12. Implies --roofline.", "RATE"),
     ),
-    "Which rank is slow, of several files, a folder or a glob?": (
+    "How are several files read?": (
         Option(
             "jobs",
             ("summarize", "diff", "report", "events"),
