@@ -81,3 +81,13 @@ def test_the_roofline_guide_quotes_the_real_trace_truly():
     output = run("summarize", replay, "--labels", capture, "--roofline", env={"COLUMNS": "140"}).stdout
     rows = list(map(cells, output.splitlines()))
     assert quoted and [line for line in quoted if cells(line) not in rows] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "trace", "flags"),
+    [("bare-traces.md", "traces/vllm_nv_a.json.gz", ["--repeats"]), ("ranks.md", "cases/dlrm_ranks", [])],
+)
+def test_a_guide_quotes_its_real_trace_truly(page, trace, flags):
+    quoted = re.search(r"```text\n(.*?)```", (ROOT / "docs/guide" / page).read_text(), re.DOTALL)[1].splitlines()
+    shown = run("summarize", shared(trace), *flags, env={"COLUMNS": "100"}).stdout.splitlines()
+    assert quoted and [line for line in quoted if line != "…" and line not in shown] == []
