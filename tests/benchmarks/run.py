@@ -62,7 +62,7 @@ class Bench:
             path = self.trace(name)
             command = [self.command, "summarize", path, "--no-auto"]
             events = self.check([path], self._expected[path])
-            peers = {"`json.load`": ("load", 5)}
+            peers = {"`json.load`": ("load", 6)}
             if name in ("cpu.json", "kernels-ids.json"):
                 peers["HTA"] = ("kernel_breakdown", 15)
             ours, *theirs = in_turns([command, *([*self.peer, work, path] for work, _ in peers.values())], self.rounds)
@@ -80,8 +80,8 @@ class Bench:
         """The views that do more than add up: blocks and engine steps on a trace with no labels, and the roofline."""
         bare, shapes = self.folder / "bare.json", self.folder / "shapes.json"
         for path, make, flag, least in (
-            (bare, inputs.bare, "--auto", 4),
-            (shapes, inputs.with_shapes, "--roofline", 2),
+            (bare, inputs.bare, "--auto", 6),
+            (shapes, inputs.with_shapes, "--roofline", 6),
         ):
             self.check([path], make(path, 300 * MB))
             command = [self.command, "summarize", path, flag]
