@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,7 +32,8 @@ class _CollectiveCall(NamedTuple):
 class StreamWatch:
     def __init__(self, state: CaptureState) -> None:
         self._state = state
-        self._captured_events: weakref.WeakSet[Any] = weakref.WeakSet()
+        # Not a weak set: torch 2.11 frees an event without clearing its weak references, and Python then crashes.
+        self._captured_events: set[Any] = set()
         # By side stream.
         self._forked_at: dict[int, Site] = {}
         self._last_work: dict[int, Site] = {}
