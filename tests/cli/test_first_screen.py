@@ -202,3 +202,8 @@ def test_a_finding_places_its_time_as_the_table_does():
     """The launches of a quarter of the collectives came before the trace. Of the rest, 26.0 of 33 ms are these."""
     shown = prose(first_screen(shared("traces/hta_graph_rank0.json.gz")))
     assert re.search(r"7\d% of it in ## backward ##/nccl:all_reduce", shown)
+
+
+def test_a_range_named_forward_is_given_with_the_one_around_it():
+    shown = prose(first_screen(shared("traces/hta_sampled_rank0.json.gz")))
+    assert "2 by aten::item in ## sdd_preprocess_splits ##/forward" in shown

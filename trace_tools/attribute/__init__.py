@@ -111,7 +111,8 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
     graphs = (*verdicts.graphs, *stored)
     options_without_effect += _notes_on_hiding(options, _label_names(trace, launches, graphs, verdicts, options))
     if label_files.were_given and not from_graph.any():
-        options_without_effect.append(f"--labels gave no labels: {_why_no_labels(trace, replays, +warnings)}.")
+        why = _why_no_labels(trace, replays, +warnings, options)
+        options_without_effect.append(f"--labels gave no labels: {why}.")
     labelled = LabelledTrace(
         trace=trace,
         launches=launches,
@@ -231,7 +232,7 @@ def _note_on_modules(options: Options, trace: Trace, label_files: LabelFiles) ->
             yield "--no-modules found no nn.Module events to leave out."
 
 
-def _why_no_labels(trace: Trace, replays: Replays, warnings: Counter[str]) -> str:
+def _why_no_labels(trace: Trace, replays: Replays, warnings: Counter[str], options: Options) -> str:
     if not len(replays):
         return (
             "it labels replays, and this trace has none. Give the trace of the replays first, and the other to --labels"
@@ -241,7 +242,7 @@ def _why_no_labels(trace: Trace, replays: Replays, warnings: Counter[str]) -> st
     if "unlabelled_graph" in warnings:
         return "it holds no label map, no capture and no eager kernels to take them from"
     if all(replays.match):
-        return "it fits the replays, but shows no range or module inside their graphs"
+        return "it fits the replays, but has no label inside their graphs" + " that is not hidden" * bool(options.hide)
     return "no replay fits it, as the warning says"
 
 

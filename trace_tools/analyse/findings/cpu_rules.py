@@ -372,7 +372,10 @@ def _record(seen: Observations) -> str | None:
 
 def _in(path: Path, preposition: str = " in") -> str:
     """As in ` in train.py(12): step`. Empty where the path has nothing of the user's."""
-    return "".join(f"{preposition} {short_name(part)}" for part in callers(path)[-1:])
+    parts = callers(path)
+    # Any module has a range of that name. By itself it would be read as the model's forward pass.
+    shown = parts[-2:] if parts and parts[-1] == "forward" else parts[-1:]
+    return f"{preposition} {'/'.join(map(short_name, shown))}" if shown else ""
 
 
 def _outside_ops(place: Path) -> Path:
