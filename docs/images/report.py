@@ -8,7 +8,7 @@ from tests.annotate.browser import chromium
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, chromium(width=1240, height=1085) as browser:
+    with tempfile.TemporaryDirectory() as folder, chromium(width=1240, height=1440) as browser:
         report = Path(folder, "report.html")
         graphlabel.report("samples/decode_step.json.gz", report, auto=True)
         page = browser.new_page()

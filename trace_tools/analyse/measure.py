@@ -106,7 +106,8 @@ class MainSteps(NamedTuple):
     measured: Measured
 
 
-def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
+def measure(labelled: LabelledTrace, options: MeasureOptions, evidence: Evidence | None = None) -> Measured:
+    """A report passes in the `evidence` of the tree that its findings come from, so that it is gathered once."""
     selected = select(labelled, options.filter)
     events, sums = _measure_tree(labelled, selected, options, wanted_metrics(options))
     warnings = labelled.warnings + Counter(
@@ -141,7 +142,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions) -> Measured:
         replays=_replay_figures(events),
         activity=rank_activity(events),
         step_kernels=step_kernels(events) if options.filter.whole_steps else None,
-        evidence=gather(events),
+        evidence=evidence or gather(events),
         warnings=warnings,
         **sums,
     )

@@ -60,10 +60,10 @@ def measure_for_report(labelled: LabelledTrace, options: MeasureOptions) -> Meas
     asked = measure(labelled, options)
     trees: dict[TreeKey, Measured] = {}
     for by in _groupings(labelled, options):
-        trees[by, True] = folded = measure(labelled, _options_of((by, True), options))
+        trees[by, True] = folded = measure(labelled, _options_of((by, True), options), asked.evidence)
         # Labels are always folded below a kernel or the like. With no instances, folding renamed nothing.
         if folded.instances and not GROUPINGS[by].inverted:
-            trees[by, False] = measure(labelled, _options_of((by, False), options))
+            trees[by, False] = measure(labelled, _options_of((by, False), options), asked.evidence)
     return MeasuredForReport(asked, trees, step_timelines(labelled, options, asked.step_times))
 
 
