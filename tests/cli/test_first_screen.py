@@ -207,3 +207,10 @@ def test_a_finding_places_its_time_as_the_table_does():
 def test_a_range_named_forward_is_given_with_the_one_around_it():
     shown = prose(first_screen(shared("traces/hta_sampled_rank0.json.gz")))
     assert "2 by aten::item in ## sdd_preprocess_splits ##/forward" in shown
+
+
+@pytest.mark.parametrize("by", ["label", "kernel", "category"])
+def test_the_idle_time_of_the_table_is_that_of_the_headline(tmp_path, by):
+    trace = eager(tmp_path / "t", [[(f"layer.{n}", 30, f"k{n}") for n in range(2)]] * 3)
+    shown = first_screen(trace, idle=True, by=by)
+    assert "idle 20.0 µs" in prose(shown) and re.search(r"\(all\) +60.0 µs +60.0 µs +60.0 µs +- +100% +20.0 µs", shown)

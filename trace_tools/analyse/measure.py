@@ -155,11 +155,15 @@ def measure(labelled: LabelledTrace, options: MeasureOptions, evidence: Evidence
 
 
 def _measure_tree(
-    labelled: LabelledTrace, selected: Selected, options: MeasureOptions, metrics: list[type[Metric]]
+    labelled: LabelledTrace,
+    selected: Selected,
+    options: MeasureOptions,
+    metrics: list[type[Metric]],
+    path_in_any_step: Ints | None = None,
 ) -> tuple[GroupedEvents, dict[str, Any]]:
     """The selected events in their tree, and the fields of `Measured` that are sums over them."""
     (paths, path, calls), instances = group_events(labelled, selected, options)
-    events = GroupedEvents(labelled, options, selected, paths, Tree(paths), path, calls)
+    events = GroupedEvents(labelled, options, selected, paths, Tree(paths), path, calls, path_in_any_step)
     columns, facts = _private_columns(events), {}
     for metric in metrics:
         columns |= metric.measure(events)
@@ -193,7 +197,8 @@ def _main_steps(everything: GroupedEvents, whole: Measured) -> MainSteps | None:
     is_main[groups], is_of_the_kind[of_the_kind] = True, True
     events = is_main[everything.once(sweep_steps).begins_in]
     is_earlier = np.repeat((launches.call < 0) & (selected.all_steps.of_launch < 0), launches.count)
-    if not (is_by_time := not (events & is_earlier).any()):
+    is_by_time = not (events & is_earlier).any()
+    if not is_by_time:
         events = events & ~is_earlier | np.repeat(is_main[selected.steps.of_launch], launches.count)
     left_out = ~events & np.repeat(~is_of_the_kind[selected.steps.of_launch], launches.count)
     if selected.events is not None:
@@ -208,7 +213,8 @@ def _main_steps(everything: GroupedEvents, whole: Measured) -> MainSteps | None:
         counted_steps=counted,
         steps=selected.all_steps.only(counted),
     )
-    _, sums = _measure_tree(labelled, narrowed, replace(options, tree_only=True), metrics_of_the_table(options))
+    metrics = metrics_of_the_table(options)
+    _, sums = _measure_tree(labelled, narrowed, replace(options, tree_only=True), metrics, everything.path)
     return MainSteps(info.noun(), len(groups), is_by_time, left_out_ns, replace(whole, **sums))
 
 

@@ -39,6 +39,8 @@ class GroupedEvents:
     path: Ints
     #: A row per path. None where each event is a call.
     calls: Ints | None
+    #: Where `selected` was narrowed to some steps: `path` as it was before, since a later event ends their last gap.
+    path_in_any_step: Ints | None = None
     _known: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     @property

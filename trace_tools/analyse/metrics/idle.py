@@ -33,5 +33,6 @@ class IdleTime(Metric):
 
 
 def sweep_steps(events: GroupedEvents) -> StepSweep:
+    path = events.path if events.path_in_any_step is None else events.path_in_any_step
     with_cpu = not events.options.tree_only
-    return StepSweep(events.labelled, events.selected, events.table, events.path, events.paths, with_cpu)
+    return StepSweep(events.labelled, events.selected, events.table, path, events.paths, with_cpu)
