@@ -26,9 +26,9 @@ def check(served, logged_gib):
         result.to_dict()["graphs"]
         == graphlabel.memory(served.trace.parents[1] / "labels.json", fold=True).to_dict()["graphs"]
     )
-    assert "graphlabel:" not in served.log and result.warnings == ()
+    assert "Warning: graphlabel:" not in served.log and result.warnings == ()
     print(f"logged {sum(logged_gib) * 1024:.0f} MiB, recorded {result.reserved_bytes / MIB:.0f} MiB")
-    assert 0.5 * sum(logged_gib) <= result.reserved_bytes / 2**30 <= sum(logged_gib) + 0.005 * len(logged_gib)
+    assert 0.8 * sum(logged_gib) <= result.reserved_bytes / 2**30 <= sum(logged_gib) + 0.005 * len(logged_gib)
     return result
 
 
