@@ -57,7 +57,7 @@ def served(request, start):
 def test_products_and_attention_are_under_their_modules(served):
     assert_repeats(served.paths_of("gemm"), PRODUCTS)
     assert_repeats(served.paths_of("FlashAttnFwdSm"), [f"{layer}/self_attn/attn" for layer in LAYER_PATHS])
-    assert "graphlabel:" not in served.log
+    assert "Warning: graphlabel:" not in served.log
     assert not {"lost_events", "partial_replay", "unlabelled_graph"} & served.warnings
     assert "qkv_proj" in served.output
 

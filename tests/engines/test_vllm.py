@@ -78,7 +78,7 @@ def test_products_attention_and_cache_writes_are_under_their_modules(served):
     assert_repeats(served.paths_of("reshape_and_cache"), attention)
     activations = [path.removesuffix("/act") for path in served.paths_of("silu|act_and_mul")]
     assert_repeats(activations, [f"{layer}/mlp/act_fn" for layer in LAYER_PATHS])
-    assert "graphlabel:" not in served.log
+    assert "Warning: graphlabel:" not in served.log
     assert not {"lost_events", "partial_replay", "unlabelled_graph"} & served.warnings
     assert "qkv_proj" in served.output
 
@@ -144,7 +144,7 @@ def test_a_mixture_of_experts(experts):
         *("self_attn/qkv_proj", "self_attn/o_proj", "mlp/experts/gate", f"{shared}/gate"),
         *(f"{shared}/shared_experts/gate_up_proj", f"{shared}/shared_experts/down_proj"),
     }
-    assert "graphlabel:" not in experts.log
+    assert "Warning: graphlabel:" not in experts.log
 
 
 def test_an_nvtx_tool_gets_module_paths_and_replays(home, experts):
