@@ -10,7 +10,7 @@ import click
 from trace_tools.render.formats import OUTPUT_FORMATS
 from trace_tools.util.text import printable
 
-from .options import CommandWithHeadings, format_option, jobs_in_vain, options_of, show, strict_option, without_place
+from .options import CommandWithHeadings, format_option, note_on_jobs, options_of, show, strict_option, without_place
 from .stderr import progress_bar
 
 
@@ -37,16 +37,16 @@ def diff(before: str, after: str, format_: str, strict: bool, auto: bool | None,
         result = diffing.diff(before, after, auto=auto, progress=progress, **options)
     if options["output"] is not None:
         click.echo(f"Wrote {printable(options['output'])}", err=True)
-    in_vain = _in_vain(format_, options, result.threshold_percent)
-    show(result, format_, strict, [result.before.simulated, result.after.simulated], in_vain)
+    without_effect = _notes_on_options(format_, options, result.threshold_percent)
+    show(result, format_, strict, [result.before.simulated, result.after.simulated], without_effect)
     if result.exit_status:
         raise click.exceptions.Exit(result.exit_status)
 
 
-def _in_vain(format_: str, options: Mapping[str, Any], threshold: float) -> Iterator[str]:
+def _notes_on_options(format_: str, options: Mapping[str, Any], threshold: float) -> Iterator[str]:
     """What to say of options that did less than they seem to. `threshold` is the one that applied."""
     yield from without_place(format_, OUTPUT_FORMATS[format_].cannot_compare, options)
-    yield from jobs_in_vain(options)
+    yield from note_on_jobs(options)
     if options["threshold"] and threshold < float(options["threshold"].removesuffix("%")):
         yield f"--fail-above has lowered --threshold to {threshold:g}%."
     if options["category"] and options["by"] != "category":

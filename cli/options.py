@@ -73,9 +73,13 @@ strict_option = click.option("--strict", is_flag=True, help="Exit with status 1 
 
 
 def show(
-    result: Summary | Diff | Memory, format_: str, strict: bool, notes: Sequence[str | None], in_vain: Iterable[str]
+    result: Summary | Diff | Memory,
+    format_: str,
+    strict: bool,
+    notes: Sequence[str | None],
+    without_effect: Iterable[str],
 ) -> None:
-    """Prints the result. Standard error gets the `notes` that the format has no place for, and what is `in_vain`."""
+    """Prints the result. Standard error gets the `notes` that the format has no place for, and which options had no effect."""
     output = OUTPUT_FORMATS[format_]
     written = output.write(result)
     if isinstance(written, str):
@@ -83,7 +87,7 @@ def show(
     else:
         show_table(written)
     asides = [] if output.holds_notes else [note for note in dict.fromkeys(notes) if note]
-    finish(result._warnings_to_show(), strict, " ".join([*asides, *result.options_without_effect, *in_vain]))
+    finish(result._warnings_to_show(), strict, " ".join([*asides, *result.options_without_effect, *without_effect]))
 
 
 def without_place(format_: str, keywords: Sequence[str], options: Mapping[str, Any]) -> Iterator[str]:
@@ -92,6 +96,6 @@ def without_place(format_: str, keywords: Sequence[str], options: Mapping[str, A
         yield f"--format {format_} has no place for the figures of {', '.join(flags)}: use json."
 
 
-def jobs_in_vain(options: Mapping[str, Any]) -> Iterator[str]:
+def note_on_jobs(options: Mapping[str, Any]) -> Iterator[str]:
     if options["jobs"] and options["scheduler"]:
         yield "--jobs has no effect beside --scheduler, whose cluster decides how many files are read at once."

@@ -8,7 +8,7 @@ import click
 
 from trace_tools.util.text import printable
 
-from .options import CommandWithHeadings, jobs_in_vain, options_of, strict_option
+from .options import CommandWithHeadings, note_on_jobs, options_of, strict_option
 from .stderr import progress_bar
 from .stdout import finish
 
@@ -29,4 +29,4 @@ def report(traces: tuple[str, ...], output: str, strict: bool, auto: bool | None
     with progress_bar("Reading") as progress:
         summary = reporting.report(traces, output, auto=auto is not False, progress=progress, **options)
     click.echo(f"Wrote {printable(output)}")
-    finish(summary.warnings, strict, " ".join([*summary.options_without_effect, *jobs_in_vain(options)]))
+    finish(summary.warnings, strict, " ".join([*summary.options_without_effect, *note_on_jobs(options)]))

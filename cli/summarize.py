@@ -8,7 +8,7 @@ import click
 
 from trace_tools.render.formats import OUTPUT_FORMATS
 
-from .options import CommandWithHeadings, format_option, jobs_in_vain, options_of, show, strict_option, without_place
+from .options import CommandWithHeadings, format_option, note_on_jobs, options_of, show, strict_option, without_place
 from .stderr import progress_bar
 
 
@@ -28,5 +28,5 @@ def summarize(traces: tuple[str, ...], format_: str, strict: bool, auto: bool | 
     auto = OUTPUT_FORMATS[format_].for_people if auto is None else auto
     with progress_bar("Reading") as progress:
         summary = summarizing.summarize(traces, auto=auto, progress=progress, **options)
-    in_vain = [*without_place(format_, OUTPUT_FORMATS[format_].cannot_show, options), *jobs_in_vain(options)]
-    show(summary, format_, strict, [summary.simulated], in_vain)
+    without_effect = [*without_place(format_, OUTPUT_FORMATS[format_].cannot_show, options), *note_on_jobs(options)]
+    show(summary, format_, strict, [summary.simulated], without_effect)

@@ -52,7 +52,7 @@ class RealRun:
 
     def request(self, steps=None):
         request = Request.of({"by": self.by, "steps": steps and ",".join(map(str, steps))})
-        return replace(request.measure, filter=replace(request.measure.filter, whole_steps=True)), request.view
+        return request.measure._replace(filter=request.measure.filter._replace(whole_steps=True)), request.view
 
     def measured(self, labelled, steps=None):
         return measure(labelled, self.request(steps)[0])

@@ -42,7 +42,7 @@ _Extras = dict[Any, dict[str, Any]]
 def combine(found: Recordings[Measured], options: MeasureOptions, view: ViewOptions | None = None) -> SummaryData:
     view = view or ViewOptions()
     numbers = [each.rank for each in found.counted]
-    files = with_common_letters([replace(each.result, file=each.file) for each in found.counted])
+    files = with_common_letters([each.result._replace(file=each.file) for each in found.counted])
     ranked = [(rank if found.several else None, file) for rank, file in zip(numbers, files, strict=True)]
     whole = pooled([file.overview for file in files])
     warnings: Counter[str] = Counter()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,8 +56,7 @@ class UnitSamples(Struct, frozen=True):
     kernels: dict[KernelKey, Samples]
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(NamedTuple):
     file: str
     #: What a trace that no GPU recorded says of itself.
     simulated: str | None
@@ -150,7 +148,7 @@ def measure(labelled: LabelledTrace, options: MeasureOptions, evidence: Evidence
     has_own_unit = options.filter.whole_steps or options.by == "step" or options.per_replay or options.per_step
     is_wanted = options.by != "step" if options.for_report else options.auto and not has_own_unit
     if is_wanted and selected.unit != "trace":
-        return replace(whole, main_steps=_main_steps(events, whole))
+        return whole._replace(main_steps=_main_steps(events, whole))
     return whole
 
 
@@ -214,8 +212,8 @@ def _main_steps(everything: GroupedEvents, whole: Measured) -> MainSteps | None:
         steps=selected.all_steps.only(counted),
     )
     metrics = metrics_of_the_table(options)
-    _, sums = _measure_tree(labelled, narrowed, replace(options, tree_only=True), metrics, everything.path)
-    return MainSteps(info.noun(), len(groups), is_by_time, left_out_ns, replace(whole, **sums))
+    _, sums = _measure_tree(labelled, narrowed, options._replace(tree_only=True), metrics, everything.path)
+    return MainSteps(info.noun(), len(groups), is_by_time, left_out_ns, whole._replace(**sums))
 
 
 def _private_columns(events: GroupedEvents) -> dict[str, Ints]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from trace_tools.analyse.choices import By, Sort
 from trace_tools.model.categories import UserRule
 from trace_tools.model.numbers import Numbers
 
 
-@dataclass(frozen=True)
-class EventFilter:
+class EventFilter(NamedTuple):
     """Which events count. An event must pass every test that is given."""
 
     graph: tuple[str, ...] = ()
@@ -21,8 +20,7 @@ class EventFilter:
     whole_steps: bool = False
 
 
-@dataclass(frozen=True)
-class MeasureOptions:
+class MeasureOptions(NamedTuple):
     """What to measure in each file. Small, and safe to send to another process."""
 
     filter: EventFilter = EventFilter()
@@ -47,8 +45,7 @@ class MeasureOptions:
     tree_only: bool = False
 
 
-@dataclass(frozen=True)
-class ViewOptions:
+class ViewOptions(NamedTuple):
     """Which rows to give, in what order, and which columns the table has. It changes no figure."""
 
     depth: int | None = None

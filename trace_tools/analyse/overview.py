@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -142,19 +141,22 @@ def _time(events: GroupedEvents, where: Bools) -> int:
     return int(events.labelled.trace.gpu.duration.sum(where=where, dtype=np.int64))
 
 
-@dataclass
-class PatternSums:
+class PatternSums(NamedTuple):
     """Of one pattern, over the selected events of one file or many."""
 
     #: The kind of engine step that it is found in, or "".
-    step_kind: str = ""
+    step_kind: str
     #: By the path of each repetition.
-    calls: Counter[Path] = field(default_factory=Counter)
-    time: Counter[Path] = field(default_factory=Counter)
+    calls: Counter[Path]
+    time: Counter[Path]
     #: By each position's path part.
-    positions: dict[str, Position] = field(default_factory=dict)
-    position_events: Counter[str] = field(default_factory=Counter)
-    position_time: Counter[str] = field(default_factory=Counter)
+    positions: dict[str, Position]
+    position_events: Counter[str]
+    position_time: Counter[str]
+
+    @staticmethod
+    def empty(step_kind: str) -> PatternSums:
+        return PatternSums(step_kind, Counter(), Counter(), {}, Counter(), Counter())
 
 
 def pattern_sums(events: GroupedEvents) -> dict[str, PatternSums]:
@@ -172,7 +174,7 @@ def pattern_sums(events: GroupedEvents) -> dict[str, PatternSums]:
     time_of_path = sum_by(blocks.path, time_of_block, len(parts))
     for number, first, calls in zip(*np.unique(blocks.path[ran], return_index=True, return_counts=True), strict=True):
         kind = selected.all_steps.kinds[step[first]] if labelled.steps.from_engine and step[first] >= 0 else ""
-        pattern = sums.setdefault(pattern_of(parts[number][-1]) or "", PatternSums(kind))
+        pattern = sums.setdefault(pattern_of(parts[number][-1]) or "", PatternSums.empty(kind))
         pattern.calls[parts[number]], pattern.time[parts[number]] = int(calls), int(time_of_path[number])
 
     counts, times = selected_sums(events, blocks.position_of_event, len(blocks.positions))
@@ -198,8 +200,8 @@ def pooled_patterns(files: Sequence[dict[str, PatternSums]]) -> dict[str, Patter
     """Files are added up by the patterns' letters, which `with_common_letters` has made agree."""
     pooled: dict[str, PatternSums] = {}
     for letter, sums in (item for file in files for item in file.items()):
-        total = pooled.setdefault(letter, PatternSums(sums.step_kind))
-        total.positions = sums.positions | total.positions
+        total = pooled.setdefault(letter, PatternSums.empty(sums.step_kind))
+        total.positions.update(sums.positions | total.positions)
         for name in ("calls", "time", "position_events", "position_time"):
             getattr(total, name).update(getattr(sums, name))
     return pooled

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 from trace_tools.analyse.choices import By
@@ -130,8 +129,8 @@ def _typical_and_slowest(found: Recordings[MeasuredForReport], summary: SummaryD
 
 
 def _options_of(key: TreeKey, options: MeasureOptions) -> MeasureOptions:
-    own = replace(options, by=key[0], fold=key[1], kernels=True, roofline=True, plain_table=False)
-    return replace(own, for_report=True, tree_only=key != _FIRST_TREE)
+    own = options._replace(by=key[0], fold=key[1], kernels=True, roofline=True, plain_table=False)
+    return own._replace(for_report=True, tree_only=key != _FIRST_TREE)
 
 
 def _of_tree(found: Recordings[MeasuredForReport], key: TreeKey) -> Recordings[Measured]:

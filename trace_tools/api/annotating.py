@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from trace_tools.analyse.choices import By
@@ -62,7 +61,7 @@ def write_annotated(
     )
     # Here these two cut the trace, and filter nothing. And a timeline has room for every layer, so `auto` folds none.
     request = Request.of({**keywords, "replays": None, "steps": None})
-    measure = replace(request.measure, fold=bool(keywords["fold"]))
+    measure = request.measure._replace(fold=bool(keywords["fold"]))
     if replays and steps:
         raise InputError("--replays", "it cannot be used together with --steps", "Pass one of the two")
     uses_steps = steps or request.labelling.options.repeats or measure.by == "step"

@@ -6,7 +6,6 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from trace_tools.analyse.choices import By, Gate, NumbersLike
 from trace_tools.analyse.compare.diff import THRESHOLD, Limits, compare
@@ -77,8 +76,8 @@ def diff(
         check_output(output, force)
     elif force:
         raise InputError("--force", "it lets --output replace a file", "Add --output, as in -o diff.html")
-    whole_steps = replace(request.measure.filter, whole_steps=True)
-    options = replace(request.measure, filter=whole_steps)
+    whole_steps = request.measure.filter._replace(whole_steps=True)
+    options = request.measure._replace(filter=whole_steps)
     label_files = request.labelling.load_files()
 
     def opened(side: StrPath | Sequence[StrPath]) -> contextlib.AbstractContextManager[TraceFile | list[str]]:
@@ -87,7 +86,7 @@ def diff(
         return open_trace(files[0]) if len(files) == 1 and not scheduler else contextlib.nullcontext(files)
 
     def measured(files: TraceFile | list[str], modules: bool | None) -> Recordings[Measured]:
-        own = replace(request.labelling, options=replace(request.labelling.options, modules=modules))
+        own = request.labelling._replace(options=request.labelling.options._replace(modules=modules))
         running = {"jobs": jobs, "scheduler": scheduler, "progress": progress}
         return measure_traces(files, own, options, label_files=label_files, **running)
 

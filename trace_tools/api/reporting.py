@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from trace_tools.analyse.choices import By, NumbersLike
@@ -59,7 +58,7 @@ def report(
     """
     request = Request.of(locals())
     check_output(output, force)
-    options = replace(request.measure, kernels=by != "kernel", per_step=True)
+    options = request.measure._replace(kernels=by != "kernel", per_step=True)
     work = NeedsFile(partial(_measure_with_memory, options=options))
     found = for_each_process(trace, request.labelling, work, jobs=jobs, scheduler=scheduler, progress=progress)
     data = combine_for_report(found.map(lambda each: each[0]), options, request.view)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from trace_tools.analyse.choices import By, NumbersLike, Sort
 from trace_tools.analyse.combine import combine
@@ -59,6 +58,6 @@ def summarize(
     Raises `InputError` for an option that cannot be used, or if no file can.
     """
     request = Request.of(locals())
-    options = replace(request.measure, kernel_spreads=kernels)
+    options = request.measure._replace(kernel_spreads=kernels)
     measured = measure_traces(trace, request.labelling, options, jobs=jobs, scheduler=scheduler, progress=progress)
     return Summary(**vars(combine(measured, options, request.view)))

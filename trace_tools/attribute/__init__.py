@@ -91,7 +91,7 @@ def attribute(trace: Trace, label_files: LabelFiles, options: Options) -> Labell
         *_notes_on_domains(options, trace, label_files),
     ]
     if options.modules is None:
-        options = replace(options, modules=bool(implicit_labels) or _has_just_borrowed(trace, stored))
+        options = options._replace(modules=bool(implicit_labels) or _has_just_borrowed(trace, stored))
     uses_modules = options.modules and len(trace.cpu[Role.MODULE]) > 0
     implicit_labels = max(implicit_labels, ImplicitLabels.MODULES) if uses_modules else ImplicitLabels.NONE
 

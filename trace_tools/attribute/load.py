@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from trace_tools.attribute import LabelledTrace, attribute
 from trace_tools.attribute.label_files import LabelFiles, load_label_files
@@ -17,8 +17,7 @@ from trace_tools.util.files import Progress, StrPath, TraceFile
 __all__ = ["LabelFiles", "Labelling", "label_processes", "load", "load_label_files"]
 
 
-@dataclass(frozen=True)
-class Labelling:
+class Labelling(NamedTuple):
     """How to label a trace: the options that all commands share. Small, and safe to send to another process."""
 
     labels: tuple[str, ...] = ()

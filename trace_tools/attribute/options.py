@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from trace_tools.attribute.steps.engines import is_engine_range
 from trace_tools.model.op_info import is_bookkeeping
@@ -14,8 +13,7 @@ from trace_tools.model.paths import matcher
 Backward = Literal["forward", "launch"]
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     #: Patterns of names to leave out of every path.
     hide: tuple[str, ...] = ()
     #: Whether a backward kernel goes under its forward code, or under the labels around `backward()`.

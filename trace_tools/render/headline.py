@@ -8,11 +8,7 @@ from collections.abc import Sequence
 from trace_tools.analyse.options import EventFilter, MeasureOptions, ViewOptions
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.model.paths import ROOT
-from trace_tools.render.account import PART_NAMES as PART_NAMES
 from trace_tools.render.document import Text
-from trace_tools.render.steps import LEAST_PART as LEAST_PART
-from trace_tools.render.steps import how_long_a_step_takes as how_long_a_step_takes
-from trace_tools.render.steps import without_the_gap as without_the_gap
 from trace_tools.util.words import amount, counted, duration, share
 
 _WITHOUT_EFFECT = {

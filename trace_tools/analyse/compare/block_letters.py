@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from msgspec import structs
@@ -74,8 +73,7 @@ class _Renaming:
         )
         owners, sites = file.step_times.owners, file.step_kernels
         labels = owners.labels.renamed(list(map(self._path, owners.labels.owners)))
-        return replace(
-            file,
+        return file._replace(
             step_times=file.step_times._replace(owners=owners._replace(labels=labels)),
             paths=list(map(self._path, file.paths)),
             step_kernels=sites and sites._replace(paths=list(map(self._path, sites.paths))),

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +81,7 @@ def compare(
     view: ViewOptions,
 ) -> DiffData:
     """`names` are what the user called the two sides."""
-    files = iter(with_common_letters([replace(each.result, file=each.file) for side in found for each in side.counted]))
+    files = iter(with_common_letters([each.result._replace(file=each.file) for side in found for each in side.counted]))
     before, after = (Run([next(files) for _ in side.counted], [each.rank for each in side.counted]) for side in found)
     threshold = limits.threshold / 100
     labels = _Labels(before, after, options, threshold)
@@ -92,7 +91,7 @@ def compare(
     rows, kernels = labels.rows(), _kernel_changes(*map(_by_kernel, labels.means))
     matched = labels.matching(view.match) if view.match else set(labels.paths)
     shown = {path[:depth] for path in matched for depth in range(len(path) + 1)} | {()}
-    rows = list(narrowed([row for row in rows if row.path in shown], replace(view, match=())))
+    rows = list(narrowed([row for row in rows if row.path in shown], view._replace(match=())))
 
     counted = labels.weights if labels.have_like_steps else (None, None)
     old, new = (described_side(*each) for each in zip(names, (before, after), counted, strict=True))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -30,8 +29,7 @@ _ANY = "any"
 _NO_WORK = Work(0, 0)
 
 
-@dataclass(frozen=True)
-class EventWork:
+class EventWork(NamedTuple):
     """A row per GPU event, with zeros for one that has no formula."""
 
     flops: Ints

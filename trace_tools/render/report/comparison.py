@@ -52,7 +52,7 @@ class _Line(NamedTuple):
 
 
 def diff_page(diff: DiffData) -> str:
-    every_row = replace(diff, view=replace(diff.view, all_rows=True))
+    every_row = replace(diff, view=diff.view._replace(all_rows=True))
     # A page is for sending on, so it has no more of the files' paths than it needs.
     old, new = _told_apart(diff.before.file, diff.after.file)
     named = replace(diff, before=structs.replace(diff.before, file=old), after=structs.replace(diff.after, file=new))

@@ -178,11 +178,11 @@ def _column_data(column: TableColumn, rows: Sequence[LabelRow]) -> Json:
 
 def _column_sets(shown: SummaryData, basis: str) -> Iterator[ColumnSet]:
     # `kernels` keeps the table of ranks from taking the plain one's place, and `fold` adds the time per call.
-    plain = replace(shown.options, per_step=False, roofline=False, kernels=True, fold=True)
+    plain = shown.options._replace(per_step=False, roofline=False, kernels=True, fold=True)
     sums = f"Figures are {basis}{_over_ranks(shown)}. "
 
     def table(key: str, title: str, view: ViewOptions, lead: str = sums, **flags: Any) -> ColumnSet:
-        (found,) = views(replace(shown, options=replace(plain, **flags), view=view), shown.labels)
+        (found,) = views(replace(shown, options=plain._replace(**flags), view=view), shown.labels)
         caption = found.caption or "Time is summed over all kernels of a label."
         caption += " Self and Share leave out the labels below it." * view.flat
         return ColumnSet(key, title, view.flat, lead + with_commands(caption.removesuffix(".") + "."), found.columns)
