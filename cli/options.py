@@ -79,7 +79,7 @@ def show(
     notes: Sequence[str | None],
     without_effect: Iterable[str],
 ) -> None:
-    """Prints the result. Standard error gets the `notes` that the format has no place for, and which options had no effect."""
+    """Prints the result. Standard error gets `without_effect`, and the `notes` if the format has no place for them."""
     output = OUTPUT_FORMATS[format_]
     written = output.write(result)
     if isinstance(written, str):

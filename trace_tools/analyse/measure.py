@@ -17,7 +17,7 @@ from trace_tools.analyse.group_by import GROUPINGS, InstanceKey, group_events
 from trace_tools.analyse.metrics import metrics_of_the_table, wanted_metrics
 from trace_tools.analyse.metrics.base import GroupedEvents, Metric
 from trace_tools.analyse.metrics.idle import sweep_steps
-from trace_tools.analyse.metrics.overlap import overlap
+from trace_tools.analyse.metrics.overlap import overlap, replay_spans
 from trace_tools.analyse.metrics.per_step import (
     EventsAndTime,
     KernelKey,
@@ -25,7 +25,6 @@ from trace_tools.analyse.metrics.per_step import (
     needs_its_kernels,
     samples_per_path,
 )
-from trace_tools.analyse.metrics.replay_gaps import replay_spans
 from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.overview import Overview, overview
 from trace_tools.analyse.results import Record, Unit

@@ -16,8 +16,7 @@ from __future__ import annotations
 import numpy as np
 
 from trace_tools.analyse.elapsed.intervals import on_each_device
-from trace_tools.model.lanes import stream_of_lane
-from trace_tools.model.trace import Trace
+from trace_tools.model.trace import Trace, stream_of_lane
 from trace_tools.util.arrays import Bools, Ints, groups
 
 #: A moment goes to the running events of the first of these kinds that has any.

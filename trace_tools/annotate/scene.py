@@ -16,8 +16,8 @@ from trace_tools.analyse.roofline.events import event_work
 from trace_tools.analyse.select import select
 from trace_tools.annotate.options import AnnotateOptions
 from trace_tools.attribute import LabelledTrace
-from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import Paths, join
+from trace_tools.model.trace import device_of_lane
 from trace_tools.util.arrays import Interner, Ints, run_starts
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_tools.model.labelmap import Graph, Kind
-from trace_tools.util.arrays import Ints
+from trace_tools.util.arrays import Interner, Ints
 
 #: A `pid` or `tid`. Digits in a string are read as the number.
 TrackId = int | str
@@ -242,3 +242,13 @@ class Trace:
     notes_node_origins: bool = False
     #: Whether Nsight Systems recorded it, which changes what advice fits.
     from_nsight: bool = False
+
+
+def device_of_lane(trace: Trace) -> Ints:
+    """Numbers the devices from 0. Index the result with `trace.gpu.lane` for each event's."""
+    return Interner[TrackId]().numbers(lane.device for lane in trace.lanes)
+
+
+def stream_of_lane(trace: Trace) -> Ints:
+    """An annotated copy draws one stream on several tracks, so several lanes may have one stream."""
+    return Interner[tuple[TrackId, TrackId]]().numbers((lane.device, lane.stream) for lane in trace.lanes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from trace_tools.analyse.elapsed.lone_gap import LoneGap, lone_gap
+from trace_tools.analyse.elapsed.pooling import LoneGap, lone_gap
 from trace_tools.analyse.results import Breakdown, OneOffWork, StepCycle, StepFigures, StepInfo, StepKind
 from trace_tools.analyse.summary import SummaryData
 from trace_tools.render.account import PART_NAMES, idle_sentence

@@ -21,7 +21,7 @@ import numpy as np
 
 from trace_tools.analyse.metrics.base import GroupedEvents
 from trace_tools.model.kernel_names import parse_name
-from trace_tools.model.lanes import device_of_lane
+from trace_tools.model.trace import device_of_lane
 from trace_tools.read import header
 from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, run_starts, sum_by
 

@@ -42,7 +42,7 @@ from trace_tools.analyse.compare.results import (
 )
 from trace_tools.analyse.compare.sides import Run, Weights, weigh_alike, weigh_plainly
 from trace_tools.analyse.compare.verdicts import LARGE, JudgedRows, Subject, gate_result
-from trace_tools.analyse.elapsed.lone_gap import LoneGap, lone_gap
+from trace_tools.analyse.elapsed.pooling import LoneGap, lone_gap
 from trace_tools.analyse.measure import Measured
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
 from trace_tools.analyse.results import Breakdown

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trace_tools.analyse.choices import By, Gate
-from trace_tools.analyse.elapsed.lone_gap import LoneGap
+from trace_tools.analyse.elapsed.pooling import LoneGap
 from trace_tools.analyse.options import MeasureOptions, ViewOptions
 from trace_tools.analyse.results import Breakdown, Record, WarmUp
 from trace_tools.attribute.steps import Unit

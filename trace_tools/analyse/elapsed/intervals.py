@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_tools.model.lanes import device_of_lane
-from trace_tools.model.trace import GpuEvents, Trace
+from trace_tools.model.trace import GpuEvents, Trace, device_of_lane
 from trace_tools.util import arrays
 from trace_tools.util.arrays import Bools, Ints, groups, take, windows
 

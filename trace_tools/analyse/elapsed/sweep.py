@@ -22,9 +22,8 @@ from trace_tools.analyse.results import Breakdown, IdleReasons, WarmUp
 from trace_tools.analyse.select import Selected, step_facts
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.steps import Cause, SlowStep
-from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import ROOT, Paths
-from trace_tools.model.trace import TrackId
+from trace_tools.model.trace import TrackId, device_of_lane
 from trace_tools.util.arrays import Interner, Ints, groups, ints, narrow, sum_by, windows
 
 #: The columns of `StepTimes.parts`.

@@ -14,8 +14,8 @@ from trace_tools.analyse.options import MeasureOptions
 from trace_tools.analyse.select import Selected, select
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.blocks import proven
-from trace_tools.model.lanes import device_of_lane
 from trace_tools.model.paths import Path
+from trace_tools.model.trace import device_of_lane
 from trace_tools.util.arrays import Ints, ints
 
 #: A picture is about this many pixels wide. Nothing narrower than one of them is kept apart.

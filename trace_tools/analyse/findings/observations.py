@@ -11,8 +11,7 @@ from typing import NamedTuple
 from trace_tools.analyse.compare.collectives import RankActivity
 from trace_tools.analyse.elapsed.account import Account, at_or_below, mean
 from trace_tools.analyse.elapsed.activities import CpuOwner, cpu_owners
-from trace_tools.analyse.elapsed.lone_gap import lone_gap
-from trace_tools.analyse.elapsed.pooling import main_groups
+from trace_tools.analyse.elapsed.pooling import lone_gap, main_groups
 from trace_tools.analyse.elapsed.sweep import StepTimes
 from trace_tools.analyse.findings.evidence import Evidence, WorkKind
 from trace_tools.analyse.metrics import LabelRow

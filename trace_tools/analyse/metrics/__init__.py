@@ -10,8 +10,7 @@ from trace_tools.analyse.metrics.base import Metric
 from trace_tools.analyse.metrics.calls import CallCount
 from trace_tools.analyse.metrics.critical_path import CriticalPath
 from trace_tools.analyse.metrics.idle import IdleTime
-from trace_tools.analyse.metrics.overlap import BusyTime, Communication
-from trace_tools.analyse.metrics.replay_gaps import ReplayGaps
+from trace_tools.analyse.metrics.overlap import BusyTime, Communication, ReplayGaps
 from trace_tools.analyse.metrics.roofline import Roofline
 from trace_tools.analyse.metrics.time import EagerTime, SummedTime, TinyKernels, WallTime
 from trace_tools.analyse.options import MeasureOptions

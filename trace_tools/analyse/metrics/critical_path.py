@@ -12,8 +12,8 @@ from trace_tools.analyse.metrics.base import GroupedEvents, Metric, TableColumn,
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.sources.match import Match, Scopes
 from trace_tools.model.labelmap import Graph
-from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.paths import ROOT
+from trace_tools.model.trace import stream_of_lane
 from trace_tools.util.arrays import Bools, Ints, ints
 from trace_tools.util.words import duration
 

@@ -27,9 +27,8 @@ from trace_tools.attribute.timeline.launches import Launches
 from trace_tools.model.blocks import BlockName, Position, pattern_letter
 from trace_tools.model.categories import event_category
 from trace_tools.model.kernel_names import brief_name
-from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.paths import Paths
-from trace_tools.model.trace import Trace
+from trace_tools.model.trace import Trace, stream_of_lane
 from trace_tools.util.arrays import Ints, groups, ints, narrow, take
 
 #: Two templates are one pattern if this share of their positions agree in category, and half of that in name. At

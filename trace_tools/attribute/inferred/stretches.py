@@ -10,8 +10,7 @@ import numpy as np
 from trace_tools.attribute.replays import Replays, is_one_event_for_a_graph
 from trace_tools.attribute.timeline.launches import Launches
 from trace_tools.model.categories import event_category
-from trace_tools.model.lanes import stream_of_lane
-from trace_tools.model.trace import Trace
+from trace_tools.model.trace import Trace, stream_of_lane
 from trace_tools.util.arrays import Bools, Ints, narrow, run_starts
 
 #: A shorter stretch cannot hold a repetition that is more than chance. Skipping those saves a search per small range.

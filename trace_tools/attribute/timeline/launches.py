@@ -9,8 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from trace_tools.attribute.timeline.nesting import middle
-from trace_tools.model.lanes import device_of_lane
-from trace_tools.model.trace import Trace, TrackId
+from trace_tools.model.trace import Trace, TrackId, device_of_lane
 from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, narrow, run_starts, take
 
 

@@ -22,9 +22,9 @@ from trace_tools.attribute.sources.borrowed.sequences import KERNEL, MEMCPY, MEM
 from trace_tools.attribute.sources.contract import TraceToLabel
 from trace_tools.attribute.sources.launch_labels import names
 from trace_tools.attribute.sources.stored import CallOfLaunch, EntryPath, EventLabel
-from trace_tools.model.lanes import stream_of_lane
 from trace_tools.model.op_info import OpInfo
 from trace_tools.model.paths import common_depth
+from trace_tools.model.trace import stream_of_lane
 from trace_tools.util.arrays import Bools, Ints, run_starts
 
 

@@ -19,8 +19,7 @@ from trace_tools.attribute.sources.stored import EventLabel
 from trace_tools.attribute.steps.marked import profiler_steps
 from trace_tools.attribute.timeline.launches import find_launches, processes
 from trace_tools.attribute.timeline.nesting import middle
-from trace_tools.model.lanes import device_of_lane
-from trace_tools.model.trace import Signature, Trace, TrackId
+from trace_tools.model.trace import Signature, Trace, TrackId, device_of_lane
 from trace_tools.read.roles import FORK
 from trace_tools.util.arrays import Interner, Ints, groups, ints, run_starts, take
 
