@@ -42,11 +42,13 @@ class CaptureState:
         self.is_spoiled = False
         #: A fault has been reported that explains why CUDA gave the capture up.
         self.failure_is_explained = False
+        #: Set just before the capture is ended. Another thread may still be asking, and must not take that for failure.
+        self.is_over = False
         self._has_failed = False
 
     def has_failed(self) -> bool:
         """Whether CUDA has given the capture up. From then on it refuses all work."""
-        if not self._has_failed and self.latest_nodes(self.stream) is None:
+        if not self._has_failed and self.latest_nodes(self.stream) is None and not self.is_over:
             self._has_failed = True
             self.mark_spoiled()
         return self._has_failed

@@ -110,6 +110,7 @@ class Checker:
         watch, error = capture.watch, sys.exc_info()[1]
         capture.cleanup.close()
         watch.finish()
+        watch.state.is_over = True
         if error is not None and error is not capture.earlier_error and not isinstance(error, Stopped):
             self._note_cut_short(error)
         try:

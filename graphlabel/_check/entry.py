@@ -49,7 +49,7 @@ class check:
         self.faults = report.faults
         if error is not None and not isinstance(error, Exception | Stopped):
             return  # Ctrl-C, or a test that is being skipped.
-        if report.has_certain_fault or (error is None and not report.saw_a_graph):
+        if report.has_certain_fault or isinstance(error, Stopped) or (error is None and not report.saw_a_graph):
             raise AssertionError(as_text(report)) from (None if isinstance(error, Stopped) else error)
         if report.faults:
             print(as_text(report), file=sys.stderr)

@@ -18,6 +18,7 @@ from graphlabel._check import stack, waits
 from graphlabel._check.capture import CaptureWatch
 from graphlabel._check.checker import Checker
 from graphlabel._check.report import Findings
+from graphlabel._hooks.cuda_graph import on_every_graph_class
 from graphlabel._hooks.patches import Patches
 from graphlabel._torch_private import checking, graph_trees, runtime
 
@@ -244,21 +245,11 @@ def _tells_compiled(event: str) -> Callable[[Function], Function]:
     return replace
 
 
-def _graph_patches() -> dict[str, Callable[[Function], Function]]:
-    methods = {"capture_begin": _capture_begin, "capture_end": _capture_end, "replay": _replay}
-    found = {f"torch.cuda.graphs:CUDAGraph.{name}": replace for name, replace in methods.items()}
-    if hasattr(torch.cuda.CUDAGraph, "capture_end_pre"):  # From torch 2.14.
-        found["torch.cuda.graphs:CUDAGraph.capture_end_pre"] = _capture_end
-    if hasattr(getattr(torch, "accelerator", None), "Graph"):  # From torch 2.13.
-        found |= {f"torch.accelerator:Graph.{name}": replace for name, replace in methods.items()}
-    return found
-
-
 _SCHEDULERS = ("LRScheduler", "ReduceLROnPlateau", "CosineAnnealingWarmRestarts")
 _ALWAYS = Patches(
     "graphs for the check",
     {
-        **_graph_patches(),
+        **on_every_graph_class(capture_begin=_capture_begin, capture_end=_capture_end, replay=_replay),
         **{f"torch.optim.lr_scheduler:{name}.step": _schedule for name in _SCHEDULERS},
         **{target: _tells_compiled(event) for target, event in graph_trees.EVENTS.items()},
         checking.SAVE_FILE: _save,

@@ -10,7 +10,7 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from types import FrameType, ModuleType, SimpleNamespace
+from types import CodeType, FrameType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -56,6 +56,11 @@ class _FrozenNumber(NamedTuple):
     remedy: str = _ON_THE_GPU
     #: The identity of the optimizer that it is a setting of.
     optimizer: int | None = None
+
+    @property
+    def is_in_a_frame(self) -> bool:
+        """Only a local variable leads to it, as to an optimizer's `state["step"]`, whose dict also holds tensors."""
+        return isinstance(self.key, tuple) and isinstance(self.key[0], CodeType)
 
 
 class NumberWatch:
@@ -121,8 +126,9 @@ class NumberWatch:
             outlives_the_call = name.keys or name.root not in (*code.co_varnames, *code.co_cellvars)
             if not assignments or assignments[0].function is None or not outlives_the_call:
                 continue
-            if all(each.counts for each in assignments) and assignments[0].always_runs:
-                self._counters[frozen.key] = frozen, assignments[0].site
+            regular = [each for each in assignments if each.always_runs]  # Not `if first_call: self.step = 0`.
+            if regular and all(each.counts for each in regular):
+                self._counters[frozen.key] = frozen, regular[0].site
                 return
             if name.root == "self" and not all(each.counts for each in assignments):
                 return
@@ -185,7 +191,7 @@ class NumberWatch:
                 if now is not _MISSING and (counted_at := _where_counted(frozen)) is not None:
                     self._counters[frozen.key] = frozen, counted_at
         for key, (counter, _) in list(self._counters.items()):
-            if counter.name.keys and counter.look_up() is _MISSING:  # Its object was made in the capture.
+            if counter.name.keys and counter.look_up() is _MISSING and not counter.is_in_a_frame:  # Its object is gone.
                 del self._counters[key]
         self._passed_floats.clear()
 
@@ -339,7 +345,7 @@ def _where_counted(frozen: _FrozenNumber) -> Site | None:
         source = source_file(file)
         for counting in (each for each in source.assignments(frozen.name) if each.counts):
             beside = source.in_same_function(counting.site.line, counting.target)
-            if counting.function is None or all(each.counts for each in beside):
+            if counting.function is None or all(each.counts for each in beside if each.always_runs):
                 return counting.site
     return None
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from graphlabel._check.report import Site
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _LEAVES = (ast.Raise, ast.Return, ast.Continue, ast.Break)
 
 
@@ -32,10 +32,10 @@ class Assignment(NamedTuple):
     target: VariableName
     value: ast.expr
     #: The function that it is in, or None at the top of the file.
-    function: ast.FunctionDef | ast.AsyncFunctionDef | None
+    function: _Function | None
     #: It works from the earlier value, as in `self.step += 1` or `n = n + 1`.
     counts: bool
-    #: It is not inside an `if`, a loop or any other block of its function.
+    #: It is not inside an `if`, or any other block of its function that may be passed over.
     always_runs: bool
 
 
@@ -45,7 +45,7 @@ class SourceFile:
     def __init__(self, file: str) -> None:
         self._file = file
         #: By line: the innermost statement, and the function that it is in.
-        self._statements: dict[int, tuple[ast.stmt, ast.FunctionDef | ast.AsyncFunctionDef | None]] = {}
+        self._statements: dict[int, tuple[ast.stmt, _Function | None]] = {}
         self._assignments: dict[str | int, list[Assignment]] = {}
         self._variables: dict[int, list[VariableName]] = {}
         try:
@@ -56,7 +56,7 @@ class SourceFile:
             return
         self._index(tree, None)
 
-    def _index(self, block: ast.AST, function: ast.FunctionDef | ast.AsyncFunctionDef | None) -> None:
+    def _index(self, block: ast.AST, function: _Function | None, *, always_runs: bool = True) -> None:
         for node in ast.iter_child_nodes(block):
             if isinstance(node, ast.stmt):
                 lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
@@ -66,10 +66,13 @@ class SourceFile:
                 for target in (name for each in targets for name in variables_in(each, stored=True)):
                     counts = isinstance(node, ast.AugAssign) or target in variables_in(node.value)
                     site = Site(self._file, node.lineno)
-                    assignment = Assignment(site, target, node.value, function, counts, block is function)
+                    assignment = Assignment(site, target, node.value, function, counts, always_runs)
                     self._assignments.setdefault(target.last, []).append(assignment)
             elif not isinstance(node, ast.expr):
-                self._index(node, node if isinstance(node, _FUNCTIONS) else function)
+                if isinstance(node, _Function):
+                    self._index(node, node)
+                else:
+                    self._index(node, function, always_runs=always_runs and isinstance(node, ast.For | ast.With))
 
     def assignments(self, variable: VariableName) -> list[Assignment]:
         """Those that may be to this variable. Its object can go by another name there, so the last key decides."""

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
+
+import torch
 
 from graphlabel._check.report import Site
 from graphlabel._core.frames import ancestry
@@ -22,6 +25,8 @@ Result = TypeVar("Result")
 
 #: How many calls and lines `find_next_rise` follows. One step of a large model makes fewer.
 _MOST_TRACED_EVENTS = 200_000
+#: How the names of files begin that torch has generated. Their code belongs to no module.
+_GENERATED = ("<eval_with_key>", os.path.join(os.path.dirname(torch.__file__), ""))
 _is_users_file: dict[str, bool] = {}
 
 
@@ -47,7 +52,7 @@ def is_users(frame: FrameType) -> bool:
     """Libraries such as transformers count, and code that a compiler has generated does not."""
     known = _is_users_file.get(file := frame.f_code.co_filename)
     if known is None:
-        known = is_users_code(module_of(frame)) and not file.startswith("<eval_with_key>")
+        known = is_users_code(module_of(frame)) and not file.startswith(_GENERATED)
         if file != "<string>":  # Any module may run code under that name.
             _is_users_file[file] = known
     return known

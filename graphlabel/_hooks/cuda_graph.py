@@ -269,17 +269,21 @@ def _note_wait(stream: Any) -> None:
             recorder.note_wait(stream.cuda_stream)
 
 
-def _replacements() -> Mapping[str, Callable[[Function], Function]]:
-    """torch has hooks of its own only from 2.14, and a program that calls `capture_end_pre` goes round them."""
-    methods = {"capture_begin": _capture_begin, "capture_end": _capture_end, "reset": _reset, "replay": _replay}
+def on_every_graph_class(
+    **methods: Callable[[Function], Function],
+) -> Mapping[str, Callable[[Function], Function]]:
+    """Where to patch these methods. torch has its own hooks only from 2.14, and `capture_end_pre` avoids them."""
     found = {f"torch.cuda.graphs:CUDAGraph.{name}": replace for name, replace in methods.items()}
     if hasattr(torch.cuda.CUDAGraph, "capture_end_pre"):  # From torch 2.14.
-        found["torch.cuda.graphs:CUDAGraph.capture_end_pre"] = _capture_end
+        found["torch.cuda.graphs:CUDAGraph.capture_end_pre"] = methods["capture_end"]
     if hasattr(getattr(torch, "accelerator", None), "Graph"):  # From torch 2.13.
         found |= {f"torch.accelerator:Graph.{name}": replace for name, replace in methods.items()}
     return found
 
 
-PATCHES = Patches("CUDA graphs", _replacements())
+PATCHES = Patches(
+    "CUDA graphs",
+    on_every_graph_class(capture_begin=_capture_begin, capture_end=_capture_end, reset=_reset, replay=_replay),
+)
 SGLANG_PATCHES = Patches("the graphs that SGLang deduplicates", {engines.SGLANG_LAUNCH_SHARED: _replay_in_sglang})
 WAIT_PATCHES = Patches("side streams", {"torch.cuda.streams:Event.wait": _event_wait})

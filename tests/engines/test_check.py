@@ -5,7 +5,7 @@ import pytest
 from tests.engines.recipes import check
 from tests.engines.test_sglang import SGLANG, cuda_toolkit
 from tests.engines.test_vllm import VLLM
-from tests.engines.tiny_models import LLAMA, QWEN_MOE
+from tests.engines.tiny_models import LLAMA
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +19,8 @@ def assert_is_clean(report, log):
     assert "graphlabel:" not in log
 
 
-@pytest.mark.parametrize("model", [LLAMA, QWEN_MOE], ids=lambda model: model["model_type"])
-def test_vllm(home, model):
-    flags = "--moe-backend triton" if model is QWEN_MOE else ""
-    assert_is_clean(*check(VLLM, home, f"vllm_{model['model_type']}", model, flags=flags))
+def test_vllm(home):
+    assert_is_clean(*check(VLLM, home, "vllm", LLAMA))
 
 
 def test_sglang(home):

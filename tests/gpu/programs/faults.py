@@ -270,15 +270,17 @@ def other_threads_in_a_mode_that_allows_them():
             event.synchronize(), y.cpu(), float(y[0, 0])
 
     def step():
-        for _ in range(200):
+        for _ in range(20):
             x.add_(1)
 
     with ThreadPoolExecutor(1) as pool:
         watching = pool.submit(monitor)
-        graph = captured(step, capture_error_mode="thread_local")
-        done.set()
+        try:  # The thread is often in the middle of a call as a capture ends.
+            graphs = [captured(step, capture_error_mode="thread_local") for _ in range(10)]
+        finally:
+            done.set()
         watching.result()
-    replay(graph)
+    replay(graphs[-1])
     replay(captured(lambda: (x.add_(1), event.query()), capture_error_mode="relaxed"))
 
 
@@ -521,6 +523,22 @@ def attribute_that_follows_from_the_input():
     graph = captured(model, ones())
     model(ones(8, 4))
     replay(graph)
+
+
+@case
+def counter_in_a_handwritten_optimizer():
+    states = [{}, {}]
+
+    def step():
+        for state in states:
+            if not state:
+                state["step"], state["mean"] = 0, ones()
+            state["step"] += 1  # changed
+            correction = 1 - 0.9 ** state["step"]
+            state["mean"].div_(correction)  # hint frozen_value
+
+    step()
+    replay(captured(step))
 
 
 @case
