@@ -62,7 +62,7 @@ def test_folding_sums_the_layers_and_keeps_the_odd_one_in_sight(show, tmp_path):
     page.get_by_text("layers.5 stands out: 30.0 µs per call, the others 10.0 µs").wait_for()
     for link in ("#details a", "#stands-out a"):
         page.locator(link).first.click()
-        assert page.inner_text("[aria-selected=true] .name").startswith(("layers.5", "mlp"))
+        assert page.text_content("[aria-selected=true] .name").startswith(("layers.5", "mlp"))
         assert page.inner_text(".marked") == "30.0 µs" and "layers.5" in page.inner_text("#details-title")
 
 
