@@ -55,7 +55,7 @@ traces: .venv/ready
 # The package is measured as users get it: installed, without torch. The peers have an environment of their own.
 bench: .venv/ready .venv-peers/ready
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet .
+	.venv-bench/bin/pip install --quiet '.[pandas]'
 	.venv/bin/python -m tests.benchmarks.run --ours .venv-bench --peers .venv-peers $(BENCH_ARGS)
 
 tools:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pyarrow.parquet
 from isal import igzip
 
 from tests.analyse.made_up import eager
@@ -154,6 +155,14 @@ class Bench:
         memory(f"10 GB, gzipped ({events / 1e6:.1f} M kernels, {timing.wall:.0f} s), memory", found, 1000)
         path.unlink()
 
+    def events(self):
+        path, output = self.folder / "10m.json.gz", self.folder / "events.parquet"
+        expected = inputs.kernel_heavy(path, 6000 * MB, ids=False)
+        found, timing = peak([self.command, "events", path, "-o", output])
+        assert pyarrow.parquet.read_metadata(output).num_rows == expected["events"]
+        memory(f"`events` to Parquet ({expected['events'] / 1e6:.1f} M rows, {timing.wall:.0f} s), memory", found, 1000)
+        path.unlink(), output.unlink()
+
     def wide(self):
         paths = {nodes: self.folder / f"wide-{nodes}.json" for nodes in (1000, 100_000)}
         expected = {path: inputs.wide_graph(path, nodes, 400_000) for nodes, path in paths.items()}
@@ -192,7 +201,19 @@ class Bench:
 
 
 def main():
-    groups = ["summarize", "views", "report", "annotate", "scale", "growth", "wide", "files", "startup", "runtime"]
+    groups = [
+        "summarize",
+        "views",
+        "report",
+        "annotate",
+        "scale",
+        "events",
+        "growth",
+        "wide",
+        "files",
+        "startup",
+        "runtime",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ours", type=Path, required=True, help="an environment with graphlabel installed")
     parser.add_argument("--peers", type=Path, required=True, help="an environment with the peers installed")
