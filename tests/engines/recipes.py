@@ -77,8 +77,8 @@ def check(engine, home, name, model, *, flags="", path=(), **settings):
 
 
 def _model_folder(home, model):
-    folder = home / model["model_type"]
-    folder.mkdir(exist_ok=True)
+    folder = home / "models" / model["model_type"]
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(model))
     return folder
 

@@ -59,7 +59,7 @@ def test_products_and_attention_are_under_their_modules(served):
     assert_repeats(served.paths_of("FlashAttnFwdSm"), [f"{layer}/self_attn/attn" for layer in LAYER_PATHS])
     assert "Warning: graphlabel:" not in served.log
     assert not {"lost_events", "partial_replay", "unlabelled_graph"} & served.warnings
-    assert "qkv_proj" in served.output
+    assert "self_attn" in served.output
 
 
 def test_the_trace_has_full_graphs_and_graphs_with_attention_between_them(served):

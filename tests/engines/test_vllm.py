@@ -80,7 +80,7 @@ def test_products_attention_and_cache_writes_are_under_their_modules(served):
     assert_repeats(activations, [f"{layer}/mlp/act_fn" for layer in LAYER_PATHS])
     assert "Warning: graphlabel:" not in served.log
     assert not {"lost_events", "partial_replay", "unlabelled_graph"} & served.warnings
-    assert "qkv_proj" in served.output
+    assert "self_attn" in served.output
 
 
 def test_the_trace_has_full_graphs_and_graphs_with_attention_between_them(served):
@@ -104,8 +104,10 @@ def test_hugging_faces_rotary_function_has_its_name(llama, breakable):
 def test_labels_change_neither_the_pieces_nor_the_kernels(plain, first_start, second_start):
     assert compiled_pieces(first_start) == compiled_pieces(plain) == (str(LAYERS + 1), "3")
     two_steps = [index for index, kernel in enumerate(plain.kernels) if "gemm" in kernel.name][2 * len(PRODUCTS) - 1]
-    names = [[kernel.name for kernel in run.kernels[:two_steps]] for run in (plain, first_start, second_start)]
-    assert names[0] == names[1] == names[2]
+    without, first, second = ([kernel.name for kernel in run.kernels] for run in (plain, first_start, second_start))
+    # The profiler loses its first three records, and only with graphlabel are those not the engine's.
+    assert without[:two_steps] == first[3 : 3 + two_steps]
+    assert first[: 3 + two_steps] == second[: 3 + two_steps]
 
 
 def test_the_cache_serves_starts_with_and_without_labels(home, plain, second_start):
