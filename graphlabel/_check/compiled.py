@@ -234,9 +234,10 @@ class CompiledWatch:
 
     def make_cache_key(self, call: Call, key: Any, module: Any, /, *_: Any, **__: Any) -> None:
         """Cached code names the lines that it was compiled from. So code that has moved must miss the cache."""
-        call()
+        # The order of the key's attributes counts. Set first, this one has the same place whichever patch is outermost.
         if graph_trees.wants_graphs():
             key.graphlabel_lines = [_frames_in(trace) for trace in graph_trees.source_traces(module)]
+        call()
 
     def partition(self, call: Call, scheduler: Any) -> Any:
         result = call()
