@@ -177,6 +177,7 @@ class Trainee(nn.Module):
 
 
 def test_a_training_step_shows_whose_activations_make_the_peak_captured_or_eager(measure, tmp_path):
+    gc.collect()  # An earlier test's graph, when it is freed, takes the workspaces of its stream with it.
     model, x, stream = Trainee().cuda(), torch.ones(1024, 256, device="cuda"), torch.cuda.Stream()
 
     def train():

@@ -82,7 +82,8 @@ def test_every_kind_of_child_writes_a_trace_of_its_own(tmp_path):
     found = sorted((events(tmp_path / name) for name in traces_in(tmp_path)), key=lambda counts: counts["0"])
     assert found == [{"0": times, "1": times} for times in range(1, 6)]
     assert "t.json" in traces_in(tmp_path)
-    assert codes(done) == ["window_short"] and "4 traces" in done.stderr
+    # Whether the summary takes the children for different runs depends on whether they happened to overlap in time.
+    assert [code for code in codes(done) if code != "other_run"] == ["window_short"] and "4 traces" in done.stderr
 
 
 def test_no_modules_and_ops(tmp_path):

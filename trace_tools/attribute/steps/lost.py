@@ -43,9 +43,18 @@ def missing_launches(trace: Trace, launches: Launches) -> MissingLaunches:
     begins, ends = captures(trace)
     ran = ~_within(time, begins, ends) & ~_within_a_launch(trace, launches, rows)
     rows, time = rows[ran], time[ran]
+    if len(rows) <= _events_under_another_correlation(trace, launches):
+        return MissingLaunches(ints([]), ints([]))
     is_queued = _still_queued(trace, launches, time)
     is_replay = has_name(trace, calls.name[rows[~is_queued]], lambda name: "Graph" in name)
     return MissingLaunches(time[~is_queued], time[is_queued], bool(is_replay.all()))
+
+
+def _events_under_another_correlation(trace: Trace, launches: Launches) -> int:
+    """ROCm may give several launches' kernels the correlation of one. The others then only seem to have none."""
+    correlation = trace.gpu.correlation[launches.first]
+    is_shared = (launches.call < 0) & (correlation != 0) & np.isin(correlation, trace.calls.correlation)
+    return int(launches.count[is_shared].sum()) - len(np.unique(correlation[is_shared]))
 
 
 def not_warned_of(trace: Trace, missing: MissingLaunches) -> int:
