@@ -25,6 +25,8 @@ pytestmark = null_device.required()
 
 RANKS = 2
 CAPTURES_FSDP = torch.__version__ >= "2.6"
+#: In a capture, torch 2.5 gives nothing to wait on for a send.
+CAPTURES_SEND = torch.__version__ >= "2.6"
 needs_fsdp = pytest.mark.skipif(not CAPTURES_FSDP, reason="torch 2.5 cannot capture FSDP's backward")
 WRAPPERS = ["ddp", "large ddp", *(pytest.param(name, marks=needs_fsdp) for name in ("fsdp", "large fsdp"))]
 
@@ -114,8 +116,9 @@ def every_collective():
         with graphlabel.label("meanwhile"):
             x.add_(1)
         work.wait()
-        with graphlabel.label("pair"):
-            dist.isend(x, peer).wait()
+        if CAPTURES_SEND:
+            with graphlabel.label("pair"):
+                dist.isend(x, peer).wait()
         x.mul_(2)
 
     def captured(name):
@@ -202,6 +205,7 @@ def test_the_products_are_under_their_modules(ranks, wrapper):
     assert ["/".join(path.split("/")[-2:]) for path in products] == 2 * ["first/up"] + 3 * ["second/up"]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="torch 2.5 gives an eager collective no size")
 @pytest.mark.parametrize("step", [*WRAPPERS, "every"])
 def test_a_replayed_collective_has_the_name_and_size_of_the_eager_one(ranks, step):
     eager, replayed = ranks[0][step]["eager"], ranks[0][step]["replayed"]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import graphlabel
 from tests import null_device
@@ -21,7 +22,8 @@ def recorded(tmp_path_factory):
     """The folder in which every sample has run, with the oldest driver that works and a profiler that loses records."""
     folder = tmp_path_factory.mktemp("samples")
     code = "import runpy, sys; [runpy.run_path(sample, run_name='__main__') for sample in sys.argv[1:]]"
-    command = [sys.executable, "-c", code, *sorted(SAMPLES.glob("*.py"))]
+    too_new = {"graph_memory.py"} if torch.__version__ < "2.8" else set()
+    command = [sys.executable, "-c", code, *sorted(path for path in SAMPLES.glob("*.py") if path.name not in too_new)]
     environment = null_device.environment(ids="none", driver=12030, hide_rng_fills=True, lost=range(3))
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "graphlabel:" not in done.stderr, done.stderr
