@@ -13,6 +13,7 @@ import queue
 import signal
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, Generic, NoReturn, TypeVar
@@ -147,7 +148,9 @@ def _serve(work: Callable[[Any], object], requests: IO[bytes], answers: IO[bytes
             while True:
                 items.put(pickle.load(requests))
         except Exception:  # the pipe closes however the parent ends, even by SIGKILL
-            os.kill(os.getpid(), signal.SIGTERM)
+            while True:  # a signal that comes just before the main thread begins to wait does not wake it
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(0.05)
 
     try:
         signal.signal(signal.SIGTERM, _unwind)
