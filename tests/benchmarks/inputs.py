@@ -57,6 +57,11 @@ def with_shapes(path, size):
     return _tile(path, size, _events("tl_h100_qwen.json.gz"), [])
 
 
+def with_stacks(path, size):
+    """An eager training loop, recorded with `with_stack`: most of its events are Python frames."""
+    return _tile(path, size, _events("leimao_manual_eager.json.gz"), [])
+
+
 def wide_graph(path, nodes, events, streams=8):
     """One graph on several streams that fork and join, with 15 scopes per 100 nodes and no ids.
 

@@ -78,13 +78,14 @@ class Bench:
         within("Time per event without ids, against with", ratio, 1.3)
 
     def views(self):
-        """The views that do more than add up: blocks and engine steps on a trace with no labels, and the roofline."""
-        bare, shapes = self.folder / "bare.json", self.folder / "shapes.json"
-        for path, make, flag, least in (
-            (bare, inputs.bare, "--auto", 6),
-            (shapes, inputs.with_shapes, "--roofline", 6),
+        """The views that do more than add up: blocks and engine steps, the roofline, and the CPU's stacks."""
+        for name, make, size, flag, least in (
+            ("bare", inputs.bare, 300, "--auto", 6),
+            ("shapes", inputs.with_shapes, 300, "--roofline", 6),
+            ("frames", inputs.with_stacks, 600, "--auto", 5),
         ):
-            self.check([path], make(path, 300 * MB))
+            path = self.folder / f"{name}.json"
+            self.check([path], make(path, size * MB))
             command = [self.command, "summarize", path, flag]
             ours, load = in_turns([command, [*self.peer, "load", path]], self.rounds)
             faster(f"`summarize {flag}` {path.name}, against `json.load`", ours, load, least)

@@ -29,6 +29,10 @@ from trace_tools.read.roles import Group
 from trace_tools.read.tables import NO_TIME, Columns, GrowingTable, NameTable, Records, keep_rows
 from trace_tools.util.arrays import Bools, Interner, Ints, narrow, run_starts, take
 
+#: The events of these roles, which may be millions, have nothing to put in the columns that describe an op.
+_NEVER_OPS = (Role.FRAME, Role.SYNC, Role.OTHER_CALL, Role.OS_CALL)
+_NO_OP = {"sequence_number": -1, "forward_thread": 0, "inputs": -1}
+
 
 class TraceBuilder:
     """A reader numbers what repeats in the tables here, adds events a batch at a time, and calls `finish`.
@@ -58,7 +62,7 @@ class TraceBuilder:
         self.pair_ends: dict[int, int] = {}
         self.part_starts: tuple[int, ...] = ()
         self._gpu, self._calls = GrowingTable(GpuEvents), GrowingTable(Calls)
-        self._cpu = {role: GrowingTable(CpuEvents) for role in Role}
+        self._cpu = {role: GrowingTable(CpuEvents, **_NO_OP if role in _NEVER_OPS else {}) for role in Role}
         self._launching_threads: set[int] = set()
 
     def add_key(self, name: str, value: bytes) -> None:
@@ -91,7 +95,6 @@ class TraceBuilder:
         """
         keep, name = self._has_times(batch, Group.CALL), batch["name"]
         plain = {column: batch[column] for column in ("start", "duration", "thread", "name")}
-        plain = _with_defaults(plain, sequence_number=-1, forward_thread=0, inputs=-1)
         if (waits := keep & (self.names.ask(roles.call_waits, name) > 0)).any():
             self._cpu[Role.SYNC].extend(plain, waits)
         if not every_call:

@@ -48,17 +48,23 @@ class NameTable(Interner[str]):
 
 
 class GrowingTable:
-    def __init__(self, shape: type[GpuEvents | Calls | CpuEvents]) -> None:
+    def __init__(self, shape: type[GpuEvents | Calls | CpuEvents], **constants: int) -> None:
+        """`constants` are the columns that have one value in every row. They take no memory."""
         widths: dict[str, Any] = {"start": np.int64, "duration": np.int32}
-        self._columns = {field.name: Column(widths.get(field.name, np.int16)) for field in dataclasses.fields(shape)}
+        names = [field.name for field in dataclasses.fields(shape) if field.name not in constants]
+        self._columns = {name: Column(widths.get(name, np.int16)) for name in names}
+        self._constants = constants
 
     def extend(self, values: Columns, keep: Bools | None = None) -> None:
         everything = keep is None or keep.all()
         for name, column in values.items():
-            self._columns[name].extend(column if everything else column[keep])
+            if name not in self._constants:
+                self._columns[name].extend(column if everything else column[keep])
 
     def finish(self) -> Columns:
-        return {name: column.finish() for name, column in self._columns.items()}
+        columns = {name: column.finish() for name, column in self._columns.items()}
+        count = len(columns["start"])
+        return columns | {name: np.broadcast_to(np.int16(value), count) for name, value in self._constants.items()}
 
 
 def keep_rows(table: Columns, rows: Ints | Bools) -> None:

@@ -79,6 +79,16 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
             yield int(keys[rows[0]]), rows
 
 
+def order_by(first: Ints, *tie_breakers: Ints | Bools) -> Ints:
+    """The rows in the order of several columns. Far faster than `np.lexsort` where the first is nearly in order."""
+    order = np.argsort(first, kind="stable")
+    begins_a_run = run_starts(first[order])
+    tied = np.flatnonzero(~(begins_a_run & np.append(begins_a_run[1:], True)))
+    rows = order[tied]
+    order[tied] = rows[np.lexsort([column[rows] for column in (*reversed(tie_breakers), first)])]
+    return order
+
+
 def take(table: Ints, index: Ints, default: int = -1) -> Ints:
     """`table[index]`, with `default` where the index is -1."""
     if not len(table):

@@ -26,13 +26,13 @@ import numpy as np
 from trace_tools.analyse.elapsed.intervals import Periods
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.steps.engines import is_engine_range
-from trace_tools.attribute.timeline.nesting import Nest
+from trace_tools.attribute.timeline.nesting import Nest, outer_first
 from trace_tools.model import markers
 from trace_tools.model.paths import ROOT, Path
 from trace_tools.model.trace import Calls, CpuEvents, Role, TrackId
 from trace_tools.read.roles import AUTOGRAD_THREAD, MODULE_PREFIX
 from trace_tools.util import arrays
-from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, run_starts, sum_by, take, windows
+from trace_tools.util.arrays import Bools, Interner, Ints, groups, ints, order_by, run_starts, sum_by, take, windows
 
 #: Of events that begin and end together, one of an earlier role is the outer one.
 _CODE = (Role.RANGE, Role.LABEL, Role.MODULE, Role.FRAME, Role.EVALUATE, Role.BACKWARD, Role.OP)
@@ -205,8 +205,7 @@ class CpuStacks:
     def _overhead(self, team: tuple[int, ...]) -> tuple[Nest, Ints]:
         """With the number of each one's name."""
         events = self._trace.cpu[Role.OVERHEAD]
-        rows = np.flatnonzero(np.isin(events.thread, [*team, *self._of_nobody]))
-        rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+        rows = outer_first(events, np.flatnonzero(np.isin(events.thread, [*team, *self._of_nobody])))
         start = events.start[rows].astype(np.int64)
         return Nest(start, start + events.duration[rows]), self._shown_names(events.name[rows])
 
@@ -217,7 +216,7 @@ class CpuStacks:
             for column in ("start", "duration", "name")
         )
         is_call = np.arange(len(start)) >= sum(map(len, rows[: len(_CODE)]))
-        order = np.lexsort((-duration, is_call, start))
+        order = order_by(start, is_call, -duration)
         new = _Open(start[order], (start + duration)[order], self._shown[name[order]], np.zeros(len(order), np.int64))
         events = _Open(*(np.append(old, more) for old, more in zip(before, new, strict=True)))
         nest, known = Nest(events.start, events.end), len(before.start)

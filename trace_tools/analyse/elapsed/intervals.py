@@ -95,7 +95,10 @@ class Periods(NamedTuple):
 
     def overlap(self, start: Ints, end: Ints) -> Bools:
         """For each of any intervals: whether it shares some time with these."""
-        return np.searchsorted(self.end, start, "right") < np.searchsorted(self.start, end)
+        if not len(self.start):
+            return np.zeros(len(start), bool)
+        following = np.searchsorted(self.end, start, "right")
+        return (following < len(self.start)) & (self.start.take(following, mode="clip") < end)
 
     def hold(self, times: Ints) -> Bools:
         return self.overlap(times, times + 1)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from trace_tools.model.trace import CpuEvents
-from trace_tools.util.arrays import Bools, Ints, groups, run_starts, take
+from trace_tools.util.arrays import Bools, Ints, groups, order_by, run_starts, take
 
 #: Put after the last end, it is what row -1 finds: a stop that holds every time.
 _NEVER = np.iinfo(np.int64).max
@@ -88,7 +88,7 @@ def innermost(events: CpuEvents, thread: Ints, time: Ints, event_thread: Ints | 
 
 def outer_first(events: CpuEvents, rows: Ints) -> Ints:
     """Events with equal times nest in the order of the file, which is the order in which they were entered."""
-    return rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+    return rows[order_by(events.start[rows], -events.duration[rows])]
 
 
 class Nest:
