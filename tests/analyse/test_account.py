@@ -230,6 +230,17 @@ def test_which_copies_synchronise(tmp_path, call, copy, waits):
     assert (idle.sync_ns, idle.launch_ns) == ((44_000, 0) if waits else (0, 44_000))
 
 
+@pytest.mark.parametrize(("pause", "count"), [(1, "1 synchronisation,"), (30, "2 synchronisations,")])
+def test_a_blocking_copy_and_the_wait_for_its_stream_count_once(tmp_path, pause, count):
+    """`tensor.cpu()` makes both calls, one right after the other."""
+    events = [launch(1, 1), gpu("k", 1, 3, 1), cpu("aten::to", 4, 50, "cpu_op")]
+    events += [launch(2, 5, "cudaMemcpyAsync", 10), gpu("Memcpy DtoH (Device -> Pageable)", 2, 10, 1, "gpu_memcpy")]
+    events += [launch(3, 15 + pause, "cudaStreamSynchronize", 2)]
+    events += [event for n in range(4, 40) for event in (launch(n, 20 * n), gpu("k", n, 20 * n + 3, 1))]
+    findings = graphlabel.summarize(write_trace(tmp_path / "t.json", events)).findings
+    assert f"In its way: {count} by aten::to" in findings[0].message
+
+
 def test_a_thread_with_nothing_open_waits_for_the_main_one_but_not_the_other_way_round(tmp_path):
     events = [cpu("ProfilerStep#0", 1, 199), launch(1, 1), gpu("k", 1, 3, 7), cpu("scatter", 20, 30)]
     events += [

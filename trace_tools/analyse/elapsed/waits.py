@@ -22,7 +22,7 @@ import numpy as np
 from trace_tools.analyse.elapsed.intervals import Periods, covered_before
 from trace_tools.attribute import LabelledTrace
 from trace_tools.model.trace import Role
-from trace_tools.util.arrays import Bools, Ints, groups, take
+from trace_tools.util.arrays import Bools, Ints, groups, order_by, take
 
 #: In the order of the fields of `IdleReasons`.
 LAUNCH, SYNC, REPLAY, STALL, QUEUED, BLOCKED, UNKNOWN, PEER = range(8)
@@ -35,6 +35,8 @@ _STALL_NS = 50_000
 _SKEW_NS = 5_000
 #: An idle device starts a kernel within about this of its launch, if the kernel depends on nothing.
 _START_NS = 10_000
+#: Two calls of CUDA that one function makes in a row are at most this far apart. Real traces show up to 6 µs.
+_NEXT_CALL_NS = 10_000
 _BETWEEN_DEVICES = re.compile(r"DtoD|PtoP")
 #: ROCm's `hipMemcpyWithStream` is none: it waits for its stream whatever it copies.
 _PLAIN_COPY = re.compile(r"(?!.*WithStream).*Memcpy")
@@ -88,8 +90,20 @@ def find_syncs(labelled: LabelledTrace) -> Syncs:
         np.concatenate((getattr(named, column)[~at_once], getattr(calls, column)[blocking]), dtype=np.int64)
         for column in ("start", "duration", "thread")
     )
-    order = np.argsort(start, kind="stable")
-    return Syncs(start[order], (start + duration)[order], thread[order])
+    is_copy = np.arange(len(start)) >= len(start) - len(blocking)
+    return _with_each_copy_once(Syncs(start, start + duration, thread), is_copy)
+
+
+def _with_each_copy_once(syncs: Syncs, is_copy: Bools) -> Syncs:
+    """`tensor.cpu()` waits in its copy, and then in a synchronisation of the stream. The two become one."""
+    order = order_by(syncs.thread, syncs.start)
+    start, end, thread, is_copy = (column[order] for column in (*syncs, is_copy))
+    is_adjacent = (thread[:-1] == thread[1:]) & (start[1:] - end[:-1] <= _NEXT_CALL_NS)
+    followed = np.flatnonzero(is_copy[:-1] & ~is_copy[1:] & is_adjacent)
+    end[followed] = np.maximum(end[followed], end[followed + 1])
+    kept = np.delete(np.arange(len(start)), followed + 1)
+    kept = kept[np.argsort(start[kept], kind="stable")]
+    return Syncs(start[kept], end[kept], thread[kept])
 
 
 class Waits:
