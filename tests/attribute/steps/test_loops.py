@@ -115,6 +115,21 @@ def test_an_epoch_is_no_step(tmp_path):
     assert found(repeated([*[*model(2), ADAM] * 10, "shuffle"], 3), tmp_path) == (30, 200)
 
 
+@pytest.mark.parametrize(("training", "validation"), [(6, 3), (3, 1), (20, 5)])
+def test_nor_is_an_epoch_that_ends_with_shorter_validation_batches(tmp_path, training, validation):
+    program = Program()
+    for _ in range(2):
+        for batch in range(training + validation):
+            program.spend(20, "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__")
+            program.run(*model(2), *([GEMM, "layer_norm_grad_kernel"] * 12 + [ADAM]) * (batch < training))
+    kinds = program.summary(tmp_path).steps.kinds
+    # A training step has 44 kernels of 10 µs, a validation batch 19, and each waits 20 µs for its data.
+    assert sorted((kind.count, kind.elapsed.mean_ns) for kind in kinds) == [
+        (2 * validation, 210_000),
+        (2 * training, 460_000),
+    ]
+
+
 def test_a_trace_may_begin_and_end_in_the_middle_of_a_step(tmp_path):
     for rest in (9, 19):
         steps = repeated(model(4), 5, before=model(4)[20:], after=model(4)[:rest]).summary(tmp_path).steps

@@ -33,6 +33,8 @@ _LEAST_EVENTS = 10
 _SHORT_TURNS_COMPARED = 8
 #: Two runs of the same code differ by less than this share of their launches.
 _SAME_LENGTH = 0.1
+#: A step may update two models, as a GAN's does. A turn with this many updates is an epoch.
+_EPOCH_UPDATES = 3
 
 _LOSS_KERNEL = re.compile(r"nll_loss\w*_forward")
 _SET_UP_KERNEL = re.compile(r"distribution|fill|arange|copy|mem(cpy|set)", re.IGNORECASE)
@@ -100,7 +102,8 @@ class _Judge:
         self._hints = [*self._replays_by_graph(), *self._step_ranges(), self._tokens]
         recurring = [places for places in (*self._signs, *self._hints) if len(places) > 1]
         trimmed = map(self._without_set_up, filter(self._may_be_loop, repetitions(work, order, recurring[:16])))
-        self._candidates = _outermost_first(list(trimmed), order)
+        batches = order.places_at(work.named(Role.RANGE, lambda name: "DataLoader" in name))
+        self._candidates = _outermost_first(list(trimmed), order, batches)
 
     def loop(self) -> Turns | None:
         """The outermost repetition that is no series of layers. But an epoch, say, gives way to the steps in it."""
@@ -155,9 +158,13 @@ class _Judge:
     def _gives_way(self, outer: Turns, inner: Turns) -> bool:
         if inner.size * ALIKE > outer.size:  # the same loop, cut at another anchor
             return False
-        if inner.alike.mean() < _NEARLY_ALL or inner.coverage < _NEARLY_ALL * outer.coverage:
+        is_short_pass = self._short_passes(inner)
+        before = self._order.events_before
+        coverage = inner.coverage + np.diff(before[inner.edges])[is_short_pass].sum() / before[-1]
+        if (inner.alike | is_short_pass).mean() < _NEARLY_ALL or coverage < _NEARLY_ALL * outer.coverage:
             return False
-        if _in_each(outer, self._updates) and not _in_each(inner, self._updates):  # micro-batches
+        is_optimizers = _in_each(outer, self._updates) and len(self._updates) < _EPOCH_UPDATES * len(outer.alike)
+        if is_optimizers and not _in_each(inner, self._updates):  # micro-batches
             return False
         # A step may make two passes, as in a GAN. But two steps also form a pair if a library takes turns with kernels.
         if 2.5 * inner.size > outer.size and not _in_each(inner, self._tokens) and not self._repeats_exactly(inner):
@@ -168,6 +175,13 @@ class _Judge:
         theirs, its = (self._signatures_in(each, _usual_turn(each, self._order)) for each in (outer, inner))
         adds_products = theirs[(its == 0) & self._work.is_in(*PRODUCTS)].any()
         return not adds_products and not self._has_sign(outer) and self._holds_layers(inner)
+
+    def _short_passes(self, turns: Turns) -> Bools:
+        """The turns that are shorter than most but have their sign, as an epoch's validation batches do."""
+        has_sign = np.zeros(len(turns.alike), bool)
+        for places in self._signs:
+            has_sign |= turns.holds(places) & _in_each(turns, places)
+        return has_sign & ~turns.alike & (np.diff(self._order.events_before[turns.edges]) < turns.size)
 
     def _verdict(self, turns: Turns) -> _Verdict:
         if self._has_sign(turns):
@@ -340,15 +354,28 @@ def _usual_turn(turns: Turns, order: LaunchOrder) -> int:
     return int(np.argmax(np.diff(order.events_before[turns.edges]) == turns.size))
 
 
-def _outermost_first(found: list[Turns], order: LaunchOrder) -> list[Turns]:
-    """By the length of a turn. Of those that cut the same loop, the one that finds most of its turns comes first."""
+def _outermost_first(found: list[Turns], order: LaunchOrder, batches: Ints) -> list[Turns]:
+    """By the length of a turn. Of those that cut the same loop, the one that finds most of its turns comes first.
+
+    Next in weight is whether its turns begin at `batches`, the places at which a DataLoader has given one.
+    """
 
     def rank(turns: Turns) -> tuple[int, ...]:
         is_cut_off = _stops_in_a_turn(turns, order)
         whole = int(turns.alike.sum()) - (is_cut_off and turns.edges[-1] == len(order))
         end = len(order) if is_cut_off else int(turns.edges[-1])
         scraps = np.count_nonzero(4 * np.diff(order.events_before[turns.edges]) < turns.size)
-        return -int(whole), int(scraps), -end, is_cut_off, int(turns.edges[0]), len(turns.alike), turns.offset
+        is_off_batch = 2 * np.isin(turns.edges, batches).sum() < len(turns.edges)
+        return (
+            -int(whole),
+            int(scraps),
+            is_off_batch,
+            -end,
+            is_cut_off,
+            int(turns.edges[0]),
+            len(turns.alike),
+            turns.offset,
+        )
 
     ordered: list[Turns] = []
     rest = sorted(found, key=lambda each: -each.size)
