@@ -49,6 +49,7 @@ TOOLS = {
     "rank in the pid": (with_pids(lambda rank, pid: f"rank{rank}: {pid}"), True, True),
     "rank in the name": (with_names, True, True),
     "offsets": (with_offsets, True, True),
+    "one pid each": (with_pids(lambda rank, pid: rank), False, True),
     "suffix": (with_pids(lambda rank, pid: f"{pid}_{rank}"), False, False),
     "concatenated": (lambda rank, events: events, False, False),
     "GPU events first": (gpu_first, False, False),
@@ -62,6 +63,16 @@ def merged(tmp_path, tool, by_time=False, one_device=False):
 
 
 EXPECTED = {(): (3, 1000 * sum(RANKS)), **{(f"on {rank}",): (4, 4000 * rank) for rank in RANKS}}
+
+
+def test_a_file_that_is_sorted_by_time_is_not_cut_where_its_second_process_begins(tmp_path):
+    """Each launches one graph, the first sooner. Their kernels then take turns in the file."""
+    events = []
+    for device, (pid, at) in enumerate([(500, 1000), (501, 1025)]):
+        events.append(launch(pid, at, "cudaGraphLaunch", pid=pid, tid=pid))
+        events += [gpu("k", pid, at + 10 * n, 1 + device, device=device) for n in range(1, 11)]
+    found = traces(write_trace(tmp_path / "t.json", sorted(events, key=lambda event: event["ts"])))
+    assert [trace.gpu.duration.tolist() for trace in found] == [[1000] * 10, [2000] * 10]
 
 
 @pytest.mark.parametrize("one_device", [False, True])

@@ -2,11 +2,12 @@
 
 Tools merge the traces of several ranks into one file so that Perfetto shows them side by side. A CPU event names its
 process, but a GPU event names only its device, and correlations repeat from rank to rank. So the question is whose each
-GPU event is. Three kinds of evidence are tried in turn:
+GPU event is. Four kinds of evidence are tried in turn:
 
 1. The tool tagged every pid, as in `[TP01] 501` and `[TP01] 1`, or named it, as in `RANK 1 - GPU`.
-2. The ranks' events follow one another in the file, so a GPU event's place tells.
-3. The tool gave each rank pids and correlations of its own, so that just one process has a GPU's launches.
+2. The tool put all of a process, its GPU too, under one pid.
+3. The ranks' events follow one another in the file, so a GPU event's place tells.
+4. The tool gave each rank pids and correlations of its own, so that just one process has a GPU's launches.
 
 With none of these the file stays whole, and launches that several processes claim get a warning later.
 """
@@ -78,7 +79,9 @@ def find_processes(
     owner = None
     if len(launchers) > 1:
         launcher_of_call = ints(launchers.index(pid) if pid in launchers else -1 for pid in pids)[pid_of_call]
-        owner = _by_place(records, launchers, launcher_of_call, hints)
+        owner = _by_pid(records, lanes, launchers, launcher_of_call)
+        if owner is None:
+            owner = _by_place(records, launchers, launcher_of_call, hints)
         if owner is None:
             owner = _by_correlation(records, lanes, launcher_of_call)
     processes = [
@@ -119,6 +122,14 @@ def _by_tag(
     return processes or [Process("", None)]
 
 
+def _by_pid(records: Records, lanes: Sequence[Lane], launchers: list[TrackId], launcher_of_call: Ints) -> Ints | None:
+    """The launcher of each GPU event, if that is the process under whose pid it is drawn."""
+    if {lane.pid for lane in lanes} != set(launchers):
+        return None
+    owner: Ints = ints(launchers.index(lane.pid) for lane in lanes)[records.gpu["lane"]]
+    return owner if _have_the_launches(owner, records, launcher_of_call) else None
+
+
 def _by_place(records: Records, launchers: list[TrackId], launcher_of_call: Ints, hints: ProcessHints) -> Ints | None:
     """The launcher of each GPU event, if the file is one rank's events after another's."""
     position = records.gpu["position"]
@@ -132,14 +143,19 @@ def _by_place(records: Records, launchers: list[TrackId], launcher_of_call: Ints
     if not (turn == len(begins) - 1).any():  # each rank's GPU events come before its CPU events
         turn += 1
     owner: Ints = in_turn[np.maximum(turn, 0)]
-    # The place only chooses among processes that have the launch. A file that lists all CPU events first fails this.
+    # A file that lists all CPU events first, or all events by time, fails here.
+    return owner if len(set(turn.tolist())) > 1 and _have_the_launches(owner, records, launcher_of_call) else None
+
+
+def _have_the_launches(owner: Ints, records: Records, launcher_of_call: Ints) -> bool:
+    """Whether each owner made most launches of its events. Older work may have the correlation of another's call."""
     correlation, called = records.gpu["correlation"], records.calls["correlation"]
     launched = np.isin(correlation, called)
     for number, rows in groups(owner):
         own = np.isin(correlation[rows], called[launcher_of_call == number])
-        if 2 * np.count_nonzero(own) < np.count_nonzero(launched[rows]):
-            return None
-    return owner if len(set(turn.tolist())) > 1 else None
+        if 4 * np.count_nonzero(own) < 3 * np.count_nonzero(launched[rows]):
+            return False
+    return True
 
 
 def _by_correlation(records: Records, lanes: Sequence[Lane], launcher_of_call: Ints) -> Ints | None:
