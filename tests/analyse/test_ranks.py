@@ -241,6 +241,7 @@ def test_two_experiments_in_one_file_are_no_job(tmp_path):
     summary = graphlabel.summarize(write_trace(tmp_path / "both.json", events))
     assert [row.work_ns for row in summary.ranks.files] == [100_000, 300_000]
     assert summary.ranks.straggler is None and summary.labels[0].ranks.straggler is None
+    assert "if they are separate runs" in said(summary) and "No rank stands out" not in said(summary)
 
 
 def test_the_first_screens_table_of_ranks_is_in_the_headlines_unit():

@@ -266,6 +266,7 @@ class Ranks(Record, frozen=True):
     exposed_wait_ns: int | None
     pipeline: bool
     unmarked: tuple[int, ...]
+    one_job: bool
 
 
 class Finding(Record, frozen=True):

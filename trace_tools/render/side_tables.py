@@ -180,5 +180,5 @@ def _rank_notes(ranks: Ranks) -> Iterator[str]:
         yield f"{which} also ran steps that no range marks. They count here, but a step's time is that of the others."
     if len(ranks.files) > 1 and ranks.wait_ns is None and any(rank.comm_ns for rank in ranks.files):
         yield "Too few of their collectives could be paired to tell waiting from transfers."
-    if len(ranks.files) > 1 and not ranks.straggler:
+    if len(ranks.files) > 1 and ranks.one_job and not ranks.straggler:
         yield "No rank stands out."

@@ -210,6 +210,8 @@ def _remarks(steps: StepFigures, summary: SummaryData) -> Iterator[str]:
         yield f"That is the only one of {steps.count:,} {noun}s{on} whose end is recorded."
     elif on:
         yield f"That is the mean{on}."
+    if ranks > 1 and summary.ranks and not summary.ranks.one_job:
+        yield "No collective joins them all: if they are separate runs, go by each one's row below."
     if isinstance(steps, StepKind | StepInfo) and (one_off := _one_off(steps.one_off, elapsed.mean_ns)):
         yield f"Part of that happens only once: {listed(one_off)}."
     if isinstance(steps, StepKind) and not _lone_gap(steps, info):  # With such a gap, a rate would say little.

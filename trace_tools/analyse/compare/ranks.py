@@ -148,6 +148,7 @@ class Job:
             exposed_wait_ns=self._exposed_wait(steps) if is_split else None,
             pipeline=self.is_pipeline,
             unmarked=self.ranks_with_unmarked_steps(),
+            one_job=self._is_one_job,
         ), labels
 
     def in_some_steps(self, parts: Sequence[tuple[int, Measured, int]]) -> dict[Path, OverRanks]:

@@ -202,7 +202,7 @@ def largest_kernel(seen: Observations) -> Iterator[Candidate]:
         if time >= _LARGE * seen.step_ns and 3 * time >= 2 * largest:
             path, where = seen.place_of_work(alike)
             variants = len({work.name for work in alike})
-            named = name + (f" ({category})" if category not in (*name.split("_"), OTHER) else "")
+            named = name + (f" ({category})" if category not in (*re.split(r"[_ ()]", name), OTHER) else "")
             calls = number(seen.count(alike), "call") + (f" of {variants} variants" if variants > 1 else "")
             text = f"{named} takes {seen.amount(time)} in {calls}{where}."
             yield _gpu_finding(seen, alike, text, _fusion(alike), _BY_KERNEL, path)
