@@ -233,7 +233,7 @@ def test_which_copies_synchronise(tmp_path, call, copy, waits):
 @pytest.mark.parametrize(("pause", "count"), [(1, "1 synchronisation,"), (30, "2 synchronisations,")])
 def test_a_blocking_copy_and_the_wait_for_its_stream_count_once(tmp_path, pause, count):
     """`tensor.cpu()` makes both calls, one right after the other."""
-    events = [launch(1, 1), gpu("k", 1, 3, 1), cpu("aten::to", 4, 50, "cpu_op")]
+    events = [cpu("ProfilerStep#0", 0.5, 800), launch(1, 1), gpu("k", 1, 3, 1), cpu("aten::to", 4, 50, "cpu_op")]
     events += [launch(2, 5, "cudaMemcpyAsync", 10), gpu("Memcpy DtoH (Device -> Pageable)", 2, 10, 1, "gpu_memcpy")]
     events += [launch(3, 15 + pause, "cudaStreamSynchronize", 2)]
     events += [event for n in range(4, 40) for event in (launch(n, 20 * n), gpu("k", n, 20 * n + 3, 1))]
