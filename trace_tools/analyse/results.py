@@ -136,6 +136,8 @@ class SlowStepRow(Record, frozen=True):
     #: What takes most of the difference, and how long. It is looked for in each file's slowest step.
     cause: str | None
     cause_ns: int | None
+    #: That of the steps that it is set against, where there are several kinds.
+    kind: str | None
     rank: int | None = None
 
 

@@ -114,7 +114,7 @@ def step_facts(steps: Steps, selected: Selected) -> dict[str, Any]:
         "causes": tuple(itertools.compress(steps.causes, counted.tolist())),
         "from_engine": steps.from_engine,
         "warm_up": WarmUp(int(aside.sum()), steps.warm_up_ns if aside.any() else 0, tuple(causes)),
-        "slow": tuple(slow for slow in steps.slow if counted[slow.row]),
+        "slow": tuple(slow._replace(title=steps.titles[slow.row]) for slow in steps.slow if counted[slow.row]),
     }
 
 

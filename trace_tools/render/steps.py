@@ -115,6 +115,7 @@ def _unusual_steps(summary: SummaryData) -> Iterator[str]:
         slowest = info.slow[0]
         where = "" if slowest.rank is None else f" of rank {slowest.rank}"
         times = f"{duration(slowest.elapsed_ns)} where {duration(slowest.usual_ns)} is usual"
+        times += f" for {slowest.kind}" if slowest.kind else ""
         cause = f", with {duration(slowest.cause_ns)} in {slowest.cause}" if slowest.cause_ns else ""
         others = [str(step) for step in sorted({slow.step for slow in info.slow} - {slowest.step})]
         more = [f"{len(others) - _MOST_LISTED} more"] * (len(others) > _MOST_LISTED)

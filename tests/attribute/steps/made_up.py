@@ -24,13 +24,14 @@ class Program:
                 self.events.append(gpu(name, self._launches, self.now + 2, time, args={"grid": [grid, 1, 1]}))
             self.now += 2 + time
 
-    def replay(self, names, graph_id=0, lost=False):
+    def replay(self, names, graph_id=0, lost=False, time=8, grid=1):
         self._launches += 1
         self.events.append(launch(self._launches, self.now, "cudaGraphLaunch", dur=1))
         for node, name in enumerate(names):
             ids = {"graph id": graph_id, "graph node id": graph_id << 32 | node} if graph_id else {}
-            self.events += [] if lost else [gpu(name, self._launches, self.now + 2, 8, args={"grid": [1, 1, 1], **ids})]
-            self.now += 10
+            if not lost:
+                self.events.append(gpu(name, self._launches, self.now + 2, time, args={"grid": [grid, 1, 1], **ids}))
+            self.now += 2 + time
 
     def call(self, name, time=0):
         self._launches += 1

@@ -130,6 +130,29 @@ def test_nor_is_an_epoch_that_ends_with_shorter_validation_batches(tmp_path, tra
     ]
 
 
+@pytest.mark.parametrize("has_ids", [True, False])
+@pytest.mark.parametrize("seed", seeds(8))
+def test_a_server_that_picks_a_graph_for_each_request(tmp_path, seed, has_ids):
+    """Graph n has the same 24 kernels as the others, which take 4n µs each."""
+    program, picked = Program(), random.Random(seed).choices([1, 2, 3], k=30)
+    for graph in picked:
+        program.run("Memcpy HtoD (Pinned -> Device)")
+        program.replay(LAYER * 3, graph_id=graph * has_ids, time=4 * graph, grid=graph)
+        program.call("cudaStreamSynchronize")
+    steps = program.summary(tmp_path).steps
+    expected = [(1000 * (10 + 24 * (2 + 4 * graph)), picked.count(graph)) for graph in (1, 2, 3)]
+    assert sorted((kind.elapsed.mean_ns, kind.count) for kind in steps.kinds) == expected
+    assert {kind.kind for kind in steps.kinds} == {f"graph {'id ' * has_ids}{n}" for n in (1, 2, 3)}
+
+
+def test_two_graphs_that_take_turns_with_the_same_work_are_one_kind(tmp_path):
+    program = Program()
+    for step in range(10):
+        with program.step():
+            program.replay(LAYER * 3, graph_id=1 + step % 2)
+    assert not program.summary(tmp_path).steps.kinds
+
+
 def test_a_trace_may_begin_and_end_in_the_middle_of_a_step(tmp_path):
     for rest in (9, 19):
         steps = repeated(model(4), 5, before=model(4)[20:], after=model(4)[:rest]).summary(tmp_path).steps

@@ -171,9 +171,10 @@ def _one_off(ranked: RankedSteps, chosen: Sequence[Bools]) -> tuple[OneOffWork, 
 def _slow_steps(ranked: RankedSteps) -> tuple[SlowStepRow, ...]:
     """The slowest first."""
     rows = [
-        SlowStepRow(number, elapsed, usual, cause.name if cause else None, cause.time_ns if cause else None, rank)
+        SlowStepRow(number, elapsed, usual, name, time, title or None, rank)
         for rank, steps in ranked
-        for _, number, elapsed, usual, cause in steps.slow
+        for _, number, elapsed, usual, cause, title in steps.slow
+        for name, time in [cause or (None, None)]
     ]
     return tuple(sorted(rows, key=lambda row: row.usual_ns - row.elapsed_ns))
 

@@ -97,7 +97,7 @@ def find_syncs(labelled: LabelledTrace) -> Syncs:
 def _with_each_copy_once(syncs: Syncs, is_copy: Bools) -> Syncs:
     """`tensor.cpu()` waits in its copy, and then in a synchronisation of the stream. The two become one."""
     order = order_by(syncs.thread, syncs.start)
-    start, end, thread, is_copy = (column[order] for column in (*syncs, is_copy))
+    (start, end, thread), is_copy = (column[order] for column in syncs), is_copy[order]
     is_adjacent = (thread[:-1] == thread[1:]) & (start[1:] - end[:-1] <= _NEXT_CALL_NS)
     followed = np.flatnonzero(is_copy[:-1] & ~is_copy[1:] & is_adjacent)
     end[followed] = np.maximum(end[followed], end[followed + 1])

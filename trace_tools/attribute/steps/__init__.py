@@ -48,6 +48,8 @@ class SlowStep(NamedTuple):
     usual_ns: int
     #: Looked for in the slowest only.
     cause: Cause | None
+    #: As in "decode bs=32", or "".
+    title: str = ""
 
 
 class Steps(NamedTuple):

@@ -16,7 +16,7 @@ from trace_tools.attribute.steps.marked import StepRanges
 from trace_tools.attribute.steps.work import LaunchWork, plain_name
 from trace_tools.model.op_info import is_bookkeeping
 from trace_tools.model.trace import Role
-from trace_tools.util.arrays import Bools, Ints, run_starts, windows
+from trace_tools.util.arrays import Bools, Ints, groups, run_starts, windows
 
 #: Steps are of one kind if they have this share of their kernels in common, counted by family...
 _LEAST_IN_COMMON = 2 / 3
@@ -47,6 +47,8 @@ def step_kinds(work: LaunchWork, ranges: StepRanges, is_whole: Bools, has_one_of
     if np.count_nonzero(is_whole) < 2:
         return ("",) * count
     profiles = _profiles(work, ranges)
+    if by_graph := _named_for_their_graphs(work, ranges, profiles, is_whole):
+        return by_graph
     kind = _sorted_into_kinds(profiles, is_whole, _is_of_other_size(work, ranges, profiles, is_whole))
     if kind.any():
         _join_warm_up(kind, work, ranges, profiles, has_one_off_work, is_whole)
@@ -69,6 +71,27 @@ def _profiles(work: LaunchWork, ranges: StepRanges) -> _Profiles:
         np.add.at(time, cell, gpu.duration[rows].astype(np.int64))
     events, time = (table.reshape(-1, width)[:-1] for table in (events, time))
     return _Profiles(events, time, ranges.holding(work.optimizes), ranges.holding(work.backward))
+
+
+def _named_for_their_graphs(
+    work: LaunchWork, ranges: StepRanges, profiles: _Profiles, is_whole: Bools
+) -> tuple[str, ...] | None:
+    """The kinds of a program that picks one of a few graphs for each step, as by batch size. None for any other."""
+    replays, step = work.replays, ranges.of_launch[work.replays.launch].astype(np.intp)
+    count = np.bincount(step + 1, minlength=len(is_whole) + 1)[1:]
+    if count[is_whole].max() != 1 or profiles.optimizes[is_whole].any() != profiles.optimizes[is_whole].all():
+        return None
+    # The spare row at -1 takes the replays of no step.
+    graph = np.full(len(is_whole) + 1, -1)
+    graph[step] = replays.graph
+    rows = np.flatnonzero(is_whole & (count == 1))
+    times = [np.median(profiles.time[rows[own]].sum(axis=1)) for _, own in groups(graph[rows])]
+    if len(times) > _MOST_KINDS or max(times) <= _OTHER_SIZE * min(times):
+        return None
+    # A graph that has no name is called `(graph id 2)` or `(graph 1: 40 events)`.
+    names = [re.sub(r"^\((graph[^:)]*).*", r"\1", name) for name in replays.names] + ["eager"]
+    most_common = int(np.bincount(graph[rows]).argmax())
+    return tuple(names[each] for each in np.where(is_whole, graph[:-1], most_common).tolist())
 
 
 def _is_of_other_size(work: LaunchWork, ranges: StepRanges, profiles: _Profiles, is_whole: Bools) -> Bools:

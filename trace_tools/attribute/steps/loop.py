@@ -171,6 +171,10 @@ class _Judge:
             return False
         if (verdict := self._verdict(inner)) is not _Verdict.LIKELY_STEPS:
             return verdict is _Verdict.PASSES
+        # Layers lie within passes, and each pass has equally many. Other turns were only grouped by chance.
+        counts = np.diff(np.searchsorted(inner.edges, outer.edges))
+        if np.bincount(counts).max() < _NEARLY_ALL * len(counts) or outer.coverage < _NEARLY_ALL * coverage:
+            return True
         # A loop that logs in every tenth turn, say: the outer turns add no product to the inner ones.
         theirs, its = (self._signatures_in(each, _usual_turn(each, self._order)) for each in (outer, inner))
         adds_products = theirs[(its == 0) & self._work.is_in(*PRODUCTS)].any()
@@ -310,13 +314,19 @@ class _Judge:
         return [self._order.places_at(select(outer, own)) for _, own in groups(outer.name)]
 
     def _replays_by_graph(self) -> list[Ints]:
-        """For each graph that is known by an id or a name. Like kernels may be those of a graph for each layer."""
+        """For each graph that is known by an id or a name. Like kernels may be those of a graph for each layer.
+
+        Graphs that come in no fixed order, as those of several batch sizes do, count as one.
+        """
         work, replays = self._work, self._work.replays
         has_name = np.array([bool(match and match.name) for match in replays.match], bool)
         is_known = np.zeros(len(work.launches), bool)
         is_known[replays.launch] = has_name | (work.trace.gpu.graph_id[work.launches.first[replays.launch]] > 0)
         places = np.flatnonzero(is_known[self._order.launch])
-        return sorted((places[own] for _, own in groups(self._order.symbol[places])), key=len, reverse=True)[:8]
+        graph = self._order.symbol[places]
+        if not _is_in_a_fixed_order(graph):
+            return [places]
+        return sorted((places[own] for _, own in groups(graph)), key=len, reverse=True)[:8]
 
     def _step_ranges(self) -> list[Ints]:
         """For each name, less its digits. A DataLoader's range and the optimizer's would together cut a step in two."""
@@ -348,6 +358,12 @@ class _Judge:
 
 def _in_each(turns: Turns, places: Ints) -> bool:
     return len(places) >= _NEARLY_ALL * len(turns.alike) and bool(turns.holds(places).mean() >= _NEARLY_ALL)
+
+
+def _is_in_a_fixed_order(graph: Ints) -> bool:
+    """Whether nearly every replay is followed by the graph that most often follows its own."""
+    as_usual = sum(int(np.bincount(graph[1:][own]).max()) for _, own in groups(graph[:-1]))
+    return as_usual >= _NEARLY_ALL * (len(graph) - 1)
 
 
 def _usual_turn(turns: Turns, order: LaunchOrder) -> int:
