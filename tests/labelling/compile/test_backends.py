@@ -133,3 +133,17 @@ def test_a_model_with_its_own_call_keeps_its_place(options):
     ours = [path for path, name in profile.kernels if "gemm" in name or name == "attention"]
     assert ours == decoder_paths(2, "model/")
     assert profile.calls["model"] == 1
+
+
+def test_the_replay_of_a_backward_graph_is_no_second_call():
+    model, x = in_order(first=torch.nn.Linear(64, 64), second=torch.nn.Linear(64, 64)).cuda(), torch.ones(8, 64).cuda()
+    compiled = torch.compile(model, mode="reduce-overhead")
+
+    def step():
+        model.zero_grad()
+        compiled(x).sum().backward()
+
+    for _ in range(3):
+        step()
+    calls = Profile(step).calls
+    assert (calls["first"], calls["second"]) == (1, 1)

@@ -40,11 +40,12 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
     ranges, replays = labelled.launch_ranges, labelled.replays
     entries = _NestedCalls(ints(ranges.entries.parent), ints(ranges.entries.path), _resumed(ranges.entries.range))
     prefixes = take(entries.path, ranges.entry[replays.launch], ROOT).tolist()
-    in_group: dict[int, Counter[tuple[Match, int]]] = {}
-    facts = zip(replays.match, prefixes, group[replays.launch].tolist(), chosen[replays.launch].tolist(), strict=True)
-    for (match, prefix, number, is_chosen), times in Counter(facts).items():
+    in_group: dict[int, Counter[_Replayed]] = {}
+    columns = (column[replays.launch].tolist() for column in (ranges.backward, group, chosen))
+    facts = zip(replays.match, prefixes, *columns, strict=True)
+    for (match, prefix, in_backward, number, is_chosen), times in Counter(facts).items():
         if match and is_chosen:
-            in_group.setdefault(number, Counter())[match, prefix] = times
+            in_group.setdefault(number, Counter())[_Replayed(match, prefix, in_backward)] = times
 
     @functools.cache
     def scopes_under(scopes: Scopes, prefix: int) -> _NestedCalls:
@@ -58,11 +59,18 @@ def calls_per_path(labelled: LabelledTrace, chosen: Bools, group: Ints) -> Itera
             continue
         counts = np.zeros((3, len(labelled.paths) + 1), np.int64)
         entries.add_to(counts, ranges.entry[launches], ranges.backward[launches], times=1)
-        for match, prefix, times in _by_scopes_used(in_group.get(number, Counter())):
-            scopes_under(match.scopes, prefix).add_to(counts, match.scope, match.backward, times)
+        for (match, prefix, in_backward), times in _by_scopes_used(in_group.get(number, Counter())):
+            scopes_under(match.scopes, prefix).add_to(counts, match.scope, match.backward | in_backward, times)
         forward, fresh, every = counts[:, :-1]
         calls = np.where(forward > 0, forward, np.where(fresh > 0, fresh, every))
         yield number, calls + in_blocks[number] if number in in_blocks else calls
+
+
+class _Replayed(NamedTuple):
+    match: Match
+    #: The path around the launch, and whether a backward pass made it.
+    prefix: int
+    in_backward: bool
 
 
 class _NestedCalls(NamedTuple):
@@ -84,15 +92,16 @@ def _resumed(entries: Sequence[Range] | Sequence[Scope]) -> Bools:
     return np.fromiter((entry.resumed for entry in entries), bool, len(entries))
 
 
-def _by_scopes_used(replays: Counter[tuple[Match, int]]) -> Iterator[tuple[Match, int, int]]:
+def _by_scopes_used(replays: Counter[_Replayed]) -> Iterator[tuple[_Replayed, int]]:
     """Replays whose branches ran in another order have another match, but use the same scopes: one stands for all."""
-    alike: dict[tuple[Scopes, int, bytes], list[tuple[Match, int]]] = {}
-    for (match, prefix), times in replays.items():
+    alike: dict[object, list[_Replayed]] = {}
+    for replayed in replays:
+        match, *place = replayed
         used = np.zeros(2 * len(match.scopes.parent) + 2, bool)
         used[2 * match.scope.astype(np.intp) + 2 + match.backward] = True
-        alike.setdefault((match.scopes, prefix, np.packbits(used).tobytes()), []).append((match, times))
-    for (_, prefix, _), members in alike.items():
-        yield members[0][0], prefix, sum(times for _, times in members)
+        alike.setdefault((match.scopes, *place, np.packbits(used).tobytes()), []).append(replayed)
+    for members in alike.values():
+        yield members[0], sum(replays[each] for each in members)
 
 
 def _calls_in_blocks(labelled: LabelledTrace, chosen: Bools, group: Ints) -> dict[int, Ints]:
