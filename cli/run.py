@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     "--skip", type=click.IntRange(min=0), default=0, metavar="N", help="Let N replays pass first. The default is 0."
 )
 @click.option(
-    "--replays", type=click.IntRange(min=1), default=20, metavar="N", help="Profile N replays. The default is 20."
+    "--replays",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Profile N replays. The default is 20, or more if each step replays many graphs.",
 )
 @click.option("--eager", is_flag=True, help="For a program with no graphs: count calls of its model, not replays.")
 @click.option("--force", is_flag=True, help="Replace existing traces.")
@@ -44,7 +47,7 @@ def run(
     module: bool,
     output: str | None,
     skip: int,
-    replays: int,
+    replays: int | None,
     eager: bool,
     force: bool,
     modules: bool,

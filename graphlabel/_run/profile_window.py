@@ -9,6 +9,7 @@ import functools
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,10 @@ from trace_tools.util.errors import InputError
 from trace_tools.util.text import printable
 
 Function = Callable[..., Any]
+
+#: By default a window has this many replays. A step may replay dozens of graphs, so it then goes on until one of them
+#: has come five times, which shows four whole steps. A program that never replays a graph twice gets the most.
+_USUAL_REPLAYS, _REPEATS, _MOST_REPLAYS = 20, 5, 1000
 
 
 class Window:
@@ -51,6 +56,8 @@ class Window:
         self._journal = Journal(self._options)
         self._profiler: WindowProfiler | None = None
         self._skipped = self._recorded = 0
+        #: By the `id` of each graph in the window. The calls of models all count under that of None.
+        self._times_replayed: Counter[int] = Counter()
         self._done = self._busy = False
         #: Their profiler began on a thread from which ours could not be stopped, and took its GPU records.
         self._spoilt = False
@@ -74,9 +81,7 @@ class Window:
             self._hooks.enter_context(NestingPatches("steps", {runtime.CALL_MODULE: self._counting_calls}).held())
         else:
             replacements[runtime.RUN_BACKWARD] = _followed_by(self._after_replay)
-            self._hooks.enter_context(
-                cuda_graph.listening(lambda _: self._before_step(), lambda _: self._after_replay())
-            )
+            self._hooks.enter_context(cuda_graph.listening(self._before_step, lambda _: self._after_replay()))
         self._hooks.enter_context(Patches("the window to profile", replacements).held())
 
     def _forked(self) -> None:
@@ -112,14 +117,16 @@ class Window:
                 self._busy = False
 
     @runtime.untraced
-    def _before_step(self) -> None:
+    def _before_step(self, graph: object = None) -> None:
         with self._acting() as acting:
             if acting and self._is_over():
                 self._close()
             if acting and not self._done:
                 if self._profiler is None:
                     self._skip_or_open()
-                self._recorded += self._profiler is not None
+                if self._profiler is not None:
+                    self._recorded += 1
+                    self._times_replayed[id(graph)] += 1
 
     @runtime.untraced
     def _after_replay(self) -> None:
@@ -154,7 +161,15 @@ class Window:
                     self._close()
 
     def _is_over(self) -> bool:
-        return self._spoilt or self._recorded >= self._options.replays
+        if self._spoilt:
+            return True
+        if self._is_short():
+            return False
+        has_steps = max(self._times_replayed.values()) >= _REPEATS or self._recorded >= _MOST_REPLAYS
+        return has_steps or self._options.replays is not None
+
+    def _is_short(self) -> bool:
+        return self._recorded < (self._options.replays or _USUAL_REPLAYS)
 
     def _skip_or_open(self) -> None:
         if self._skipped < self._options.skip or not (self._theirs or can_start()):
@@ -186,7 +201,7 @@ class Window:
             self._journal.note("unwritable")
             _say(f"process {os.getpid()} has no trace: {error}")
         else:
-            self._journal.note("short" if self._recorded < self._options.replays else "written", path)
+            self._journal.note("short" if self._is_short() else "written", path)
             shown = path.relative_to(self._options.directory) if path.is_relative_to(self._options.directory) else path
             _say(f"wrote {shown} ({self._recorded} {self._options.unit}{'' if self._recorded == 1 else 's'})")
 

@@ -18,7 +18,8 @@ class WindowOptions(NamedTuple):
     #: The folder of this run's journal.
     journal: str
     skip: int
-    replays: int
+    #: None for the default.
+    replays: int | None
     eager: bool
     force: bool
     memory: bool = False

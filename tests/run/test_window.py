@@ -39,6 +39,14 @@ def test_the_window_has_exactly_its_replays_each_with_the_ranges_around_it(tmp_p
     assert "replay3" in done.stdout
 
 
+@pytest.mark.parametrize(("graphs", "options", "replays"), [(2, (), 20), (24, (), 97), (24, ("--replays", 20), 20)])
+def test_by_default_the_window_has_four_whole_steps_however_many_graphs_each_has(tmp_path, graphs, options, replays):
+    program = f"graphs = [capture() for _ in range({graphs})]\nfor graph in 12 * graphs: graph.replay()"
+    done = simulated(tmp_path, program, "-o", "t.json", *options)
+    assert events(tmp_path / "t.json") == {"0": replays, "1": replays} and codes(done) == []
+    assert ("no loop shows" in done.stdout) == (replays < graphs)
+
+
 @pytest.mark.parametrize(
     "ending, status", [("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT), ("os._exit(5)", 5)]
 )
