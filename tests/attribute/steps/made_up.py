@@ -24,9 +24,10 @@ class Program:
                 self.events.append(gpu(name, self._launches, self.now + 2, time, args={"grid": [grid, 1, 1]}))
             self.now += 2 + time
 
-    def replay(self, names, graph_id=0, lost=False, time=8, grid=1):
+    def replay(self, names, graph_id=0, lost=False, time=8, grid=1, launch_time=1):
         self._launches += 1
-        self.events.append(launch(self._launches, self.now, "cudaGraphLaunch", dur=1))
+        self.events.append(launch(self._launches, self.now, "cudaGraphLaunch", dur=launch_time))
+        self.now += launch_time - 1
         for node, name in enumerate(names):
             ids = {"graph id": graph_id, "graph node id": graph_id << 32 | node} if graph_id else {}
             if not lost:

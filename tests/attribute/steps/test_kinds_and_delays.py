@@ -82,6 +82,17 @@ def test_warm_up_is_set_aside(tmp_path, cause, marked):
     assert f"2 steps of warm-up are set aside: 10.4 ms, with {cause}." in text_of(summary)
 
 
+@pytest.mark.parametrize(("slow", "warm_up"), [([0], 1), ([3], 0), (range(8), 0)])
+def test_only_a_graphs_first_launch_is_warm_up(tmp_path, slow, warm_up):
+    program = Program()
+    for number in range(8):
+        with program.step():
+            program.run("copy_kernel")
+            program.replay(model(2), graph_id=2, launch_time=3000 if number in slow else 1)
+    steps = program.summary(tmp_path).steps
+    assert (steps.warm_up.count, steps.warm_up.causes) == (warm_up, ("a graph's first launch",) * warm_up)
+
+
 def test_warm_up_before_the_first_kernel(tmp_path):
     program = steps_of(8, before=dict.fromkeys([0, 1], ONE_OFF_WORK["compilation"]))
     steps = program.summary(tmp_path).steps

@@ -145,6 +145,27 @@ def test_a_server_that_picks_a_graph_for_each_request(tmp_path, seed, has_ids):
     assert {kind.kind for kind in steps.kinds} == {f"graph {'id ' * has_ids}{n}" for n in (1, 2, 3)}
 
 
+@pytest.mark.parametrize("layers", [(3, 3), (1, 8), (8, 2, 4)])
+def test_a_benchmark_that_replays_one_graph_after_another(tmp_path, layers):
+    program = Program()
+    for graph, count in enumerate(layers, start=1):
+        for _ in range(6):
+            program.replay(LAYER * count, graph_id=graph, time=10 * graph - 2)
+    kinds = program.summary(tmp_path).steps.kinds
+    expected = {(f"graph id {graph}", 6, 80_000 * graph * count) for graph, count in enumerate(layers, start=1)}
+    assert {(kind.kind, kind.count, kind.elapsed.mean_ns) for kind in kinds} == expected
+
+
+@pytest.mark.parametrize("graph_ids", [range(1, 21), [0] * 20], ids=["a graph each", "two sorts without ids"])
+def test_the_graphs_of_a_single_pass_are_no_loop(tmp_path, graph_ids):
+    program = Program()
+    for layer, graph in enumerate(graph_ids):
+        program.replay([NORM, GEMM, GELU, GEMM, *[GEMM] * (not graph and layer > 4)], graph_id=graph)
+        program.run(ATTENTION)
+    program.run(GEMM + "_of_the_head")
+    assert program.summary(tmp_path).steps.unit == "trace"
+
+
 def test_two_graphs_that_take_turns_with_the_same_work_are_one_kind(tmp_path):
     program = Program()
     for step in range(10):

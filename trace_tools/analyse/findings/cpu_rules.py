@@ -297,8 +297,8 @@ def idle_between_replays(seen: Observations) -> Iterator[Candidate]:
     else:
         text = f"The GPU waits {seen.amount(largest.time)} for the CPU's code between replays."
         advice = "Put more of the work into one graph, or do less on the CPU between replays."
-    claims = [pair for owner in owners for pair in owner.paths.items()]
-    yield Candidate(stake, text, advice if seen.step_count > 1 else None, claims=dict(claims))
+    claims, once = [pair for owner in owners for pair in owner.paths.items()], _if_in_one_step(seen, largest)
+    yield Candidate(stake, text + once, advice if seen.step_count > 1 and not once else None, claims=dict(claims))
 
 
 def devices_take_turns(seen: Observations) -> Iterator[Candidate]:

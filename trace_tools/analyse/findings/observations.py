@@ -138,7 +138,9 @@ class Observations:
         return ShortPathNamer(unfold_sole(path, self._sole_names) for path in paths)
 
     def named(self, path: Path) -> str:
-        return self._namer(unfold_sole(path, self._sole_names))
+        """A child of a bare `Sequential` has only a number, which a sentence would turn into a figure."""
+        name = self._namer(unfold_sole(path, self._sole_names))
+        return f"the label {name}" if name.isdigit() else name
 
     def place_of(self, field: str, preposition: str = "in") -> tuple[Path, str]:
         """As `place_of_work`, for a field of the rows. Those cover all steps, so they tell only if all are alike."""

@@ -77,7 +77,7 @@ class Delays:
         self._launched = launched[rows]
         self._edges = np.maximum.accumulate(np.append(self._launched, np.maximum(ranges.end, ended[:-1])[rows[-1:]]))
         self._edges[0] = min(self._edges[0], ranges.start[rows[0]])
-        self._spans = dict(_one_off_work(work.trace))
+        self._spans = dict(_one_off_work(work))
         self._one_off = {name: self._beyond_usual(spans) for name, spans in self._spans.items()}
 
     def _beyond_usual(self, spans: _Times) -> Ints:
@@ -187,8 +187,9 @@ def _time(cause: Cause) -> int:
     return cause.time_ns
 
 
-def _one_off_work(trace: Trace) -> Iterator[tuple[str, _Times]]:
+def _one_off_work(work: LaunchWork) -> Iterator[tuple[str, _Times]]:
     """Each sort of one-off work that the trace shows, by name. A sort that is named earlier hides those inside it."""
+    trace = work.trace
     found: dict[str, list[_Times]] = defaultdict(list)
     for name, signs in _ONE_OFF.items():
         for roles, pattern in signs:
@@ -197,6 +198,7 @@ def _one_off_work(trace: Trace) -> Iterator[tuple[str, _Times]]:
                 rows = has_name(trace, events.name, re.compile(pattern).search)
                 found[name].append(_Times(events.start[rows], events.start[rows] + events.duration[rows]))
     found[CAPTURE].append(_Times(*captures(trace)))
+    found["a graph's first launch"].append(_slow_first_launches(work))
     earlier = _Times(ints([]), ints([]))
     for name, parts in found.items():
         spans = _joined(parts)
@@ -211,6 +213,14 @@ def _one_off_work(trace: Trace) -> Iterator[tuple[str, _Times]]:
         if len(spans.start):
             yield name, spans
             earlier = _joined([earlier, spans])
+
+
+def _slow_first_launches(work: LaunchWork) -> _Times:
+    """The driver uploads a graph in its first launch. That shows where it takes ten times as long as the later ones."""
+    calls, call = work.trace.calls, work.launches.call[work.replays.launch]
+    of_graphs = (call[rows] for _, rows in groups(work.replays.graph) if len(rows) > 1 and call[rows].min() >= 0)
+    first = ints(own[0] for own in of_graphs if calls.duration[own[0]] > 10 * np.median(calls.duration[own[1:]]))
+    return _Times(calls.start[first], calls.start[first] + calls.duration[first])
 
 
 def _first_calls_around(trace: Trace, spans: _Times) -> Iterator[tuple[str, _Times]]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_tools.attribute.steps.marked import StepRanges, ranges_between
-from trace_tools.attribute.steps.repetitions import ALIKE, LaunchOrder, Turns, repetitions
+from trace_tools.attribute.steps.repetitions import ALIKE, LaunchOrder, Turns, cut_at, repetitions
 from trace_tools.attribute.steps.work import PRODUCTS, LaunchWork
 from trace_tools.attribute.timeline.nesting import concatenate, outermost, select
 from trace_tools.model.trace import Role
@@ -107,6 +107,8 @@ class _Judge:
 
     def loop(self) -> Turns | None:
         """The outermost repetition that is no series of layers. But an epoch, say, gives way to the steps in it."""
+        if sweep := self._sweep():
+            return sweep
         chosen: Turns | None = None
         layer_size = 0
         for candidate in self._candidates:
@@ -118,6 +120,23 @@ class _Judge:
             elif verdict is _Verdict.PASSES or candidate.size * ALIKE > layer_size:  # else a part of a layer
                 chosen = candidate
         return chosen
+
+    def _sweep(self) -> Turns | None:
+        """A turn for each replay, where one graph is replayed again and again and then the next, as in a benchmark."""
+        work, order = self._work, self._order
+        places = np.flatnonzero(work.launches.is_replay[order.launch])
+        graph = order.symbol[places]
+        times = np.unique(graph, return_counts=True)[1]
+        if len(times) < 2 or times.min() < 3 or np.count_nonzero(run_starts(graph)) > len(times):
+            return None
+        turns = cut_at(places, order)
+        if not turns or 2 * work.duration[order.launch[places]].sum() < order.time_before[-1]:
+            return None
+        # Graphs without ids may be those of like layers, one sort after another. Their pass has its signs elsewhere.
+        is_known = work.trace.gpu.graph_id[work.launches.first[order.launch[places]]].all() or all(work.replays.match)
+        if not is_known and not self._has_sign(turns):
+            return None
+        return turns
 
     def _may_be_loop(self, turns: Turns) -> bool:
         """Passes may differ in length as they like, as an engine's do. Anything else must be regular."""
@@ -191,7 +210,7 @@ class _Judge:
         if self._has_sign(turns):
             # Two like halves of a pass, such as an encoder and a decoder, can share a sign by chance.
             return _Verdict.PASSES if len(turns.alike) > 2 or self._are_equal(turns) else _Verdict.LAYERS
-        if self._signs or len(turns.alike) < 3 or not self._do_like_work(turns):
+        if self._signs or len(turns.alike) < 3 or not self._do_like_work(turns) or self._replays_anew(turns):
             return _Verdict.LAYERS
         usual = self._signatures_in(turns, _usual_turn(turns, self._order))
         products = int(usual[self._work.is_in(*PRODUCTS) & ~self._helpers].sum())
@@ -214,6 +233,11 @@ class _Judge:
             return True
         usual = self._signatures_in(turns, _usual_turn(turns, self._order))
         return bool(usual[self._work.is_in("attention")].max(initial=0) >= _MANY_ATTENTIONS)
+
+    def _replays_anew(self, turns: Turns) -> bool:
+        """Whether each turn has a graph that is replayed nowhere else, as the pieces of one pass do."""
+        is_replay = self._work.launches.is_replay[self._order.launch]
+        return _in_each(turns, np.flatnonzero(is_replay & ~self._recurs[self._order.symbol]))
 
     def _are_named_as_layers(self, turns: Turns, is_small: bool) -> bool:
         """Whether each turn has a range such as `blocks.7` of its own or, if it is small, any range such as `block`."""
