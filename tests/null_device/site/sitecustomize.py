@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import sys
+import time
 
 import null_device_traces
 
@@ -14,6 +15,14 @@ null_device_traces.mark_traces_once_torch_is_imported()
 # and then at exit, would take a third of a short program's time.
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)
+
+
+@atexit.register
+def _let_autograd_finish():
+    """Its thread aborts the process if it wants the GIL as Python ends (PyTorch's issue 38228)."""
+    if "torch" in sys.modules:
+        time.sleep(0.05)
+
 
 # Hand over to the sitecustomize that this one hides. If there is none, Python ignores the ImportError.
 sys.path.remove(os.path.dirname(__file__))
