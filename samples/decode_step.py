@@ -23,7 +23,7 @@ with torch.device("cuda"):
 
 @torch.no_grad()
 def decode() -> None:
-    logits = model(tokens, attention_mask=mask, cache=cache).logits
+    logits = model(tokens, mask, None, cache).logits  # By position: transformers 5 renamed the last.
     with graphlabel.label("sample"):
         tokens.copy_(logits.argmax(dim=-1))
 

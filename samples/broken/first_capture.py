@@ -19,7 +19,7 @@ with torch.device("cuda"):
 @torch.no_grad()
 def decode() -> bool:
     global tokens
-    logits = model(tokens, attention_mask=mask, cache=cache).logits
+    logits = model(tokens, mask, None, cache).logits  # By position: transformers 5 renamed the last.
     tokens = logits.argmax(dim=-1)
     return bool((tokens == END_OF_TEXT).all())
 
