@@ -77,15 +77,15 @@ def cpu_owners(account: Account) -> list[CpuOwner]:
             pieces[outermost][path] = time
     owners = [CpuOwner(name, paths.total(), _main_place(paths), paths) for name, paths in known.items()]
     rest: Counter[Path] = Counter()
-    totals = at_or_below(account.cpu)
+    totals, whole = at_or_below(account.cpu), account.cpu.total()
     for top, paths in pieces.items():
         pauses = Counter({path: account.cpu_pauses[path] for path in paths})
         own = pauses if top in account.launching or not top else paths
-        least = _LARGE * account.cpu.total()
+        least = _LARGE * whole
         if top in account.launching and top and is_op_or_call(top[-1]):
             # A busy machine takes the CPU away anywhere, and so most often in the ops that run most often.
             op = next((top[: depth + 1] for depth, part in enumerate(top) if part.startswith("aten::")), top)
-            least = max(account.cpu.total() / 2, 0.8 * totals[op])
+            least = max(whole / 2, 0.8 * totals[op])
         if own.total() >= least:
             top = _past_plumbing(top, own)
             owners.append(CpuOwner(short_name(top[-1]) if top else UNRECORDED, own.total(), top, own))
