@@ -45,4 +45,4 @@ with graphlabel.capture(name="decode", meta={"batch": BATCH}, model=model, ops=T
     decode()
 record(graph.replay, "decode_step.json.gz")
 
-print(graphlabel.summarize("decode_step.json.gz"))
+print(graphlabel.summarize("decode_step.json.gz", auto=True))
