@@ -97,6 +97,15 @@ def test_each_phase_of_a_training_step(tmp_path):
     assert phases(tmp_path / "t.json", events, hide="Optimizer*")["update"] == "optimizer"
 
 
+def test_a_frozen_module_is_forward_but_a_label_of_the_users_proves_nothing(tmp_path):
+    events = [
+        *(cpu("graphlabel: encoder {'class': 'Linear'}", 1, 20), op("aten::mm", 2, 8), *ran("frozen", 3)),
+        *(op("aten::mm", 30, 8, 5), *node("MmBackward0", 100, 50, 5)),
+        *(cpu("graphlabel: clip", 200, 20), op("aten::mul_", 201, 8), *ran("clip", 202)),
+    ]
+    assert phases(tmp_path / "t.json", events) == {"frozen": "forward", "clip": "unknown"}
+
+
 def test_a_backward_pass_that_builds_a_graph_recomputes_nothing(tmp_path):
     events = [op("aten::mm", 10, 8, 5), *node("MmBackward0", 100, 50, 5), op("aten::mm", 110, 8, 0, tid=2)]
     assert phases(tmp_path / "t.json", [*events, *ran("gradient", 112, tid=2)]) == {"gradient": "backward"}

@@ -7,6 +7,7 @@ import numpy as np
 from trace_tools.attribute import LabelledTrace
 from trace_tools.attribute.timeline.autograd import autograd_nodes
 from trace_tools.attribute.timeline.nesting import holders, innermost, select
+from trace_tools.model import markers
 from trace_tools.model.trace import Role
 from trace_tools.util.arrays import Bools, Ints, groups, take
 
@@ -24,6 +25,7 @@ def event_phases(labelled: LabelledTrace, is_optimizer_kernel: Bools) -> Ints:
     # From the weakest evidence to the strongest. An optimizer's `step(closure)` holds both passes.
     phase[np.repeat(_launched_for_inference(labelled), launches.count)] = FORWARD
     _add_captured_forward(labelled, phase)
+    phase[np.repeat(_launched_in_a_labelled_module(labelled), launches.count)] = FORWARD
     phase[_in_optimizer(labelled)] = OPTIMIZER
     phase[np.repeat(_launched_in_forward(labelled), launches.count)] = FORWARD
     phase[is_optimizer_kernel] = OPTIMIZER
@@ -50,6 +52,15 @@ def _launched_in_forward(labelled: LabelledTrace) -> Bools:
     cpu, launches = labelled.trace.cpu, labelled.launches
     in_op, in_module = (innermost(cpu[role], launches.thread, launches.time) for role in (Role.FORWARD, Role.MODULE))
     return (in_op >= 0) | (in_module >= 0)
+
+
+def _launched_in_a_labelled_module(labelled: LabelledTrace) -> Bools:
+    """For each eager launch. This finds what autograd does not record, such as a frozen part of a model."""
+    trace, launches = labelled.trace, labelled.launches
+    labels = trace.cpu[Role.LABEL]
+    names = [name for name in np.unique(labels.name).tolist() if markers.is_of_a_module(trace.names[name])]
+    module = innermost(select(labels, np.isin(labels.name, names)), launches.thread, launches.time)
+    return (module >= 0) & ~launches.is_replay
 
 
 def _add_captured_forward(labelled: LabelledTrace, phase: Ints) -> None:

@@ -64,6 +64,11 @@ def parse_work(marker: str) -> DeclaredWork | None:
     return split_work(_parse_json(_split_label(marker)[1]))[1]
 
 
+def is_of_a_module(marker: str) -> bool:
+    """Whether a label was opened for a module's call. Such a label has the module's class in its meta."""
+    return "class" in (parse_label(marker)[1] or ())
+
+
 def is_resumed(marker: str) -> bool:
     """Whether a label is a later stretch of an earlier entry, and so no new call."""
     meta = _parse_json(_split_label(marker)[1]) if RESUMED_KEY in marker else None
