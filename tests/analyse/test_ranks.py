@@ -201,6 +201,25 @@ def test_passes_that_no_range_marks_make_no_straggler():
     assert summary.steps.elapsed.max_ns == 4_000_000
 
 
+@pytest.mark.parametrize(
+    ("marked", "step_of_rank_1", "steps"),
+    [
+        (True, ["a", "b", "c"] * 2, 8),  # Two of rank 0's steps in each range.
+        (True, ["a", "b", "c", "d", "e", "f"], 4),
+        (False, ["a", "b", "c", "d", "e", "f"], 4),
+    ],
+)
+def test_as_many_events_in_fewer_steps_are_unmarked_steps_only_if_they_are_the_same(
+    tmp_path, marked, step_of_rank_1, steps
+):
+    for number, (labels, count) in enumerate([(["a", "b", "c"], 8), (step_of_rank_1, 4)]):
+        step = [(label, 50, f"kernel_{label}") for label in labels]
+        eager(tmp_path / f"rank{number}.json", [step] * count, marked, distributedInfo={"rank": number})
+    ranks = graphlabel.summarize(tmp_path, jobs=1).ranks
+    assert [row.steps for row in ranks.files] == [8, steps]
+    assert ranks.unmarked == ((1,) if steps == 8 else ())
+
+
 def test_a_pipeline_has_a_bubble_and_an_all_to_all_has_none(tmp_path):
     summary = graphlabel.summarize(shared("cases/misleading/pipeline"), jobs=1)
     assert summary.ranks.straggler is None and summary.ranks.wait_ns == pytest.approx(18e6, rel=0.002)

@@ -21,7 +21,7 @@ from trace_tools.analyse.measure import Measured
 from trace_tools.analyse.results import OverRanks, RankRow, Ranks, StepInfo, Straggler
 from trace_tools.attribute.steps import Unit
 from trace_tools.model.blocks import proven
-from trace_tools.model.paths import ROOT, Path
+from trace_tools.model.paths import Path
 from trace_tools.util.arrays import Bools, Ints, sum_by
 
 #: A rank stands out in a label only if it is this much slower than the others there.
@@ -264,22 +264,28 @@ def _with_unmarked_steps(rank: _Rank, most_marked: _Rank) -> _Rank:
     """Counts the passes that a rank ran with no range of their own, which would make its other steps look long.
 
     A data-parallel engine's rank without requests runs such passes, in order to join the others' collectives. It then
-    has fewer steps with more collectives in each or, if there are no collectives, fewer steps in as many events.
+    has fewer steps with more collectives in each or, if there are no collectives, fewer step ranges for the same work.
     """
 
     def calls(of: _Rank, in_steps: bool) -> int:
         return sum(int(np.count_nonzero((file.activity.step >= 0) | (not in_steps))) for file in of.files)
 
-    def events(of: _Rank) -> int:
-        return sum(int(file.columns["events"][ROOT]) for file in of.files)
+    def events_by_label(of: _Rank) -> Counter[Path]:
+        counts: Counter[Path] = Counter()
+        for file in of.files:
+            for path, count in zip(file.paths, file.columns["self_events"].tolist(), strict=True):
+                counts[proven(path)] += count
+        return counts
 
     if (1 + _SAME_COUNT) * rank.steps >= most_marked.steps:
         return rank
     if usual := calls(most_marked, True) / most_marked.steps:
         has_more = calls(rank, True) / rank.steps > (1 + _SAME_COUNT) * usual
         return rank._replace(steps=calls(rank, False) / usual, is_whole=True) if has_more else rank
-    ran_as_much = abs(events(rank) / events(most_marked) - 1) < _SAME_COUNT
-    return rank._replace(steps=most_marked.steps, is_whole=True) if ran_as_much else rank
+    own, other = events_by_label(rank), events_by_label(most_marked)
+    ran_the_same = (own & other).total() > (1 - _SAME_COUNT) * max(own.total(), other.total())
+    has_ranges = all(file.unit == "step" for file in rank.files)
+    return rank._replace(steps=most_marked.steps, is_whole=True) if has_ranges and ran_the_same else rank
 
 
 def _step_waits(file: Measured, calls: SplitCalls) -> StepWaits:
