@@ -229,7 +229,7 @@ def _row(letter: str, sums: PatternSums) -> BlockPattern:
         mean_ns=divide(sums.time.total(), sums.calls.total()),
         outlier=odd_one_out({path: (sums.time[path], calls) for path, calls in sums.calls.items()}),
         kernels=tuple(kernel for kernel in kernels if kernel.label is None),
-        labelled_kernels=tuple(kernel for kernel in kernels if kernel.label is not None),
+        labelled_kernels=tuple([kernel for kernel in kernels if kernel.label is not None]),
     )
 
 

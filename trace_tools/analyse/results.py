@@ -12,7 +12,10 @@ from trace_tools.model.paths import Path
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """A field with a default is left out of the JSON while it has that value."""
+    """A field with a default is left out of the JSON while it has that value.
+
+    It must be the very same object. On Python 3.10 a tuple of an empty generator is not `()`, so make it of a list.
+    """
 
 
 class Spread(Record, frozen=True):

@@ -34,7 +34,9 @@ def described_side(name: str, run: Run, weights: Weights | None) -> Side:
         simulated=next((file.simulated for file in run.files if file.simulated), None),
         ranks=len(run.ranks),
         warm_up=warm_up if warm_ups else None,
-        left_out=tuple(_steps_of_kind(run, kind, left_out & (kinds == kind)) for kind in sorted(set(kinds[left_out]))),
+        left_out=tuple(
+            [_steps_of_kind(run, each, left_out & (kinds == each)) for each in sorted(set(kinds[left_out]))]
+        ),
     )
 
 

@@ -163,9 +163,8 @@ def _one_off(ranked: RankedSteps, chosen: Sequence[Bools]) -> tuple[OneOffWork, 
     times: Counter[str] = Counter()
     for (_, steps), rows in zip(ranked, chosen, strict=True):
         times.update(dict(steps.causes[rows.argmax()] if rows.any() else ()))
-    return tuple(
-        OneOffWork(name, time // sum(int(rows.sum()) for rows in chosen)) for name, time in times.most_common()
-    )
+    count = sum(int(rows.sum()) for rows in chosen)
+    return tuple([OneOffWork(name, time // count) for name, time in times.most_common()])
 
 
 def _slow_steps(ranked: RankedSteps) -> tuple[SlowStepRow, ...]:
