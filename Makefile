@@ -36,7 +36,7 @@ LOWEST_PYTHON ?= python3.10
 # These use the perfetto package, which needs a newer protobuf than we do.
 NOT_WITH_THE_LOWEST = tests/annotate/test_protobuf.py tests/read/test_pftrace.py tests/nsight
 # Their answers are those of a newer torch, which refuses other things during a capture.
-NOT_WITH_THE_LOWEST += tests/check tests/gpu/test_check.py
+NOT_WITH_THE_LOWEST += tests/check tests/gpu/test_check.py tests/docs/test_tutorial.py
 test-lowest: .venv-lowest/ready tools
 	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(NOT_WITH_THE_LOWEST:%=--ignore %) $(PYTEST_ARGS)
 

@@ -1,6 +1,6 @@
 """A decode step of a Hugging Face model with random weights, profiled eagerly and as a CUDA graph.
 
-`model=` labels every module, and `label` adds what modules do not cover. It needs `pip install transformers`.
+`model=` labels every module, and `label` adds what modules do not cover. It needs transformers 5.
 """
 
 from collections.abc import Callable

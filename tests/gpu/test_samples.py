@@ -22,6 +22,8 @@ REPLAYS = 10
     ],
 )
 def test_every_node_of_a_sample_is_in_every_replay_with_a_label(sample, trace, labels, recordings):
+    if sample == "decode_step":
+        pytest.importorskip("transformers", "5")
     command = [sys.executable, ROOT / "samples" / f"{sample}.py"]
     done = subprocess.run(command, cwd=recordings, env=device_environment(), capture_output=True, text=True)
     assert done.returncode == 0 and "graphlabel:" not in done.stderr, done.stderr

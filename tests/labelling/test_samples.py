@@ -1,6 +1,7 @@
 """The programs in samples/, and the two traces that one of them made."""
 
 import gzip
+import importlib.metadata
 import re
 import subprocess
 import sys
@@ -16,6 +17,9 @@ from tests.support import run
 
 pytestmark = null_device.required()
 
+HAS_TRANSFORMERS_5 = int(importlib.metadata.version("transformers").partition(".")[0]) >= 5
+with_the_decode_sample = pytest.mark.skipif(not HAS_TRANSFORMERS_5, reason="that sample needs transformers 5")
+
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
@@ -23,6 +27,7 @@ def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     code = "import runpy, sys; [runpy.run_path(sample, run_name='__main__') for sample in sys.argv[1:]]"
     too_new = {"graph_memory.py"} if torch.__version__ < "2.8" else set()
+    too_new |= set() if HAS_TRANSFORMERS_5 else {"decode_step.py"}
     command = [sys.executable, "-c", code, *sorted(path for path in SAMPLES.glob("*.py") if path.name not in too_new)]
     environment = null_device.environment(ids="none", driver=12030, hide_rng_fills=True, lost=range(3))
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -43,11 +48,13 @@ def test_the_small_samples(recorded):
 
 
 @pytest.mark.parametrize("name", TRACES)
+@with_the_decode_sample
 def test_a_sample_trace_is_that_of_the_decode_sample(recorded, name):
     """Only the paths are compared, because the kernels change with the versions of torch and transformers."""
     assert self_events(SAMPLES / name).keys() == self_events(recorded / name).keys()
 
 
+@with_the_decode_sample
 def test_the_replayed_step_has_the_events_of_the_eager_one(recorded):
     for folder in (SAMPLES, recorded):
         replayed, eager = (self_events(folder / name) for name in TRACES)
@@ -62,6 +69,7 @@ def test_a_sample_trace_says_that_it_is_simulated_and_names_no_folder_of_ours(na
     assert not re.search("""site-packages|["']/[a-z]""", text)
 
 
+@with_the_decode_sample
 def test_from_a_capture_to_the_commands_table(recorded):
     done = run("summarize", recorded / "decode_step.json.gz", "--format", "table", "--no-auto", "--depth", 2)
     assert sorted(re.findall(r"[├└] (layers\.\d) ", done.stdout)) == [f"layers.{number}" for number in range(4)]

@@ -78,6 +78,7 @@ with torch.no_grad():
 
 
 def test_run_gives_the_time_per_token_of_generate_with_a_static_cache(tmp_path):
+    pytest.importorskip("transformers", "5", reason="with transformers 4 and torch 2.5, this program replays no graph")
     env = null_device.environment()
     env["PYTHONPATH"] = os.pathsep.join([env["PYTHONPATH"], str(ROOT)])
     done = run_in(tmp_path, "-o", "t.json", "--replays", 6, script(tmp_path, STATIC_CACHE), env=env)
