@@ -3,10 +3,13 @@
 The exception is `pytest tests/gpu` on a machine with an NVIDIA driver, which uses the GPU.
 """
 
+import importlib.metadata
+import os
 import types
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from . import Unavailable, activate, is_active, settings
 
@@ -25,6 +28,10 @@ def pytest_configure(config):
         activate()
     except Unavailable as error:
         state.why_not_active = str(error)
+        return
+    if Version(importlib.metadata.version("torch")) < Version("2.14"):
+        # Its compile workers look for a GPU, and they are not on the null device.
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 
 def has_nvidia_driver():

@@ -1,5 +1,6 @@
 """What the engines do to a model, done with plain torch under their module names. tests/engines has the real ones."""
 
+import inspect
 import sys
 import types
 
@@ -72,6 +73,7 @@ class PiecewiseBackend:
 
 
 @torch.no_grad()
+@pytest.mark.skipif("tuple_return" not in inspect.signature(split_module).parameters, reason="vLLM needs a newer torch")
 def test_pieces_share_a_compilation_and_keep_their_own_paths(engine_module):
     backend = PiecewiseBackend(engine_module(engines.SGLANG_SPLIT_GRAPH, split_graph=split_at_attention))
     model, x = in_order(model=torch.compile(Decoder(4).cuda(), backend=backend)), activations()

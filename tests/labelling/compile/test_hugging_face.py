@@ -11,7 +11,7 @@ pytestmark = null_device.required()
 
 
 def mixer():
-    import kernels
+    kernels = pytest.importorskip("kernels", reason="an older transformers does not bring it")
 
     @kernels.use_kernel_forward_from_hub("rotate")
     def rotate(x):

@@ -97,25 +97,38 @@ bool loses_next_gpu_record() {
 
 static std::atomic<unsigned> last_correlation;
 
-ApiCall::ApiCall(CUpti_runtime_api_trace_cbid name)
-    : correlation(++last_correlation), kind(CUPTI_ACTIVITY_KIND_RUNTIME), callback_id(name), start(now()) {}
-
-ApiCall::ApiCall(CUpti_driver_api_trace_cbid name)
-    : correlation(++last_correlation), kind(CUPTI_ACTIVITY_KIND_DRIVER), callback_id(name), start(now()) {}
-
-ApiCall::~ApiCall() {
-    Lock lock;
+static bool is_recorded(CUpti_ActivityKind kind, unsigned callback_id) {
     const auto choice = enabled_functions.find({kind, callback_id});
     const bool is_profiling = is_enabled(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
-    if (!(choice == enabled_functions.end() ? is_enabled(kind) : choice->second && is_profiling)) return;
+    return choice == enabled_functions.end() ? is_enabled(kind) : choice->second && is_profiling;
+}
 
+// These come before the records of the call's GPU work. An older Kineto ties a kernel to its op only in that order.
+static void add_links(CUpti_ActivityKind kind, unsigned callback_id, unsigned correlation) {
+    Lock lock;
+    if (!is_enabled(CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION) || !is_recorded(kind, callback_id)) return;
     for (int id_kind = 0; id_kind < CUPTI_EXTERNAL_CORRELATION_KIND_SIZE; id_kind++) {
-        if (external_ids()[id_kind].empty() || !is_enabled(CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION)) continue;
+        if (external_ids()[id_kind].empty()) continue;
         auto &link = add_record(CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION).link;
         link.externalKind = CUpti_ExternalCorrelationKind(id_kind);
         link.externalId = external_ids()[id_kind].back();
         link.correlationId = correlation;
     }
+}
+
+ApiCall::ApiCall(CUpti_runtime_api_trace_cbid name)
+    : correlation(++last_correlation), kind(CUPTI_ACTIVITY_KIND_RUNTIME), callback_id(name), start(now()) {
+    add_links(kind, callback_id, correlation);
+}
+
+ApiCall::ApiCall(CUpti_driver_api_trace_cbid name)
+    : correlation(++last_correlation), kind(CUPTI_ACTIVITY_KIND_DRIVER), callback_id(name), start(now()) {
+    add_links(kind, callback_id, correlation);
+}
+
+ApiCall::~ApiCall() {
+    Lock lock;
+    if (!is_recorded(kind, callback_id)) return;
     auto &call = add_record(kind).call;
     call.cbid = callback_id;
     call.start = start;
