@@ -22,6 +22,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FRESH_INTERPRETER = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve_stdin; _serve_stdin()"
+#: Time enough to remove a temporary file of many gigabytes.
+_SECONDS_TO_UNWIND = 5
 
 
 def cores() -> int:
@@ -167,6 +169,9 @@ def _serve(work: Callable[[Any], object], requests: IO[bytes], answers: IO[bytes
 def _unwind(number: int, frame: object) -> None:
     """Ends the work by an exception, so that its temporary files are removed."""
     signal.signal(number, signal.SIG_IGN)
+    # Python drops the exception if a destructor happens to be running. The alarm then ends the process.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_SECONDS_TO_UNWIND)
     raise SystemExit
 
 
