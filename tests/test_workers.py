@@ -41,4 +41,5 @@ worker.close()
 
 
 def test_a_worker_ends_although_python_dropped_the_exception_that_should_end_it():
-    subprocess.run([sys.executable, "-c", IS_ENDED_INSIDE_A_DESTRUCTOR], check=True, timeout=60)
+    done = subprocess.run([sys.executable, "-c", IS_ENDED_INSIDE_A_DESTRUCTOR], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -169,7 +169,8 @@ def _serve(work: Callable[[Any], object], requests: IO[bytes], answers: IO[bytes
 def _unwind(number: int, frame: object) -> None:
     """Ends the work by an exception, so that its temporary files are removed."""
     signal.signal(number, signal.SIG_IGN)
-    # Python drops the exception if a destructor happens to be running. The alarm then ends the process.
+    # If a destructor happens to be running, Python prints the exception and drops it. The alarm then ends the process.
+    sys.unraisablehook = lambda dropped: None
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(_SECONDS_TO_UNWIND)
     raise SystemExit
