@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from trace_tools.attribute import LabelledTrace
@@ -56,11 +58,15 @@ def _launched_in_forward(labelled: LabelledTrace) -> Bools:
 
 def _launched_in_a_labelled_module(labelled: LabelledTrace) -> Bools:
     """For each eager launch. This finds what autograd does not record, such as a frozen part of a model."""
+    return _launched_inside(labelled, Role.LABEL, markers.is_of_a_module) & ~labelled.launches.is_replay
+
+
+def _launched_inside(labelled: LabelledTrace, role: Role, has_the_name: Callable[[str], bool]) -> Bools:
+    """For each launch, whether a CPU event of that role and with such a name is around it."""
     trace, launches = labelled.trace, labelled.launches
-    labels = trace.cpu[Role.LABEL]
-    names = [name for name in np.unique(labels.name).tolist() if markers.is_of_a_module(trace.names[name])]
-    module = innermost(select(labels, np.isin(labels.name, names)), launches.thread, launches.time)
-    return (module >= 0) & ~launches.is_replay
+    events = trace.cpu[role]
+    names = [name for name in np.unique(events.name).tolist() if has_the_name(trace.names[name])]
+    return innermost(select(events, np.isin(events.name, names)), launches.thread, launches.time) >= 0
 
 
 def _add_captured_forward(labelled: LabelledTrace, phase: Ints) -> None:
@@ -97,10 +103,8 @@ def _recomputes(labelled: LabelledTrace) -> Bools:
 
 def _in_optimizer(labelled: LabelledTrace) -> Bools:
     """For each event. The range is in the trace for an eager step, and in the event's path for a captured one."""
-    trace, launches, paths = labelled.trace, labelled.launches, labelled.paths
-    ranges = trace.cpu[Role.RANGE]
-    names = [name for name in np.unique(ranges.name).tolist() if trace.names[name].startswith(_OPTIMIZER_RANGE)]
-    in_range = innermost(select(ranges, np.isin(ranges.name, names)), launches.thread, launches.time) >= 0
+    launches, paths = labelled.launches, labelled.paths
+    in_range = _launched_inside(labelled, Role.RANGE, lambda name: name.startswith(_OPTIMIZER_RANGE))
     in_path = [False]
     for parent, parts in zip(paths.parent[1:], paths.parts[1:], strict=True):
         in_path.append(in_path[parent] or parts[-1].startswith(_OPTIMIZER_RANGE))

@@ -282,10 +282,11 @@ def _with_unmarked_steps(rank: _Rank, most_marked: _Rank) -> _Rank:
     if usual := calls(most_marked, True) / most_marked.steps:
         has_more = calls(rank, True) / rank.steps > (1 + _SAME_COUNT) * usual
         return rank._replace(steps=calls(rank, False) / usual, is_whole=True) if has_more else rank
+    if any(file.unit != "step" for file in rank.files):  # Inferred steps have no ranges that could be missing.
+        return rank
     own, other = events_by_label(rank), events_by_label(most_marked)
     ran_the_same = (own & other).total() > (1 - _SAME_COUNT) * max(own.total(), other.total())
-    has_ranges = all(file.unit == "step" for file in rank.files)
-    return rank._replace(steps=most_marked.steps, is_whole=True) if has_ranges and ran_the_same else rank
+    return rank._replace(steps=most_marked.steps, is_whole=True) if ran_the_same else rank
 
 
 def _step_waits(file: Measured, calls: SplitCalls) -> StepWaits:
